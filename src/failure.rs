@@ -1,0 +1,80 @@
+//! The one error type that crosses layers and the socket.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
+/// A message for a person: what failed, on what, and what to do next. It never holds a secret.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub message: String,
+}
+
+/// The few causes that callers treat differently.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FailureKind {
+    /// A setting or credential is missing or was rejected.
+    NeedsSetup,
+    /// The engine, host or service cannot be reached.
+    Unavailable,
+    /// The account has run out of quota or money.
+    Quota,
+    /// The sandbox has stopped, expired or been removed, so its connection is of no further use.
+    Gone,
+    #[serde(other)]
+    Other,
+}
+
+impl Failure {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self::of(FailureKind::Other, message)
+    }
+
+    pub fn of(kind: FailureKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    pub fn needs_setup(message: impl Into<String>) -> Self {
+        Self::of(FailureKind::NeedsSetup, message)
+    }
+
+    pub fn unavailable(message: impl Into<String>) -> Self {
+        Self::of(FailureKind::Unavailable, message)
+    }
+
+    pub fn gone(message: impl Into<String>) -> Self {
+        Self::of(FailureKind::Gone, message)
+    }
+
+    /// A failed step on one of the host's files, with the advice that fits its cause.
+    pub fn file(verb: &str, path: &Path, error: &std::io::Error) -> Self {
+        use std::io::ErrorKind::{
+            NotFound, PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull,
+        };
+        let advice = match error.kind() {
+            StorageFull | QuotaExceeded => " Free some disk space and try again.",
+            PermissionDenied | ReadOnlyFilesystem => " Check its owner and permissions.",
+            NotFound => " Check the path.",
+            _ => "",
+        };
+        Self::new(format!("Could not {verb} {}: {error}.{advice}", path.display()))
+    }
+}
+
+/// Names the step that a foreign error interrupted.
+pub trait OrFail<T> {
+    /// `step` completes "Could not …".
+    fn or_fail(self, step: &str) -> Result<T>;
+}
+
+impl<T, E: Display> OrFail<T> for Result<T, E> {
+    fn or_fail(self, step: &str) -> Result<T> {
+        self.map_err(|error| Failure::new(format!("Could not {step}: {error}.")))
+    }
+}

@@ -1,0 +1,9 @@
+//! The `hermes-sandbox` program. Its interface is the command line; this library has no other.
+
+mod config;
+mod failure;
+mod ids;
+mod protocol;
+mod provider;
+mod state;
+mod text;

@@ -1,0 +1,66 @@
+//! A waiting question and its answer. The engine decides what is on offer; clients only draw it.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::ids::ApprovalId;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Approval {
+    pub id: ApprovalId,
+    /// `Approve this command?`, `Trust this host?`
+    pub question: String,
+    /// All of what is being asked about, with secrets masked. It may hold control characters.
+    pub command: String,
+    pub rules: Vec<String>,
+    pub marks: Vec<Mark>,
+    pub caller: String,
+    pub backend: String,
+    pub session: Option<String>,
+    pub cwd: Option<String>,
+    pub expires_at: Timestamp,
+    /// What would be lost, as a path and a sentence about it. Absent while it is being worked out.
+    pub preview: Option<Vec<(String, String)>>,
+    /// The ways in which a yes can be remembered. "This session" also needs `session`.
+    pub offers: Vec<Offer>,
+}
+
+/// The part of the command that a rule matched.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    /// Bytes of [`Approval::command`], on character boundaries.
+    pub span: std::ops::Range<usize>,
+    pub rule: String,
+    pub reason: String,
+    pub alternative: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offer {
+    pub scope: Scope,
+    /// Exactly what would be allowed from then on.
+    pub saves: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    /// This exact command
+    Command,
+    /// This program, under this folder
+    Program,
+    /// Everything that the same rules ask about
+    Rule,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    /// The message reaches the caller.
+    Deny {
+        message: Option<String>,
+    },
+    Once,
+    Session(Scope),
+    Always(Scope),
+}

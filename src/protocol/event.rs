@@ -1,0 +1,30 @@
+//! What viewers are told. They read a bounded buffer, so they can miss output but never slow a run.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Approval, Outcome, RunInfo};
+use crate::ids::{ApprovalId, RunId};
+use crate::provider::{Progress, Stream};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    /// Everything that was already there has been sent, and an approver now counts as attached.
+    CaughtUp,
+    /// A new approval, or one whose preview has arrived.
+    Asking(Box<Approval>),
+    Answered(ApprovalId),
+    /// A run was requested; it may yet be denied.
+    RunStarted(Box<RunInfo>),
+    RunProgress(RunId, Progress),
+    /// Whole characters, which may include escape sequences. `skipped` bytes before them were dropped.
+    RunOutput {
+        run: RunId,
+        stream: Stream,
+        text: String,
+        skipped: u64,
+    },
+    RunEnded(RunId, Box<Outcome>),
+    /// Sessions, sandboxes or grants have changed: ask for them again.
+    Changed,
+}

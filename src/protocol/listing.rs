@@ -1,0 +1,129 @@
+//! The rows of listings. `--json` prints these, so their field names are a contract.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Denial, RunInfo, Scope, Status};
+use crate::ids::{GrantId, SandboxId};
+use crate::provider::{Check, Description, Isolation, Mount, Readiness, SandboxState};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct BackendRow {
+    pub name: String,
+    /// Absent until its probe has answered.
+    pub state: Option<Readiness>,
+    pub detail: String,
+    pub default: bool,
+    pub isolation: Isolation,
+    /// Of a warm run.
+    pub latency_ms: Option<f64>,
+    /// Whether `latency_ms` was measured here, rather than estimated.
+    pub latency_measured: bool,
+    pub cold_start_ms: Option<f64>,
+    /// In US dollars. Zero when it is free, absent when that is not known.
+    pub cost_per_hour: Option<f64>,
+    pub persistence: String,
+    pub provider: Arc<Description>,
+    /// Filled when a check was asked for.
+    pub checks: Vec<Check>,
+}
+
+impl BackendRow {
+    /// `gpu-box (ssh)`
+    pub fn title(&self) -> String {
+        if self.name == self.provider.name {
+            self.name.clone()
+        } else {
+            format!("{} ({})", self.name, self.provider.name)
+        }
+    }
+
+    pub fn latency_label(&self) -> String {
+        let mark = if self.latency_measured { "" } else { "~" };
+        self.latency_ms.map_or_else(|| "?".into(), |latency| format!("{mark}{:.0} ms", latency.max(1.0)))
+    }
+
+    pub fn cost_label(&self) -> String {
+        match self.cost_per_hour {
+            Some(rate) if rate > 0.0 => format!("~${rate:.2}/h"),
+            _ if self.provider.cost.is_empty() => "?".into(),
+            _ => self.provider.cost.clone(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SessionRow {
+    pub name: String,
+    pub backend: String,
+    pub project: Option<PathBuf>,
+    pub sandbox_id: Option<SandboxId>,
+    pub cwd: Option<String>,
+    pub runs: u64,
+    pub running: bool,
+    pub last_used: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SandboxRow {
+    pub id: SandboxId,
+    pub backend: String,
+    pub state: SandboxState,
+    pub persistent: bool,
+    pub project: Option<PathBuf>,
+    pub mounts: Vec<Mount>,
+    pub network: bool,
+    /// Absent for a leftover, which has our labels but no record.
+    pub created: Option<Timestamp>,
+    pub last_used: Option<Timestamp>,
+    pub sessions: Vec<String>,
+    /// This and the estimates of spend are in US dollars, and absent where nothing is billed.
+    pub cost_per_hour: Option<f64>,
+    pub spend: Option<f64>,
+    pub spend_today: Option<f64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct GrantRow {
+    pub id: GrantId,
+    pub backend: String,
+    /// Absent when it holds always.
+    pub session: Option<String>,
+    pub scope: Scope,
+    pub allows: String,
+    pub created: Timestamp,
+}
+
+/// One run in the audit log.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct LogEntry {
+    #[serde(flatten)]
+    pub run: RunInfo,
+    /// Absent while it runs, and for good if the daemon died first.
+    pub status: Option<Status>,
+    pub reason: Option<Denial>,
+    pub exit_code: Option<i32>,
+    pub rules: Vec<String>,
+    /// The yes that let it run: `once`, `session` or `always`.
+    pub approved: Option<String>,
+    pub cwd: Option<String>,
+    pub sandbox_id: Option<SandboxId>,
+    pub duration_ms: Option<u64>,
+    pub message: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct DaemonStatus {
+    pub pid: u32,
+    pub release: String,
+    pub protocol: u32,
+    pub socket: PathBuf,
+    pub started: Timestamp,
+    pub runs: usize,
+    pub sessions: usize,
+    pub sandboxes: usize,
+    pub approvers: usize,
+}

@@ -1,0 +1,130 @@
+//! What a client and the daemon say to each other.
+//!
+//! A connection carries one request. The daemon speaks first, with a [`Hello`]; the client sends a
+//! [`Request`]; the daemon sends [`Reply`]s and output until `Done` or `Failed`. Meanwhile the client may
+//! send [`Followup`]s and input. Closing the connection withdraws the request.
+
+mod approval;
+mod event;
+pub mod frame;
+mod listing;
+mod run;
+
+use std::path::PathBuf;
+
+pub use approval::{Approval, Decision, Mark, Offer, Scope};
+pub use event::Event;
+pub use listing::{BackendRow, DaemonStatus, GrantRow, LogEntry, SandboxRow, SessionRow};
+pub use run::{Denial, Outcome, RunInfo, RunRequest, Status, Subject, Target};
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Env, Overrides};
+use crate::failure::Failure;
+use crate::ids::{ApprovalId, GrantId, RunId};
+use crate::provider::{Progress, TerminalSize};
+
+/// Raised when a message changes its meaning. Fields with defaults can be added without that.
+pub const VERSION: u32 = 1;
+
+/// The daemon's first message. Its form is the same in every version, as is [`Followup::Retire`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hello {
+    pub protocol: u32,
+    pub release: String,
+    pub pid: u32,
+}
+
+/// Who is asking, and from where. This decides, never the context of whoever started the daemon.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Caller {
+    /// For people: `Hermes Agent`, `you`.
+    pub name: String,
+    /// Absent when the caller's directory has been deleted.
+    pub cwd: Option<PathBuf>,
+    pub env: Env,
+    pub umask: Option<u32>,
+    /// Unsaved backend settings to try.
+    pub overrides: Overrides,
+    /// An agent may use only the backends that the user allows, and the host only when it was chosen by name.
+    pub is_agent: bool,
+    /// A person is at this caller's own prompt, so it is sent [`Reply::Asking`] and may decide.
+    pub can_ask: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Request {
+    pub caller: Caller,
+    pub action: Action,
+}
+
+/// Each says what its [`Reply::Done`] holds.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    /// Output, then an [`Outcome`].
+    Run(Box<RunRequest>),
+    /// Nothing.
+    Interrupt { run: RunId },
+    /// [`Reply::Event`]s for as long as the connection lasts, starting with what is already there.
+    Watch { as_approver: bool, with_runs: bool },
+    /// Every [`BackendRow`], or just `only`'s. Each also comes as a [`Reply::Backend`], first without its
+    /// state and again when its probe answers, so that a slow one holds up no other.
+    Backends { check: bool, only: Option<String> },
+    /// The waiting [`Approval`]s, oldest first.
+    Approvals,
+    /// Nothing.
+    Decide { approval: ApprovalId, decision: Decision },
+    /// [`GrantRow`]s.
+    Grants,
+    /// How many were revoked; without an id, all are.
+    Revoke { grant: Option<GrantId> },
+    /// [`SessionRow`]s.
+    Sessions,
+    /// Nothing.
+    CloseSession { target: Target },
+    /// [`SandboxRow`]s. With `refresh`, their providers are asked how they stand.
+    Sandboxes { refresh: bool },
+    /// The [`SandboxRow`] as it now stands. `sandbox` is an id, or the start of one.
+    StopSandbox { sandbox: String },
+    /// The removed [`SandboxRow`].
+    RemoveSandbox { sandbox: String },
+    /// The removed [`SandboxRow`]s: those not in use, and leftovers. Persistent ones go only with `all`.
+    Prune { all: bool },
+    /// The newest [`LogEntry`]s that contain `search`, oldest first.
+    Log { limit: usize, search: Option<String> },
+    /// A [`DaemonStatus`].
+    Status,
+    /// Nothing, once runs are interrupted and sandboxes stopped.
+    Stop,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    Progress(Progress),
+    Notice(String),
+    /// The request waits for this approval. Sent again when its preview is ready.
+    Asking(Box<Approval>),
+    /// The wait is over, whoever ended it.
+    Answered,
+    Started(Box<RunInfo>),
+    Backend(Box<BackendRow>),
+    Event(Event),
+    Done(serde_json::Value),
+    Failed(Failure),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Followup {
+    Interrupt,
+    InputEnd,
+    Resize(TerminalSize),
+    /// From the caller's own prompt, for the approval that its request waits on.
+    Decide(ApprovalId, Decision),
+    /// The caller's prompt has turned out to have nobody at it.
+    CannotAsk,
+    /// In place of a request, from a newer client: finish the runs in hand and make way.
+    Retire,
+}

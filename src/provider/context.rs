@@ -1,0 +1,39 @@
+//! What a provider is given with each call: the caller's settings, and a way to reach the person.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use crate::config::Settings;
+use crate::failure::Result;
+use crate::state::Places;
+
+#[derive(Clone)]
+pub struct Context {
+    /// Resolved for this request. Read variables from here, never from the daemon's own environment.
+    pub settings: Settings,
+    pub places: Arc<Places>,
+    pub person: Arc<dyn Person>,
+}
+
+#[async_trait]
+pub trait Person: Send + Sync {
+    /// Never blocks, and may be dropped.
+    fn progress(&self, progress: Progress);
+
+    /// A warning that the caller sees once, apart from the command's output.
+    fn notice(&self, text: String);
+
+    /// Asks every approver. Anything but a yes, absence too, is a failure that says what happened.
+    async fn confirm(&self, question: &str, detail: &str) -> Result<()>;
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    /// `Pulling debian:12`
+    pub step: String,
+    /// In bytes.
+    pub done: u64,
+    pub total: Option<u64>,
+}

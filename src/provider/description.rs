@@ -1,0 +1,142 @@
+//! What a provider says about itself. Every screen and rule goes by this, never by a name.
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Field;
+use crate::failure::{Failure, FailureKind};
+
+/// The defaults are the safe ones: no isolation is assumed and no approval is skipped.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Description {
+    pub name: String,
+    pub aliases: Vec<String>,
+    pub title: String,
+    /// Completes "Best for …".
+    pub best_for: String,
+    /// The wizard recommends the ready provider with the highest value; zero is never recommended.
+    pub recommendation: u8,
+    /// What a person should know before choosing it.
+    pub warning: Option<String>,
+    pub setup_instructions: Vec<String>,
+    pub isolation: Isolation,
+    /// Commands run on another machine.
+    pub is_remote: bool,
+    /// Its paths are its own, not the host's.
+    pub is_container: bool,
+    /// Harm that stays in a disposable sandbox needs no approval.
+    pub skip_container_guards: bool,
+    /// Where Hermes's skills, caches and credential files are copied. May start with `~/`.
+    pub cache_path_base: Option<String>,
+    /// Its secrets, which no run on any backend inherits.
+    pub strip_env_keys: Vec<String>,
+    /// With `container_persistent: false`, each session gets a sandbox of its own.
+    pub session_isolated_when_nonpersistent: bool,
+    pub abilities: Abilities,
+    pub fields: Vec<Field>,
+    /// Shown, marked as an estimate, until one has been measured here.
+    pub typical_latency_ms: Option<f64>,
+    /// The cost column where there is no hourly rate: `free`, `your host`.
+    pub cost: String,
+    /// How it keeps files: `your disk`, `snapshots`.
+    pub persistence: String,
+}
+
+impl Description {
+    /// Runs happen on this machine as this user, with the caller's environment and directory.
+    pub fn is_host(&self) -> bool {
+        !self.is_remote && !self.is_container
+    }
+}
+
+/// Weakest first.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Isolation {
+    #[default]
+    #[serde(rename = "none")]
+    None,
+    #[serde(rename = "remote host")]
+    RemoteHost,
+    #[serde(rename = "container")]
+    Container,
+    #[serde(rename = "cloud sandbox")]
+    CloudSandbox,
+}
+
+impl Isolation {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::RemoteHost => "remote host",
+            Self::Container => "container",
+            Self::CloudSandbox => "cloud sandbox",
+        }
+    }
+}
+
+/// The behaviour suite holds a provider to exactly these.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Abilities {
+    /// Output arrives while the command runs.
+    pub streaming: bool,
+    pub separate_stderr: bool,
+    /// Input and output are exact bytes of any length, which `cp` and the file tools stand on.
+    pub files: bool,
+    pub pty: bool,
+    /// A host folder can be mounted as the working directory.
+    pub project: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Readiness {
+    Ready,
+    NeedsSetup,
+    Unavailable,
+}
+
+impl Readiness {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Ready => "ready",
+            Self::NeedsSetup => "needs setup",
+            Self::Unavailable => "unavailable",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Probe {
+    pub state: Readiness,
+    pub detail: String,
+}
+
+impl Probe {
+    pub fn ready(detail: impl Into<String>) -> Self {
+        Self { state: Readiness::Ready, detail: detail.into() }
+    }
+}
+
+impl From<Failure> for Probe {
+    fn from(failure: Failure) -> Self {
+        let state = match failure.kind {
+            FailureKind::NeedsSetup => Readiness::NeedsSetup,
+            _ => Readiness::Unavailable,
+        };
+        Self { state, detail: failure.message }
+    }
+}
+
+/// One row of a diagnosis: what was found, or what is wrong and how to mend it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Check {
+    pub label: String,
+    pub result: Result<String, Failure>,
+}
+
+impl Check {
+    pub fn new(label: &str, result: Result<String, Failure>) -> Self {
+        Self { label: label.into(), result }
+    }
+}

@@ -1,0 +1,60 @@
+//! What a provider must do. It describes itself, probes, creates, finds, executes, kills, stops and
+//! destroys; the guard, approvals, sessions, limits and the audit log are the engine's.
+
+mod context;
+mod description;
+mod job;
+mod sandbox;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+pub use context::{Context, Person, Progress};
+pub use description::{Abilities, Check, Description, Isolation, Probe, Readiness};
+pub use job::{Chunk, Command, Ending, Job, JobIo, Output, SessionState, Stream, Terminal, TerminalSize};
+pub use sandbox::{Facts, Found, Handle, Mount, Plan, Sandbox, SandboxState, Spec};
+
+use crate::config::Settings;
+use crate::failure::Result;
+use crate::ids::SandboxId;
+
+#[async_trait]
+pub trait Provider: Send + Sync {
+    fn describe(&self) -> Arc<Description>;
+
+    /// Cheap: no network beyond a local socket, and never fails.
+    async fn probe(&self, settings: &Settings) -> Probe;
+
+    /// May use the network, so it is called only when the person asks.
+    async fn check(&self, context: &Context) -> Vec<Check>;
+
+    /// What `settings` ask for. Called before every run, so it starts no process and opens no connection.
+    /// `project` is an existing, absolute host folder, and is given only where [`Abilities::project`] is set.
+    fn plan(&self, settings: &Settings, project: Option<&Path>) -> Result<Plan>;
+
+    /// Variables that its own settings forward into runs, beside `env_passthrough`.
+    fn forwarded(&self, _settings: &Settings) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// Makes a running sandbox that carries the spec's labels.
+    async fn create(&self, context: &Context, spec: &Spec) -> Result<Arc<dyn Sandbox>>;
+
+    /// Connects to an earlier sandbox, waking it if need be. `None` when it and its files are gone.
+    async fn resume(
+        &self,
+        context: &Context,
+        spec: &Spec,
+        handle: &Handle,
+    ) -> Result<Option<Arc<dyn Sandbox>>>;
+
+    /// Every sandbox at this endpoint whose labels name the context's owner. Wakes none of them.
+    async fn find(&self, context: &Context) -> Result<Vec<Found>>;
+
+    /// Ends its processes and keeps its files. Returns what [`Provider::resume`] will need.
+    async fn stop(&self, context: &Context, spec: &Spec, handle: &Handle) -> Result<Handle>;
+
+    /// Removes it with its files. One that is already gone is no error.
+    async fn destroy(&self, context: &Context, id: &SandboxId, handle: &Handle) -> Result<()>;
+}

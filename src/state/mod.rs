@@ -1,0 +1,63 @@
+//! Where our own files live, and how they are written so that a crash loses nothing.
+
+mod files;
+mod store;
+
+use std::path::{Path, PathBuf};
+
+pub use files::{create_private_directory, lock, write_atomically};
+pub use store::Store;
+
+use crate::failure::{Failure, Result};
+use crate::ids::short_digest;
+
+/// Below the limit on a socket's path on both Linux and macOS.
+const LONGEST_SOCKET_PATH: usize = 100;
+
+/// The folders of one user, Hermes home and host.
+#[derive(Debug, Clone)]
+pub struct Places {
+    /// Everything of ours, for every Hermes home. It is never mounted into a sandbox.
+    pub root: PathBuf,
+    /// Shared by every host that sees this home: the grants.
+    pub shared: PathBuf,
+    /// This host's alone, as homes may be on NFS: the log, locks and sandbox records.
+    pub host: PathBuf,
+    pub socket: PathBuf,
+    /// Sandboxes' files that live on the host, such as overlays. These may be mounted.
+    pub data: PathBuf,
+    /// Marks a sandbox as this user's, this Hermes home's and this host's.
+    pub owner: String,
+}
+
+impl Places {
+    pub fn locate(hermes_home: &Path) -> Result<Self> {
+        let platform = directories::ProjectDirs::from("", "", "hermes-sandbox")
+            .ok_or_else(|| Failure::new("Could not find your home directory. Set HOME and try again."))?;
+        let root =
+            platform.state_dir().map_or_else(|| platform.data_local_dir().join("state"), Path::to_owned);
+        let home = resolve_links(hermes_home);
+        let home = home.as_os_str().as_encoded_bytes();
+        let system = rustix::system::uname();
+        let host_name = system.nodename().to_bytes();
+        let user = rustix::process::geteuid().as_raw().to_string();
+        let owner = short_digest(&[user.as_bytes(), home, host_name]);
+
+        let shared = root.join(short_digest(&[home]));
+        let host = shared.join(short_digest(&[host_name]));
+        let mut socket = host.join("daemon.sock");
+        if socket.as_os_str().len() > LONGEST_SOCKET_PATH {
+            let name = short_digest(&[host.as_os_str().as_encoded_bytes()]);
+            socket = PathBuf::from(format!("/tmp/hermes-sandbox-{user}/{name}.sock"));
+        }
+        Ok(Self { root, shared, host, socket, data: platform.data_local_dir().join("sandboxes"), owner })
+    }
+}
+
+/// `path` without symbolic links, and the same before and after its last parts are created.
+pub fn resolve_links(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| match (path.parent(), path.file_name()) {
+        (Some(parent), Some(name)) => resolve_links(parent).join(name),
+        _ => path.to_owned(),
+    })
+}
