@@ -2,6 +2,7 @@
 
 mod config;
 mod failure;
+mod guard;
 mod ids;
 mod protocol;
 mod provider;

@@ -1,0 +1,51 @@
+//! The guard's answer, and the reasons for it.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+/// In order of severity.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    #[default]
+    Allow,
+    Ask,
+    Block,
+}
+
+/// One rule's objection to one part of the text.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Finding {
+    pub rule: String,
+    pub reason: String,
+    pub alternative: Option<String>,
+    /// Bytes of the judged text, on character boundaries.
+    pub span: Range<usize>,
+    /// `Ask` or `Block`.
+    pub verdict: Verdict,
+    /// What would be deleted, as absolute paths or globs inside the sandbox, where the text says.
+    pub deletes: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Judgement {
+    pub verdict: Verdict,
+    /// What stands after waivers and grants, most severe first. Empty when the verdict is `Allow`.
+    pub findings: Vec<Finding>,
+    /// True even when that use is allowed.
+    pub uses_sudo: bool,
+}
+
+impl Judgement {
+    /// The names of the rules that object, each once.
+    pub fn rules(&self) -> Vec<String> {
+        let mut names: Vec<String> = Vec::new();
+        for finding in &self.findings {
+            if !names.contains(&finding.rule) {
+                names.push(finding.rule.clone());
+            }
+        }
+        names
+    }
+}

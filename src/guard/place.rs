@@ -1,0 +1,73 @@
+//! What is judged, and where it would run.
+
+use std::collections::BTreeMap;
+
+#[derive(Debug, Clone, Copy)]
+pub enum Subject<'a> {
+    /// Shell text.
+    Script(&'a str),
+    /// A whole program in `python`, `javascript`, `bash` or another language.
+    Code { language: &'a str, source: &'a str },
+    /// A file or folder to be read.
+    Read(&'a str),
+    /// A file or folder to be written.
+    Write(&'a str),
+}
+
+impl<'a> Subject<'a> {
+    /// The text that the spans of findings point into.
+    pub fn text(self) -> &'a str {
+        match self {
+            Self::Script(text) | Self::Code { source: text, .. } | Self::Read(text) | Self::Write(text) => {
+                text
+            }
+        }
+    }
+}
+
+/// A host folder that a sandbox can see.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Mount {
+    pub host: String,
+    pub inside: String,
+    pub writable: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Place<'a> {
+    /// Absolute, or empty when it is not known yet.
+    pub cwd: &'a str,
+    /// Absolute, or empty when it is not known yet.
+    pub home: &'a str,
+    /// What the caller and the session have set for this run.
+    pub variables: &'a BTreeMap<String, String>,
+    /// The session's functions and aliases, as shell text.
+    pub prelude: &'a str,
+    pub stdin_is_piped: bool,
+    /// The run's files are this machine's own.
+    pub on_host: bool,
+    pub skip_container_guards: bool,
+    pub persistent: bool,
+    /// The user counts a persistent sandbox's own files as disposable.
+    pub waive_persistent: bool,
+    pub mounts: &'a [Mount],
+}
+
+impl<'a> Place<'a> {
+    /// This machine, with no session and no input.
+    pub fn host(cwd: &'a str, home: &'a str) -> Self {
+        static NO_VARIABLES: BTreeMap<String, String> = BTreeMap::new();
+        Self {
+            cwd,
+            home,
+            variables: &NO_VARIABLES,
+            prelude: "",
+            stdin_is_piped: false,
+            on_host: true,
+            skip_container_guards: false,
+            persistent: true,
+            waive_persistent: false,
+            mounts: &[],
+        }
+    }
+}
