@@ -1,1 +1,5 @@
-//! Tests of the real binary.
+//! Tests of the real binary, a module a topic. Those that need a rig are ignored unless `tests/run` runs them.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod support;
