@@ -1,0 +1,131 @@
+# shellcheck shell=sh disable=SC2154
+# Runs one job in a sandbox whose vendor offers only "start a program and read its output".
+# `shell::oneshot` appends some hs_ variables and a call of one of the functions below.
+#
+# All that is printed is frames, one a line, so any API carries it, be it text or merged:
+#   hs:o:NUMBER:BASE64:   a piece of the command's stdout; `e` is stderr. Numbers reveal a loss or a replay.
+#   hs:x:STATUS:BASE64:   the end, with a report.
+
+unset HERMES_SANDBOX_PROGRAM
+
+hs_encode() { base64 -w0 2>/dev/null || base64 | tr -d '\n'; }
+
+# hs_finish STATUS, with the report on stdin.
+hs_finish() { printf 'hs:x:%s:%s:\n' "$1" "$(hs_encode)"; }
+
+# Reports the home, the starting directory, the shell for commands and a folder for our files.
+hs_survey() {
+  for hs_tool in base64 cat dd grep mkdir mkfifo rm sleep; do
+    command -v "$hs_tool" >/dev/null || { echo "the image has no $hs_tool" >&2; exit 127; }
+  done
+  # Memory first: our files hold secrets, and must work when the disk is full or /tmp is being emptied.
+  for hs_scratch in /dev/shm "${TMPDIR:-/tmp}" /var/tmp "$HOME"; do
+    if [ -d "$hs_scratch" ] && [ -w "$hs_scratch" ]; then break; fi
+  done
+  hs_shell=$(command -v bash || command -v sh)
+  printf '%s\000' "${HOME:-/}" "$PWD" "$hs_shell" "$hs_scratch" "${TMPDIR:-/tmp}" | hs_finish 0
+}
+
+# hs_stage FILE: appends stdin to it.
+hs_stage() {
+  umask 077
+  cat >>"$1" && hs_finish 0 </dev/null
+}
+
+# hs_relay LETTER: frames what arrives on descriptor 6, up to the end marker. A read takes all that the
+# pipe holds, so it never splits the marker.
+hs_relay() {
+  hs_number=0
+  while hs_piece=$(dd bs=1048576 count=1 <&6 | hs_encode) && [ -n "$hs_piece" ]; do
+    # The two relays pass a token, so that their long lines do not interleave.
+    read -r _ <&5
+    printf 'hs:%s:%s:%s:\n' "$1" "$hs_number" "$hs_piece"
+    echo >&5
+    hs_number=$((hs_number + 1))
+    case $hs_piece in *"$hs_encoded_half$hs_encoded_half"*) break ;; esac
+  done
+  # A background job may write on, and must neither block nor keep the vendor's stream open.
+  $hs_detach cat <&6 >/dev/null 5>&- 6<&- &
+}
+
+# Runs $hs_program in a fresh shell and a session of its own. It ends when that shell does.
+hs_run() {
+  mkdir -m 700 "$hs_dir" && mkfifo "$hs_dir/o" "$hs_dir/e" "$hs_dir/turn" || exit 125
+  printf %s "$hs_setup" >"$hs_dir/setup" || exit 125
+  [ -z "$hs_input" ] || exec <"$hs_input"
+  hs_detach=
+  if command -v setsid >/dev/null; then hs_detach=setsid; fi
+  exec 2>/dev/null 5<>"$hs_dir/turn"
+  echo >&5
+  hs_relay o 6<"$hs_dir/o" &
+  hs_relay e 6<"$hs_dir/e" &
+  exec 3>"$hs_dir/o" 4>"$hs_dir/e"
+  (
+    export "$hs_tag=$hs_id"
+    exec $hs_detach "$hs_shell" -c "$hs_program" "${hs_shell##*/}" >&3 2>&4 3>&- 4>&- 5>&-
+  )
+  hs_status=$?
+  # Whatever precedes the marker, one of its three copies starts a group of base64. It is joined only
+  # here, so that a command that prints our environment does not print it.
+  hs_marker=$hs_half$hs_half.$hs_half$hs_half.$hs_half$hs_half
+  printf %s "$hs_marker" >&3
+  printf %s "$hs_marker" >&4
+  exec 3>&- 4>&- </dev/null
+  wait
+  [ ! -e "$hs_dir/report" ] || exec <"$hs_dir/report"
+  hs_remove_files
+  hs_finish "$hs_status"
+  exit "$hs_status"
+}
+
+hs_remove_files() { rm -rf "$hs_dir" "$hs_dir.setup" ${hs_input:+"$hs_input"}; }
+
+# hs_tagged PREFIX: the processes whose tag starts with it.
+hs_tagged() {
+  # shellcheck disable=SC2013
+  for hs_path in $(grep -lsF "$hs_tag=$1" /proc/[0-9]*/environ); do
+    hs_path=${hs_path#/proc/}
+    printf '%s ' "${hs_path%/environ}"
+  done
+}
+
+hs_list_jobs() { hs_tagged '' | hs_finish 0; }
+
+# Sets $hs_found to the run's live processes: those with its tag, those in its session, and their descendants.
+hs_collect() {
+  hs_known=" $hs_found $(hs_tagged "$hs_id")"
+  hs_previous=-
+  until [ "$hs_previous" = "$hs_known" ]; do
+    hs_previous=$hs_known hs_found=
+    for hs_path in /proc/[0-9]*/stat; do
+      read -r hs_line <"$hs_path" || continue
+      hs_pid=${hs_line%% *}
+      # shellcheck disable=SC2086
+      set -- ${hs_line##*) }
+      case $hs_known in
+        *" $hs_pid "*) ;;
+        *" $2 "*) hs_known="$hs_known$hs_pid " ;;
+        *) if [ "$4" = "$hs_leader" ]; then hs_known="$hs_known$hs_pid "; else continue; fi ;;
+      esac
+      [ "$1" = Z ] || hs_found="$hs_found $hs_pid"
+    done
+  done
+}
+
+# Asks the run's processes to end, then ends those that remain. Stopping them first defeats a fork loop.
+hs_kill() {
+  exec 2>/dev/null
+  hs_found='' hs_leader=''
+  read -r hs_leader <"$hs_dir/pid"
+  for hs_signal in TERM STOP KILL KILL; do
+    hs_collect
+    [ -z "$hs_leader" ] || kill -s "$hs_signal" -- "-$hs_leader" "$hs_leader"
+    [ -n "$hs_found" ] || break
+    # shellcheck disable=SC2086
+    kill -s "$hs_signal" $hs_found
+    [ "$hs_signal" != TERM ] || sleep 0.2
+  done
+  # A run that has begun removes its own files.
+  [ -d "$hs_dir" ] || hs_remove_files
+  hs_finish 0 </dev/null
+}

@@ -1,0 +1,9 @@
+//! Calls to outside services: how to reach them, when to try again, and what to tell the person.
+
+mod retry;
+mod route;
+mod service;
+
+pub use retry::{Effect, Fault, Outcome, retry};
+pub use route::Route;
+pub use service::{Refusal, Service, Voice, base_url, segment};

@@ -1,0 +1,106 @@
+//! The caller's way out to the network: its proxies and its certificate authorities.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{LazyLock, Mutex, PoisonError};
+use std::time::Duration;
+
+use reqwest::{Certificate, Client, NoProxy, Proxy, redirect};
+
+use crate::config::Settings;
+use crate::failure::{Failure, OrFail, Result};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+/// Replies have no read timeout, as a command may be silent for hours. Keepalives find a dead peer instead.
+const KEEPALIVE: Duration = Duration::from_secs(30);
+const MOST_CACHED_CLIENTS: usize = 16;
+
+/// Not `Debug`: a proxy's address may hold a password.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Route {
+    pub http_proxy: Option<String>,
+    pub https_proxy: Option<String>,
+    pub no_proxy: String,
+    ca_file: Option<PathBuf>,
+}
+
+impl Route {
+    /// Reads the caller's variables, never the daemon's.
+    pub fn of(settings: &Settings) -> Self {
+        let first = |names: &[&str]| {
+            names.iter().find_map(|name| settings.variable(name).filter(|value| !value.is_empty()))
+        };
+        Self {
+            http_proxy: first(&["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"]),
+            https_proxy: first(&["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"]),
+            no_proxy: first(&["no_proxy", "NO_PROXY"]).unwrap_or_default(),
+            ca_file: first(&["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"]).map(PathBuf::from),
+        }
+    }
+
+    /// The authorities to trust beside the system's, as PEM.
+    pub fn extra_authorities(&self) -> Result<Option<Vec<u8>>> {
+        let read = |path: &PathBuf| {
+            std::fs::read(path).map_err(|error| Failure::file("read the CA file", path, &error))
+        };
+        self.ca_file.as_ref().map(read).transpose()
+    }
+
+    /// rustls panics without a provider, so this comes before any TLS client is built.
+    pub fn install_crypto() {
+        // Deprecated only for lacking post-quantum key exchange. It fails only when already installed.
+        #[allow(deprecated)]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+    }
+
+    /// Shared between callers with the same route, so that connections stay warm. It follows no
+    /// redirect, which could carry a key in a vendor's own header to another host.
+    pub fn client(&self) -> Result<Client> {
+        static CLIENTS: LazyLock<Mutex<HashMap<Route, Client>>> = LazyLock::new(Mutex::default);
+        let mut clients = CLIENTS.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(client) = clients.get(self) {
+            return Ok(client.clone());
+        }
+        let client = self.build_client()?;
+        if clients.len() >= MOST_CACHED_CLIENTS {
+            clients.clear();
+        }
+        clients.insert(self.clone(), client.clone());
+        Ok(client)
+    }
+
+    fn build_client(&self) -> Result<Client> {
+        Self::install_crypto();
+        let mut builder = Client::builder()
+            .no_proxy()
+            .user_agent(concat!("hermes-sandbox/", env!("CARGO_PKG_VERSION")))
+            .redirect(redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .tcp_keepalive(KEEPALIVE)
+            .http2_adaptive_window(true);
+        let proxies = [
+            ("HTTP_PROXY", self.http_proxy.as_ref().map(Proxy::http)),
+            ("HTTPS_PROXY", self.https_proxy.as_ref().map(Proxy::https)),
+        ];
+        for (name, proxy) in proxies {
+            let Some(proxy) = proxy else { continue };
+            let proxy = proxy.map_err(|_| {
+                Failure::needs_setup(format!(
+                    "{name} or ALL_PROXY is not a proxy's address. Write it as http://host:port, or unset it."
+                ))
+            })?;
+            builder = builder.proxy(proxy.no_proxy(NoProxy::from_string(&self.no_proxy)));
+        }
+        if let (Some(pem), Some(path)) = (self.extra_authorities()?, &self.ca_file) {
+            let authorities = Certificate::from_pem_bundle(&pem).unwrap_or_default();
+            if authorities.is_empty() {
+                return Err(Failure::needs_setup(format!(
+                    "{} holds no PEM certificate. Point SSL_CERT_FILE at a CA bundle, or unset it.",
+                    path.display()
+                )));
+            }
+            builder = builder.tls_certs_merge(authorities);
+        }
+        builder.build().or_fail("set up TLS")
+    }
+}

@@ -1,0 +1,241 @@
+//! What every cloud has in common, as one provider over a [`Vendor`]: labels, expiry and its renewal,
+//! paged searches, diagnosis and prices.
+
+mod prices;
+mod sandbox;
+mod vendor;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+pub use prices::Usage;
+use secrecy::SecretString;
+pub use vendor::{Account, Labels, Listed, Machine, Offer, Order, Page, Vendor};
+
+use self::sandbox::CloudSandbox;
+use crate::config::{Field, FieldKind, Settings};
+use crate::failure::{Failure, FailureKind, Result};
+use crate::ids::SandboxId;
+use crate::provider::{
+    Abilities, Check, Context, Description, Found, Handle, Isolation, Plan, Probe, Progress, Provider,
+    Sandbox, Spec,
+};
+
+pub const OWNER_LABEL: &str = "hermes-sandbox-owner";
+pub const ID_LABEL: &str = "hermes-sandbox-id";
+const EXPIRY_KEY: &str = "cloud_expiry_seconds";
+const NETWORK_KEY: &str = "cloud_network";
+const EXPIRY_SECONDS: std::ops::RangeInclusive<i64> = 3..=86_400;
+
+/// What holds for every cloud. `fields` are the vendor's own, and its secrets are stripped from every run.
+pub fn description(name: &str, title: &str, mut fields: Vec<Field>) -> Description {
+    let secrets = fields.iter().filter(|field| field.kind == FieldKind::Secret);
+    let strip_env_keys = secrets.map(|field| field.key.clone()).collect();
+    let (least, most) = EXPIRY_SECONDS.into_inner();
+    let expiry_help = "Seconds after which the vendor ends a sandbox that we have stopped renewing.";
+    fields.extend([
+        Field::new(NETWORK_KEY, "Network", FieldKind::Flag, "Whether commands can reach the internet.")
+            .default_to("true"),
+        Field::new(EXPIRY_KEY, "Expiry", FieldKind::Integer { least, most }, expiry_help)
+            .default_to("600")
+            .advanced(),
+    ]);
+    Description {
+        name: name.into(),
+        title: title.into(),
+        warning: Some(format!("{title} bills for the time that a sandbox runs.")),
+        isolation: Isolation::CloudSandbox,
+        is_remote: true,
+        is_container: true,
+        skip_container_guards: true,
+        cache_path_base: Some("~/.hermes".into()),
+        strip_env_keys,
+        session_isolated_when_nonpersistent: true,
+        abilities: Abilities { streaming: true, separate_stderr: true, files: true, ..Abilities::default() },
+        fields,
+        cost: "metered".into(),
+        ..Description::default()
+    }
+}
+
+/// The secret in the variable `name`, which a person can get at `source`.
+pub fn credential(settings: &Settings, name: &str, source: &str) -> Result<SecretString> {
+    settings.secret(name).ok_or_else(|| {
+        Failure::needs_setup(format!(
+            "{name} is not set. Get one at {source}, then run `hermes-sandbox setup`."
+        ))
+    })
+}
+
+/// One entry of a stored handle.
+pub fn recorded<'a>(handle: &'a Handle, key: &str) -> Result<&'a str> {
+    handle.get(key).map(String::as_str).ok_or_else(|| {
+        Failure::new(format!("The sandbox's record has no `{key}`. Run `hermes-sandbox sandboxes prune`."))
+    })
+}
+
+/// Asks `poll` ever less often until it has an answer. `awaited` completes "Gave up waiting for …".
+pub async fn wait_until<T, F>(awaited: &str, limit: Duration, mut poll: impl FnMut() -> F) -> Result<T>
+where
+    F: Future<Output = Result<Option<T>>>,
+{
+    let started = tokio::time::Instant::now();
+    while started.elapsed() < limit {
+        if let Some(answer) = poll().await? {
+            return Ok(answer);
+        }
+        let pause = (started.elapsed() / 4).clamp(Duration::from_millis(50), Duration::from_secs(2));
+        tokio::time::sleep(pause).await;
+    }
+    let limit = crate::text::span(limit);
+    Err(Failure::unavailable(format!("Gave up waiting for {awaited} after {limit}. Try again later.")))
+}
+
+/// Tells the person about a slow step.
+pub fn announce(context: &Context, step: String) {
+    context.person.progress(Progress { step, done: 0, total: None });
+}
+
+pub struct Cloud {
+    vendor: Box<dyn Vendor>,
+    description: Arc<Description>,
+}
+
+impl Cloud {
+    pub fn new(vendor: impl Vendor) -> Self {
+        Self { description: Arc::new(vendor.describe()), vendor: Box::new(vendor) }
+    }
+
+    fn order(context: &Context, spec: &Spec) -> Result<Order> {
+        let labels = [(OWNER_LABEL, context.places.owner.as_str()), (ID_LABEL, &spec.id)];
+        Ok(Order {
+            spec: spec.clone(),
+            name: format!("hermes-sandbox-{}", spec.id),
+            labels: labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
+            expiry: expiry(&context.settings)?,
+        })
+    }
+
+    /// The sandbox that a create made although its reply was lost.
+    async fn adopt(&self, context: &Context, order: &Order) -> Option<Arc<dyn Machine>> {
+        let found = self.find(context).await.ok()?.into_iter().find(|found| found.id == order.spec.id)?;
+        self.vendor.resume(context, order, &found.handle).await.ok()?
+    }
+
+    fn price(&self, settings: &Settings) -> Result<String> {
+        let Some(cost) = self.plan(settings, None)?.cost_per_hour else {
+            return Ok("no known rate for this size".into());
+        };
+        Ok(format!("about ${cost:.3} an hour, by {}", prices::origin(settings, &self.description.name)?))
+    }
+}
+
+fn expiry(settings: &Settings) -> Result<Duration> {
+    let seconds = settings.integer(EXPIRY_KEY)?.filter(|seconds| EXPIRY_SECONDS.contains(seconds));
+    seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs())).ok_or_else(|| {
+        let (least, most) = EXPIRY_SECONDS.into_inner();
+        Failure::needs_setup(format!(
+            "Set {EXPIRY_KEY} to between {least} and {most}: every sandbox expires."
+        ))
+    })
+}
+
+#[async_trait]
+impl Provider for Cloud {
+    fn describe(&self) -> Arc<Description> {
+        self.description.clone()
+    }
+
+    async fn probe(&self, settings: &Settings) -> Probe {
+        let account = self.vendor.account(settings);
+        let account = account.and_then(|account| self.plan(settings, None).map(|_| account));
+        account.map_or_else(Probe::from, |account| Probe::ready(account.summary))
+    }
+
+    async fn check(&self, context: &Context) -> Vec<Check> {
+        vec![
+            Check::new("Credential", self.vendor.verify(context).await),
+            Check::new("Size and price", self.price(&context.settings)),
+        ]
+    }
+
+    fn plan(&self, settings: &Settings, _project: Option<&Path>) -> Result<Plan> {
+        expiry(settings)?;
+        let Offer { mut shape, usage } = self.vendor.offer(settings)?;
+        let network = settings.flag(NETWORK_KEY)?;
+        shape.insert(NETWORK_KEY.into(), network.to_string());
+        Ok(Plan {
+            // The price is shown before there is an account; without one, every call fails with the reason.
+            endpoint: self.vendor.account(settings).map(|account| account.endpoint).unwrap_or_default(),
+            shape,
+            mounts: Vec::new(),
+            network,
+            cost_per_hour: prices::hourly(settings, &self.description.name, &usage)?,
+        })
+    }
+
+    async fn create(&self, context: &Context, spec: &Spec) -> Result<Arc<dyn Sandbox>> {
+        self.vendor.account(&context.settings)?;
+        let order = Self::order(context, spec)?;
+        announce(context, format!("Starting a sandbox on {}", self.description.title));
+        let machine = match self.vendor.create(context, &order).await {
+            Err(failure) if failure.kind == FailureKind::Unavailable => {
+                self.adopt(context, &order).await.ok_or(failure)?
+            }
+            created => created?,
+        };
+        let handle = machine.handle();
+        let connected = CloudSandbox::connect(context, machine, order.expiry).await;
+        if connected.is_err() {
+            // Should this fail too, the expiry ends it.
+            let _ = self.vendor.destroy(context, &spec.id, &handle).await;
+        }
+        connected
+    }
+
+    async fn resume(
+        &self,
+        context: &Context,
+        spec: &Spec,
+        handle: &Handle,
+    ) -> Result<Option<Arc<dyn Sandbox>>> {
+        let order = Self::order(context, spec)?;
+        match self.vendor.resume(context, &order, handle).await? {
+            Some(machine) => CloudSandbox::connect(context, machine, order.expiry).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    async fn find(&self, context: &Context) -> Result<Vec<Found>> {
+        let owner = &context.places.owner;
+        let (mut found, mut cursor, mut seen_cursors) = (Vec::new(), None, BTreeSet::new());
+        loop {
+            let page = self.vendor.list(context, (OWNER_LABEL, owner), cursor.as_deref()).await?;
+            let ours = page.sandboxes.into_iter().filter(|one| one.labels.get(OWNER_LABEL) == Some(owner));
+            found.extend(ours.filter_map(|Listed { mut labels, state, handle }| {
+                Some(Found { id: labels.remove(ID_LABEL)?.into(), state, handle })
+            }));
+            cursor = page.next.filter(|next| !next.is_empty());
+            match &cursor {
+                None => return Ok(found),
+                Some(next) if seen_cursors.insert(next.clone()) => {}
+                Some(_) => {
+                    let title = &self.description.title;
+                    let message = format!("{title}'s list of sandboxes repeats a page. Try again later.");
+                    return Err(Failure::unavailable(message));
+                }
+            }
+        }
+    }
+
+    async fn stop(&self, context: &Context, spec: &Spec, handle: &Handle) -> Result<Handle> {
+        self.vendor.stop(context, spec, handle).await
+    }
+
+    async fn destroy(&self, context: &Context, id: &SandboxId, handle: &Handle) -> Result<()> {
+        self.vendor.destroy(context, id, handle).await
+    }
+}

@@ -1,0 +1,99 @@
+//! What differs between clouds: all that a vendor's module has to write.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::Usage;
+use crate::config::Settings;
+use crate::failure::Result;
+use crate::ids::SandboxId;
+use crate::provider::{Context, Description, Handle, SandboxState, Spec};
+use crate::shell::oneshot::Launcher;
+
+/// Keys and values are made of `[a-z0-9_-]`, which every vendor accepts and none needs escaped.
+pub type Labels = BTreeMap<String, String>;
+
+#[async_trait]
+pub trait Vendor: Send + Sync + 'static {
+    /// Built over [`super::description`].
+    fn describe(&self) -> Description;
+
+    /// Whose account the settings name. Offline and cheap; a missing credential is `NeedsSetup`.
+    fn account(&self, settings: &Settings) -> Result<Account>;
+
+    /// What the settings ask for. Offline and cheap, and it needs no credential.
+    fn offer(&self, settings: &Settings) -> Result<Offer>;
+
+    /// Proves the credential with a call that starts nothing, and says whose it is.
+    async fn verify(&self, context: &Context) -> Result<String>;
+
+    /// After a failure of kind `Unavailable`, the sandbox is looked for by label in case it was made.
+    async fn create(&self, context: &Context, order: &Order) -> Result<Arc<dyn Machine>>;
+
+    /// Wakes it if need be, and leaves it at least `order.expiry` to live. `None` when its files are gone.
+    async fn resume(
+        &self,
+        context: &Context,
+        order: &Order,
+        handle: &Handle,
+    ) -> Result<Option<Arc<dyn Machine>>>;
+
+    /// One page of the sandboxes that carry `label`. It may hold others too: labels are checked again.
+    async fn list(&self, context: &Context, label: (&str, &str), cursor: Option<&str>) -> Result<Page>;
+
+    /// As [`crate::provider::Provider::stop`].
+    async fn stop(&self, context: &Context, spec: &Spec, handle: &Handle) -> Result<Handle>;
+
+    /// As [`crate::provider::Provider::destroy`].
+    async fn destroy(&self, context: &Context, id: &SandboxId, handle: &Handle) -> Result<()>;
+}
+
+/// A running sandbox at a vendor.
+#[async_trait]
+pub trait Machine: Launcher {
+    fn handle(&self) -> Handle;
+
+    /// Leaves it at least `expiry` to live, or saves its files where that cannot be done. It is called
+    /// three times in each `expiry`. A failure of kind `Gone` ends the connection.
+    async fn renew(&self, context: &Context, expiry: Duration) -> Result<()>;
+}
+
+pub struct Account {
+    /// As [`crate::provider::Plan::endpoint`].
+    pub endpoint: String,
+    /// For the table of backends: `key set, api.example.com`.
+    pub summary: String,
+}
+
+#[derive(Default)]
+pub struct Offer {
+    /// As [`crate::provider::Plan::shape`].
+    pub shape: BTreeMap<String, String>,
+    /// Empty where the price is not the user's to pay, or not known.
+    pub usage: Usage,
+}
+
+/// One sandbox to make or wake.
+pub struct Order {
+    pub spec: Spec,
+    /// Unique, and made of `[a-z0-9-]`, so it also serves as an idempotency key.
+    pub name: String,
+    pub labels: Labels,
+    /// The vendor must end the sandbox this long after the last renewal.
+    pub expiry: Duration,
+}
+
+#[derive(Default)]
+pub struct Page {
+    pub sandboxes: Vec<Listed>,
+    pub next: Option<String>,
+}
+
+pub struct Listed {
+    pub labels: Labels,
+    pub state: SandboxState,
+    pub handle: Handle,
+}

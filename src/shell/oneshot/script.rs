@@ -1,0 +1,122 @@
+//! The text of each call into `assets/oneshot.sh`.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+use super::{Input, Launch};
+use crate::config::Env;
+use crate::failure::{Failure, Result};
+use crate::ids::random_hex;
+use crate::provider::Job;
+use crate::shell::{RUN_TAG, compact, state};
+use crate::text::quote;
+
+static FUNCTIONS: LazyLock<String> = LazyLock::new(|| compact(include_str!("../../../assets/oneshot.sh")));
+const PROGRAM_VARIABLE: &str = "HERMES_SANDBOX_PROGRAM";
+
+/// Keeps `call`, which may hold secrets, out of the argument list.
+pub fn launch(call: &str, is_interactive: bool, has_input: bool, timeout: Option<Duration>) -> Launch {
+    let program = format!("{}hs_tag={RUN_TAG}\n{call}", *FUNCTIONS);
+    let (source, env, input) = if is_interactive {
+        let input = if has_input { Input::Open } else { Input::Empty };
+        (PROGRAM_VARIABLE, Env::from([(PROGRAM_VARIABLE.into(), program)]), input)
+    } else {
+        ("(cat)", Env::new(), Input::Text(program))
+    };
+    let [a, b, c, d, e] = [4, 2, 2, 2, 6].map(random_hex);
+    let id = format!("{a}-{b}-4{}-8{}-{e}", &c[1..], &d[1..]);
+    Launch {
+        id,
+        argv: vec!["/bin/sh".into(), "-c".into(), format!("eval \"${source}\"")],
+        env,
+        input,
+        timeout,
+    }
+}
+
+/// What `hs_survey` found.
+#[derive(Default)]
+pub struct Survey {
+    pub home: String,
+    pub start_directory: String,
+    shell: String,
+    scratch: String,
+    /// On disk, where there is room for any stdin.
+    temporary: String,
+}
+
+impl Survey {
+    pub fn read(report: &[u8]) -> Self {
+        let mut parts =
+            report.split(|&byte| byte == 0).map(|part| String::from_utf8_lossy(part).into_owned());
+        let [home, start_directory, shell, scratch, temporary] =
+            std::array::from_fn(|_| parts.next().unwrap_or_default());
+        Self { home, start_directory, shell, scratch, temporary }
+    }
+}
+
+/// One job's text and files.
+pub struct Run {
+    id: String,
+    directory: String,
+    shell: String,
+    setup: String,
+    /// Empty when stdin is the launch's own.
+    input_file: String,
+    pub marker_half: String,
+}
+
+impl Run {
+    pub fn new(job: &Job, survey: &Survey) -> Result<Self> {
+        let directory = format!("{}/.hermes-sandbox-{}", survey.scratch, random_hex(8));
+        let setup = state::setup(job, &format!("{directory}/report"));
+        if setup.contains('\0') {
+            return Err(Failure::new(
+                "A shell cannot take a NUL in a command or a variable. Send it on stdin.",
+            ));
+        }
+        let (id, shell) = (job.id.to_string(), survey.shell.clone());
+        // Its length is a multiple of three, so that its base64 does not depend on what follows.
+        Ok(Self { id, directory, shell, setup, input_file: String::new(), marker_half: random_hex(9) })
+    }
+
+    /// A setup that is too long for the launch, and the path at which the run will now look for it.
+    pub fn take_setup_longer_than(&mut self, limit: usize) -> Option<(String, String)> {
+        let path = format!("{}.setup", self.directory);
+        let is_long = quote(&self.setup).len() > limit;
+        is_long.then(|| (path.clone(), std::mem::replace(&mut self.setup, format!(". {}", quote(&path)))))
+    }
+
+    /// The path at which the run will now look for its stdin.
+    pub fn read_input_from_file(&mut self, survey: &Survey) -> &str {
+        self.input_file = format!("{}/.hermes-sandbox-{}.input", survey.temporary, random_hex(8));
+        &self.input_file
+    }
+
+    pub fn start(&self) -> String {
+        let directory = quote(&self.directory);
+        let program = format!("echo $$ >{directory}/pid; . {directory}/setup; {}", state::RUN);
+        // The launch's environment holds this text, and must not pass for that of a tagged process.
+        let setup = quote(&self.setup).replace(&format!("{RUN_TAG}="), &format!("{RUN_TAG}''="));
+        format!(
+            "{} hs_shell={} hs_half={} hs_encoded_half={} hs_program={} hs_setup={setup}\nhs_run",
+            self.identity(),
+            quote(&self.shell),
+            self.marker_half,
+            STANDARD.encode(&self.marker_half),
+            quote(&program),
+        )
+    }
+
+    pub fn kill(&self) -> String {
+        format!("{}\nhs_kill", self.identity())
+    }
+
+    fn identity(&self) -> String {
+        let [id, directory, input] = [&self.id, &self.directory, &self.input_file].map(|text| quote(text));
+        format!("hs_id={id} hs_dir={directory} hs_input={input}")
+    }
+}

@@ -1,0 +1,36 @@
+//! The cloud backends, each against a stand-in that its vendor's own SDK also drives.
+
+/// One test for each scenario: all of them, or those named after a colon.
+macro_rules! scenarios {
+    ($vendor:ident) => {
+        scenarios!($vendor:
+            the_official_sdk_drives_the_stand_in,
+            passes_the_behaviour_suite,
+            a_rejected_key_says_how_to_mend_it,
+            an_unknown_image_is_named,
+            an_exhausted_quota_is_not_retried,
+            throttling_is_waited_out,
+            a_lost_reply_repeats_neither_a_create_nor_a_run,
+            a_cut_stream_never_passes_for_whole_output,
+            leftovers_are_found_on_every_page,
+            files_outlive_a_stop,
+            a_crash_leaves_a_sandbox_that_expires,
+            an_expired_sandbox_is_reported_and_replaced,
+            secrets_reach_no_argument_list_or_file
+        );
+    };
+    ($vendor:ident: $($scenario:ident),+ $(,)?) => {
+        $(
+            #[test]
+            #[ignore = "needs the cloud rig: run tests/run"]
+            fn $scenario() {
+                crate::cloud::scenarios::$scenario(&$vendor);
+            }
+        )+
+    };
+}
+
+pub mod scenarios;
+pub mod standin;
+
+pub use standin::{Cloud, Vendor};
