@@ -1,6 +1,13 @@
 //! How a setting is declared. Forms, validation and `config show` are all built from these.
 
+use std::sync::LazyLock;
+
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::value::{self, Reading};
+use crate::failure::{Failure, Result};
+use crate::text::suggestion;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Field {
@@ -66,6 +73,101 @@ impl Field {
 
     /// Whether it lives in `.env` rather than `config.yaml`.
     pub fn is_variable(&self) -> bool {
-        !self.key.bytes().any(|byte| byte.is_ascii_lowercase())
+        is_variable(&self.key)
     }
+
+    /// Checks what a person typed, and gives the value to store. The error never repeats the text.
+    pub fn parse(&self, text: &str) -> Result<Value> {
+        let text = text.trim();
+        if text.is_empty() && self.presence == Presence::Required {
+            return Err(Failure::needs_setup(format!("{} needs a value.", self.key)));
+        }
+        if text.is_empty() {
+            return Ok(Value::Null);
+        }
+        let items = || text.split(',').map(str::trim).filter(|item| !item.is_empty());
+        let pair =
+            |item: &str| item.split_once('=').map(|(name, value)| (name.trim().to_owned(), value.into()));
+        let typed = match self.kind {
+            FieldKind::List if !text.starts_with('[') => items().collect(),
+            FieldKind::Map if !text.starts_with('{') => {
+                items().map(pair).collect::<Option<_>>().map_or(Value::Null, Value::Object)
+            }
+            _ => text.into(),
+        };
+        self.kind.check(&typed).map_err(|expected| {
+            let hint = match &self.kind {
+                FieldKind::Choice(choices) => suggestion(text, choices.iter().map(String::as_str)),
+                _ => String::new(),
+            };
+            Failure::needs_setup(format!("{} must be {expected}.{hint}", self.key))
+        })
+    }
+}
+
+pub(super) fn is_variable(key: &str) -> bool {
+    !key.bytes().any(|byte| byte.is_ascii_lowercase())
+}
+
+impl FieldKind {
+    pub fn choice(choices: &[&str]) -> Self {
+        Self::Choice(choices.iter().map(|choice| (*choice).into()).collect())
+    }
+
+    /// `value` in its plainest spelling, or what it should have been.
+    pub fn check(&self, value: &Value) -> Reading<Value> {
+        match self {
+            Self::Text | Self::Secret => value::text(value).map(Value::from),
+            Self::Flag => value::flag(value).map(Value::from),
+            Self::List => value::list(value).map(Value::from),
+            Self::Map => value::map(value).map(Value::from_iter),
+            Self::Integer { least, most } => match value::integer(value) {
+                Ok(number) if (least..=most).contains(&&number) => Ok(number.into()),
+                _ if *most >= i64::from(i32::MAX) => Err(format!("a whole number, {least} or more")),
+                _ => Err(format!("a whole number from {least} to {most}")),
+            },
+            Self::Number => match value::number(value) {
+                Ok(number) if number >= 0.0 => Ok(value::integer(value).map_or(number.into(), Value::from)),
+                _ => Err("a number, 0 or more".into()),
+            },
+            Self::Choice(choices) => {
+                // YAML 1.1 writers turn a bare `off` into `false`.
+                let text =
+                    if *value == false { "off".into() } else { value::text(value).unwrap_or_default() };
+                let choice = choices.iter().find(|choice| choice.eq_ignore_ascii_case(text.trim()));
+                choice
+                    .map(|choice| choice.as_str().into())
+                    .ok_or_else(|| format!("one of {}", choices.join(", ")))
+            }
+        }
+    }
+}
+
+/// The keys under `terminal` that are no one provider's.
+pub fn common_fields() -> &'static [Field] {
+    use FieldKind::{Flag, List, Number, Text};
+    static FIELDS: LazyLock<Vec<Field>> = LazyLock::new(|| {
+        let from = |least| FieldKind::Integer { least, most: i32::MAX.into() };
+        vec![
+            Field::new("timeout", "Time limit", from(1), "Seconds that one command may take.")
+                .default_to("180"),
+            Field::new("cwd", "Directory", Text, "Where commands start, inside the sandbox."),
+            Field::new("lifetime_seconds", "Idle time", from(0), "Seconds until an idle sandbox stops.")
+                .default_to("300"),
+            Field::new("container_cpu", "CPUs", Number, "0 means no limit.").default_to("1"),
+            Field::new("container_memory", "Memory", from(0), "In MB; 0 means no limit.").default_to("5120"),
+            Field::new("container_disk", "Disk", from(0), "In MB; 0 means no limit.").default_to("51200"),
+            Field::new("container_persistent", "Keep files", Flag, "Files outlive sessions and restarts.")
+                .default_to("true"),
+            Field::new("env_passthrough", "Variables to pass", List, "Names of variables that runs inherit."),
+            Field::new(
+                "credential_files",
+                "Credential files",
+                List,
+                "Files of the Hermes home that sandboxes get.",
+            )
+            .advanced(),
+        ]
+    });
+    &FIELDS
 }

@@ -1,16 +1,26 @@
 //! Hermes Agent's `config.yaml` and `.env`, read in one order of precedence and edited a line at a time.
 
+mod cache;
+mod dotenv;
 mod field;
+mod files;
+mod home;
+mod loaded;
+pub mod secrets;
+mod settings;
+mod value;
+mod yaml;
 
 use std::collections::BTreeMap;
 
-pub use field::{Field, FieldKind, Presence};
+pub use cache::Cache;
+pub use field::{Field, FieldKind, Presence, common_fields};
+pub use home::hermes_home;
+pub use loaded::{BRIDGE, Config};
+pub use settings::{Settings, Source};
 
 /// A process's environment variables.
 pub type Env = BTreeMap<String, String>;
 
 /// Values that outrank the files for one request, by [`Field::key`], as a person would type them.
 pub type Overrides = BTreeMap<String, String>;
-
-#[derive(Clone)]
-pub struct Settings;

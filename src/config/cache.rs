@@ -1,0 +1,77 @@
+//! Keeps a [`Config`] current for the price of a `stat` on each file.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::{Config, files};
+use crate::failure::Result;
+
+/// A file can change twice within one tick of its clock, so a younger one is compared by content.
+const SETTLING_SECONDS: u64 = 2;
+
+#[derive(Clone)]
+pub struct Cache {
+    home: Arc<Path>,
+    paths: Arc<[PathBuf; 4]>,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The stamps under which `latest` needs no second look.
+    settled: Option<[Option<Stamp>; 4]>,
+    latest: Option<([String; 4], Result<Config>)>,
+    last_good: Option<Config>,
+}
+
+#[derive(PartialEq)]
+struct Stamp {
+    inode: u64,
+    size: u64,
+    changed: (i64, i64),
+}
+
+impl Cache {
+    pub fn new(home: impl AsRef<Path>) -> Self {
+        let home = home.as_ref();
+        Self { home: home.into(), paths: Arc::new(files::paths(home)), state: Arc::default() }
+    }
+
+    pub fn current(&self) -> Result<Config> {
+        let mut state = self.state();
+        let stamps = self.paths.each_ref().map(|path| stamp(path));
+        if let Some((_, config)) = state.latest.as_ref().filter(|_| state.settled.as_ref() == Some(&stamps)) {
+            return config.clone();
+        }
+        let now = jiff::Timestamp::now().as_second();
+        let texts = files::read_all(&self.paths)?;
+        let config = match state.latest.take() {
+            Some((known, config)) if known == texts => config,
+            _ => Config::parse(&self.home, &texts),
+        };
+        let is_settled =
+            stamps.iter().flatten().all(|stamp| now.abs_diff(stamp.changed.0) > SETTLING_SECONDS);
+        state.settled = is_settled.then_some(stamps);
+        state.latest = Some((texts, config.clone()));
+        config.inspect(|config| state.last_good = Some(config.clone()))
+    }
+
+    /// For work that must go on while a file is broken, such as stopping idle sandboxes.
+    pub fn last_good(&self) -> Option<Config> {
+        self.state().last_good.clone()
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn stamp(path: &Path) -> Option<Stamp> {
+    let metadata = path.metadata().ok()?;
+    Some(Stamp {
+        inode: metadata.ino(),
+        size: metadata.len(),
+        changed: (metadata.ctime(), metadata.ctime_nsec()),
+    })
+}
