@@ -28,7 +28,7 @@ pub fn hermes_home(env: &Env) -> Result<PathBuf> {
     )))
 }
 
-pub(super) fn expand_tilde(path: &str, env: &Env) -> Result<PathBuf> {
+pub fn expand_tilde(path: &str, env: &Env) -> Result<PathBuf> {
     let Some(rest) = path.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/')) else {
         return Ok(path.into());
     };

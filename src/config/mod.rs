@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 
 pub use cache::Cache;
 pub use field::{Field, FieldKind, Presence, common_fields};
-pub use home::hermes_home;
+pub use home::{expand_tilde, hermes_home};
 pub use loaded::{BRIDGE, Config};
 pub use settings::{Settings, Source};
 

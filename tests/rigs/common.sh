@@ -102,7 +102,10 @@ rig_venv() {
 # Below the range that the system hands out, so that nothing takes it before its server has started.
 rig_free_port() {
     local port
-    while port=$((20000 + RANDOM % 12000)) && rig_listens "$port"; do :; done
+    # Rigs come up together, so each port is also claimed for a while.
+    mkdir -p "$RIGS/ports"
+    find "$RIGS/ports" -mindepth 1 -mmin +60 -delete 2>/dev/null || true
+    while port=$((20000 + RANDOM % 12000)); rig_listens "$port" || ! mkdir "$RIGS/ports/$port" 2>/dev/null; do :; done
     echo "$port"
 }
 
@@ -129,11 +132,11 @@ rig_identity() {
     [ "${fields[0]}" != Z ] && echo "$1 ${fields[19]} $(cat /proc/sys/kernel/random/boot_id)"
 }
 
-# rig_start NAME COMMAND…: a server in a session of its own, with its output in $RIG/NAME.log.
+# rig_start NAME COMMAND…: a server in a session of its own, with no signal ignored, logging to $RIG/NAME.log.
 rig_start() {
     local name=$1
     shift
-    setsid "$@" </dev/null >"$RIG/$name.log" 2>&1 &
+    setsid env --default-signal "$@" </dev/null >"$RIG/$name.log" 2>&1 &
     rig_identity $! >"$RIG/$name.started" || rig_fail "$name ended at once: $(cat "$RIG/$name.log")"
 }
 

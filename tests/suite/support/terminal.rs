@@ -24,6 +24,7 @@ pub struct Terminal {
     master: Box<dyn MasterPty + Send>,
     keyboard: Keyboard,
     emulator: Arc<Mutex<Term<Keyboard>>>,
+    transcript: Arc<Mutex<Vec<u8>>>,
     reader: JoinHandle<()>,
 }
 
@@ -70,13 +71,16 @@ impl Terminal {
         let size = TermSize::new(columns.into(), rows.into());
         let emulator = Arc::new(Mutex::new(Term::new(Config::default(), &size, keyboard.clone())));
         let (mut output, shown) = (pair.master.try_clone_reader().unwrap(), emulator.clone());
+        let transcript = Arc::new(Mutex::new(Vec::new()));
+        let written = transcript.clone();
         let reader = std::thread::spawn(move || {
             let (mut parser, mut buffer): (Processor, _) = (Processor::new(), vec![0; 1 << 16]);
             while let Ok(length @ 1..) = output.read(&mut buffer) {
+                written.lock().unwrap().extend_from_slice(&buffer[..length]);
                 parser.advance(&mut *shown.lock().unwrap(), &buffer[..length]);
             }
         });
-        Self { child: Mutex::new(child), master: pair.master, keyboard, emulator, reader }
+        Self { child: Mutex::new(child), master: pair.master, keyboard, emulator, transcript, reader }
     }
 
     /// Enter is `\r`, Esc `\x1b`, Ctrl-C `\x03`, and down `\x1b[B`.
@@ -111,6 +115,11 @@ impl Terminal {
             format!("{}\n", line.trim_end())
         };
         self.cells().iter().map(line).collect()
+    }
+
+    /// All that the program has written, with its escape sequences and whatever it has since erased.
+    pub fn transcript(&self) -> String {
+        String::from_utf8_lossy(&self.transcript.lock().unwrap()).into_owned()
     }
 
     /// The alternate screen, mouse reporting, the cursor and so on.
