@@ -6,5 +6,6 @@ mod guard;
 mod ids;
 mod protocol;
 mod provider;
+mod shell;
 mod state;
 mod text;
