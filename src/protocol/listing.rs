@@ -126,4 +126,6 @@ pub struct DaemonStatus {
     pub sessions: usize,
     pub sandboxes: usize,
     pub approvers: usize,
+    /// Estimated, in US dollars, removed sandboxes included.
+    pub spend_today: f64,
 }

@@ -15,7 +15,7 @@ use std::path::PathBuf;
 pub use approval::{Approval, Decision, Mark, Offer, Scope};
 pub use event::Event;
 pub use listing::{BackendRow, DaemonStatus, GrantRow, LogEntry, SandboxRow, SessionRow};
-pub use run::{Denial, Outcome, RunInfo, RunRequest, Status, Subject, Target};
+pub use run::{Denial, Outcome, OutsideCall, RunInfo, RunRequest, Status, Subject, Target};
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Env, Overrides};
@@ -25,6 +25,9 @@ use crate::provider::{Progress, TerminalSize};
 
 /// Raised when a message changes its meaning. Fields with defaults can be added without that.
 pub const VERSION: u32 = 1;
+pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
+/// The line that a new daemon prints once it is listening.
+pub const READY: &str = "ready";
 
 /// The daemon's first message. Its form is the same in every version, as is [`Followup::Retire`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +49,8 @@ pub struct Caller {
     pub umask: Option<u32>,
     /// Unsaved backend settings to try.
     pub overrides: Overrides,
+    /// The backend that the person who started this caller chose for it. It stands in for the default.
+    pub default_backend: Option<String>,
     /// An agent may use only the backends that the user allows, and the host only when it was chosen by name.
     pub is_agent: bool,
     /// A person is at this caller's own prompt, so it is sent [`Reply::Asking`] and may decide.
@@ -64,6 +69,9 @@ pub struct Request {
 pub enum Action {
     /// Output, then an [`Outcome`].
     Run(Box<RunRequest>),
+    /// [`Reply::Started`] if it may go ahead. The caller makes the call and sends [`Followup::Finished`].
+    /// Then an [`Outcome`].
+    Outside(Box<OutsideCall>),
     /// Nothing.
     Interrupt { run: RunId },
     /// [`Reply::Event`]s for as long as the connection lasts, starting with what is already there.
@@ -125,6 +133,9 @@ pub enum Followup {
     Decide(ApprovalId, Decision),
     /// The caller's prompt has turned out to have nobody at it.
     CannotAsk,
-    /// In place of a request, from a newer client: finish the runs in hand and make way.
+    /// How an [`OutsideCall`] went.
+    Finished(Box<Outcome>),
+    /// In place of a request, from a newer client: finish the runs in hand and make way. The reply
+    /// holds the sessions, for the next daemon.
     Retire,
 }

@@ -88,6 +88,17 @@ impl RunRequest {
     }
 }
 
+/// A call that a client makes to another service, under the same approvals and in the same log as a run.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct OutsideCall {
+    /// Shown where a run has its backend.
+    pub service: String,
+    /// All that a person needs to judge it.
+    pub summary: String,
+    /// Why it needs a yes, if it does.
+    pub asks_because: Option<String>,
+}
+
 /// A run as people see it, with secrets masked.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RunInfo {

@@ -52,6 +52,11 @@ impl Places {
         }
         Ok(Self { root, shared, host, socket, data: platform.data_local_dir().join("sandboxes"), owner })
     }
+
+    /// Where the daemon's own faults are written.
+    pub fn daemon_log(&self) -> PathBuf {
+        self.host.join("daemon.log")
+    }
 }
 
 /// `path` without symbolic links, and the same before and after its last parts are created.

@@ -1,0 +1,137 @@
+//! A run's output, kept within a limit: the start and the end, with the cut marked.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use serde::Serialize;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Client, Incoming, decode};
+use crate::failure::Result;
+use crate::protocol::{Action, Followup, Outcome, Reply, RunRequest};
+use crate::provider::{Chunk, Stream};
+
+/// What `exec --json` prints. Invalid UTF-8 is replaced.
+#[derive(Debug, Clone, Serialize)]
+pub struct Captured {
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    pub stdout: String,
+    pub stderr: String,
+    /// Both, in the order in which they arrived.
+    pub output: String,
+    pub truncated: bool,
+}
+
+pub struct Capture {
+    stdout: Ends,
+    stderr: Ends,
+    both: Ends,
+}
+
+impl Capture {
+    /// Keeps at most `limit` bytes of each stream, and of both together.
+    pub fn new(limit: usize) -> Self {
+        Self { stdout: Ends::new(limit), stderr: Ends::new(limit), both: Ends::new(limit) }
+    }
+
+    pub fn push(&mut self, chunk: &Chunk) {
+        match chunk.stream {
+            Stream::Stdout => self.stdout.push(&chunk.bytes),
+            Stream::Stderr => self.stderr.push(&chunk.bytes),
+        }
+        self.both.push(&chunk.bytes);
+    }
+
+    pub fn finish(self, outcome: Outcome) -> Captured {
+        let truncated = self.both.dropped > 0;
+        Captured {
+            outcome,
+            stdout: self.stdout.text(),
+            stderr: self.stderr.text(),
+            output: self.both.text(),
+            truncated,
+        }
+    }
+}
+
+struct Ends {
+    limit: usize,
+    head: Vec<u8>,
+    tail: VecDeque<u8>,
+    dropped: usize,
+}
+
+impl Ends {
+    fn new(limit: usize) -> Self {
+        Self { limit, head: Vec::new(), tail: VecDeque::new(), dropped: 0 }
+    }
+
+    fn push(&mut self, bytes: &[u8]) {
+        let head_limit = self.limit / 5 * 2;
+        let (head, tail) = bytes.split_at(bytes.len().min(head_limit - self.head.len()));
+        self.head.extend_from_slice(head);
+        self.tail.extend(tail);
+        let excess = self.tail.len().saturating_sub(self.limit - head_limit);
+        self.tail.drain(..excess);
+        self.dropped += excess;
+    }
+
+    fn text(mut self) -> String {
+        if self.dropped > 0 {
+            self.head.extend(format!("\n[… {} bytes left out …]\n", self.dropped).bytes());
+        }
+        self.head.extend(self.tail);
+        String::from_utf8_lossy(&self.head).into_owned()
+    }
+}
+
+impl Client {
+    /// Runs to the end, for a caller that has no prompt of its own and shows no progress.
+    pub async fn capture(
+        &self,
+        mut request: RunRequest,
+        mut input: Option<Bytes>,
+        limit: usize,
+    ) -> Result<Captured> {
+        request.has_input = input.is_some();
+        let mut connection = self.open(Action::Run(Box::new(request))).await?;
+        let mut capture = Capture::new(limit);
+        let mut _feeding = None;
+        loop {
+            match connection.next().await? {
+                Incoming::Output(chunk) => capture.push(&chunk),
+                Incoming::Reply(Reply::Started(_)) => {
+                    let sender = connection.sender();
+                    _feeding = input.take().map(|input| {
+                        AbortOnDropHandle::new(tokio::spawn(async move {
+                            sender.input(&input).await?;
+                            sender.send(Followup::InputEnd).await
+                        }))
+                    });
+                }
+                Incoming::Reply(Reply::Done(outcome)) => return Ok(capture.finish(decode(outcome)?)),
+                Incoming::Reply(_) => {}
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keeps_the_start_and_the_end_and_marks_the_cut() {
+        let mut ends = Ends::new(10);
+        ["abc", "defghijklmnop", "qrstuvwxyz"].iter().for_each(|part| ends.push(part.as_bytes()));
+        assert_eq!(ends.text(), "abcd\n[… 16 bytes left out …]\nuvwxyz");
+    }
+
+    #[test]
+    fn a_character_across_the_seam_survives() {
+        let mut ends = Ends::new(10);
+        ends.push("abc中文".as_bytes());
+        assert_eq!(ends.text(), "abc中文");
+    }
+}

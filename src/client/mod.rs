@@ -1,0 +1,94 @@
+//! The daemon's client. It starts the daemon when there is none, and never sends a request twice.
+
+mod capture;
+mod connection;
+mod start;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use capture::{Capture, Captured};
+pub use connection::{Connection, Incoming, Sender};
+use rustix::fs::Mode;
+use serde::de::DeserializeOwned;
+
+use crate::config::{self, Env};
+use crate::failure::{OrFail, Result};
+use crate::protocol::{Action, Caller, Reply, Request};
+use crate::state::Places;
+
+#[derive(Clone)]
+pub struct Client {
+    pub caller: Caller,
+    home: Arc<PathBuf>,
+    places: Arc<Places>,
+}
+
+impl Client {
+    /// A client with this process's directory and environment. `name` is who people are told is asking.
+    pub fn new(name: &str) -> Result<Self> {
+        let env: Env = std::env::vars_os()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+            .collect();
+        let home = config::hermes_home(&env)?;
+        let places = Arc::new(Places::locate(&home)?);
+        let cwd = std::env::current_dir().ok().filter(|cwd| cwd.to_str().is_some());
+        let caller = Caller { name: name.into(), cwd, env, umask: Some(umask()), ..Caller::default() };
+        Ok(Self { caller, home: Arc::new(home), places })
+    }
+
+    /// The Hermes home.
+    pub fn home(&self) -> &Path {
+        &self.home
+    }
+
+    pub fn places(&self) -> &Arc<Places> {
+        &self.places
+    }
+
+    pub async fn open(&self, action: Action) -> Result<Connection> {
+        self.send(start::connect_or_start(self).await?, action).await
+    }
+
+    /// Sends `action` and waits for its result.
+    pub async fn call<T: DeserializeOwned>(&self, action: Action) -> Result<T> {
+        self.open(action).await?.result().await
+    }
+
+    /// As [`Client::call`], but gives `None` rather than start a daemon.
+    pub async fn call_if_running<T: DeserializeOwned>(&self, action: Action) -> Result<Option<T>> {
+        match Connection::greet(self).await? {
+            Some((connection, _)) => self.send(connection, action).await?.result().await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    async fn send(&self, connection: Connection, action: Action) -> Result<Connection> {
+        connection.sender().message(&Request { caller: self.caller.clone(), action }).await?;
+        Ok(connection)
+    }
+}
+
+impl Connection {
+    /// Passes over everything up to the result.
+    pub async fn result<T: DeserializeOwned>(&mut self) -> Result<T> {
+        loop {
+            if let Incoming::Reply(Reply::Done(value)) = self.next().await? {
+                return decode(value);
+            }
+        }
+    }
+}
+
+/// What a [`Reply::Done`] holds.
+pub fn decode<T: DeserializeOwned>(value: serde_json::Value) -> Result<T> {
+    serde_json::from_value(value).or_fail("read the daemon's reply")
+}
+
+fn umask() -> u32 {
+    // It can be read only by setting it; the value in between errs on the private side.
+    let mask = rustix::process::umask(Mode::RWXG | Mode::RWXO);
+    rustix::process::umask(mask);
+    #[allow(clippy::useless_conversion, reason = "a mode has 16 bits on macOS")]
+    mask.bits().into()
+}

@@ -1,0 +1,99 @@
+//! Finds the daemon, starts it, or replaces an older one. No request has been sent yet, so retrying is safe.
+
+use std::fs::OpenOptions;
+use std::os::unix::fs::OpenOptionsExt;
+use std::process::Stdio;
+
+use serde_json::Value;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::process::Command;
+
+use super::{Client, Connection};
+use crate::failure::{Failure, OrFail, Result};
+use crate::protocol::{self, Followup, Hello};
+use crate::state::{create_private_directory, lock};
+
+/// The daemon needs only these; every request brings its caller's own environment.
+const DAEMON_VARIABLES: [&str; 9] = [
+    "HOME",
+    "PATH",
+    "RUST_BACKTRACE",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+    "TMPDIR",
+    "TZ",
+    "XDG_DATA_HOME",
+    "XDG_STATE_HOME",
+];
+
+pub async fn connect_or_start(client: &Client) -> Result<Connection> {
+    if let Some((connection, hello)) = Connection::greet(client).await?
+        && is_current(&hello)?
+    {
+        return Ok(connection);
+    }
+    create_private_directory(&client.places.host)?;
+    let path = client.places.host.join("start.lock");
+    let _starting =
+        tokio::task::spawn_blocking(move || lock(&path)).await.or_fail("wait to start the daemon")??;
+    for _ in 0..3 {
+        let sessions = match Connection::greet(client).await? {
+            Some((connection, hello)) if is_current(&hello)? => return Ok(connection),
+            Some((mut older, _)) => {
+                older.sender().send(Followup::Retire).await?;
+                older.result().await.unwrap_or(Value::Null)
+            }
+            None => Value::Null,
+        };
+        spawn(client, &sessions).await?;
+    }
+    Err(Failure::new(format!("The daemon keeps leaving. See {}.", client.places.daemon_log().display())))
+}
+
+/// False for a daemon that should make way for this release.
+fn is_current(hello: &Hello) -> Result<bool> {
+    if hello.protocol > protocol::VERSION {
+        return Err(Failure::new(format!(
+            "A newer hermes-sandbox ({}) is running as process {}. Use that release, or upgrade this one.",
+            hello.release, hello.pid
+        )));
+    }
+    let numbers =
+        |release: &str| release.split(['.', '-']).map_while(|part| part.parse().ok()).collect::<Vec<u32>>();
+    Ok(hello.protocol == protocol::VERSION && numbers(&hello.release) >= numbers(protocol::RELEASE))
+}
+
+/// Returns once the daemon is listening. It reads `sessions` on stdin, and says on stdout why it cannot start.
+async fn spawn(client: &Client, sessions: &Value) -> Result<()> {
+    let log_path = client.places.daemon_log();
+    let log = OpenOptions::new().create(true).append(true).mode(0o600).open(&log_path);
+    let program = std::env::current_exe().or_fail("find our own program")?;
+    // Linux marks the path of a program that an upgrade has replaced.
+    let program =
+        program.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map_or(program.clone(), Into::into);
+    let mut daemon = Command::new(&program)
+        .args(["daemon", "serve"])
+        .arg(client.home())
+        .env_clear()
+        .envs(client.caller.env.iter().filter(|(name, _)| DAEMON_VARIABLES.contains(&name.as_str())))
+        .current_dir("/")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(log.map_or_else(|_| Stdio::null(), Stdio::from))
+        .spawn()
+        .map_err(|error| Failure::file("start", &program, &error))?;
+    if let Some(mut stdin) = daemon.stdin.take() {
+        // A daemon that has already failed says so below.
+        let _ = stdin.write_all(sessions.to_string().as_bytes()).await;
+    }
+    let mut report = String::new();
+    if let Some(stdout) = daemon.stdout.take() {
+        BufReader::new(stdout).read_line(&mut report).await.or_fail("hear from the new daemon")?;
+    }
+    tokio::spawn(async move { daemon.wait().await });
+    match report.trim() {
+        protocol::READY => Ok(()),
+        "" => Err(Failure::new(format!("The daemon ended as it started. See {}.", log_path.display()))),
+        reason => Err(Failure::new(reason)),
+    }
+}
