@@ -1,12 +1,18 @@
 //! The `hermes-sandbox` program. Its interface is the command line; this library has no other.
 
+mod cli;
 mod client;
 mod config;
+mod daemon;
+mod engine;
 mod failure;
 mod guard;
 mod ids;
 mod protocol;
 mod provider;
+mod providers;
 mod shell;
 mod state;
 mod text;
+
+pub use cli::main;

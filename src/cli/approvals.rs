@@ -1,0 +1,165 @@
+//! `approvals`: answering, and managing grants, without the full-screen interface.
+
+use std::collections::VecDeque;
+
+use clap::Subcommand;
+use futures_util::future::{BoxFuture, OptionFuture};
+use tokio::sync::watch;
+
+use super::{print, prompt};
+use crate::client::{Client, Incoming};
+use crate::failure::Result;
+use crate::protocol::{Action, Approval, Decision, Event, GrantRow, Reply, Scope};
+use crate::text::counted;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show what is waiting, oldest first
+    List,
+    /// Attach as an approver and show each question as it comes; on a terminal, answer it there
+    Watch,
+    /// Allow a waiting command, once unless it is to be remembered
+    Approve {
+        id: String,
+        /// Remember it until the session closes
+        #[arg(long, conflicts_with = "always")]
+        session: bool,
+        /// Remember it on this backend until it is revoked
+        #[arg(long)]
+        always: bool,
+        /// What to remember
+        #[arg(long, value_enum, default_value = "command")]
+        scope: Scope,
+    },
+    /// Refuse a waiting command
+    Deny {
+        id: String,
+        /// Tell the agent why
+        #[arg(long, short)]
+        message: Option<String>,
+    },
+    /// Show the remembered answers
+    Grants,
+    /// Forget a remembered answer
+    Revoke {
+        #[arg(required_unless_present = "all", conflicts_with = "all")]
+        id: Option<String>,
+        /// Forget them all
+        #[arg(long)]
+        all: bool,
+    },
+}
+
+pub async fn run(Args { command, json }: Args) -> Result<u8> {
+    let client = super::client()?;
+    let (id, decision) = match command.unwrap_or(Command::List) {
+        Command::List => return list(&client, json).await,
+        Command::Watch => return watch(&client, json).await,
+        Command::Grants => return grants(&client, json).await,
+        Command::Revoke { id, .. } => {
+            let revoked = client.call(Action::Revoke { grant: id.map(Into::into) }).await?;
+            return print::line(&format!("Revoked {}.", counted(revoked, "grant"))).map(|()| 0);
+        }
+        Command::Approve { id, session: true, scope, .. } => (id, Decision::Session(scope)),
+        Command::Approve { id, always: true, scope, .. } => (id, Decision::Always(scope)),
+        Command::Approve { id, .. } => (id, Decision::Once),
+        Command::Deny { id, message } => (id, Decision::Deny { message }),
+    };
+    let waiting: Vec<Approval> = client.call(Action::Approvals).await?;
+    let report = match &decision {
+        Decision::Deny { .. } => "Denied.".into(),
+        Decision::Once => "Approved once.".into(),
+        Decision::Session(scope) | Decision::Always(scope) => {
+            let offers =
+                waiting.iter().filter(|approval| *approval.id == *id).flat_map(|approval| &approval.offers);
+            offers
+                .filter(|offer| offer.scope == *scope)
+                .map(|offer| format!("Approved. Saved: {}", offer.saves))
+                .collect::<String>()
+        }
+    };
+    client.call::<()>(Action::Decide { approval: id.into(), decision }).await?;
+    print::line(&report).map(|()| 0)
+}
+
+async fn list(client: &Client, json: bool) -> Result<u8> {
+    let waiting: Vec<Approval> = client.call_if_running(Action::Approvals).await?.unwrap_or_default();
+    match &waiting[..] {
+        _ if json => print::json(&waiting),
+        [] => print::line("Nothing is waiting."),
+        _ => print::line(waiting.iter().map(prompt::describe).collect::<Vec<_>>().join("\n").trim_end()),
+    }
+    .map(|()| 0)
+}
+
+async fn grants(client: &Client, json: bool) -> Result<u8> {
+    let grants: Vec<GrantRow> = client.call(Action::Grants).await?;
+    print::listing(
+        &grants,
+        json,
+        "No answers are remembered.",
+        ["ID", "BACKEND", "HOLDS", "ALLOWS"],
+        |grant| {
+            let holds =
+                grant.session.as_ref().map_or("always".into(), |session| format!("in session {session}"));
+            [grant.id.to_string(), grant.backend.clone(), holds, grant.allows.clone()]
+        },
+    )
+}
+
+async fn watch(client: &Client, json: bool) -> Result<u8> {
+    let answers_here = !json && prompt::is_at_a_terminal();
+    let mut connection = client.open(Action::Watch { as_approver: true, with_runs: false }).await?;
+    let mut queue: VecDeque<watch::Sender<Approval>> = VecDeque::new();
+    // The prompt for the front of the queue.
+    let mut asking: Option<BoxFuture<Decision>> = None;
+    loop {
+        if answers_here && asking.is_none() {
+            asking = queue.front().map(|oldest| Box::pin(prompt::ask(oldest.subscribe())) as _);
+        }
+        let incoming = tokio::select! {
+            incoming = connection.next() => incoming?,
+            Some(decision) = OptionFuture::from(asking.as_mut()) => {
+                asking = None;
+                let Some(approval) = queue.pop_front().map(|answered| answered.borrow().id.clone()) else { continue };
+                if let Err(failure) = client.call::<()>(Action::Decide { approval, decision }).await {
+                    print::note(&failure.message);
+                }
+                continue;
+            }
+        };
+        match incoming {
+            Incoming::Reply(Reply::Event(Event::CaughtUp)) => {
+                print::note("Watching for approvals. Ctrl-C stops.")
+            }
+            Incoming::Reply(Reply::Event(Event::Asking(approval))) => {
+                if let Some(known) = queue.iter().find(|known| known.borrow().id == approval.id) {
+                    known.send_replace(*approval);
+                    continue;
+                }
+                if json {
+                    print::json(&approval)?;
+                } else if !answers_here {
+                    print::line(&prompt::describe(&approval))?;
+                }
+                queue.push_back(watch::Sender::new(*approval));
+            }
+            Incoming::Reply(Reply::Event(Event::Answered(id))) => {
+                if queue.front().is_some_and(|oldest| oldest.borrow().id == id) && asking.take().is_some() {
+                    print::note("That one is no longer waiting.");
+                }
+                queue.retain(|known| known.borrow().id != id);
+            }
+            _ => {}
+        }
+    }
+}

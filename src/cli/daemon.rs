@@ -1,0 +1,60 @@
+//! `daemon`: status and stop. Neither starts one.
+
+use std::path::PathBuf;
+
+use clap::Subcommand;
+use serde_json::json;
+
+use super::print;
+use crate::failure::{OrFail, Result};
+use crate::protocol::{Action, DaemonStatus};
+use crate::text::counted;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Say whether it is running, and what it holds
+    Status,
+    /// Interrupt every run, stop every sandbox and end the sessions; persistent sandboxes keep their files
+    Stop,
+    #[command(hide = true)]
+    Serve { home: PathBuf },
+}
+
+pub async fn run(args: Args) -> Result<u8> {
+    let client = super::client()?;
+    if let Some(Command::Stop) = args.command {
+        let stopped = client.call_if_running::<()>(Action::Stop).await?;
+        return print::line(if stopped.is_some() { "Stopped." } else { "The daemon is not running." })
+            .map(|()| 0);
+    }
+    match client.call_if_running::<DaemonStatus>(Action::Status).await? {
+        None if args.json => print::json(&json!({"running": false})),
+        None => print::line("The daemon is not running. It starts by itself when it is needed."),
+        Some(status) if args.json => {
+            let mut status = serde_json::to_value(status).or_fail("encode the status")?;
+            status["running"] = true.into();
+            print::json(&status)
+        }
+        Some(status) => print::line(&format!(
+            "Running as process {} for {} (release {}), on {}.\n{}, {}, {}, sandboxes running: {}.",
+            status.pid,
+            print::age(status.started),
+            status.release,
+            status.socket.display(),
+            counted(status.runs as u64, "run"),
+            counted(status.sessions as u64, "session"),
+            counted(status.approvers as u64, "approver"),
+            status.sandboxes,
+        )),
+    }
+    .map(|()| 0)
+}

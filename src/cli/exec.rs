@@ -1,0 +1,206 @@
+//! `exec`: one run, with its streams kept apart and byte-exact.
+
+use std::io::{self, Read};
+use std::os::fd::BorrowedFd;
+
+use bytes::Bytes;
+use clap::ArgGroup;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::prompt::{self, Attended};
+use super::{Globals, print};
+use crate::client::{Capture, Client, Incoming, Sender, decode};
+use crate::config::Env;
+use crate::failure::{Failure, OrFail, Result};
+use crate::protocol::{Action, Followup, Outcome, Reply, RunRequest, Status, Target};
+use crate::provider::{Chunk, Command, Stream};
+
+/// Bytes of each stream that `--json` keeps.
+const JSON_LIMIT: usize = 1 << 20;
+/// What a shell reports for a writer whose reader has left.
+const BROKEN_PIPE: i32 = 141;
+
+#[derive(clap::Args)]
+#[command(group(ArgGroup::new("command").required(true)))]
+#[command(after_help = "Exits with the command's status, or 124 timed out, 125 our own failure, \
+                        126 denied or blocked, 130 interrupted.")]
+pub struct Args {
+    /// Keep the directory and exports between runs under this name
+    #[arg(long, value_name = "NAME", conflicts_with = "ephemeral")]
+    session: Option<String>,
+    /// Run in a sandbox made for this run alone
+    #[arg(long)]
+    ephemeral: bool,
+    /// Start in this directory of the sandbox
+    #[arg(long, value_name = "DIR")]
+    cwd: Option<String>,
+    /// Kill it after this long; 0 is no limit [default: terminal.timeout]
+    #[arg(long, value_name = "SECONDS")]
+    timeout: Option<f64>,
+    /// Set a variable; without a value it is taken from your environment, which keeps it off the command line
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<String>,
+    /// Stream stdin to it
+    #[arg(short = 'i', long = "stdin")]
+    has_input: bool,
+    /// Print one JSON object instead of the output
+    #[arg(long)]
+    json: bool,
+    /// Shell text to run
+    #[arg(short = 'c', group = "command", allow_hyphen_values = true)]
+    script: Option<String>,
+    /// A program and its arguments
+    #[arg(last = true, group = "command")]
+    argv: Vec<String>,
+}
+
+pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
+    let mut capture = args.json.then(|| Capture::new(JSON_LIMIT));
+    let outcome = async {
+        let mut client = Client::new("exec")?;
+        client.caller.can_ask = !args.json && prompt::is_at_a_terminal();
+        let request = args.into_request(globals, &client.caller.env)?;
+        stream(&client, request, capture.as_mut()).await
+    };
+    let outcome = outcome.await.unwrap_or_else(|failure| Outcome::new(Status::Error, Some(failure.message)));
+    let exit_code = outcome.exit_code;
+    match (capture, &outcome.message) {
+        (Some(capture), _) => print::json(&capture.finish(outcome))?,
+        (None, Some(message)) => print::note(message),
+        (None, None) => {}
+    }
+    Ok(u8::try_from(exit_code).unwrap_or(u8::MAX))
+}
+
+impl Args {
+    fn into_request(self, globals: &Globals, own_env: &Env) -> Result<RunRequest> {
+        let variable = |setting: &String| match (setting.split_once('='), own_env.get(setting)) {
+            (Some((name, value)), _) => Ok((name.into(), value.into())),
+            (None, Some(value)) => Ok((setting.clone(), value.clone())),
+            (None, None) => {
+                Err(Failure::new(format!("--env {setting}: it is not set. Export it, or give NAME=VALUE.")))
+            }
+        };
+        let target = Target { session: self.session, ephemeral: self.ephemeral, ..globals.target()? };
+        Ok(RunRequest {
+            cwd: self.cwd,
+            timeout_seconds: self
+                .timeout
+                .filter(|seconds| !seconds.is_nan())
+                .map(|seconds| seconds.min(f64::MAX)),
+            env: self.env.iter().map(variable).collect::<Result<_>>()?,
+            has_input: self.has_input,
+            ..RunRequest::new(target, self.script.map_or(Command::Argv(self.argv), Command::Script))
+        })
+    }
+}
+
+async fn stream(client: &Client, request: RunRequest, mut capture: Option<&mut Capture>) -> Result<Outcome> {
+    let has_input = request.has_input;
+    let mut interrupts = signal(SignalKind::interrupt()).or_fail("listen for Ctrl-C")?;
+    let mut connection = Attended::open(client, Action::Run(Box::new(request))).await?;
+    let sender = connection.sender();
+    let following = async {
+        let mut _feeding = None;
+        loop {
+            match (connection.next().await?, &mut capture) {
+                (Incoming::Output(chunk), Some(capture)) => capture.push(&chunk),
+                (Incoming::Output(chunk), None) => match write(chunk).await {
+                    Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                        return Ok(Outcome {
+                            exit_code: BROKEN_PIPE,
+                            ..Outcome::new(Status::Interrupted, None)
+                        });
+                    }
+                    written => written.or_fail("write the command's output")?,
+                },
+                (Incoming::Reply(Reply::Started(_)), _) if has_input => {
+                    _feeding = Some(feed_stdin(connection.sender()))
+                }
+                (Incoming::Reply(Reply::Done(outcome)), _) => return decode(outcome),
+                _ => {}
+            }
+        }
+    };
+    let interrupting = async {
+        interrupts.recv().await;
+        let _ = sender.send(Followup::Interrupt).await;
+        // Leaving ends the run too, so a second Ctrl-C need not wait to hear that it has ended.
+        let _ = tokio::time::timeout(std::time::Duration::from_secs(10), interrupts.recv()).await;
+    };
+    tokio::select! {
+        outcome = following => outcome,
+        () = interrupting => Ok(Outcome::new(Status::Interrupted, Some("Interrupted.".into()))),
+    }
+}
+
+/// Writes without a buffer. Only a write that could wait for a slow reader leaves this thread.
+async fn write(chunk: Chunk) -> io::Result<()> {
+    const NEVER_BLOCKS: usize = 512;
+    let descriptor = match chunk.stream {
+        Stream::Stdout => rustix::stdio::stdout(),
+        Stream::Stderr => rustix::stdio::stderr(),
+    };
+    let has_room =
+        || poll(&mut [PollFd::new(&descriptor, PollFlags::OUT)], Some(&Default::default())) == Ok(1);
+    if chunk.bytes.len() <= NEVER_BLOCKS && has_room() {
+        return write_all(descriptor, &chunk.bytes);
+    }
+    tokio::task::spawn_blocking(move || write_all(descriptor, &chunk.bytes)).await?
+}
+
+fn write_all(descriptor: BorrowedFd, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match rustix::io::write(descriptor, bytes) {
+            Ok(written) => bytes = bytes.get(written..).unwrap_or_default(),
+            // Whoever shares the descriptor may have made it non-blocking.
+            Err(Errno::AGAIN | Errno::INTR) => {
+                drop(poll(&mut [PollFd::new(&descriptor, PollFlags::OUT)], None))
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}
+
+/// Sends this process's stdin to the run, until the handle is dropped.
+pub fn feed_stdin(sender: Sender) -> AbortOnDropHandle<Result<()>> {
+    let (chunks, mut read) = mpsc::channel(2);
+    std::thread::spawn(move || {
+        let mut buffer = vec![0; 256 << 10];
+        loop {
+            match io::stdin().read(&mut buffer) {
+                Ok(0) => return,
+                Ok(length)
+                    if chunks.blocking_send(Ok(Bytes::copy_from_slice(&buffer[..length]))).is_err() =>
+                {
+                    return;
+                }
+                Ok(_) => {}
+                Err(error)
+                    if matches!(error.kind(), io::ErrorKind::Interrupted | io::ErrorKind::WouldBlock) =>
+                {
+                    let _ = poll(&mut [PollFd::new(&io::stdin(), PollFlags::IN)], None);
+                }
+                Err(error) => return drop(chunks.blocking_send(Err(error))),
+            }
+        }
+    });
+    AbortOnDropHandle::new(tokio::spawn(async move {
+        while let Some(chunk) = read.recv().await {
+            match chunk {
+                Ok(bytes) => sender.input(&bytes).await?,
+                Err(error) => {
+                    // The command must not take half of its input for the whole.
+                    print::note(&format!("Could not read stdin: {error}."));
+                    return sender.send(Followup::Interrupt).await;
+                }
+            }
+        }
+        sender.send(Followup::InputEnd).await
+    }))
+}

@@ -1,0 +1,45 @@
+//! `log`: the audit log.
+
+use jiff::tz::TimeZone;
+
+use super::print;
+use crate::failure::Result;
+use crate::protocol::{Action, LogEntry, Status};
+
+const WIDEST_COMMAND: usize = 120;
+const MOST_ENTRIES: i64 = 20_000;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How many of the newest runs to show
+    #[arg(short = 'n', long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(..=MOST_ENTRIES))]
+    limit: u32,
+    /// Show only runs that mention this text
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(Args { limit, search, json }: Args) -> Result<u8> {
+    let entries: Vec<LogEntry> = super::client()?.call(Action::Log { limit: limit as usize, search }).await?;
+    let zone = TimeZone::system();
+    let headings = ["TIME", "CALLER", "BACKEND", "SESSION", "RESULT", "COMMAND"];
+    print::listing(&entries, json, "No runs are logged.", headings, |entry| {
+        let result = match (entry.status, entry.exit_code) {
+            (Some(Status::Exited), Some(code)) => format!("exit {code}"),
+            (status, _) => status.map_or("unfinished", Status::label).into(),
+        };
+        let command = &entry.run.command;
+        let shown: String = command.chars().take(WIDEST_COMMAND).collect();
+        [
+            entry.run.time.to_zoned_datetime(zone.clone()).strftime("%F %T").to_string(),
+            entry.run.caller.clone(),
+            entry.run.backend.clone(),
+            print::or_dash(entry.run.session.as_ref()),
+            if entry.approved.is_some() { format!("{result}, approved") } else { result },
+            if shown.len() < command.len() { shown + "…" } else { shown },
+        ]
+    })
+}

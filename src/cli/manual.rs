@@ -1,0 +1,40 @@
+//! Completions and the manual page, both made from the command line's one definition.
+
+use clap::CommandFactory;
+use clap_mangen::Man;
+
+use super::{Cli, print};
+use crate::failure::{OrFail, Result};
+
+pub fn completions(shell: clap_complete::Shell) -> Result<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "hermes-sandbox", &mut script);
+    print::bytes(&script).map(|()| 0)
+}
+
+pub fn page() -> Result<u8> {
+    let mut command = Cli::command().disable_help_subcommand(true);
+    command.build();
+    let mut page = Vec::new();
+    Man::new(command.clone())
+        .render(&mut page)
+        .and_then(|()| describe_each(&command, &mut page))
+        .or_fail("make the page")?;
+    print::bytes(&page).map(|()| 0)
+}
+
+/// Gives every command a section of the one page.
+fn describe_each(parent: &clap::Command, page: &mut Vec<u8>) -> std::io::Result<()> {
+    for command in parent.get_subcommands().filter(|command| !command.is_hide_set()) {
+        let (man, mut sections) = (Man::new(command.clone()), Vec::new());
+        man.render_synopsis_section(&mut sections)?;
+        man.render_description_section(&mut sections)?;
+        man.render_options_section(&mut sections)?;
+        page.extend(
+            format!(".SH \"{}\"\n", command.get_bin_name().unwrap_or_default().to_uppercase()).bytes(),
+        );
+        page.extend(String::from_utf8_lossy(&sections).replace(".SH ", ".SS ").bytes());
+        describe_each(command, page)?;
+    }
+    Ok(())
+}

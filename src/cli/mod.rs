@@ -1,0 +1,141 @@
+//! The command line. Each command has a module; a failure of ours prints one message and exits 125.
+
+mod approvals;
+mod backends;
+mod check;
+mod daemon;
+mod exec;
+mod log;
+mod manual;
+mod print;
+mod prompt;
+mod sandboxes;
+mod sessions;
+mod status;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::client::Client;
+use crate::failure::{Failure, OrFail, Result};
+use crate::protocol::Target;
+
+const OUR_FAILURE: u8 = 125;
+
+/// Choose where an AI agent's commands run, watch them run, and say no before a dangerous one does.
+///
+/// With no command, it opens the full-screen interface.
+#[derive(Parser)]
+#[command(name = "hermes-sandbox", version)]
+struct Cli {
+    #[command(flatten)]
+    globals: Globals,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(clap::Args)]
+pub struct Globals {
+    /// Use this backend instead of the default
+    #[arg(long, visible_alias = "sandbox", global = true, value_name = "NAME")]
+    pub backend: Option<String>,
+    /// Mount this folder as the sandbox's working directory
+    #[arg(long, global = true, value_name = "DIR")]
+    pub project: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run one command, streamed
+    Exec(exec::Args),
+    /// Show what the guard makes of a command, without running it
+    Check(check::Args),
+    /// List the backends, or test one
+    Backends(backends::Args),
+    /// Answer approvals and manage grants without the full-screen interface
+    Approvals(approvals::Args),
+    /// List or close sessions
+    Sessions(sessions::Args),
+    /// List, stop or remove sandboxes
+    Sandboxes(sandboxes::Args),
+    /// Show the audit log
+    Log(log::Args),
+    /// Inspect or stop the background process
+    Daemon(daemon::Args),
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page
+    Man,
+}
+
+impl Globals {
+    pub fn target(&self) -> Result<Target> {
+        let absolute = |folder: &PathBuf| {
+            std::path::absolute(folder).map_err(|error| Failure::file("find", folder, &error))
+        };
+        let project = self.project.as_ref().map(absolute).transpose()?;
+        Ok(Target { backend: self.backend.clone(), project, ..Target::default() })
+    }
+}
+
+/// Runs the command line of this process.
+pub fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            return ExitCode::from(if error.use_stderr() { OUR_FAILURE } else { 0 });
+        }
+    };
+    let result = match cli.command {
+        // It has a runtime of its own, and must detach before any thread starts.
+        Some(Command::Daemon(daemon::Args { command: Some(daemon::Command::Serve { home }), .. })) => {
+            crate::daemon::serve(&home).map(|()| 0)
+        }
+        command => {
+            tokio::runtime::Builder::new_current_thread().enable_all().build().or_fail("start").and_then(
+                |runtime| {
+                    let result = runtime.block_on(dispatch(command, &cli.globals));
+                    // A read of stdin may still be waiting.
+                    runtime.shutdown_background();
+                    result
+                },
+            )
+        }
+    };
+    ExitCode::from(result.unwrap_or_else(|failure| {
+        print::note(&failure.message);
+        OUR_FAILURE
+    }))
+}
+
+async fn dispatch(command: Option<Command>, globals: &Globals) -> Result<u8> {
+    let Some(command) = command else { return backends::run(backends::Args::default(), globals).await };
+    match command {
+        Command::Exec(args) => exec::run(args, globals).await,
+        Command::Check(args) => check::run(args, globals).await,
+        Command::Backends(args) => backends::run(args, globals).await,
+        Command::Approvals(args) => approvals::run(args).await,
+        Command::Sessions(args) => sessions::run(args, globals).await,
+        Command::Sandboxes(args) => sandboxes::run(args, globals).await,
+        Command::Log(args) => log::run(args).await,
+        Command::Daemon(args) => daemon::run(args).await,
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Man => manual::page(),
+    }
+}
+
+/// The client of a person at the command line.
+fn client() -> Result<Client> {
+    Client::new("you")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_definition_is_consistent() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

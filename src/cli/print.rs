@@ -1,0 +1,78 @@
+//! Everything that the commands print. Text from elsewhere is made harmless to the terminal here.
+
+use std::io::{ErrorKind, Write};
+
+use jiff::Timestamp;
+use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
+
+use crate::failure::{OrFail, Result};
+use crate::text::{span, visible, visible_lines};
+
+/// Writes to stdout as it is. A reader that has had enough, such as `head`, is no failure.
+pub fn bytes(bytes: &[u8]) -> Result<()> {
+    let mut stdout = std::io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.or_fail("write to stdout"),
+    }
+}
+
+pub fn line(text: &str) -> Result<()> {
+    bytes(format!("{}\n", visible_lines(text)).as_bytes())
+}
+
+/// One JSON value on one line.
+pub fn json(value: &impl Serialize) -> Result<()> {
+    let mut text = serde_json::to_vec(value).or_fail("encode the output")?;
+    text.push(b'\n');
+    bytes(&text)
+}
+
+/// A message of our own, on stderr.
+pub fn note(text: &str) {
+    let _ = writeln!(std::io::stderr(), "hermes-sandbox: {}", visible_lines(text));
+}
+
+/// `rows` as one JSON array, or else as a table, or `if_empty`.
+pub fn listing<T: Serialize, const COLUMNS: usize>(
+    rows: &[T],
+    as_json: bool,
+    if_empty: &str,
+    headings: [&str; COLUMNS],
+    cells: impl Fn(&T) -> [String; COLUMNS],
+) -> Result<u8> {
+    match rows {
+        _ if as_json => json(&rows),
+        [] => line(if_empty),
+        _ => table(&headings, rows.iter().map(|row| cells(row).into()).collect()),
+    }
+    .map(|()| 0)
+}
+
+pub fn table(headings: &[&str], mut rows: Vec<Vec<String>>) -> Result<()> {
+    rows.insert(0, headings.iter().map(ToString::to_string).collect());
+    let mut widths = vec![0; headings.len()];
+    for row in &mut rows {
+        for (cell, width) in row.iter_mut().zip(&mut widths) {
+            *cell = visible(cell).into_owned();
+            *width = cell.width().max(*width);
+        }
+    }
+    let padded = |(cell, width): (&String, &usize)| format!("{cell}{}", " ".repeat(width + 2 - cell.width()));
+    let lines = rows
+        .iter()
+        .map(|row| row.iter().zip(&widths).map(padded).collect::<String>().trim_end().to_owned() + "\n");
+    bytes(lines.collect::<String>().as_bytes())
+}
+
+/// How long ago, to the second.
+pub fn age(time: Timestamp) -> String {
+    let seconds = Timestamp::now().duration_since(time).as_secs().max(1);
+    span(std::time::Duration::from_secs(seconds.unsigned_abs()))
+}
+
+/// An absent cell.
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| "-".into(), |value| value.to_string())
+}

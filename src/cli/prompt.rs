@@ -1,0 +1,180 @@
+//! Asks about an approval on a plain terminal. Only a line typed after the question appeared can answer it.
+
+use std::fmt::Write as _;
+use std::fs::File;
+use std::io::{IsTerminal, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use jiff::Timestamp;
+use rustix::fs::OFlags;
+use rustix::termios::{QueueSelector, tcflush};
+use tokio::io::unix::AsyncFd;
+use tokio::sync::watch;
+
+use super::print;
+use super::status::StatusLine;
+use crate::client::{Client, Connection, Incoming, Sender};
+use crate::failure::Result;
+use crate::protocol::{Action, Approval, Decision, Followup, Reply};
+use crate::text::{visible, visible_lines};
+
+/// Keys typed this soon after the question were meant for something else.
+const SETTLING_TIME: Duration = Duration::from_millis(500);
+
+/// Whether a person typed this command, and is there to be asked.
+pub fn is_at_a_terminal() -> bool {
+    std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
+}
+
+/// A request whose notices, progress and questions are dealt with on the terminal.
+pub struct Attended {
+    connection: Connection,
+    status: StatusLine,
+    can_ask: bool,
+    question: Option<(watch::Sender<Approval>, BoxFuture<'static, Result<()>>)>,
+}
+
+impl Attended {
+    pub async fn open(client: &Client, action: Action) -> Result<Self> {
+        let connection = client.open(action).await?;
+        Ok(Self { connection, status: StatusLine::default(), can_ask: client.caller.can_ask, question: None })
+    }
+
+    pub fn sender(&self) -> Sender {
+        self.connection.sender()
+    }
+
+    /// The next thing that is the command's own business. Safe to cancel.
+    pub async fn next(&mut self) -> Result<Incoming> {
+        loop {
+            let incoming = match &mut self.question {
+                None => self.connection.next().await?,
+                Some((_, asking)) => tokio::select! {
+                    incoming = self.connection.next() => incoming?,
+                    sent = asking => {
+                        self.question = None;
+                        sent?;
+                        continue;
+                    }
+                },
+            };
+            if let Incoming::Reply(Reply::Progress(progress)) = incoming {
+                self.status.show(progress);
+                continue;
+            }
+            self.status.clear();
+            match incoming {
+                Incoming::Reply(Reply::Notice(text)) => print::note(&text),
+                Incoming::Reply(Reply::Asking(approval)) => self.ask(*approval),
+                Incoming::Reply(Reply::Answered) if self.question.take().is_some() => say("\n"),
+                other => return Ok(other),
+            }
+        }
+    }
+
+    fn ask(&mut self, approval: Approval) {
+        if let Some((updates, _)) = &self.question {
+            updates.send_replace(approval);
+        } else if self.can_ask {
+            let (id, sender) = (approval.id.clone(), self.sender());
+            let (updates, approval) = watch::channel(approval);
+            let asking = async move { sender.send(Followup::Decide(id, ask(approval).await)).await };
+            self.question = Some((updates, Box::pin(asking)));
+        }
+    }
+}
+
+/// Shows the question once its preview is in, and reads the answer. A terminal that closes denies.
+pub async fn ask(mut updates: watch::Receiver<Approval>) -> Decision {
+    let _ =
+        tokio::time::timeout(Duration::from_secs(2), updates.wait_for(|approval| approval.preview.is_some()))
+            .await;
+    let approval = updates.borrow().clone();
+    converse(&approval).await.unwrap_or(Decision::Deny { message: None })
+}
+
+async fn converse(approval: &Approval) -> Option<Decision> {
+    let terminal = open_terminal()?;
+    say(&format!("\x07\n{}", describe(approval)));
+    tokio::time::sleep(SETTLING_TIME).await;
+    tcflush(&terminal, QueueSelector::IFlush).ok()?;
+    let can_remember = !approval.offers.is_empty();
+    let in_session = can_remember && approval.session.is_some();
+    let session = if in_session { "  [s] this session" } else { "" };
+    let always = if can_remember { "  [a] always" } else { "" };
+    say(&format!("[n] deny (a message may follow)  [y] once{session}{always}\nAnswer [n]: "));
+    let answer = read_line(&terminal).await?;
+    let remembered = match answer.to_lowercase().as_str() {
+        "y" | "yes" => return Some(Decision::Once),
+        "s" if in_session => Decision::Session,
+        "a" if can_remember => Decision::Always,
+        _ => {
+            let message = answer.strip_prefix("n ").or(answer.strip_prefix("no "));
+            return Some(Decision::Deny { message: message.map(Into::into) });
+        }
+    };
+    for (number, offer) in (1..).zip(&approval.offers) {
+        say(&format!("  [{number}] {}\n", visible(&offer.saves)));
+    }
+    say("Allow which? Anything else denies: ");
+    let index = read_line(&terminal).await?.parse::<usize>().ok()?.checked_sub(1)?;
+    Some(remembered(approval.offers.get(index)?.scope))
+}
+
+/// Opened anew, so that reading without blocking does not change the shell's own descriptor.
+fn open_terminal() -> Option<AsyncFd<File>> {
+    let name = rustix::termios::ttyname(std::io::stdin(), Vec::new()).ok()?;
+    let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits().cast_signed();
+    let open = |path: &str| File::options().read(true).custom_flags(flags).open(path);
+    AsyncFd::new(open(name.to_str().ok()?).or_else(|_| open("/dev/tty")).ok()?).ok()
+}
+
+async fn read_line(terminal: &AsyncFd<File>) -> Option<String> {
+    let mut line = Vec::new();
+    while !line.ends_with(b"\n") && !line.ends_with(b"\r") {
+        let mut buffer = [0; 1024];
+        let reading = terminal.async_io(tokio::io::Interest::READABLE, |mut file| file.read(&mut buffer));
+        let length = reading.await.ok().filter(|length| *length > 0)?;
+        line.extend(buffer.get(..length)?);
+    }
+    Some(String::from_utf8_lossy(&line).trim().into())
+}
+
+fn say(text: &str) {
+    let _ = std::io::stderr().write_all(text.as_bytes());
+}
+
+/// The whole question as lines of text.
+pub fn describe(approval: &Approval) -> String {
+    let left = approval.expires_at.duration_since(Timestamp::now()).as_secs().max(0);
+    let mut text = format!("{} ({}, {left} s left)\n", visible(&approval.question), approval.id);
+    for line in visible_lines(&approval.command).lines() {
+        let _ = writeln!(text, "  │ {line}");
+    }
+    for mark in &approval.marks {
+        let part = approval.command.get(mark.span.clone()).unwrap_or_default();
+        let part = if part.len() < approval.command.len() && part.len() <= 80 {
+            format!("`{part}`: ")
+        } else {
+            String::new()
+        };
+        let safer = mark.alternative.as_ref().map(|safer| format!(" Safer: {safer}")).unwrap_or_default();
+        let _ = writeln!(
+            text,
+            "  {}",
+            visible(&format!("{part}{} ({}).{safer}", mark.reason.trim_end_matches('.'), mark.rule))
+        );
+    }
+    let place = approval.cwd.as_ref().map(|cwd| format!(", in {cwd}")).unwrap_or_default();
+    let _ = writeln!(
+        text,
+        "  {}",
+        visible(&format!("Asked by {}, on {}{place}", approval.caller, approval.backend))
+    );
+    for (path, sentence) in approval.preview.iter().flatten() {
+        let _ = writeln!(text, "  {}  {}", visible(path), visible(sentence));
+    }
+    text
+}

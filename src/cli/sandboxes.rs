@@ -1,0 +1,112 @@
+//! `sandboxes`: list, stop, remove and prune.
+
+use clap::Subcommand;
+
+use super::{Globals, print, status};
+use crate::client::Client;
+use crate::failure::Result;
+use crate::protocol::{Action, DaemonStatus, SandboxRow};
+use crate::provider::SandboxState;
+use crate::text::counted;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show every sandbox, with its state and estimated spend
+    List,
+    /// End everything in a sandbox; a persistent one keeps its files
+    Stop {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<String>,
+    },
+    /// Remove a sandbox and its files
+    Rm {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<String>,
+    },
+    /// Remove the sandboxes that are not in use and keep no files, and our leftovers on every backend
+    Prune {
+        /// Remove persistent sandboxes too, with their files and background jobs
+        #[arg(long, short)]
+        all: bool,
+    },
+}
+
+pub async fn run(Args { command, json }: Args, globals: &Globals) -> Result<u8> {
+    let client = super::client()?;
+    let command = command.unwrap_or(Command::List);
+    let mut changed: Vec<SandboxRow> = Vec::new();
+    match &command {
+        Command::List => return list(&client, globals, json).await,
+        Command::Stop { ids } | Command::Rm { ids } => {
+            for sandbox in ids.iter().cloned() {
+                let is_stop = matches!(command, Command::Stop { .. });
+                let action =
+                    if is_stop { Action::StopSandbox { sandbox } } else { Action::RemoveSandbox { sandbox } };
+                changed.push(status::call(&client, action).await?);
+            }
+        }
+        Command::Prune { all } => changed = status::call(&client, Action::Prune { all: *all }).await?,
+    }
+    if json {
+        return print::json(&changed).map(|()| 0);
+    }
+    for row in &changed {
+        let verb = if row.state == SandboxState::Gone { "Removed" } else { "Stopped" };
+        print::line(&format!("{verb} {} ({}).", row.id, row.backend))?;
+    }
+    if let Command::Prune { .. } = command {
+        let kept: Vec<SandboxRow> = client.call(Action::Sandboxes { refresh: false }).await?;
+        let persistent = kept.iter().filter(|row| row.persistent).count() as u64;
+        print::line(&match kept.len() {
+            0 => "No sandboxes are left.".into(),
+            _ if persistent == 0 => "The rest are in use.".into(),
+            _ => format!(
+                "Kept {}. `sandboxes prune --all` deletes those too, files and all.",
+                counted(persistent, "persistent one")
+            ),
+        })?;
+    }
+    Ok(0)
+}
+
+async fn list(client: &Client, globals: &Globals, json: bool) -> Result<u8> {
+    let mut rows: Vec<SandboxRow> = status::call(client, Action::Sandboxes { refresh: true }).await?;
+    rows.retain(|row| globals.backend.as_ref().is_none_or(|name| row.backend.eq_ignore_ascii_case(name)));
+    let dollars = |amount: Option<f64>| print::or_dash(amount.map(|amount| format!("~${amount:.2}")));
+    let headings =
+        ["ID", "BACKEND", "STATE", "AGE", "UNUSED", "FILES", "SPEND", "TODAY", "SESSIONS", "PROJECT"];
+    print::listing(
+        &rows,
+        json,
+        "No sandboxes. The first command on a backend makes one.",
+        headings,
+        |row| {
+            [
+                row.id.to_string(),
+                row.backend.clone(),
+                row.state.label().into(),
+                print::or_dash(row.created.map(print::age)),
+                print::or_dash(row.last_used.map(print::age)),
+                if row.persistent { "kept" } else { "temporary" }.into(),
+                dollars(row.spend),
+                dollars(row.spend_today),
+                print::or_dash(Some(row.sessions.join(", ")).filter(|names| !names.is_empty())),
+                print::or_dash(row.project.as_ref().map(|project| project.display())),
+            ]
+        },
+    )?;
+    let DaemonStatus { spend_today, .. } = client.call(Action::Status).await?;
+    if spend_today > 0.0 && !json {
+        print::line(&format!("\nEstimated spend today: {}", dollars(Some(spend_today))))?;
+    }
+    Ok(0)
+}

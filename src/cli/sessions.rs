@@ -1,0 +1,46 @@
+//! `sessions`: list and close.
+
+use clap::Subcommand;
+
+use super::{Globals, print, status};
+use crate::failure::Result;
+use crate::protocol::{Action, SessionRow, Target};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show the open sessions
+    List,
+    /// End a session's runs and forget its state; a sandbox of its own is removed
+    Close { name: String },
+}
+
+pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
+    let client = super::client()?;
+    if let Some(Command::Close { name }) = args.command {
+        let target = Target { session: Some(name.clone()), ..globals.target()? };
+        status::call::<()>(&client, Action::CloseSession { target }).await?;
+        return print::line(&format!("Closed {name}.")).map(|()| 0);
+    }
+    let sessions: Vec<SessionRow> = client.call_if_running(Action::Sessions).await?.unwrap_or_default();
+    let if_empty = "No sessions. `hermes-sandbox exec --session NAME` opens one.";
+    let headings = ["NAME", "BACKEND", "PROJECT", "RUNS", "LAST USED", "DIRECTORY"];
+    print::listing(&sessions, args.json, if_empty, headings, |session| {
+        [
+            session.name.clone(),
+            session.backend.clone(),
+            print::or_dash(session.project.as_ref().map(|project| project.display())),
+            session.runs.to_string(),
+            if session.running { "running".into() } else { print::age(session.last_used) + " ago" },
+            print::or_dash(session.cwd.as_ref()),
+        ]
+    })
+}

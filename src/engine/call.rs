@@ -1,0 +1,118 @@
+//! One request's caller, as the engine sees it: who it is, and the ways to and from it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use bytes::Bytes;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::config::Env;
+use crate::failure::{Failure, Result};
+use crate::protocol::{Caller, Outcome, Reply};
+use crate::provider::{Chunk, TerminalSize};
+
+/// Every run has this variable, so it also marks a caller that one of them started.
+const RUN_TAG: &str = "HERMES_SANDBOX_RUN";
+
+pub struct Call {
+    /// Its environment has moved to `env`.
+    pub caller: Caller,
+    pub env: Arc<Env>,
+    /// Started by one of our runs, so no person stands behind it.
+    pub is_inside_a_run: bool,
+    pub outbox: Outbox,
+    /// Cancelled when the caller interrupts or leaves.
+    pub stop: CancellationToken,
+    has_prompt: AtomicBool,
+}
+
+impl Call {
+    pub fn new(mut caller: Caller, descends_from_daemon: bool, outbox: Outbox) -> Self {
+        let env = Arc::new(std::mem::take(&mut caller.env));
+        let is_inside_a_run = descends_from_daemon || env.contains_key(RUN_TAG);
+        let has_prompt = AtomicBool::new(caller.can_ask && !is_inside_a_run);
+        Self { caller, env, is_inside_a_run, outbox, stop: CancellationToken::new(), has_prompt }
+    }
+
+    pub fn reply(&self, reply: Reply) {
+        self.outbox.now(Outgoing::Reply(reply));
+    }
+
+    pub(super) fn has_prompt(&self) -> bool {
+        self.has_prompt.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn lose_prompt(&self) {
+        self.has_prompt.store(false, Ordering::Relaxed);
+    }
+
+    pub(super) fn require_person(&self) -> Result<()> {
+        if self.is_inside_a_run || self.caller.is_agent {
+            return Err(Failure::new(
+                "A run cannot answer approvals. Answer from a terminal of your own, outside any sandbox.",
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// What the caller sends after its request.
+pub struct Inbox {
+    pub input: mpsc::Receiver<Bytes>,
+    pub size: watch::Receiver<Option<TerminalSize>>,
+    pub finished: mpsc::Receiver<Outcome>,
+}
+
+pub enum Outgoing {
+    Reply(Reply),
+    Output(Chunk),
+}
+
+/// An item for the caller, or `None` after the last, and the place in the backlog that it holds until written.
+type Queued = (Option<Outgoing>, Option<OwnedSemaphorePermit>);
+
+/// Everything for the caller, in order.
+pub struct Outbox {
+    sender: mpsc::UnboundedSender<Queued>,
+    backlog: Arc<Semaphore>,
+}
+
+impl Outbox {
+    const BACKLOG: usize = 4;
+
+    pub fn channel() -> (Self, mpsc::UnboundedReceiver<Queued>) {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        (Self { sender, backlog: Arc::new(Semaphore::new(Self::BACKLOG)) }, receiver)
+    }
+
+    /// For the few items of a request that must never wait.
+    pub fn now(&self, item: Outgoing) {
+        self.with_room(item, None);
+    }
+
+    pub fn close(&self) {
+        let _ = self.sender.send((None, None));
+    }
+
+    /// Waits for a slow caller.
+    pub async fn paced(&self, item: Outgoing) {
+        self.with_room(item, self.room().await);
+    }
+
+    /// Drops the item if the caller is behind.
+    pub fn if_there_is_room(&self, item: Outgoing) {
+        if let Ok(room) = self.backlog.clone().try_acquire_owned() {
+            self.with_room(item, Some(room));
+        }
+    }
+
+    pub async fn room(&self) -> Option<OwnedSemaphorePermit> {
+        self.backlog.clone().acquire_owned().await.ok()
+    }
+
+    pub fn with_room(&self, item: Outgoing, room: Option<OwnedSemaphorePermit>) {
+        // A caller that has left has also stopped its request.
+        let _ = self.sender.send((Some(item), room));
+    }
+}

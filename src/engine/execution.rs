@@ -1,0 +1,215 @@
+//! Sees one allowed job through: its output to the caller and the viewers, its time limit, its interruption.
+
+use std::future::pending;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use super::viewers::{Tap, Viewers};
+use super::{Call, Inbox, Outgoing};
+use crate::config::secrets::Mask;
+use crate::failure::{Failure, Result};
+use crate::ids::RunId;
+use crate::protocol::RunRequest;
+use crate::provider::{Chunk, Context, Ending, Job, JobIo, Output, Sandbox, Stream, Terminal};
+
+/// How long a provider has to kill a stopped job.
+const KILL_DEADLINE: Duration = Duration::from_secs(30);
+/// Output that is queued for a stalled caller once the job has been stopped.
+const MOST_LAST_OUTPUT: usize = 16 << 20;
+const SUDO_REFUSALS: [&str; 4] =
+    ["incorrect password", "password is required", "terminal is required", "sudoers file"];
+
+#[derive(Clone, Copy)]
+pub enum Stopped {
+    TimedOut,
+    Interrupted,
+}
+
+pub struct Execution<'a> {
+    call: &'a Call,
+    request: &'a RunRequest,
+    tap: Tap<'a>,
+    uses_sudo: bool,
+    pub saw_sudo_fail: bool,
+    pub stopped: Option<Stopped>,
+}
+
+impl<'a> Execution<'a> {
+    pub fn new(
+        viewers: &'a Viewers,
+        call: &'a Call,
+        run: &'a RunId,
+        mask: &'a Mask,
+        request: &'a RunRequest,
+        uses_sudo: bool,
+    ) -> Self {
+        Self {
+            call,
+            request,
+            tap: Tap::new(viewers, run, mask),
+            uses_sudo,
+            saw_sudo_fail: false,
+            stopped: None,
+        }
+    }
+
+    pub async fn drive(
+        &mut self,
+        sandbox: &dyn Sandbox,
+        context: &Context,
+        job: Job,
+        inbox: Inbox,
+    ) -> Result<Ending> {
+        let (output, mut chunks) = Output::channel();
+        let stop = CancellationToken::new();
+        let mut deadline = job.timeout.map(|timeout| Instant::now() + timeout);
+        let mut running: BoxFuture<Result<Ending>> = match self.request.terminal {
+            Some(size) => {
+                Box::pin(relay(sandbox.terminal(context, job, size).await?, inbox, output, stop.clone()))
+            }
+            None => {
+                let input = self.request.has_input.then_some(inbox.input);
+                sandbox.execute(context, job, JobIo { input, output, stop: stop.clone() })
+            }
+        };
+        let outbox = &self.call.outbox;
+        let mut last_output = 0;
+        let result = loop {
+            let is_stopped = self.stopped.is_some();
+            let next_chunk = async {
+                let room = if is_stopped { None } else { outbox.room().await };
+                Some((chunks.recv().await?, room))
+            };
+            let stopped = tokio::select! {
+                result = &mut running => break result,
+                Some((chunk, room)) = next_chunk => {
+                    self.observe(&chunk);
+                    last_output += if is_stopped { chunk.bytes.len() } else { 0 };
+                    if last_output <= MOST_LAST_OUTPUT {
+                        outbox.with_room(Outgoing::Output(chunk), room);
+                    }
+                    continue;
+                }
+                () = at(self.tap.due()) => {
+                    self.tap.flush();
+                    continue;
+                }
+                () = self.call.stop.cancelled(), if !is_stopped => Stopped::Interrupted,
+                () = at(deadline) => Stopped::TimedOut,
+            };
+            if is_stopped {
+                break Err(Failure::gone(
+                    "The command was stopped, but the sandbox did not confirm that it has ended. \
+                     `hermes-sandbox sandboxes stop` ends everything in it.",
+                ));
+            }
+            self.stopped = Some(stopped);
+            deadline = Some(Instant::now() + KILL_DEADLINE);
+            stop.cancel();
+        };
+        while let Ok(chunk) = chunks.try_recv() {
+            self.observe(&chunk);
+            outbox.now(Outgoing::Output(chunk));
+        }
+        self.tap.flush();
+        result
+    }
+
+    fn observe(&mut self, chunk: &Chunk) {
+        let says = |words: &&str| memchr::memmem::find(&chunk.bytes, words.as_bytes()).is_some();
+        self.saw_sudo_fail |= self.uses_sudo && SUDO_REFUSALS.iter().any(says);
+        // What a person types into a terminal, passwords included, is not for viewers.
+        if !self.request.hides_output && self.request.terminal.is_none() {
+            self.tap.push(chunk.clone());
+        }
+    }
+}
+
+async fn at(instant: Option<Instant>) {
+    match instant {
+        Some(instant) => sleep_until(instant).await,
+        None => pending().await,
+    }
+}
+
+/// Joins a terminal to the caller until its program exits.
+async fn relay(terminal: Terminal, inbox: Inbox, output: Output, stop: CancellationToken) -> Result<Ending> {
+    let Terminal { input, output: mut screen, size, exit_code } = terminal;
+    let Inbox { input: mut typed, size: mut wanted_size, .. } = inbox;
+    let typing = async move {
+        let forwarding = async {
+            while let Some(keys) = typed.recv().await {
+                let _ = input.send(keys).await;
+            }
+        };
+        // Leaving this block drops `input`, which hangs the terminal up.
+        stop.run_until_cancelled(forwarding).await;
+    };
+    let resizing = async {
+        while wanted_size.changed().await.is_ok() {
+            if let Some(wanted) = *wanted_size.borrow_and_update() {
+                size.send_replace(wanted);
+            }
+        }
+    };
+    let showing = async {
+        while let Some(bytes) = screen.recv().await {
+            output.send(Stream::Stdout, bytes).await;
+        }
+        exit_code.await
+    };
+    let exit_code = tokio::select! {
+        exit_code = showing => exit_code,
+        (_, _, never) = async { tokio::join!(typing, resizing, pending()) } => never,
+    };
+    let exit_code =
+        exit_code.map_err(|_| Failure::gone("The terminal's connection was lost. Open it again."))?;
+    Ok(Ending { exit_code, state: None })
+}
+
+/// Runs a short script of our own, and gives its stdout if it succeeded in time.
+pub async fn housekeeping(
+    sandbox: &dyn Sandbox,
+    context: &Context,
+    script: String,
+    input: Option<tokio::sync::mpsc::Receiver<bytes::Bytes>>,
+    limit: Duration,
+) -> Result<String> {
+    const MOST_KEPT: usize = 4 << 20;
+    let job = Job {
+        id: RunId::random(),
+        command: crate::provider::Command::Script(script),
+        state: crate::provider::SessionState { cwd: "/".into(), ..Default::default() },
+        keeps_state: false,
+        cwd: None,
+        inherited: Default::default(),
+        env: Default::default(),
+        timeout: Some(limit),
+    };
+    let (output, mut chunks) = Output::channel();
+    let stop = CancellationToken::new();
+    let mut running = sandbox.execute(context, job, JobIo { input, output, stop: stop.clone() });
+    let mut kept = [Vec::new(), Vec::new()];
+    let mut keep = |chunk: Chunk| {
+        let kept = &mut kept[chunk.stream as usize];
+        kept.extend(chunk.bytes.iter().take(MOST_KEPT - kept.len()));
+    };
+    let deadline = Instant::now() + limit;
+    let ending = loop {
+        tokio::select! {
+            ending = &mut running => break ending?,
+            Some(chunk) = chunks.recv() => keep(chunk),
+            () = sleep_until(deadline), if !stop.is_cancelled() => stop.cancel(),
+        }
+    };
+    std::iter::from_fn(|| chunks.try_recv().ok()).for_each(&mut keep);
+    let [stdout, stderr] = kept.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    match ending.exit_code {
+        _ if stop.is_cancelled() => Err(Failure::new("it took too long")),
+        0 => Ok(stdout),
+        code => Err(Failure::new(format!("exit code {code}: {}", stderr.lines().next().unwrap_or_default()))),
+    }
+}

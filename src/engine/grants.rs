@@ -1,0 +1,114 @@
+//! Remembered answers. Each holds only on the backend where it was given.
+
+use std::sync::Mutex;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::locked;
+use super::sessions::SessionKey;
+use crate::failure::{Failure, Result};
+use crate::guard::{Grant, GrantScope};
+use crate::ids::GrantId;
+use crate::protocol::{GrantRow, Scope};
+use crate::state::{Places, Store};
+use crate::text::visible;
+
+const FORMAT_VERSION: u32 = 1;
+
+pub struct Grants {
+    always: Store<Vec<Given>>,
+    in_sessions: Mutex<Vec<(SessionKey, Given)>>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Given {
+    id: GrantId,
+    backend: String,
+    created: Timestamp,
+    grant: Grant,
+}
+
+impl Grants {
+    pub fn new(places: &Places) -> Self {
+        Self {
+            always: Store::new(places.shared.join("grants.json"), FORMAT_VERSION),
+            in_sessions: Mutex::default(),
+        }
+    }
+
+    pub fn in_force(&self, key: &SessionKey) -> Result<Vec<Grant>> {
+        let always = self.always.read()?.into_iter().filter(|given| given.backend == key.backend);
+        let in_sessions = locked(&self.in_sessions);
+        let in_session =
+            in_sessions.iter().filter(|(session, _)| session == key).map(|(_, given)| given.clone());
+        Ok(always.chain(in_session).map(|given| given.grant).collect())
+    }
+
+    pub fn give(&self, key: &SessionKey, grants: Vec<Grant>, always: bool) -> Result<()> {
+        let known = if always { Vec::new() } else { self.in_force(key)? };
+        let given = grants.into_iter().filter(|grant| !known.contains(grant)).map(|grant| Given {
+            id: GrantId::random(),
+            backend: key.backend.clone(),
+            created: Timestamp::now(),
+            grant,
+        });
+        if !always {
+            locked(&self.in_sessions).extend(given.map(|given| (key.clone(), given)));
+            return Ok(());
+        }
+        self.always.update(|all| {
+            for new in given {
+                if !all.iter().any(|old| old.backend == new.backend && old.grant == new.grant) {
+                    all.push(new);
+                }
+            }
+        })
+    }
+
+    pub fn list(&self) -> Result<Vec<GrantRow>> {
+        let mut rows: Vec<_> = self.always.read()?.iter().map(|given| given.row(None)).collect();
+        rows.extend(locked(&self.in_sessions).iter().map(|(key, given)| given.row(key.name.clone())));
+        Ok(rows)
+    }
+
+    /// Revokes one grant, or all of them. Gives the number revoked.
+    pub fn revoke(&self, id: Option<&GrantId>) -> Result<usize> {
+        let is_meant = |given: &Given| id.is_none_or(|id| given.id == *id);
+        let in_sessions = locked(&self.in_sessions).extract_if(.., |(_, given)| is_meant(given)).count();
+        let revoked =
+            in_sessions + self.always.update(|all| all.extract_if(.., |given| is_meant(given)).count())?;
+        match id {
+            Some(id) if revoked == 0 => Err(Failure::new(format!(
+                "There is no grant `{}`. See `hermes-sandbox approvals grants`.",
+                visible(id)
+            ))),
+            _ => Ok(revoked),
+        }
+    }
+
+    pub fn forget_session(&self, key: &SessionKey) {
+        locked(&self.in_sessions).retain(|(session, _)| session != key);
+    }
+}
+
+impl Given {
+    fn row(&self, session: Option<String>) -> GrantRow {
+        GrantRow {
+            id: self.id.clone(),
+            backend: self.backend.clone(),
+            session,
+            scope: scope_of(self.grant.scope()),
+            allows: self.grant.describe(),
+            created: self.created,
+        }
+    }
+}
+
+pub fn scope_of(scope: GrantScope) -> Scope {
+    match scope {
+        GrantScope::Command => Scope::Command,
+        GrantScope::Program => Scope::Program,
+        GrantScope::Rule => Scope::Rule,
+    }
+}

@@ -1,0 +1,183 @@
+//! Puts a command, its destination and the user's policy before the guard. Real runs and `check` share it.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use serde_json::Value;
+
+use super::destination::{Destination, Start};
+use super::grants::Grants;
+use super::locked;
+use crate::config::{Config, Env, secrets};
+use crate::failure::{Failure, Result};
+use crate::guard::{self, Grant, Judgement, Place, Policy, PolicySettings, Subject, Verdict};
+use crate::protocol::{Caller, Target};
+use crate::provider::SessionState;
+use crate::providers::{Catalog, Registry};
+use crate::state::{Places, resolve_links};
+
+/// The policy of the newest config, built once.
+#[derive(Default)]
+pub struct Policies(Mutex<Option<(Config, Arc<Policy>)>>);
+
+impl Policies {
+    pub fn of(&self, config: &Config, places: &Places) -> Result<Arc<Policy>> {
+        let mut cached = locked(&self.0);
+        if let Some((_, policy)) = cached.as_ref().filter(|(built_from, _)| built_from.is_same(config)) {
+            return Ok(policy.clone());
+        }
+        let mode = config.value("approvals.mode");
+        let is_off = |word: &str| ["off", "false", "no"].contains(&word.trim().to_lowercase().as_str());
+        let usual_home = directories::BaseDirs::new().map(|folders| folders.home_dir().join(".hermes"));
+        let mut protected: Vec<PathBuf> =
+            [config.home().to_owned(), places.root.clone()].into_iter().chain(usual_home).collect();
+        protected.extend(protected.iter().map(|folder| resolve_links(folder)).collect::<Vec<_>>());
+        protected.sort();
+        protected.dedup();
+        let settings = PolicySettings {
+            off: mode == Some(&Value::Bool(false)) || mode.and_then(Value::as_str).is_some_and(is_off),
+            deny: config.list("approvals.deny")?,
+            allowlist: config.list("command_allowlist")?,
+            user_rules: config.read("hermes_sandbox.rules")?.unwrap_or_default(),
+            protected,
+        };
+        let file = config.home().join("config.yaml");
+        let policy =
+            Policy::new(settings).map_err(|fault| Failure::new(format!("{}: {fault}", file.display())))?;
+        Ok(cached.insert((config.clone(), Arc::new(policy))).1.clone())
+    }
+}
+
+/// All that the guard needs to know besides the command.
+pub struct Scene {
+    policy: Arc<Policy>,
+    cwd: String,
+    home: String,
+    variables: BTreeMap<String, String>,
+    prelude: String,
+    pub stdin_is_piped: bool,
+    on_host: bool,
+    skip_container_guards: bool,
+    persistent: bool,
+    waive_persistent: bool,
+    mounts: Vec<guard::Mount>,
+}
+
+impl Scene {
+    /// A fresh run, with the variables that it inherits.
+    pub fn new(policy: Arc<Policy>, destination: &Destination, start: Start, inherited: Env) -> Result<Self> {
+        let Destination { backend, plan, persistent, .. } = destination;
+        let mounts = plan.mounts.iter().map(|mount| guard::Mount {
+            host: mount.host.to_string_lossy().into_owned(),
+            inside: mount.inside.clone(),
+            writable: mount.writable,
+        });
+        Ok(Self {
+            policy,
+            cwd: start.cwd,
+            home: start.home,
+            variables: inherited,
+            prelude: String::new(),
+            stdin_is_piped: false,
+            on_host: backend.description.is_host(),
+            skip_container_guards: backend.description.skip_container_guards,
+            persistent: *persistent,
+            waive_persistent: backend
+                .settings
+                .config()
+                .flag("hermes_sandbox.waive_persistent")?
+                .unwrap_or(false),
+            mounts: mounts.collect(),
+        })
+    }
+
+    /// Lays the session's state over it, then the run's own directory and variables.
+    pub fn enter(&mut self, state: &SessionState, cwd: Option<&str>, env: &Env) {
+        self.cwd = cwd.unwrap_or(&state.cwd).into();
+        self.prelude.clone_from(&state.prelude);
+        for (name, value) in &state.exports {
+            match value {
+                Some(value) => self.variables.insert(name.clone(), value.clone()),
+                None => self.variables.remove(name),
+            };
+        }
+        self.variables.extend(env.clone());
+    }
+
+    pub fn place(&self) -> Place<'_> {
+        Place {
+            cwd: &self.cwd,
+            home: &self.home,
+            variables: &self.variables,
+            prelude: &self.prelude,
+            stdin_is_piped: self.stdin_is_piped,
+            on_host: self.on_host,
+            skip_container_guards: self.skip_container_guards,
+            persistent: self.persistent,
+            waive_persistent: self.waive_persistent,
+            mounts: &self.mounts,
+        }
+    }
+
+    /// `grants` is called only for a command that would otherwise ask, as it reads a file.
+    pub fn judge(&self, subject: Subject, grants: impl FnOnce() -> Result<Vec<Grant>>) -> Result<Judgement> {
+        let judgement = self.policy.judge(subject, &self.place(), &[]);
+        let grants = if judgement.verdict == Verdict::Ask { grants()? } else { Vec::new() };
+        Ok(if grants.is_empty() { judgement } else { self.policy.judge(subject, &self.place(), &grants) })
+    }
+}
+
+/// The variables that a run inherits, by safety rule 5.
+pub fn inherited(catalog: &Catalog, destination: &Destination) -> Result<Env> {
+    let (backend, secret_keys) = (&destination.backend, catalog.secret_keys());
+    let mut env = secrets::inherited(&backend.settings, &secret_keys, backend.description.is_host())?;
+    env.extend(secrets::forward(
+        &backend.settings,
+        &backend.provider.forwarded(&backend.settings)?,
+        &secret_keys,
+    )?);
+    Ok(env)
+}
+
+/// Gives the verdict that a fresh run would get, with no daemon and no sandbox.
+pub struct Checker {
+    scene: Scene,
+    grants: Vec<Grant>,
+}
+
+impl Checker {
+    pub async fn new(
+        home: &Path,
+        places: &Places,
+        caller: &Caller,
+        target: &Target,
+        cwd: Option<&str>,
+    ) -> Result<Self> {
+        let registry = Registry::default();
+        let catalog = registry.catalog(Config::load(home)?, Arc::new(caller.env.clone())).await;
+        let destination = Destination::resolve(&catalog, caller, target)?;
+        let facts = super::sandboxes::Sandboxes::load(places).known_facts(&destination);
+        let mut start = destination.start(caller, facts.as_ref())?;
+        if let Some(cwd) = cwd {
+            start.cwd = absolute(cwd, &start.cwd, &start.home);
+        }
+        let policy = Policies::default().of(&catalog.config, places)?;
+        let scene = Scene::new(policy, &destination, start, inherited(&catalog, &destination)?)?;
+        Ok(Self { scene, grants: Grants::new(places).in_force(&destination.key)? })
+    }
+
+    pub fn judge(&self, command: &str) -> Result<Judgement> {
+        self.scene.judge(Subject::Script(command), || Ok(self.grants.clone()))
+    }
+}
+
+/// `path` as the sandbox would read it from `cwd`. Nothing is looked up on our side.
+pub fn absolute(path: &str, cwd: &str, home: &str) -> String {
+    match path.strip_prefix('~') {
+        Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("{home}{rest}"),
+        _ if path.starts_with('/') => path.into(),
+        _ if path == "." => cwd.into(),
+        _ => format!("{}/{path}", cwd.trim_end_matches('/')),
+    }
+}

@@ -1,0 +1,231 @@
+//! The engine: every action, from every entry point, passes its guard, approvals, limits and audit log.
+
+mod approvals;
+mod audit;
+mod backends;
+mod call;
+mod destination;
+mod execution;
+mod grants;
+mod judge;
+mod latency;
+mod outside;
+mod permission;
+mod preview;
+mod run;
+mod sandboxes;
+mod sessions;
+mod viewers;
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+pub use call::{Call, Inbox, Outbox, Outgoing};
+use jiff::Timestamp;
+pub use judge::Checker;
+use serde::Serialize;
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use crate::config::{self, Env};
+use crate::failure::{Failure, OrFail, Result};
+use crate::ids::RunId;
+use crate::protocol::{self, Action, DaemonStatus, Event, Reply, Target};
+use crate::providers::{Catalog, Registry};
+use crate::state::Places;
+
+/// How long interrupted runs have to end before their sandboxes are stopped under them.
+const RUNS_END_DEADLINE: Duration = Duration::from_secs(5);
+
+pub struct Engine {
+    places: Arc<Places>,
+    started: Timestamp,
+    config: config::Cache,
+    registry: Registry,
+    policies: judge::Policies,
+    approvals: approvals::Approvals,
+    grants: grants::Grants,
+    sessions: sessions::Sessions,
+    sandboxes: sandboxes::Sandboxes,
+    audit: audit::Audit,
+    latency: latency::Latencies,
+    viewers: Arc<viewers::Viewers>,
+    /// How to interrupt each run in hand.
+    runs: Mutex<HashMap<RunId, CancellationToken>>,
+    /// Cancelled when this daemon stops, or a newer one takes over.
+    retiring: CancellationToken,
+}
+
+impl Engine {
+    /// `sessions` is what an older daemon handed over, if there was one.
+    pub fn new(home: &Path, places: Arc<Places>, sessions: Value) -> Arc<Self> {
+        let viewers = Arc::new(viewers::Viewers::default());
+        Arc::new(Self {
+            started: Timestamp::now(),
+            config: config::Cache::new(home),
+            registry: Registry::default(),
+            policies: judge::Policies::default(),
+            approvals: approvals::Approvals::new(viewers.clone()),
+            grants: grants::Grants::new(&places),
+            sessions: sessions::Sessions::inherit(sessions),
+            sandboxes: sandboxes::Sandboxes::load(&places),
+            audit: audit::Audit::new(&places),
+            latency: latency::Latencies::load(&places),
+            viewers,
+            runs: Mutex::default(),
+            retiring: CancellationToken::new(),
+            places,
+        })
+    }
+
+    /// Carries out one request, and gives what its [`Reply::Done`] holds.
+    pub async fn serve(self: &Arc<Self>, call: &Arc<Call>, action: Action, inbox: Inbox) -> Result<Value> {
+        let changes_listings =
+            matches!(action, Action::Revoke { .. } | Action::CloseSession { .. } | Action::Decide { .. });
+        let result = match action {
+            Action::Run(request) => done(self.run(call, *request, inbox).await),
+            Action::Outside(outside) => done(self.outside(call, *outside, inbox).await),
+            Action::Interrupt { run } => done(locked(&self.runs).get(&run).map(CancellationToken::cancel)),
+            Action::Watch { as_approver, with_runs } => done(self.watch(call, as_approver, with_runs).await?),
+            Action::Backends { check, only } => done(self.backend_rows(call, check, only).await?),
+            Action::Approvals => done(self.approvals.list()),
+            Action::Decide { approval, decision } => {
+                call.require_person()?;
+                done(self.approvals.decide(&approval, decision)?)
+            }
+            Action::Grants => done(self.grants.list()?),
+            Action::Revoke { grant } => done(self.grants.revoke(grant.as_ref())?),
+            Action::Sessions => done(self.sessions.list()),
+            Action::CloseSession { target } => done(self.close_session(call, &target).await?),
+            Action::Sandboxes { refresh } => done(self.list_sandboxes(call, refresh).await?),
+            Action::StopSandbox { sandbox } => done(self.stop_sandbox(call, &sandbox).await?),
+            Action::RemoveSandbox { sandbox } => done(self.remove_sandbox(call, &sandbox).await?),
+            Action::Prune { all } => done(self.prune(call, all).await?),
+            Action::Log { limit, search } => done(self.audit.newest(limit, search).await?),
+            Action::Status => done(self.status()),
+            // The daemon has seen to this one already.
+            Action::Stop => done(()),
+        };
+        if changes_listings {
+            self.viewers.publish(Event::Changed);
+        }
+        result
+    }
+
+    /// A decision from the prompt of the caller whose request is waiting.
+    pub fn decide_own(&self, call: &Call, approval: &crate::ids::ApprovalId, decision: protocol::Decision) {
+        if let Err(failure) = self.approvals.decide_own(call, approval, decision) {
+            call.reply(Reply::Notice(failure.message));
+        }
+    }
+
+    pub fn withdraw_prompt(&self, call: &Call) {
+        call.lose_prompt();
+        self.approvals.deny_unattended();
+    }
+
+    pub fn has_nothing_to_hold(&self) -> bool {
+        self.sessions.forget_stale() == 0 && self.sandboxes.kept() == 0
+    }
+
+    /// Leaves the sandboxes running for a newer daemon, and gives it the sessions.
+    pub fn retire(&self) -> Value {
+        self.retiring.cancel();
+        self.latency.save();
+        self.sessions.hand_over()
+    }
+
+    /// Interrupts every run and stops every sandbox.
+    pub async fn shut_down(self: &Arc<Self>) {
+        self.retiring.cancel();
+        locked(&self.runs).values().for_each(CancellationToken::cancel);
+        let began = Instant::now();
+        while !locked(&self.runs).is_empty() && began.elapsed() < RUNS_END_DEADLINE {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        self.latency.save();
+        self.stop_all_sandboxes().await;
+    }
+
+    async fn catalog(&self, env: &Arc<Env>) -> Result<Catalog> {
+        Ok(self.registry.catalog(self.config.current()?, env.clone()).await)
+    }
+
+    /// For tidying up, which a broken config should not prevent.
+    async fn last_good_catalog(&self, env: &Arc<Env>) -> Result<Catalog> {
+        let config = self.config.current().or_else(|failure| self.config.last_good().ok_or(failure))?;
+        Ok(self.registry.catalog(config, env.clone()).await)
+    }
+
+    async fn watch(&self, call: &Call, as_approver: bool, with_runs: bool) -> Result<()> {
+        if as_approver {
+            call.require_person()?;
+        }
+        let (viewer, _attached) = self.approvals.subscribe(as_approver, with_runs);
+        loop {
+            tokio::select! {
+                biased;
+                () = call.stop.cancelled() => return Ok(()),
+                event = viewer.next() => {
+                    let event = event.ok_or_else(|| Failure::new("This viewer fell too far behind."))?;
+                    call.stop.run_until_cancelled(call.outbox.paced(Outgoing::Reply(Reply::Event(event)))).await;
+                }
+                // Viewers move on to the next daemon, but not before this one's questions are answered.
+                () = self.retiring.cancelled(), if self.approvals.is_empty() => {
+                    return Err(Failure::unavailable("The daemon has stopped. Connect again."));
+                }
+            }
+        }
+    }
+
+    async fn close_session(self: &Arc<Self>, call: &Arc<Call>, target: &Target) -> Result<()> {
+        let catalog = self.last_good_catalog(&call.env).await?;
+        let backend = target.backend.as_deref().map(|name| catalog.canonical(name));
+        let default = catalog.default_name().ok();
+        let key = self.sessions.find(
+            self.sessions_with_sandboxes(),
+            target,
+            backend.as_deref(),
+            default.as_deref(),
+        )?;
+        self.forget_session(&key);
+        self.remove_session_sandboxes(call, &catalog, &key).await
+    }
+
+    fn forget_session(&self, key: &sessions::SessionKey) {
+        self.sessions.close(key);
+        self.grants.forget_session(key);
+    }
+
+    fn status(&self) -> DaemonStatus {
+        DaemonStatus {
+            pid: std::process::id(),
+            release: protocol::RELEASE.into(),
+            protocol: protocol::VERSION,
+            socket: self.places.socket.clone(),
+            started: self.started,
+            runs: locked(&self.runs).len(),
+            sessions: self.sessions.list().len(),
+            sandboxes: self.sandboxes.kept(),
+            approvers: self.approvals.approvers(),
+            spend_today: self.sandboxes.spend_today(),
+        }
+    }
+}
+
+/// Writes to the daemon's log, for a fault that has no caller to be told.
+pub fn log(text: &str) {
+    use std::io::Write;
+    let _ = writeln!(std::io::stderr(), "{:.0} {}", Timestamp::now(), crate::text::visible(text));
+}
+
+fn done(result: impl Serialize) -> Result<Value> {
+    serde_json::to_value(result).or_fail("encode the reply")
+}
+
+/// Every update under our locks is a single step, so a panic elsewhere leaves nothing half done.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,198 @@
+//! Turns the guard's findings, or a provider's question, into an approval, and the answer into a yes or an outcome.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::BoxFuture;
+use jiff::Timestamp;
+
+use super::approvals::Refusal;
+use super::grants::scope_of;
+use super::sessions::SessionKey;
+use super::{Call, Engine, Outgoing};
+use crate::config::Config;
+use crate::config::secrets::Mask;
+use crate::failure::{Failure, Result};
+use crate::guard::{self, Judgement, Place, Subject};
+use crate::ids::{ApprovalId, RunId};
+use crate::protocol::{Approval, Decision, Event, Mark, Offer, Outcome, Reply, Status};
+use crate::provider::{Context, Person, Progress};
+use crate::providers::Backend;
+
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
+const LONGEST_PATIENCE: Duration = Duration::from_secs(7 * 86_400);
+
+/// A command that the guard wants a person to look at.
+pub struct Doubt<'a> {
+    pub key: &'a SessionKey,
+    pub subject: Subject<'a>,
+    pub place: Place<'a>,
+    pub judgement: &'a Judgement,
+    pub mask: &'a Mask,
+    pub preview: BoxFuture<'a, Vec<(String, String)>>,
+}
+
+impl Engine {
+    /// Gives how far the yes reaches: `once`, `session` or `always`.
+    pub(super) async fn seek_approval(
+        &self,
+        call: &Arc<Call>,
+        config: &Config,
+        doubt: Doubt<'_>,
+    ) -> Result<Result<&'static str, Refusal>> {
+        let Doubt { key, subject, place, judgement, mask, preview } = doubt;
+        let mut offers = judgement.offers(subject, &place);
+        // A grant is written to disk, where a secret must not go.
+        let is_free_of_secrets = |text: String| mask.apply(&text) == text;
+        offers.retain(|offer| offer.grants.iter().map(guard::Grant::describe).all(is_free_of_secrets));
+
+        let (question, label) = match subject {
+            Subject::Script(_) => ("Approve this command?", ""),
+            Subject::Code { .. } => ("Approve this code?", ""),
+            Subject::Read(_) => ("Approve reading this?", "read "),
+            Subject::Write(_) => ("Approve writing this?", "write "),
+        };
+        let (command, marks) = marked(label, subject.text(), judgement, mask);
+        let patience = patience(config)?;
+        let approval = Approval {
+            rules: judgement.rules(),
+            marks,
+            session: key.name.clone(),
+            cwd: Some(place.cwd.into()),
+            preview: judgement.findings.iter().all(|finding| finding.deletes.is_empty()).then(Vec::new),
+            offers: offers
+                .iter()
+                .map(|offer| Offer { scope: scope_of(offer.scope), saves: offer.saves.clone() })
+                .collect(),
+            ..plain_approval(call, &key.backend, question, command, patience)
+        };
+        let preview = approval.preview.is_none().then_some(preview);
+        let (scope, always) = match self.approvals.ask(call, approval, patience, preview).await {
+            Err(refusal) => return Ok(Err(refusal)),
+            Ok(Decision::Session(scope)) => (scope, false),
+            Ok(Decision::Always(scope)) => (scope, true),
+            Ok(_) => return Ok(Ok("once")),
+        };
+        let chosen = offers.into_iter().filter(|offer| scope_of(offer.scope) == scope);
+        self.grants.give(key, chosen.flat_map(|offer| offer.grants).collect(), always)?;
+        self.viewers.publish(Event::Changed);
+        Ok(Ok(if always { "always" } else { "session" }))
+    }
+
+    /// What a provider is given while it works for `call`.
+    pub(super) fn context(
+        self: &Arc<Self>,
+        call: &Arc<Call>,
+        backend: &Backend,
+        run: Option<&RunId>,
+    ) -> Context {
+        let person = Approvers {
+            engine: self.clone(),
+            call: call.clone(),
+            backend: backend.clone(),
+            run: run.cloned(),
+        };
+        Context { settings: backend.settings.clone(), places: self.places.clone(), person: Arc::new(person) }
+    }
+}
+
+/// A question with nothing marked, previewed or on offer.
+pub fn plain_approval(
+    call: &Call,
+    backend: &str,
+    question: &str,
+    command: String,
+    patience: Duration,
+) -> Approval {
+    Approval {
+        id: ApprovalId::random(),
+        question: question.into(),
+        command,
+        rules: Vec::new(),
+        marks: Vec::new(),
+        caller: call.caller.name.clone(),
+        backend: backend.into(),
+        session: None,
+        cwd: None,
+        expires_at: Timestamp::now().checked_add(patience).unwrap_or(Timestamp::MAX),
+        preview: Some(Vec::new()),
+        offers: Vec::new(),
+    }
+}
+
+pub fn patience(config: &Config) -> Result<Duration> {
+    let seconds = config.number("approvals.timeout")?;
+    let set =
+        seconds.map(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(LONGEST_PATIENCE));
+    Ok(set.unwrap_or(DEFAULT_PATIENCE).min(LONGEST_PATIENCE))
+}
+
+/// The text as shown, with each finding's span moved to where masking leaves it.
+fn marked(label: &str, text: &str, judgement: &Judgement, mask: &Mask) -> (String, Vec<Mark>) {
+    let shown = format!("{label}{}", mask.apply(text));
+    let is_unmasked = shown.get(label.len()..) == Some(text);
+    let moved = |offset: usize| {
+        let masked_length = || text.get(..offset).map_or(0, |before| mask.apply(before).len());
+        shown.floor_char_boundary(label.len() + if is_unmasked { offset } else { masked_length() })
+    };
+    let marks = judgement.findings.iter().map(|finding| {
+        let start = moved(finding.span.start);
+        Mark {
+            span: start..moved(finding.span.end).max(start),
+            rule: finding.rule.clone(),
+            reason: mask.apply(&finding.reason).into_owned(),
+            alternative: finding.alternative.clone(),
+        }
+    });
+    let marks = marks.collect();
+    (shown, marks)
+}
+
+/// The outcome of a command that the guard blocks.
+pub fn blocked(judgement: &Judgement) -> Outcome {
+    let message = format!("Blocked: {} No approval can allow it.", objection(judgement));
+    Outcome { rules: judgement.rules(), ..Outcome::new(Status::Blocked, Some(message)) }
+}
+
+pub fn denied(objection: &str, rules: Vec<String>, refusal: Refusal) -> Outcome {
+    let message = format!("Denied: {objection} {}", refusal.message);
+    Outcome { rules, reason: Some(refusal.reason), ..Outcome::new(Status::Denied, Some(message)) }
+}
+
+/// The gravest finding, in sentences.
+pub fn objection(judgement: &Judgement) -> String {
+    let Some(finding) = judgement.findings.first() else { return String::new() };
+    let safer = finding.alternative.as_ref().map(|safer| format!(" Safer: {}.", safer.trim_end_matches('.')));
+    format!("{} (rule {}).{}", finding.reason.trim_end_matches('.'), finding.rule, safer.unwrap_or_default())
+}
+
+struct Approvers {
+    engine: Arc<Engine>,
+    call: Arc<Call>,
+    backend: Backend,
+    run: Option<RunId>,
+}
+
+#[async_trait]
+impl Person for Approvers {
+    fn progress(&self, progress: Progress) {
+        if let Some(run) = &self.run {
+            self.engine.viewers.publish(Event::RunProgress(run.clone(), progress.clone()));
+        }
+        self.call.outbox.if_there_is_room(Outgoing::Reply(Reply::Progress(progress)));
+    }
+
+    fn notice(&self, text: String) {
+        self.call.reply(Reply::Notice(text));
+    }
+
+    async fn confirm(&self, question: &str, detail: &str) -> Result<()> {
+        let patience = patience(self.backend.settings.config())?;
+        let approval = plain_approval(&self.call, &self.backend.name, question, detail.into(), patience);
+        match self.engine.approvals.ask(&self.call, approval, patience, None).await {
+            Ok(_) => Ok(()),
+            Err(refusal) => Err(Failure::needs_setup(format!("{detail}\n{question} {}", refusal.message))),
+        }
+    }
+}

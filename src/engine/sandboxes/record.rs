@@ -1,0 +1,105 @@
+//! What is stored about a sandbox.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::spend::Ledger;
+use crate::engine::destination::Destination;
+use crate::ids::SandboxId;
+use crate::provider::{Handle, Mount, SandboxState, Spec};
+
+pub const FORMAT_VERSION: u32 = 1;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Book {
+    pub sandboxes: Vec<Record>,
+    pub spend: Ledger,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Record {
+    pub backend: String,
+    pub provider: String,
+    pub tenancy: Tenancy,
+    pub spec: Spec,
+    pub state: SandboxState,
+    pub handle: Handle,
+    pub workdir: String,
+    pub home: String,
+    pub created: Timestamp,
+    pub last_used: Timestamp,
+    /// Its spend up to here is in the ledger.
+    pub billed_until: Timestamp,
+}
+
+/// Whom a sandbox is for.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tenancy {
+    Shared,
+    Session(String),
+    Run,
+}
+
+impl Record {
+    /// The record of a sandbox that does not exist yet.
+    pub fn unmade(destination: &Destination) -> Self {
+        let Destination { backend, key, plan, persistent, .. } = destination;
+        let project = key.project.clone().filter(|_| backend.description.abilities.project);
+        let now = Timestamp::now();
+        Self {
+            backend: backend.name.clone(),
+            provider: backend.description.name.clone(),
+            tenancy: Tenancy::of(destination),
+            spec: Spec { id: SandboxId::random(), project, persistent: *persistent, plan: plan.clone() },
+            state: SandboxState::Gone,
+            handle: Handle::new(),
+            workdir: String::new(),
+            home: String::new(),
+            created: now,
+            last_used: now,
+            billed_until: now,
+        }
+    }
+
+    pub fn serves(&self, destination: &Destination) -> bool {
+        let description = &destination.backend.description;
+        self.tenancy != Tenancy::Run
+            && self.backend == destination.backend.name
+            && self.provider == description.name
+            && self.spec.plan.endpoint == destination.plan.endpoint
+            && (!description.abilities.project || self.spec.project == destination.key.project)
+            && self.tenancy == Tenancy::of(destination)
+    }
+
+    /// One line for each setting that is no longer as it was when the sandbox was made.
+    pub fn differences(&self, wanted: &Spec) -> Vec<String> {
+        let (old, new) = (&self.spec.plan, &wanted.plan);
+        let line = |key: &str, old: &str, new: &str| format!("{key}: was {old}, is now {new}");
+        let shown = |value: Option<&String>| {
+            value.filter(|value| !value.is_empty()).cloned().unwrap_or("unset".into())
+        };
+        let keys = old.shape.keys().chain(new.shape.keys().filter(|key| !old.shape.contains_key(*key)));
+        let mut lines: Vec<String> = keys
+            .filter(|key| old.shape.get(*key) != new.shape.get(*key))
+            .map(|key| line(key, &shown(old.shape.get(key)), &shown(new.shape.get(key))))
+            .collect();
+        if lines.is_empty() && old.mounts != new.mounts {
+            lines.push(line("mounts", &describe(&old.mounts), &describe(&new.mounts)));
+        }
+        if self.spec.persistent != wanted.persistent && !old.shape.contains_key("container_persistent") {
+            lines.push(line(
+                "container_persistent",
+                &self.spec.persistent.to_string(),
+                &wanted.persistent.to_string(),
+            ));
+        }
+        lines
+    }
+}
+
+fn describe(mounts: &[Mount]) -> String {
+    let mounts: Vec<_> =
+        mounts.iter().map(|mount| format!("{}:{}", mount.host.display(), mount.inside)).collect();
+    format!("[{}]", mounts.join(", "))
+}

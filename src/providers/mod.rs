@@ -1,0 +1,31 @@
+//! The registry: the only place that knows which providers exist.
+
+mod catalog;
+
+use std::sync::Arc;
+
+pub use catalog::{Backend, Catalog};
+
+use crate::config::{Config, Env};
+use crate::provider::Provider;
+
+pub struct Registry {
+    built_in: Vec<Arc<dyn Provider>>,
+}
+
+impl Default for Registry {
+    /// Tables list providers in this order.
+    #[rustfmt::skip]
+    fn default() -> Self {
+        let built_in: Vec<Arc<dyn Provider>> = vec![
+        ];
+        Self { built_in }
+    }
+}
+
+impl Registry {
+    /// The providers and backends that one caller has.
+    pub async fn catalog(&self, config: Config, env: Arc<Env>) -> Catalog {
+        Catalog::new(config, env, self.built_in.clone())
+    }
+}
