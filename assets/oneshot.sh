@@ -50,7 +50,7 @@ hs_relay() {
 
 # Runs $hs_program in a fresh shell and a session of its own. It ends when that shell does.
 hs_run() {
-  mkdir -m 700 "$hs_dir" && mkfifo "$hs_dir/o" "$hs_dir/e" "$hs_dir/turn" || exit 125
+  mkdir -m 700 "$hs_dir" && mkfifo "$hs_dir/turn" "$hs_dir/o" "$hs_dir/e" || exit 125
   printf %s "$hs_setup" >"$hs_dir/setup" || exit 125
   [ -z "$hs_input" ] || exec <"$hs_input"
   hs_detach=
@@ -76,6 +76,13 @@ hs_run() {
   hs_remove_files
   hs_finish "$hs_status"
   exit "$hs_status"
+}
+
+# Becomes the job's shell, on the vendor's terminal. The kill that follows removes its files.
+hs_run_on_terminal() {
+  mkdir -m 700 "$hs_dir" && printf %s "$hs_setup" >"$hs_dir/setup" || exit 125
+  export "$hs_tag=$hs_id" TERM="${TERM:-xterm-256color}"
+  exec "$hs_shell" -c "$hs_program" "${hs_shell##*/}"
 }
 
 hs_remove_files() { rm -rf "$hs_dir" "$hs_dir.setup" ${hs_input:+"$hs_input"}; }
@@ -125,7 +132,7 @@ hs_kill() {
     kill -s "$hs_signal" $hs_found
     [ "$hs_signal" != TERM ] || sleep 0.2
   done
-  # A run that has begun removes its own files.
-  [ -d "$hs_dir" ] || hs_remove_files
+  # A run that has begun, off a terminal, removes its own files.
+  [ -p "$hs_dir/turn" ] || hs_remove_files
   hs_finish 0 </dev/null
 }

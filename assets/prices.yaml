@@ -8,7 +8,7 @@
 daytona:
   date: 2026-05-25
   source: a third party's copy of daytona.io/pricing, for the v0 platform; no v2 rates were found
-  rates: {vcpu: 0.0504, memory_gib: 0.0162, disk_gib: 0.000108, gpu_h100: 3.9492}
+  rates: {vcpu: 0.0504, memory_gib: 0.0162}
 e2b:
   date: 2026-12-25
   source: an undated copy of e2b.dev/docs/billing, read on that day

@@ -7,6 +7,7 @@ mod daemon;
 mod engine;
 mod failure;
 mod guard;
+mod http;
 mod ids;
 mod protocol;
 mod provider;

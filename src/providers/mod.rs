@@ -1,6 +1,9 @@
 //! The registry: the only place that knows which providers exist.
 
 mod catalog;
+mod cloud;
+mod daytona;
+mod e2b;
 
 use std::sync::Arc;
 
@@ -18,6 +21,8 @@ impl Default for Registry {
     #[rustfmt::skip]
     fn default() -> Self {
         let built_in: Vec<Arc<dyn Provider>> = vec![
+            Arc::new(cloud::Cloud::new(daytona::Daytona)),
+            Arc::new(cloud::Cloud::new(e2b::E2b)),
         ];
         Self { built_in }
     }

@@ -1,5 +1,6 @@
 //! Runs jobs through a POSIX shell, which is all that a sandbox has to offer.
 
+pub mod oneshot;
 pub mod state;
 mod transport;
 mod words;

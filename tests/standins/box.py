@@ -1,10 +1,13 @@
 """A stand-in's sandbox: its own files and processes, in user, mount and pid namespaces."""
 
 import contextlib
+import fcntl
 import os
 import shutil
 import signal
+import struct
 import subprocess
+import termios
 import threading
 import time
 from collections.abc import Iterator
@@ -40,8 +43,10 @@ def child_of(pid: int) -> int | None:
 class Process:
     """A program in a box. All its output is kept in `log`, as ("stdout" | "stderr", bytes)."""
 
-    def __init__(self, popen: subprocess.Popen, timeout: float | None):
-        self.popen = popen
+    def __init__(self, popen: subprocess.Popen, timeout: float | None, terminal: int | None = None):
+        self.popen, self.terminal = popen, terminal
+        if terminal is not None:
+            popen.stdin, popen.stdout = open(terminal, "wb"), open(os.dup(terminal), "rb")  # noqa: SIM115
         self.log: list[tuple[str, bytes]] = []
         self.status: int | None = None  # Negative for a signal.
         self.timed_out = False
@@ -51,7 +56,7 @@ class Process:
             threading.Thread(target=task, args=args, daemon=True).start()
 
     def _read(self, stream: str) -> None:
-        with getattr(self.popen, stream) as pipe:
+        with getattr(self.popen, stream) as pipe, contextlib.suppress(OSError):
             while data := os.read(pipe.fileno(), 1 << 16):
                 with self.changed:
                     self.log.append((stream, data))
@@ -104,6 +109,9 @@ class Process:
         except BrokenPipeError:
             return False
         return True
+
+    def resize(self, columns: int, rows: int) -> None:
+        fcntl.ioctl(self.terminal, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
 
     def signal(self, number: int) -> None:
         """Reaches that one process, never its children."""
@@ -181,14 +189,19 @@ class Box:
         cwd: str | None = None,
         stdin: bool = False,
         timeout: float | None = None,
+        terminal: tuple[int, int] | None = None,
     ) -> Process:
+        """`terminal` is columns and rows."""
         enter = ["nsenter", f"--target={self._init}", "-U", "-m", "-p", "-r", "--preserve-credentials"]
-        popen = subprocess.Popen(
-            [*enter, "env", "--default-signal", "-C", cwd or self.home, *argv],
-            env={"PATH": PATH, "HOME": self.home, **(env or {})},
-            stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        )
-        return Process(popen, timeout)
+        command = [*enter, "env", "--default-signal", "-C", cwd or self.home]
+        options = {"env": {"PATH": PATH, "HOME": self.home, **(env or {})}, "stderr": subprocess.PIPE}
+        if terminal is None:
+            source = subprocess.PIPE if stdin else subprocess.DEVNULL
+            options |= {"stdin": source, "stdout": subprocess.PIPE, "start_new_session": True}
+            return Process(subprocess.Popen([*command, *argv], **options), timeout)
+        outer, inner = os.openpty()
+        fcntl.ioctl(outer, termios.TIOCSWINSZ, struct.pack("4H", *reversed(terminal), 0, 0))
+        command += ["setsid", "--ctty", "sh", "-c", 'exec "$@" 2>&1', "-", *argv]
+        popen = subprocess.Popen(command, stdin=inner, stdout=inner, **options)
+        os.close(inner)
+        return Process(popen, timeout, outer)

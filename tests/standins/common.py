@@ -111,6 +111,7 @@ class StandIn:
         self.faults: list[dict] = []
         self.page_size = 100
         self.proxied = 0
+        self.enforces_deadlines = True
         self.lock = threading.RLock()
 
     def variables(self) -> dict[str, str]:
@@ -176,9 +177,12 @@ class StandIn:
         threading.Thread(target=server.serve_forever, daemon=True).start()
 
     def control(self, order: dict) -> dict:
-        """Obeys a test, and tells it everything."""
+        """Obeys a test, and tells it everything. Any other key sets an attribute, such as `page_size`."""
         self.faults += [order["fault"]] if "fault" in order else []
-        self.page_size = order.get("page_size", self.page_size)
+        for name, value in order.items():
+            if name not in ("fault", "expire", "destroy", "seconds_left"):
+                assert hasattr(self, name), f"there is no setting {name}"
+                setattr(self, name, value)
         for box in self.live_boxes():
             if order.get("expire"):
                 box.expire()
@@ -199,7 +203,7 @@ class StandIn:
         while True:
             time.sleep(0.1)
             for box in self.live_boxes():
-                if (deadline := box.deadline) and deadline < time.time():
+                if self.enforces_deadlines and (deadline := box.deadline) and deadline < time.time():
                     box.expire()
 
     def check_client(self, command: list[str]) -> None:

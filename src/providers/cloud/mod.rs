@@ -3,6 +3,7 @@
 
 mod prices;
 mod sandbox;
+mod tail;
 mod vendor;
 
 use std::collections::BTreeSet;
@@ -13,6 +14,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 pub use prices::Usage;
 use secrecy::SecretString;
+pub use tail::{Follower, Message, Tail};
 pub use vendor::{Account, Labels, Listed, Machine, Offer, Order, Page, Vendor};
 
 use self::sandbox::CloudSandbox;

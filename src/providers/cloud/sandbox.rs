@@ -1,21 +1,26 @@
 //! A connection to a sandbox at any vendor.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use jiff::Timestamp;
 
 use super::Machine;
 use crate::failure::{FailureKind, Result};
-use crate::provider::{Context, Ending, Facts, Job, JobIo, Sandbox};
+use crate::provider::{Context, Ending, Facts, Job, JobIo, Sandbox, Terminal, TerminalSize};
 use crate::shell::oneshot::Oneshot;
+
+/// With a very short expiry, a renewal that is merely late must not end the renewing.
+const SHORTEST_LAPSE: Duration = Duration::from_secs(300);
 
 pub struct CloudSandbox {
     machine: Arc<dyn Machine>,
     shell: Oneshot,
     expiry: Duration,
-    is_gone: AtomicBool,
+    /// In Unix seconds, which unlike an `Instant` go on while this host sleeps. Zero once it is known lost.
+    renewed: AtomicI64,
 }
 
 impl CloudSandbox {
@@ -25,12 +30,12 @@ impl CloudSandbox {
         expiry: Duration,
     ) -> Result<Arc<dyn Sandbox>> {
         let shell = Oneshot::connect(machine.clone(), context).await?;
-        Ok(Arc::new(Self { machine, shell, expiry, is_gone: AtomicBool::new(false) }))
+        Ok(Arc::new(Self { machine, shell, expiry, renewed: Timestamp::now().as_second().into() }))
     }
 
     fn noting_loss<T>(&self, result: Result<T>) -> Result<T> {
         if result.as_ref().is_err_and(|failure| failure.kind == FailureKind::Gone) {
-            self.is_gone.store(true, Ordering::Relaxed);
+            self.renewed.store(0, Ordering::Relaxed);
         }
         result
     }
@@ -51,7 +56,12 @@ impl Sandbox for CloudSandbox {
     }
 
     fn is_connected(&self) -> bool {
-        !self.is_gone.load(Ordering::Relaxed)
+        let unrenewed = Timestamp::now().as_second().abs_diff(self.renewed.load(Ordering::Relaxed));
+        unrenewed < self.expiry.max(SHORTEST_LAPSE).as_secs()
+    }
+
+    async fn terminal(&self, context: &Context, job: Job, size: TerminalSize) -> Result<Terminal> {
+        self.noting_loss(self.shell.terminal(context, job, size).await)
     }
 
     async fn has_background_jobs(&self, context: &Context) -> Result<bool> {
@@ -64,6 +74,12 @@ impl Sandbox for CloudSandbox {
     }
 
     async fn renew(&self, context: &Context) -> Result<()> {
-        self.noting_loss(self.machine.renew(context, self.expiry).await)
+        // Past its expiry it may be asleep, which a renewal would not show: only a resume wakes it.
+        let (was_connected, asked) = (self.is_connected(), Timestamp::now().as_second());
+        self.noting_loss(self.machine.renew(context, self.expiry).await)?;
+        if was_connected {
+            self.renewed.store(asked, Ordering::Relaxed);
+        }
+        Ok(())
     }
 }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use secrecy::{ExposeSecret, SecretString};
 
 use super::Usage;
 use crate::config::Settings;
 use crate::failure::Result;
-use crate::ids::SandboxId;
+use crate::ids::{SandboxId, short_digest};
 use crate::provider::{Context, Description, Handle, SandboxState, Spec};
 use crate::shell::oneshot::Launcher;
 
@@ -68,12 +69,31 @@ pub struct Account {
     pub summary: String,
 }
 
+impl Account {
+    /// An account that only its key identifies.
+    pub fn with_key(address: &str, key: &SecretString) -> Self {
+        let digest = short_digest(&[key.expose_secret().as_bytes()]);
+        Self { endpoint: format!("{address} key {digest}"), summary: format!("key set, for {address}") }
+    }
+}
+
 #[derive(Default)]
 pub struct Offer {
     /// As [`crate::provider::Plan::shape`].
     pub shape: BTreeMap<String, String>,
     /// Empty where the price is not the user's to pay, or not known.
     pub usage: Usage,
+}
+
+impl Offer {
+    /// With the text settings `keys` as its shape, and no usage yet.
+    pub fn shaped_by(settings: &Settings, keys: &[&str]) -> Result<Self> {
+        let mut offer = Self::default();
+        for &key in keys {
+            offer.shape.extend(settings.text(key)?.map(|text| (key.into(), text)));
+        }
+        Ok(offer)
+    }
 }
 
 /// One sandbox to make or wake.

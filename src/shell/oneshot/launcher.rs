@@ -8,7 +8,7 @@ use futures_util::stream::BoxStream;
 
 use crate::config::Env;
 use crate::failure::Result;
-use crate::provider::{Chunk, Context};
+use crate::provider::{Chunk, Context, TerminalSize};
 
 #[async_trait]
 pub trait Launcher: Send + Sync {
@@ -32,6 +32,8 @@ pub struct Launch {
     pub input: Input,
     /// Later than the run's own limit, which is enforced by a second launch. `None` means no limit.
     pub timeout: Option<Duration>,
+    /// Only where [`crate::provider::Abilities::pty`] is set. Input is then open, and output is any bytes.
+    pub terminal: Option<TerminalSize>,
 }
 
 pub enum Input {
@@ -63,4 +65,9 @@ pub trait Stdin: Send {
     /// Delivers at most 512 KiB exactly once, and closes stdin after the last piece, which may be empty.
     /// False when the program has ended or closed its stdin.
     async fn write(&mut self, bytes: Bytes, is_last: bool) -> Result<bool>;
+
+    /// For a program on a terminal. False as for [`Stdin::write`].
+    async fn resize(&mut self, _size: TerminalSize) -> Result<bool> {
+        Ok(true)
+    }
 }

@@ -7,6 +7,7 @@
 mod frames;
 mod launcher;
 mod script;
+mod terminal;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,6 +36,7 @@ const GRACE: Duration = Duration::from_secs(60);
 const KILL_ATTEMPTS: u32 = 4;
 const KILLED: Ending = Ending { exit_code: 137, state: None };
 
+#[derive(Clone)]
 pub struct Oneshot {
     launcher: Arc<dyn Launcher>,
     survey: Survey,
@@ -72,7 +74,7 @@ impl Oneshot {
         // Never cancelled: a launch that was dropped midway could still start, after the kill.
         let timeout = job.timeout.map(|timeout| timeout.saturating_add(GRACE));
         let Process { events, stdin } =
-            match self.launch(context, &run.start(), input.is_some(), timeout).await {
+            match self.launch(context, &run.start("hs_run"), input.is_some(), timeout).await {
                 Ok(process) => process,
                 Err(failure) => return Err(self.abandon(context, &run, failure).await),
             };

@@ -34,11 +34,12 @@ pub fn launch(call: &str, is_interactive: bool, has_input: bool, timeout: Option
         env,
         input,
         timeout,
+        terminal: None,
     }
 }
 
 /// What `hs_survey` found.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Survey {
     pub home: String,
     pub start_directory: String,
@@ -96,13 +97,14 @@ impl Run {
         &self.input_file
     }
 
-    pub fn start(&self) -> String {
+    /// `function` is `hs_run` or `hs_run_on_terminal`.
+    pub fn start(&self, function: &str) -> String {
         let directory = quote(&self.directory);
         let program = format!("echo $$ >{directory}/pid; . {directory}/setup; {}", state::RUN);
         // The launch's environment holds this text, and must not pass for that of a tagged process.
         let setup = quote(&self.setup).replace(&format!("{RUN_TAG}="), &format!("{RUN_TAG}''="));
         format!(
-            "{} hs_shell={} hs_half={} hs_encoded_half={} hs_program={} hs_setup={setup}\nhs_run",
+            "{} hs_shell={} hs_half={} hs_encoded_half={} hs_program={} hs_setup={setup}\n{function}",
             self.identity(),
             quote(&self.shell),
             self.marker_half,

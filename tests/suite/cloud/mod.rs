@@ -30,6 +30,8 @@ macro_rules! scenarios {
     };
 }
 
+mod daytona;
+mod e2b;
 pub mod scenarios;
 pub mod standin;
 

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::standin::{Cloud, KEY, UNKNOWN_IMAGE, Vendor, script};
 use crate::support::scratch::files_under;
-use crate::support::{Finished, Scratch, wait_for};
+use crate::support::{Finished, Scratch, Terminal, wait_for};
 
 /// Says `begun`, waits for [`Cloud::touch`] of `/tmp/go`, and says `ended`.
 pub const GATED: &str = "echo begun; until [ -e /tmp/go ]; do sleep 0.1; done; echo ended";
@@ -96,7 +96,10 @@ pub fn a_cut_stream_never_passes_for_whole_output(vendor: &'static Vendor) {
 }
 
 pub fn leftovers_are_found_on_every_page(vendor: &'static Vendor) {
-    let cloud = Cloud::start(vendor);
+    prunes_only_its_own_leftovers(&Cloud::start(vendor));
+}
+
+pub fn prunes_only_its_own_leftovers(cloud: &Cloud) {
     cloud.configure("container_persistent: false");
     for session in ["a", "b", "c"] {
         cloud.user.run(["exec", "--session", session, "-c", "true"]).success();
@@ -105,7 +108,8 @@ pub fn leftovers_are_found_on_every_page(vendor: &'static Vendor) {
     cloud.user.state_files().iter().for_each(|file| drop(std::fs::remove_file(file)));
 
     // Another Hermes home with the same account.
-    let neighbour = Scratch::new().config(format!("terminal: {{backend: {}}}", vendor.backend));
+    let config = std::fs::read_to_string(cloud.user.hermes_home().join("config.yaml")).unwrap();
+    let neighbour = Scratch::new().config(config);
     for (name, value) in cloud.user.variables().into_iter().filter(|(name, _)| !name.ends_with("HOME")) {
         neighbour.env(&name, value);
     }
@@ -161,6 +165,45 @@ pub fn secrets_reach_no_argument_list_or_file(vendor: &'static Vendor) {
     for file in files_under(&cloud.user.home()) {
         let text = String::from_utf8_lossy(&std::fs::read(&file).unwrap_or_default()).into_owned();
         assert!(!text.contains("canary") && !text.contains(KEY), "{} holds a secret", file.display());
+    }
+}
+
+pub fn work_outlasts_the_first_expiry(vendor: &'static Vendor) {
+    let cloud = Cloud::start(vendor);
+    cloud.configure("cloud_expiry_seconds: 3");
+    // A slow machine must not lose the race, so the deadline is watched rather than enforced.
+    cloud.control(json!({"enforces_deadlines": false}));
+    let running = cloud.user.spawn(["exec", "-c", GATED]);
+    running.wait_for_output("begun");
+    for _ in 0..2 {
+        cloud.control(json!({"seconds_left": -1}));
+        wait_for("a renewal", || cloud.sandboxes()[0]["seconds_left"].as_f64() > Some(0.0));
+    }
+    cloud.touch("/tmp/go");
+    assert_eq!(running.finish().success().stdout, "begun\nended\n");
+}
+
+pub fn a_person_gets_a_terminal(vendor: &'static Vendor) {
+    let cloud = Cloud::start(vendor);
+    let terminal = Terminal::open(&cloud.user, ["shell"]);
+    // Keys typed sooner would meet a terminal that is not yet raw.
+    terminal.wait_for_text("#");
+    terminal.resize(100, 30);
+    terminal
+        .send("until [ \"$(stty size)\" = '30 100' ]; do sleep 0.1; done; sleep 602 & echo $((6 * 7))x\r");
+    terminal.wait_for_text("42x");
+    terminal.send("exit 7\r");
+    assert_eq!(terminal.wait_for_exit(), 7);
+    let left = cloud.exec("cat /proc/[0-9]*/cmdline | grep -ac 'sleep.60[2]'; ls -A /dev/shm | wc -l");
+    assert_eq!(left.success().stdout, "0\n1\n", "only this run's own folder may remain");
+}
+
+pub fn a_sandbox_can_be_offline(vendor: &'static Vendor) {
+    let cloud = Cloud::start(vendor);
+    for network in [true, false] {
+        cloud.configure(&format!("cloud_network: {network}, container_persistent: false"));
+        cloud.exec("true").success();
+        assert_eq!(cloud.sandboxes().last().unwrap()["record"]["is_offline"], !network);
     }
 }
 

@@ -74,7 +74,8 @@ impl Cloud {
 
     /// `settings` are keys of `terminal`, written `a: 1, b: 2`.
     pub fn configure(&self, settings: &str) {
-        self.user.config(format!("terminal: {{backend: {}, {settings}}}\n", self.vendor.backend));
+        let backend = self.vendor.backend;
+        self.user.config(format!("terminal: {{backend: {backend}, {settings}}}\napprovals: {{mode: off}}\n"));
     }
 
     #[track_caller]

@@ -1,0 +1,203 @@
+//! Daytona's v2 control plane: images, and the life of a sandbox.
+
+use std::time::Duration;
+
+use reqwest::Method;
+use secrecy::SecretString;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::config::Settings;
+use crate::failure::{Failure, FailureKind, Result};
+use crate::http::{Effect, Fault, Outcome, Refusal, Service, Voice, base_url, segment};
+use crate::ids::short_digest;
+use crate::provider::{Context, SandboxState};
+use crate::providers::cloud::{Labels, announce, credential, wait_until};
+use crate::text::visible;
+
+pub const KEY: &str = "DAYTONA_API_KEY";
+pub const KEY_SOURCE: &str = "https://app.daytona.io";
+pub const ADDRESS: &str = "DAYTONA_V2_API_URL";
+const LONGEST_IMPORT: Duration = Duration::from_secs(1800);
+pub const LONGEST_TRANSITION: Duration = Duration::from_secs(600);
+
+pub static VOICE: Voice = Voice {
+    title: "Daytona",
+    key_advice: "Check DAYTONA_API_KEY, or enter a new key with `hermes-sandbox setup`.",
+    interpret,
+};
+
+fn interpret(refusal: &mut Refusal) {
+    let hint =
+        refusal.body["retry_after_seconds"].as_f64().and_then(|hint| Duration::try_from_secs_f64(hint).ok());
+    refusal.retry_after = refusal.retry_after.or(hint);
+    match refusal.code.as_str() {
+        "LIMIT_EXCEEDED" => refusal.settle(FailureKind::Quota),
+        "NOT_FOUND" | "SANDBOX_NOT_RUNNING" => refusal.settle(FailureKind::Gone),
+        "FEATURE_NOT_ENABLED" => refusal.settle(FailureKind::Other),
+        "OVERLOADED" | "PLACEMENT_UNAVAILABLE" | "SANDBOX_WAKING" | "SANDBOX_TRANSITION_IN_PROGRESS" => {
+            refusal.outcome = Outcome::Postponed;
+        }
+        _ => {}
+    }
+}
+
+/// The address and the key.
+pub fn account(settings: &Settings) -> Result<(String, SecretString)> {
+    let key = credential(settings, KEY, KEY_SOURCE)?;
+    // A self-hosted server's key must not be sent to the public cloud.
+    let is_self_hosted = |url: String| !url.starts_with("https://app.daytona.io/");
+    if settings.variable(ADDRESS).is_none()
+        && settings.variable("DAYTONA_API_URL").is_some_and(is_self_hosted)
+    {
+        return Err(Failure::needs_setup(format!(
+            "DAYTONA_API_URL names a server of Daytona's older API, and this backend speaks v2. \
+             Unset it, or set {ADDRESS}."
+        )));
+    }
+    Ok((base_url(settings, ADDRESS, "https://api.daytona.com")?, key))
+}
+
+#[derive(Deserialize)]
+pub struct Record {
+    pub id: String,
+    pub status: String,
+    pub toolbox_proxy_url: Option<String>,
+    /// Only in the first reply to a create.
+    pub access_token: Option<String>,
+    pub labels: Option<Labels>,
+    pub error: Option<String>,
+}
+
+impl Record {
+    pub fn state(&self) -> SandboxState {
+        match self.status.as_str() {
+            "running" => SandboxState::Running,
+            // One that has failed still has to be deleted, and may hold files.
+            "pausing" | "paused" | "stopping" | "stopped" | "failed" | "lost" => SandboxState::Stopped,
+            "deleting" | "deleted" => SandboxState::Gone,
+            _ => SandboxState::Pending,
+        }
+    }
+
+    fn is_settled(&self) -> bool {
+        self.state() != SandboxState::Pending && !matches!(self.status.as_str(), "pausing" | "stopping")
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Listing {
+    pub sandboxes: Vec<Record>,
+    pub next_cursor: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Api {
+    pub service: Service,
+    pub address: String,
+}
+
+impl Api {
+    pub fn new(settings: &Settings) -> Result<Self> {
+        let (address, key) = account(settings)?;
+        Ok(Self { service: Service::new(settings, &VOICE, &address)?.bearer(&key)?, address })
+    }
+
+    /// The id of the image for a registry reference, which is imported once and then found by its name.
+    pub async fn image(&self, context: &Context, reference: &str, region: Option<&str>) -> Result<String> {
+        if reference.starts_with("img_") {
+            return Ok(reference.into());
+        }
+        let step = format!("import the image {}", visible(reference));
+        let refuse = |said: &str| {
+            let advice = "Set daytona_image to a public registry image, or to the id of one of yours.";
+            self.service.advise(FailureKind::Other, &step, said, advice)
+        };
+        let digest = short_digest(&[reference.as_bytes(), region.unwrap_or_default().as_bytes()]);
+        let mut body = json!({"name": format!("hermes-sandbox-{digest}"), "source": {"type": "registry", "ref": reference}});
+        if let Some(region) = region {
+            body["region_id"] = region.into();
+        }
+        let image: Value =
+            match self.service.call(&step, Effect::Repeatable, self.service.post("/images", &body)).await {
+                Err(fault) if fault.has_status(400) || fault.code == "IMAGE_NOT_FOUND" => {
+                    return Err(refuse(&format!("it was refused with {}", fault.code)));
+                }
+                reply => reply?,
+            };
+        let id = image["id"].as_str().ok_or_else(|| refuse("its reply names no image"))?;
+        let path = format!("/images/{}", segment(id));
+        if image["status"] != "ready" {
+            announce(context, format!("Importing {} into Daytona", visible(reference)));
+            let image = wait_until("Daytona to import the image", LONGEST_IMPORT, || async {
+                let image: Value =
+                    self.service.call(&step, Effect::Repeatable, self.service.get(&path)).await?;
+                Ok(matches!(image["status"].as_str(), Some("ready" | "failed" | "error")).then_some(image))
+            })
+            .await?;
+            if image["status"] != "ready" {
+                // Otherwise the name would give this failure for ever.
+                let removal = self.service.request(Method::DELETE, &path);
+                let _ = self.service.fetch(&step, Effect::Repeatable, removal).await;
+                return Err(refuse(image["error"].as_str().unwrap_or("the import failed")));
+            }
+        }
+        Ok(id.into())
+    }
+
+    /// `path` follows the sandbox's own, and `step` completes "Could not …".
+    pub async fn act(
+        &self,
+        step: &str,
+        method: Method,
+        id: &str,
+        path: &str,
+        body: Option<Value>,
+    ) -> Result<Value, Fault> {
+        let mut request = self.service.request(method, &format!("/sandboxes/{}{path}", segment(id)));
+        if let Some(body) = body {
+            request = request.json(&body);
+        }
+        self.service.call(step, Effect::Repeatable, request).await
+    }
+
+    /// The sandbox once it has left every passing status, and `left` too. `None` if it is gone.
+    pub async fn settled(&self, id: &str, left: &str) -> Result<Option<Record>> {
+        let path = format!("/sandboxes/{}", segment(id));
+        wait_until("the sandbox on Daytona", LONGEST_TRANSITION, || async {
+            let request = self.service.get(&path);
+            match self.service.call::<Record>("look up the sandbox", Effect::Repeatable, request).await {
+                Err(fault) if fault.is_gone() => Ok(Some(None)),
+                Err(fault) => Err(fault.into()),
+                Ok(record) if record.state() == SandboxState::Gone => Ok(Some(None)),
+                Ok(record) => Ok((record.is_settled() && record.status != left).then_some(Some(record))),
+            }
+        })
+        .await
+    }
+
+    /// Asks for `verb` (`start`, `resume`, `stop`), and waits until it has happened.
+    pub async fn transit(&self, record: &Record, verb: &str) -> Result<Option<Record>> {
+        let step = format!("{verb} the sandbox");
+        match self.act(&step, Method::POST, &record.id, &format!("/{verb}"), None).await {
+            Ok(_) => self.settled(&record.id, &record.status).await,
+            // It may be there already, by an attempt whose reply was lost or by its own timeout.
+            Err(fault) => match self.settled(&record.id, "").await? {
+                Some(now) if now.status == record.status => Err(fault.into()),
+                now => Ok(now),
+            },
+        }
+    }
+
+    pub async fn search(&self, (key, value): (&str, &str), cursor: Option<&str>) -> Result<Listing> {
+        let page = |path| self.service.get(path).query(&[("limit", Some("100")), ("cursor", cursor)]);
+        let step = "list sandboxes";
+        let by_label = page("/sandboxes/search").query(&[("labels", json!({key: value}).to_string())]);
+        Ok(match self.service.call(step, Effect::Repeatable, by_label).await {
+            Err(fault) if fault.has_status(501) => {
+                self.service.call(step, Effect::Repeatable, page("/sandboxes")).await?
+            }
+            listing => listing?,
+        })
+    }
+}

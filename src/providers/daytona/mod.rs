@@ -1,0 +1,250 @@
+//! Daytona, through its v2 API. A persistent sandbox stops when idle and starts again with its files.
+
+mod api;
+mod toolbox;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use self::api::{ADDRESS, Api, KEY, KEY_SOURCE, LONGEST_TRANSITION, Record};
+use self::toolbox::Toolbox;
+use super::cloud::{self, Account, Listed, Machine, Offer, Order, Page, Vendor, recorded};
+use crate::config::{Field, FieldKind, Settings};
+use crate::failure::{FailureKind, Result};
+use crate::http::Effect;
+use crate::ids::SandboxId;
+use crate::provider::{Context, Description, Handle, Spec};
+use crate::shell::oneshot::{Launch, Launcher, Process};
+use crate::text::visible;
+
+const IMAGE: &str = "daytona_image";
+const REGION: &str = "daytona_region";
+
+pub struct Daytona;
+
+/// Zero, in any of these, leaves it to Daytona.
+struct Size {
+    vcpus: f64,
+    memory_mib: i64,
+    disk_mib: i64,
+}
+
+impl Size {
+    fn of(settings: &Settings) -> Result<Self> {
+        Ok(Self {
+            // A ceiling is a multiple of half a core, which is one vCPU.
+            vcpus: settings.number("container_cpu")?.unwrap_or_default().ceil(),
+            memory_mib: settings.integer("container_memory")?.unwrap_or_default(),
+            disk_mib: settings.integer("container_disk")?.unwrap_or_default(),
+        })
+    }
+
+    /// Floor and ceiling are the same, as bursts are billed. Disk is billed as used, so it has only a ceiling.
+    fn fields(&self) -> impl Iterator<Item = (&'static str, Value)> {
+        let (cores, memory) = (json!(self.vcpus / 2.0), json!(self.memory_mib));
+        [
+            ("cpu", cores.clone()),
+            ("cores_max", cores),
+            ("memory_mib", memory.clone()),
+            ("memory_max_mib", memory),
+            ("disk_max_mib", json!(self.disk_mib)),
+        ]
+        .into_iter()
+        .filter(|(_, amount)| amount.as_f64() > Some(0.0))
+    }
+}
+
+#[async_trait]
+impl Vendor for Daytona {
+    fn describe(&self) -> Description {
+        let fields = vec![
+            Field::new(KEY, "API key", FieldKind::Secret, &format!("From the dashboard at {KEY_SOURCE}."))
+                .required(),
+            Field::new(
+                IMAGE,
+                "Image",
+                FieldKind::Text,
+                "A public registry image, or the id of one of yours.",
+            )
+            .default_to("nikolaik/python-nodejs:python3.11-nodejs20"),
+            Field::new(
+                REGION,
+                "Region",
+                FieldKind::Text,
+                "Where sandboxes run, if not in the project's own.",
+            ),
+            Field::new(ADDRESS, "API address", FieldKind::Text, "Of Daytona's v2 API.").advanced(),
+        ];
+        let mut description = cloud::description("daytona", "Daytona", fields);
+        description.strip_env_keys.push("DAYTONA_JWT_TOKEN".into());
+        description.abilities.pty = true;
+        Description {
+            best_for: "long-lived workspaces that sleep when idle".into(),
+            setup_instructions: vec![format!("Create an API key at {KEY_SOURCE}.")],
+            persistence: "sleeps, wakes".into(),
+            ..description
+        }
+    }
+
+    fn account(&self, settings: &Settings) -> Result<Account> {
+        let (address, key) = api::account(settings)?;
+        Ok(Account::with_key(&address, &key))
+    }
+
+    fn offer(&self, settings: &Settings) -> Result<Offer> {
+        let size = Size::of(settings)?;
+        let mut offer = Offer::shaped_by(settings, &[IMAGE, REGION])?;
+        let sizes = [("cpu", size.vcpus), ("memory", size.memory_mib as f64), ("disk", size.disk_mib as f64)];
+        offer.shape.extend(sizes.map(|(name, amount)| (format!("container_{name}"), amount.to_string())));
+        if size.vcpus > 0.0 && size.memory_mib > 0 {
+            offer.usage =
+                vec![("vcpu".into(), size.vcpus), ("memory_gib".into(), size.memory_mib as f64 / 1024.0)];
+        }
+        Ok(offer)
+    }
+
+    async fn verify(&self, context: &Context) -> Result<String> {
+        let Api { service, .. } = Api::new(&context.settings)?;
+        let key: Value =
+            service.call("check the key", Effect::Repeatable, service.get("/api-keys/current")).await?;
+        let project = key["context"]["project_name"].as_str().or(key["project_id"].as_str());
+        Ok(format!("accepted, for the project {}", visible(project.unwrap_or("that it belongs to"))))
+    }
+
+    async fn create(&self, context: &Context, order: &Order) -> Result<Arc<dyn Machine>> {
+        let settings = &context.settings;
+        let (api, region) = (Api::new(settings)?, settings.text(REGION)?);
+        let mut body = json!({
+            "name": order.name,
+            "labels": order.labels,
+            "persistent": order.spec.persistent,
+            "lifecycle_policy": {
+                "timeout_seconds": order.expiry.as_secs(),
+                "on_timeout": if order.spec.persistent { "stop" } else { "delete" },
+                // A project's default idle expiry would not see our background jobs.
+                "idle_expiry_seconds": -1,
+            },
+            "create_timeout_seconds": LONGEST_TRANSITION.as_secs(),
+            "wait_seconds": 30,
+        });
+        if let Some(reference) = settings.text(IMAGE)? {
+            body["image"] = api.image(context, &reference, region.as_deref()).await?.into();
+        }
+        Size::of(settings)?.fields().for_each(|(name, amount)| body[name] = amount);
+        if !order.spec.plan.network {
+            body["network_policy"] = json!({"block_all": true});
+        }
+        let mut service = api.service.clone().header("idempotency-key", &order.name)?;
+        if let Some(region) = region {
+            service = service.header("x-daytona-region", &region)?;
+            body["region_id"] = region.into();
+        }
+
+        let request = service.post("/sandboxes", &body);
+        let mut record: Record = service.call("create a sandbox", Effect::Repeatable, request).await?;
+        let (id, token) = (record.id.clone(), record.access_token.take());
+        let record = if record.status == "running" { Some(record) } else { api.settled(&id, "").await? };
+        match Workspace::of(&api, record, token) {
+            Ok(workspace) => Ok(workspace),
+            Err(failure) => {
+                // A failed sandbox stays until it is deleted.
+                let _ = self.destroy(context, &order.spec.id, &handle(&id)).await;
+                Err(failure)
+            }
+        }
+    }
+
+    async fn resume(
+        &self,
+        context: &Context,
+        order: &Order,
+        handle: &Handle,
+    ) -> Result<Option<Arc<dyn Machine>>> {
+        let api = Api::new(&context.settings)?;
+        let record = match api.settled(recorded(handle, "id")?, "").await? {
+            None => return Ok(None),
+            Some(record) if record.status == "stopped" => api.transit(&record, "start").await?,
+            Some(record) if record.status == "paused" => api.transit(&record, "resume").await?,
+            record => record,
+        };
+        let workspace = Workspace::of(&api, record, None)?;
+        workspace.renew(context, order.expiry).await?;
+        Ok(Some(workspace))
+    }
+
+    async fn list(&self, context: &Context, label: (&str, &str), cursor: Option<&str>) -> Result<Page> {
+        let listing = Api::new(&context.settings)?.search(label, cursor).await?;
+        let listed = |record: Record| Listed {
+            state: record.state(),
+            handle: handle(&record.id),
+            labels: record.labels.unwrap_or_default(),
+        };
+        Ok(Page { sandboxes: listing.sandboxes.into_iter().map(listed).collect(), next: listing.next_cursor })
+    }
+
+    async fn stop(&self, context: &Context, _spec: &Spec, handle: &Handle) -> Result<Handle> {
+        let api = Api::new(&context.settings)?;
+        if let Some(record) = api.settled(recorded(handle, "id")?, "").await?
+            && record.status == "running"
+        {
+            api.transit(&record, "stop").await?;
+        }
+        Ok(handle.clone())
+    }
+
+    async fn destroy(&self, context: &Context, _id: &SandboxId, handle: &Handle) -> Result<()> {
+        let api = Api::new(&context.settings)?;
+        match api.act("delete the sandbox", Method::DELETE, recorded(handle, "id")?, "", None).await {
+            Err(fault) if !fault.is_gone() => Err(fault.into()),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn handle(id: &str) -> Handle {
+    Handle::from([("id".into(), id.into())])
+}
+
+/// A running sandbox.
+struct Workspace(Arc<Toolbox>);
+
+impl Workspace {
+    fn of(api: &Api, record: Option<Record>, token: Option<String>) -> Result<Arc<dyn Machine>> {
+        let said = match record {
+            Some(record) if record.status == "running" => {
+                return Ok(Arc::new(Self(Arc::new(Toolbox::new(api, record, token)?))));
+            }
+            Some(Record { status, error, .. }) => {
+                format!("its status is {status} ({})", error.as_deref().unwrap_or("no reason was given"))
+            }
+            None => "it was deleted while it started".into(),
+        };
+        let advice = "Check daytona_image, or remove the sandbox with `hermes-sandbox sandboxes rm`.";
+        Err(api.service.advise(FailureKind::Other, "start the sandbox", &said, advice))
+    }
+}
+
+#[async_trait]
+impl Launcher for Workspace {
+    async fn launch(&self, context: &Context, launch: Launch) -> Result<Process> {
+        self.0.launch(&context.settings, launch).await
+    }
+}
+
+#[async_trait]
+impl Machine for Workspace {
+    fn handle(&self) -> Handle {
+        handle(&self.0.sandbox)
+    }
+
+    async fn renew(&self, context: &Context, expiry: Duration) -> Result<()> {
+        let (api, policy) = (Api::new(&context.settings)?, json!({"timeout_seconds": expiry.as_secs()}));
+        api.act("renew the sandbox", Method::PATCH, &self.0.sandbox, "/lifecycle-policy", Some(policy))
+            .await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,141 @@
+//! E2B's control API: the life of a sandbox.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use reqwest::Method;
+use secrecy::SecretString;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::config::Settings;
+use crate::failure::{Failure, FailureKind, Result};
+use crate::http::{Effect, Fault, Outcome, Refusal, Service, Voice, base_url, segment};
+use crate::providers::cloud::{Labels, credential};
+
+pub const KEY: &str = "E2B_API_KEY";
+pub const KEY_SOURCE: &str = "https://e2b.dev/dashboard";
+
+pub static VOICE: Voice = Voice {
+    title: "E2B",
+    key_advice: "Check E2B_API_KEY: it starts with e2b_, not sk_e2b_, and has no quotes or `Bearer` around \
+                 it. `hermes-sandbox setup` takes a new one.",
+    interpret,
+};
+
+/// Reads the control API, the proxy in front of a sandbox, and envd behind that.
+fn interpret(refusal: &mut Refusal) {
+    let says = |words: &str| refusal.message.contains(words);
+    let is_postponed =
+        refusal.code == "idempotency_in_progress" || refusal.status == 502 && says("port is not open");
+    if refusal.status == 429 && says("concurrent") {
+        refusal.settle(FailureKind::Quota);
+    } else if refusal.status == 502 && says("was not found") {
+        refusal.settle(FailureKind::Gone);
+    } else if is_postponed {
+        refusal.outcome = Outcome::Postponed;
+    } else if refusal.code == "idempotency_outcome_unknown" {
+        refusal.settle(FailureKind::Unavailable);
+    }
+    match refusal.headers.get("should-retry").map(|value| value.as_bytes()) {
+        Some(b"true") => refusal.outcome = Outcome::Postponed,
+        Some(b"false") => refusal.outcome = Outcome::Final,
+        _ => {}
+    }
+}
+
+pub fn domain(settings: &Settings) -> Result<String> {
+    let domain = settings.variable("E2B_DOMAIN").unwrap_or_else(|| "e2b.app".into());
+    let is_host = domain.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-:".contains(&byte));
+    is_host
+        .then_some(domain)
+        .ok_or_else(|| Failure::needs_setup("Set E2B_DOMAIN to a bare domain, like e2b.app."))
+}
+
+/// The address and the key.
+pub fn account(settings: &Settings) -> Result<(String, SecretString)> {
+    let key = credential(settings, KEY, KEY_SOURCE)?;
+    Ok((base_url(settings, "E2B_API_URL", &format!("https://api.{}", domain(settings)?))?, key))
+}
+
+/// How to reach a running sandbox.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Access {
+    #[serde(rename = "sandboxID")]
+    pub id: String,
+    pub envd_version: String,
+    pub envd_access_token: Option<String>,
+    pub domain: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    #[serde(rename = "sandboxID")]
+    pub id: String,
+    pub state: String,
+    pub end_at: Timestamp,
+    pub metadata: Option<Labels>,
+}
+
+pub struct Api(pub Service);
+
+impl Api {
+    pub fn new(settings: &Settings) -> Result<Self> {
+        let (address, key) = account(settings)?;
+        Service::new(settings, &VOICE, &address)?.secret_header("x-api-key", "", &key).map(Self)
+    }
+
+    /// Wakes it, and only ever lengthens its life, unlike setting its timeout. `None` if it is gone.
+    pub async fn connect(&self, id: &str, expiry: Duration) -> Result<Option<Access>> {
+        let path = format!("/v2/sandboxes/{}/connect", segment(id));
+        let connect = async |body: Value| {
+            self.0.call("wake the sandbox", Effect::Repeatable, self.0.post(&path, &body)).await
+        };
+        let timeout = expiry.as_secs();
+        unless_missing(match connect(json!({"timeout": timeout})).await {
+            Err(fault) if fault.code == "sandbox_snapshot_guest_agent_unresponsive" => {
+                connect(json!({"timeout": timeout, "memory": false})).await
+            }
+            reply => reply,
+        })
+    }
+
+    pub async fn get(&self, id: &str) -> Result<Record> {
+        let request = self.0.get(&format!("/sandboxes/{}", segment(id)));
+        Ok(self.0.call("look up the sandbox", Effect::Repeatable, request).await?)
+    }
+
+    /// Keeps its disk, and with `keeps_processes` its memory too.
+    pub async fn pause(&self, id: &str, keeps_processes: bool) -> Result<()> {
+        let request =
+            self.0.post(&format!("/sandboxes/{}/pause", segment(id)), &json!({"memory": keeps_processes}));
+        match self.0.fetch("pause the sandbox", Effect::Repeatable, request).await {
+            // It is paused already, or being paused.
+            Err(fault) if fault.has_status(409) => Ok(()),
+            reply => unless_missing(reply).map(drop),
+        }
+    }
+
+    pub async fn kill(&self, id: &str) -> Result<()> {
+        let request = self.0.request(Method::DELETE, &format!("/sandboxes/{}", segment(id)));
+        unless_missing(self.0.fetch("remove the sandbox", Effect::Repeatable, request).await).map(drop)
+    }
+
+    /// A page, and the token of the next.
+    pub async fn list(&self, query: &[(&str, Option<&str>)]) -> Result<(Vec<Record>, Option<String>)> {
+        let step = "list sandboxes";
+        let (headers, body) =
+            self.0.fetch(step, Effect::Repeatable, self.0.get("/v2/sandboxes").query(query)).await?;
+        let next = headers.get("x-next-token").and_then(|token| token.to_str().ok());
+        Ok((self.0.parse(step, &body)?, next.map(Into::into)))
+    }
+}
+
+fn unless_missing<T>(reply: Result<T, Fault>) -> Result<Option<T>> {
+    match reply {
+        Err(fault) if fault.has_status(404) => Ok(None),
+        reply => Ok(Some(reply?)),
+    }
+}

@@ -1,0 +1,223 @@
+//! One process inside an E2B sandbox, through envd's Connect protocol. The API key is never sent there.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::{Buf, Bytes, BytesMut};
+use reqwest::{Method, Response};
+use serde_json::{Value, json};
+use tokio::sync::RwLock;
+
+use super::api::{Access, VOICE, domain};
+use crate::config::Settings;
+use crate::failure::{Failure, FailureKind, Result};
+use crate::http::{Effect, Fault, Outcome, Service, base_url};
+use crate::provider::{Chunk, Stream, TerminalSize};
+use crate::providers::cloud::{Follower, Message, Tail};
+use crate::shell::oneshot::{Event, Input, Launch, Process, Stdin};
+
+pub const ADDRESS: &str = "E2B_SANDBOX_URL";
+const PORT: &str = "49983";
+/// These serve every sandbox from one host.
+const OWN_DOMAINS: [&str; 3] = ["e2b.app", "e2b.dev", "e2b.pro"];
+const END_OF_STREAM: u8 = 0x02;
+
+#[derive(Clone)]
+pub struct Envd {
+    settings: Settings,
+    access: Arc<RwLock<Access>>,
+    /// By our own tag, so that it can be found even when the reply with its pid was lost.
+    process: Value,
+    is_terminal: bool,
+    is_reattached: bool,
+}
+
+impl Envd {
+    pub fn new(settings: Settings, access: Arc<RwLock<Access>>, tag: &str) -> Self {
+        Self { settings, access, process: json!({"tag": tag}), is_terminal: false, is_reattached: false }
+    }
+
+    pub async fn start(mut self, launch: Launch) -> Result<Process> {
+        let has_input = matches!(launch.input, Input::Open);
+        self.is_terminal = launch.terminal.is_some();
+        let has_stdin = has_input && !self.is_terminal;
+        if has_stdin && is_older(&self.access.read().await.envd_version, [0, 5, 2]) {
+            return Err(Failure::new(
+                "This E2B template's envd is too old to end a command's input. Build the template again.",
+            ));
+        }
+        let (program, args) = launch.argv.split_first().unzip();
+        let process = json!({"cmd": program, "args": args, "envs": launch.env});
+        let mut body = json!({"process": process, "tag": launch.id, "stdin": has_stdin});
+        if let Some(size) = launch.terminal {
+            body["pty"] = pty(size);
+        }
+        // No deadline is sent: envd would kill only the outer shell, and end the stream of a job that lives on.
+        let response = match self.stream("start the command", Effect::Once, "Start", &body).await {
+            Err(fault) if fault.outcome == Outcome::Unknown => None,
+            response => Some(response?),
+        };
+        let stdin = has_input.then(|| Box::new(self.clone()) as Box<dyn Stdin>);
+        Ok(Process { events: Follower::new(self, response).events(), stdin })
+    }
+
+    async fn service(&self) -> Result<Service> {
+        let access = self.access.read().await;
+        let own = access.domain.clone().filter(|domain| !domain.is_empty());
+        let domain = own.map_or_else(|| domain(&self.settings), Ok)?;
+        let address = base_url(&self.settings, ADDRESS, &address(&access.id, &domain))?;
+        let mut service = Service::new(&self.settings, &VOICE, &format!("{address}/process.Process"))?
+            .header("connect-protocol-version", "1")?
+            .header("e2b-sandbox-id", &access.id)?
+            .header("e2b-sandbox-port", PORT)?;
+        if let Some(token) = &access.envd_access_token {
+            service = service.secret_header("x-access-token", "", &token.as_str().into())?;
+        }
+        if is_older(&access.envd_version, [0, 4, 0]) {
+            service = service.header("authorization", &format!("Basic {}", STANDARD.encode("user:")))?;
+        }
+        Ok(service)
+    }
+
+    async fn stream(
+        &self,
+        step: &str,
+        effect: Effect,
+        method: &str,
+        body: &Value,
+    ) -> Result<Response, Fault> {
+        let (service, json) = (self.service().await?, body.to_string());
+        let length = u32::try_from(json.len()).unwrap_or(u32::MAX).to_be_bytes();
+        let request = service
+            .request(Method::POST, &format!("/{method}"))
+            .header("content-type", "application/connect+json")
+            .header("keepalive-ping-interval", "50")
+            .body([&[0], &length[..], json.as_bytes()].concat());
+        service.open(step, effect, request).await
+    }
+
+    /// False if the process no longer listens.
+    async fn tell(&self, effect: Effect, method: &str, mut body: Value) -> Result<bool> {
+        body["process"] = self.process.clone();
+        let service = self.service().await?;
+        match service
+            .fetch("send input to the command", effect, service.post(&format!("/{method}"), &body))
+            .await
+        {
+            // envd reports a closed stdin as `internal`.
+            Err(fault) if matches!(fault.code.as_str(), "not_found" | "internal") => Ok(false),
+            reply => Ok(reply.map(|_| true)?),
+        }
+    }
+
+    /// `None` if it cannot be read. Zero and false are left out of envd's JSON.
+    fn read_event(event: &Value) -> Option<Message> {
+        if let Some((name, data)) = event["data"].as_object().and_then(|data| data.iter().next()) {
+            let stream = if name == "stderr" { Stream::Stderr } else { Stream::Stdout };
+            let bytes = STANDARD.decode(data.as_str()?).ok()?.into();
+            return Some(Message::Event(Event::Output(Chunk { stream, bytes })));
+        }
+        let Some(end) = event.get("end") else { return Some(Message::Other) };
+        let status = i32::try_from(end["exitCode"].as_i64().unwrap_or(0)).ok()?;
+        Some(Message::Event(Event::Exit(if status < 0 { 137 } else { status })))
+    }
+
+    fn read_error(&self, error: &Value) -> Result<Message> {
+        let said = error["message"].as_str().unwrap_or_default();
+        match error["code"].as_str() {
+            None | Some("unavailable" | "canceled" | "deadline_exceeded") => Ok(Message::Broken),
+            Some("not_found") if self.is_reattached => Err(Failure::unavailable(
+                "The connection to E2B broke and the command is no longer running, so its output and status \
+                 are lost. It may have run, and was not sent again.",
+            )),
+            Some(_) => Err(VOICE.failure(FailureKind::Other, "run the command", said, &[])),
+        }
+    }
+}
+
+fn address(id: &str, domain: &str) -> String {
+    if OWN_DOMAINS.contains(&domain) {
+        format!("https://sandbox.{domain}")
+    } else {
+        format!("https://{PORT}-{id}.{domain}")
+    }
+}
+
+fn is_older(version: &str, than: [u32; 3]) -> bool {
+    let numbers: Result<Vec<u32>, _> = version.split('.').map(str::parse).collect();
+    numbers.is_ok_and(|numbers| numbers[..] < than[..])
+}
+
+fn pty(size: TerminalSize) -> Value {
+    json!({"size": {"cols": size.columns, "rows": size.rows}})
+}
+
+#[async_trait]
+impl Stdin for Envd {
+    async fn write(&mut self, bytes: Bytes, is_last: bool) -> Result<bool> {
+        let key = if self.is_terminal { "pty" } else { "stdin" };
+        let is_heard = bytes.is_empty()
+            || self.tell(Effect::Once, "SendInput", json!({"input": {key: STANDARD.encode(bytes)}})).await?;
+        if is_heard && is_last {
+            self.tell(Effect::Repeatable, "CloseStdin", json!({})).await?;
+        }
+        Ok(is_heard)
+    }
+
+    async fn resize(&mut self, size: TerminalSize) -> Result<bool> {
+        self.tell(Effect::Repeatable, "Update", json!({"pty": pty(size)})).await
+    }
+}
+
+#[async_trait]
+impl Tail for Envd {
+    /// What a process writes while nobody is attached is lost.
+    fn resumes_exactly(&self) -> bool {
+        false
+    }
+
+    async fn attach(&mut self) -> Result<Response> {
+        self.is_reattached = true;
+        let body = json!({"process": self.process});
+        Ok(self.stream("read the command's output", Effect::Repeatable, "Connect", &body).await?)
+    }
+
+    fn take(&mut self, received: &mut BytesMut) -> Result<Option<Message>> {
+        let Some(&[flags, a, b, c, d]) = received.first_chunk() else { return Ok(None) };
+        let length = u32::from_be_bytes([a, b, c, d]) as usize;
+        if received.len() - 5 < length {
+            return Ok(None);
+        }
+        received.advance(5);
+        let frame: Value = serde_json::from_slice(&received.split_to(length)).unwrap_or_default();
+        if flags & END_OF_STREAM != 0 {
+            return self.read_error(&frame["error"]).map(Some);
+        }
+        // envd remembers how a process ended by its pid.
+        if let Some(pid) = frame["event"]["start"].get("pid") {
+            self.process = json!({"pid": pid});
+        }
+        Ok(Some(Self::read_event(&frame["event"]).unwrap_or(Message::Broken)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_self_hosted_sandbox_has_a_host_of_its_own() {
+        assert_eq!(address("i1", "e2b.app"), "https://sandbox.e2b.app");
+        assert_eq!(address("i1", "corp.example"), "https://49983-i1.corp.example");
+    }
+
+    #[test]
+    fn versions_compare_as_numbers() {
+        assert_eq!(
+            ["0.5.1", "0.5.2", "0.10.0", "dev"].map(|it| is_older(it, [0, 5, 2])),
+            [true, false, false, false]
+        );
+    }
+}

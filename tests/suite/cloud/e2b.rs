@@ -1,0 +1,119 @@
+//! E2B, and with it what all vendors share of the network and of running a job.
+
+use std::net::TcpListener;
+
+use serde_json::json;
+
+use super::scenarios::GATED;
+use super::{Cloud, Vendor};
+use crate::support::wait_for;
+
+static E2B: Vendor = Vendor {
+    backend: "e2b",
+    standin: "e2b",
+    key_variable: "E2B_API_KEY",
+    image_setting: "e2b_template",
+    replays_output: false,
+};
+
+scenarios!(E2B);
+scenarios!(E2B: work_outlasts_the_first_expiry, a_person_gets_a_terminal, a_sandbox_can_be_offline);
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn a_limit_kills_the_command_and_spares_the_sandbox() {
+    let cloud = Cloud::start(&E2B);
+    cloud.exec("echo kept >file").success();
+    let stubborn = "trap '' TERM; setsid sleep 601 & env -i sleep 601";
+    assert_eq!(cloud.user.run(["exec", "--timeout", "1", "-c", stubborn]).code, 124);
+    let after = cloud.exec("cat file; cat /proc/[0-9]*/cmdline | grep -ac 'sleep.60[1]'; :");
+    assert_eq!(after.success().stdout, "kept\n0\n");
+    assert_eq!(cloud.calls("create").len(), 1);
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn attaching_never_shortens_a_life() {
+    let cloud = Cloud::start(&E2B);
+    cloud.exec("true").success();
+    super::scenarios::crash(&cloud.user);
+    cloud.control(json!({"seconds_left": 1800}));
+    cloud.exec("true").success();
+    assert!(!cloud.calls("renew").is_empty());
+    assert!(cloud.sandboxes()[0]["seconds_left"].as_f64() > Some(1200.0));
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn a_sandbox_is_paused_and_resumed_at_the_plans_longest_run() {
+    let cloud = Cloud::start(&E2B);
+    cloud.configure("cloud_expiry_seconds: 3");
+    cloud.control(json!({"enforces_deadlines": false}));
+    let running = cloud.user.spawn(["exec", "-c", GATED]);
+    running.wait_for_output("begun");
+    cloud.control(json!({"longest_run": 1}));
+    wait_for("a pause", || !cloud.calls("pause").is_empty());
+    cloud.control(json!({"longest_run": 3600}));
+    wait_for("a new run", || cloud.sandboxes()[0]["seconds_left"].as_f64() > Some(1.0));
+    cloud.touch("/tmp/go");
+    assert_eq!(running.finish().success().stdout, "begun\nended\n");
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn a_cut_that_loses_nothing_goes_unnoticed() {
+    let cloud = Cloud::start(&E2B);
+    cloud.exec("true").success();
+    cloud.inject("stream", "cut", 1);
+    let running = cloud.user.spawn(["exec", "-c", GATED]);
+    running.wait_for_output("begun");
+    wait_for("a second stream", || cloud.sandboxes()[0]["record"]["reattached"] == true);
+    cloud.touch("/tmp/go");
+    assert_eq!(running.finish().success().stdout, "begun\nended\n");
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn an_outage_repeats_a_read_but_never_a_run() {
+    let cloud = Cloud::start(&E2B);
+    cloud.inject("list", "outage", 2);
+    assert_eq!(cloud.row(&["--check"])["state"], "ready");
+    assert_eq!(cloud.calls("list").len(), 3);
+
+    cloud.exec("true").success();
+    cloud.inject("run", "outage", 1);
+    cloud.exec(": >ran").fails(125, &["not sent again"]);
+    cloud.exec("test ! -e ran").success();
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn a_network_fault_is_not_blamed_on_the_key() {
+    let cloud = Cloud::start(&E2B);
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    cloud.user.env("E2B_API_URL", format!("http://{}", listener.local_addr().unwrap()));
+    std::thread::spawn(move || listener.incoming().for_each(drop));
+    let row = cloud.row(&["--check"]);
+    assert_eq!(row["state"], "unavailable");
+    assert!(row["detail"].as_str().unwrap().contains("Check your network"), "{row}");
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn the_callers_proxy_and_authorities_decide() {
+    let cloud = Cloud::start(&E2B);
+    let proxied = || {
+        cloud.exec("true").success();
+        cloud.control(json!({}))["proxied"].as_u64().unwrap()
+    };
+    assert_eq!(proxied(), 0);
+    cloud.user.env("HTTP_PROXY", cloud.user.variable("E2B_API_URL"));
+    let count = proxied();
+    assert!(count > 0);
+    cloud.user.env("NO_PROXY", "127.0.0.1");
+    assert_eq!(proxied(), count);
+
+    cloud.user.env("SSL_CERT_FILE", cloud.user.write("empty.pem", ""));
+    cloud.exec("true").fails(125, &["empty.pem", "no PEM certificate"]);
+    cloud.user.without_env("SSL_CERT_FILE");
+}
