@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2016,SC2034,SC2154
+# shellcheck shell=sh disable=SC2016,SC2034,SC2089,SC2090,SC2154,SC3044
 # Puts a fresh shell into a session's state, and arranges for the state to be reported when it exits.
 # `shell::state` sets the __hs_ variables above this text, runs the command below it, and reads the report:
 # a series of NUL name NUL content. Only builtins are used, so this starts no process.

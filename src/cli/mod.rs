@@ -82,6 +82,7 @@ impl Globals {
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
+    crate::shell::take_terminal_if_asked();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => {

@@ -4,6 +4,7 @@ mod catalog;
 mod cloud;
 mod daytona;
 mod e2b;
+mod local;
 
 use std::sync::Arc;
 
@@ -21,6 +22,7 @@ impl Default for Registry {
     #[rustfmt::skip]
     fn default() -> Self {
         let built_in: Vec<Arc<dyn Provider>> = vec![
+            Arc::new(local::Local::default()),
             Arc::new(cloud::Cloud::new(daytona::Daytona)),
             Arc::new(cloud::Cloud::new(e2b::E2b)),
         ];

@@ -1,14 +1,27 @@
 //! Runs jobs through a POSIX shell, which is all that a sandbox has to offer.
 
+pub mod host;
 pub mod oneshot;
 pub mod state;
+mod terminal;
 mod transport;
 mod words;
 
+use std::sync::LazyLock;
+use std::time::Duration;
+
+pub use terminal::{spawn_on_terminal, take_terminal_if_asked};
 pub use transport::{Pipes, Transport};
 
 /// Every process of a run has this variable, set to the run's id, so that it can be found and killed.
 pub const RUN_TAG: &str = "HERMES_SANDBOX_RUN";
+
+/// How long output is still passed on after the command has exited, for the likes of `> >(tee log)`.
+/// Only a run that leaves something in the background waits this long.
+pub const LATE_OUTPUT: Duration = Duration::from_millis(50);
+
+/// Shell functions that find and kill a run's processes.
+pub static PROCESSES: LazyLock<String> = LazyLock::new(|| compact(include_str!("../../assets/processes.sh")));
 
 /// An embedded script without its comment lines and indentation, as shells read it slowly.
 pub fn compact(script: &str) -> String {

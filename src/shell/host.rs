@@ -1,0 +1,99 @@
+//! Processes on this machine: finding programs, reading their pipes, and killing a run.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Stdio};
+use std::sync::Once;
+
+use bytes::{Bytes, BytesMut};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::Command;
+
+use super::PROCESSES;
+use crate::config::Env;
+
+/// Where our own scripts find their utilities, whatever the caller's `PATH` is.
+const SYSTEM_PATH: &str = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin";
+const LARGEST_READ: usize = 512 << 10;
+const USUAL_PIPE_SIZE: usize = 64 << 10;
+
+/// The first `name` on the `PATH` of `env`.
+pub fn find_program(name: &str, env: &Env) -> Option<PathBuf> {
+    find_on_path(name, env.get("PATH").map_or(SYSTEM_PATH, String::as_str), Path::new("/"))
+}
+
+/// As a shell in `cwd` would look for it.
+pub fn find_on_path(name: &str, path: &str, cwd: &Path) -> Option<PathBuf> {
+    let folders = if name.contains('/') { "" } else { path };
+    let mut candidates = folders.split(':').map(|folder| cwd.join(folder).join(name));
+    candidates.find(|file| file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok())
+}
+
+/// A silent shell that runs `script` after the functions of `processes.sh`.
+pub fn helper_shell(script: &str) -> Command {
+    let mut command = Command::new("/bin/sh");
+    command.arg("-c").arg(format!("{}{script}", *PROCESSES)).arg("hermes-sandbox");
+    command.env_clear().env("PATH", SYSTEM_PATH).current_dir("/").process_group(0);
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    command
+}
+
+/// Ends the run's tagged processes, and `leader` with its group and descendants.
+pub async fn kill(run: &str, leader: Option<u32>) {
+    let status =
+        helper_shell(r#"hs_kill "$@""#).arg(run).args(leader.map(|pid| pid.to_string())).status().await;
+    // A run that has used up every process leaves none for the search.
+    if !status.is_ok_and(|status| status.success())
+        && let Some(group) = leader.and_then(|pid| rustix::process::Pid::from_raw(pid.cast_signed()))
+    {
+        let _ = rustix::process::kill_process_group(group, rustix::process::Signal::KILL);
+    }
+}
+
+pub fn exit_code(status: ExitStatus) -> i32 {
+    status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or_default())
+}
+
+/// A child inherits an ignored signal but not a handler, so a handler that does nothing takes its place.
+pub fn stop_ignoring_signals() {
+    static DONE: Once = Once::new();
+    DONE.call_once(|| {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+        let ignored = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or_default();
+        // The standard library resets SIGPIPE in each child.
+        let pipe = rustix::process::Signal::PIPE.as_raw();
+        for number in (1..32).filter(|number| ignored >> (number - 1) & 1 == 1 && *number != pipe) {
+            let _ = tokio::signal::unix::signal(number.into());
+        }
+    });
+}
+
+/// Reads a pipe in pieces that grow, with the pipe, once it proves busy.
+pub struct PipeReader<P> {
+    pub pipe: P,
+    buffer: BytesMut,
+    size: usize,
+}
+
+impl<P: AsyncRead + AsFd + Unpin> PipeReader<P> {
+    pub fn new(pipe: P) -> Self {
+        Self { pipe, buffer: BytesMut::new(), size: USUAL_PIPE_SIZE }
+    }
+
+    /// `None` at its end. Cancel-safe.
+    pub async fn next(&mut self) -> io::Result<Option<Bytes>> {
+        if self.buffer.capacity() < self.size / 2 {
+            self.buffer.reserve(self.size);
+        }
+        let length = self.pipe.read_buf(&mut self.buffer).await?;
+        if length >= USUAL_PIPE_SIZE / 2 && self.size < LARGEST_READ {
+            self.size = LARGEST_READ;
+            #[cfg(target_os = "linux")]
+            let _ = rustix::pipe::fcntl_setpipe_size(&self.pipe, LARGEST_READ);
+        }
+        Ok((length > 0).then(|| self.buffer.split().freeze()))
+    }
+}
