@@ -1,7 +1,9 @@
-//! `backends`: the table.
+//! `backends`: the table, and the behaviour checks.
 
 use super::{Globals, print, prompt, status};
-use crate::failure::Result;
+use crate::behaviour::{self, CaseResult, Verdict};
+use crate::client::Client;
+use crate::failure::{Failure, Result};
 use crate::protocol::{Action, BackendRow};
 use crate::provider::Readiness;
 
@@ -13,11 +15,22 @@ pub struct Args {
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Run the behaviour checks that every backend must pass, against the real thing
+    Test { name: String },
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
     let mut client = super::client()?;
     client.caller.default_backend.clone_from(&globals.backend);
+    if let Some(Command::Test { name }) = args.command {
+        return test(&client, name, args.json).await;
+    }
     client.caller.can_ask = !args.json && prompt::is_at_a_terminal();
     let rows: Vec<BackendRow> =
         status::call(&client, Action::Backends { check: args.check, only: None }).await?;
@@ -41,4 +54,33 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
         ))?;
     }
     Ok(0)
+}
+
+async fn test(client: &Client, name: String, json: bool) -> Result<u8> {
+    let rows: Vec<BackendRow> =
+        client.call(Action::Backends { check: false, only: Some(name.clone()) }).await?;
+    let backend = rows.first().ok_or_else(|| {
+        Failure::new(format!("There is no backend `{name}`. `hermes-sandbox backends` lists them."))
+    })?;
+    let results = behaviour::run(client, backend, |CaseResult { name, result }| {
+        let line = match result {
+            Verdict::Passed => format!("passed   {name}"),
+            Verdict::Failed(reason) => format!("FAILED   {name}: {reason}"),
+            Verdict::Skipped(reason) => format!("skipped  {name}: {reason}"),
+        };
+        if !json {
+            // The cases must reach their clean-up even if nobody reads on; the summary reports the error.
+            let _ = print::line(&line);
+        }
+    })
+    .await?;
+    let passed = results.iter().filter(|case| case.result == Verdict::Passed).count();
+    let failed = results.iter().filter(|case| case.failed()).count();
+    if json {
+        print::json(&results)?;
+    } else {
+        let skipped = results.len() - passed - failed;
+        print::line(&format!("\n{}: {passed} passed, {failed} failed, {skipped} skipped", backend.title()))?;
+    }
+    Ok(u8::from(failed > 0))
 }

@@ -1,0 +1,66 @@
+//! Cases about what carries over from one run to the next, and what must not.
+
+use super::trial::{Trial, ensure, until};
+use crate::failure::Result;
+use crate::protocol::Target;
+use crate::text::quote;
+
+const SHOW_STATE: &str = r#"pwd -P; printf %s "${TRIAL_KEPT-unset}""#;
+
+/// Shell text that enters a new folder in the scratch folder and exports `value`.
+fn change_state(trial: &Trial, folder: &str, value: &str) -> String {
+    let path = format!("{}/{folder}", trial.folder);
+    format!("mkdir {0}; cd {0}; export TRIAL_KEPT={1}", quote(&path), quote(value))
+}
+
+async fn expect_state(trial: &Trial, folder: &str, value: &str) -> Result<()> {
+    trial.run(trial.in_session(SHOW_STATE)).await?.printed(format!("{}/{folder}\n{value}", trial.folder))
+}
+
+pub async fn keeps_state(trial: &Trial) -> Result<()> {
+    let (folder, value) = ("it's $a 中", "two\nlines, 'quoted' \"$twice\" \\");
+    trial.run(trial.in_session(&change_state(trial, folder, value))).await?.printed("")?;
+    expect_state(trial, folder, value).await
+}
+
+pub async fn survives_early_ends(trial: &Trial) -> Result<()> {
+    for (name, ending, code) in [("exit", "exit 3", 3), ("errexit", "set -e; false; echo on", 1)] {
+        let script = format!("{}; {ending}", change_state(trial, name, name));
+        trial.run(trial.in_session(&script)).await?.exited(code)?;
+        expect_state(trial, name, name).await?;
+    }
+    trial.run(trial.in_session("false; echo on")).await?.printed("on\n")
+}
+
+pub async fn unset(trial: &Trial) -> Result<()> {
+    trial.run(trial.in_session(&change_state(trial, "unset", "set"))).await?.printed("")?;
+    trial.run(trial.in_session("unset TRIAL_KEPT")).await?.printed("")?;
+    expect_state(trial, "unset", "unset").await
+}
+
+pub async fn deleted_directory(trial: &Trial) -> Result<()> {
+    trial.run(trial.in_session(&change_state(trial, "deleted", "kept"))).await?.printed("")?;
+    trial.script("rmdir deleted").await?.printed("")?;
+    trial.run(trial.in_session(SHOW_STATE)).await?.printed(format!("{}\nkept", trial.folder))
+}
+
+pub async fn no_session(trial: &Trial) -> Result<()> {
+    let target = Target { session: None, ..trial.session.clone() };
+    let script = format!("{SHOW_STATE}; cd /dev; export TRIAL_KEPT=set");
+    let first = trial.run(trial.request(&target, &script)).await?.text()?;
+    ensure(first.ends_with("\nunset"), "A run without a session saw a session's exports.")?;
+    trial.run(trial.request(&target, SHOW_STATE)).await?.printed(first)
+}
+
+pub async fn overlap(trial: &Trial) -> Result<()> {
+    let script = format!("{}; {}", change_state(trial, "overlap", "first"), until("[ -e ../released ]"));
+    let waiting = trial.start(trial.in_session(&script)).await?;
+    trial.script(&until("[ -d overlap ]")).await?.exited(0)?;
+
+    let other = |script| trial.run(trial.request(&trial.other_session, script));
+    other(r#"echo "${TRIAL_KEPT-unset}"; cd /dev; export TRIAL_KEPT=second"#).await?.printed("unset\n")?;
+    trial.script(": > released").await?.exited(0)?;
+    waiting.finish().await?.printed("")?;
+    other(SHOW_STATE).await?.printed("/dev\nsecond")?;
+    expect_state(trial, "overlap", "first").await
+}
