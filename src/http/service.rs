@@ -125,12 +125,20 @@ pub struct Service {
     base: String,
     headers: HeaderMap,
     secrets: Vec<SecretString>,
+    patience: Duration,
 }
 
 impl Service {
     pub fn new(settings: &Settings, voice: &'static Voice, base: &str) -> Result<Self> {
         let (client, base) = (Route::of(settings).client()?, base.trim_end_matches('/').into());
-        Ok(Self { client, voice, base, headers: HeaderMap::new(), secrets: Vec::new() })
+        Ok(Self {
+            client,
+            voice,
+            base,
+            headers: HeaderMap::new(),
+            secrets: Vec::new(),
+            patience: REPLY_TIMEOUT,
+        })
     }
 
     /// Sends a header, named in lower case, with every request.
@@ -157,6 +165,11 @@ impl Service {
     pub fn hiding(mut self, secret: &SecretString) -> Self {
         self.secrets.push(secret.clone());
         self
+    }
+
+    /// For calls whose reply waits on a command, such as a write to a stdin that is not being read.
+    pub fn without_timeout(self) -> Self {
+        Self { patience: Duration::MAX, ..self }
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
@@ -255,7 +268,7 @@ impl Service {
         step: &str,
         reply: impl Future<Output = reqwest::Result<T>>,
     ) -> Result<T, Fault> {
-        let (outcome, cause) = match tokio::time::timeout(REPLY_TIMEOUT, reply).await {
+        let (outcome, cause) = match tokio::time::timeout(self.patience, reply).await {
             Ok(Ok(value)) => return Ok(value),
             Ok(Err(error)) => {
                 let outcome = if error.is_connect() { Outcome::Postponed } else { Outcome::Unknown };

@@ -197,7 +197,7 @@ class StandIn:
             for box in list(self.boxes.values())
         ]
         facts = {"calls": list(self.calls), "violations": self.violations, "proxied": self.proxied}
-        return {"sandboxes": sandboxes, **facts}
+        return {"sandboxes": sandboxes, "unmet": [one for one in self.faults if one["times"]], **facts}
 
     def enforce_deadlines(self) -> None:
         while True:

@@ -173,8 +173,9 @@ class E2b(StandIn):
         yield frame({"event": {"start": {"pid": process.pid}}}) + frame({"event": {"keepalive": {}}})
         for _, name, data in process.follow(position):
             name = name if process.terminal is None else "pty"
+            is_cut = self.take_fault("stream", "cut")
             yield frame({"event": {"data": {name: base64.b64encode(data).decode()}}})
-            if self.take_fault("stream", "cut"):
+            if is_cut:
                 raise HangUp
         if box.state != "running":
             raise HangUp

@@ -180,8 +180,11 @@ impl Remote {
     /// False if the process no longer listens.
     async fn tell(&self, effect: Effect, action: &str, body: Value) -> Result<bool> {
         const DEAF: [&str; 3] = ["PROCESS_TERMINAL", "PROCESS_NOT_FOUND", "STDIN_CLOSED"];
-        let request = |service: &Service, path: &str| service.post(&format!("{path}/{action}"), &body);
-        match self.call::<Value>("send input to the command", effect, request).await {
+        let reply = self.authorised(|service| {
+            let request = service.post(&format!("{}/{action}", self.path), &body);
+            async move { service.without_timeout().fetch("send input to the command", effect, request).await }
+        });
+        match reply.await {
             Err(fault) if DEAF.contains(&fault.code.as_str()) => Ok(false),
             reply => Ok(reply.map(|_| true)?),
         }

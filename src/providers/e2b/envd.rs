@@ -101,7 +101,7 @@ impl Envd {
     /// False if the process no longer listens.
     async fn tell(&self, effect: Effect, method: &str, mut body: Value) -> Result<bool> {
         body["process"] = self.process.clone();
-        let service = self.service().await?;
+        let service = self.service().await?.without_timeout();
         match service
             .fetch("send input to the command", effect, service.post(&format!("/{method}"), &body))
             .await

@@ -19,6 +19,7 @@ use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 pub use launcher::{Event, Input, Launch, Launcher, Process, Stdin};
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 use self::frames::{Decoder, Frame};
 use self::script::{Run, Survey};
@@ -33,7 +34,7 @@ const PIECE: usize = 512 << 10;
 const LONGEST_INLINE_SETUP: usize = 32 << 10;
 /// For our own short programs, and how long a vendor waits beyond a run's limit.
 const GRACE: Duration = Duration::from_secs(60);
-const KILL_ATTEMPTS: u32 = 4;
+const KILL_ATTEMPTS: u64 = 3;
 const KILLED: Ending = Ending { exit_code: 137, state: None };
 
 #[derive(Clone)]
@@ -80,33 +81,21 @@ impl Oneshot {
             };
 
         let mut decoder = Decoder::new(&run.marker_half);
-        let feeding = async {
-            feed(stdin, input).await?;
-            std::future::pending().await
-        };
-        let killing = async {
-            stop.cancelled().await;
-            // A kill can arrive before the command has started, so it is repeated until the end is seen.
-            for attempt in 1..=KILL_ATTEMPTS {
-                self.call(context, &run.kill()).await?;
-                tokio::time::sleep(Duration::from_secs(attempt.into())).await;
+        let is_over = CancellationToken::new();
+        let following = async {
+            let _tell_the_killer = is_over.drop_guard_ref();
+            tokio::select! {
+                end = read_to_end(events, &mut decoder, Some(&output)) => end.map(Some),
+                Err(failure) = feed(stdin, input) => Err(failure),
+                () = is_over.cancelled() => Ok(None),
             }
-            Ok(None)
         };
-        let ended = tokio::select! {
-            end = read_to_end(events, &mut decoder, Some(&output)) => end.map(Some),
-            failed = feeding => failed,
-            killed = killing => killed,
-        };
-        let (exit_code, report) = match ended {
-            Ok(Some(end)) => end,
-            Ok(None) => return Ok(KILLED),
+        let killing = self.kill_when_stopped(context, &run, &stop, &is_over);
+        let (exit_code, report) = match tokio::try_join!(following, killing) {
+            Ok((Some(end), false)) => end,
+            Ok((end, _)) => return Ok(end.map_or(KILLED, |(exit_code, _)| Ending { exit_code, state: None })),
             Err(failure) => return Err(self.abandon(context, &run, failure).await),
         };
-        if stop.is_cancelled() {
-            // The shell has gone, but the kill may not have reached all that it started.
-            return self.call(context, &run.kill()).await.map(|_| Ending { exit_code, state: None });
-        }
         if !decoder.is_whole() {
             return Err(Failure::unavailable(format!(
                 "The command ran and exited with status {exit_code}, but the connection broke and some of \
@@ -114,6 +103,29 @@ impl Oneshot {
             )));
         }
         Ok(Ending { exit_code, state: state::read_report(&job, &report, &*context.person)? })
+    }
+
+    /// Whether it had to kill. It never returns in the middle of a kill, and ends with `is_over` set.
+    async fn kill_when_stopped(
+        &self,
+        context: &Context,
+        run: &Run,
+        stop: &CancellationToken,
+        is_over: &CancellationToken,
+    ) -> Result<bool> {
+        is_over.run_until_cancelled(stop.cancelled()).await;
+        if !stop.is_cancelled() {
+            return Ok(false);
+        }
+        // A kill can arrive before the command has started, so it is repeated until the end is seen.
+        for attempt in 1..=KILL_ATTEMPTS {
+            self.call(context, &run.kill()).await?;
+            if tokio::time::timeout(Duration::from_secs(attempt), is_over.cancelled()).await.is_ok() {
+                break;
+            }
+        }
+        is_over.cancel();
+        Ok(true)
     }
 
     /// Uploads whatever cannot travel with the launch.

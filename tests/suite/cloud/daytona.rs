@@ -12,8 +12,7 @@ static DAYTONA: Vendor = Vendor {
     replays_output: true,
 };
 
-scenarios!(DAYTONA);
-scenarios!(DAYTONA: work_outlasts_the_first_expiry, a_person_gets_a_terminal, a_sandbox_can_be_offline);
+scenarios!(DAYTONA and extras);
 
 #[test]
 #[ignore = "needs the cloud rig: run tests/run"]

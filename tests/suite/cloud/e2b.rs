@@ -16,8 +16,7 @@ static E2B: Vendor = Vendor {
     replays_output: false,
 };
 
-scenarios!(E2B);
-scenarios!(E2B: work_outlasts_the_first_expiry, a_person_gets_a_terminal, a_sandbox_can_be_offline);
+scenarios!(E2B and extras);
 
 #[test]
 #[ignore = "needs the cloud rig: run tests/run"]

@@ -1,6 +1,7 @@
 //! The cloud backends, each against a stand-in that its vendor's own SDK also drives.
 
-/// One test for each scenario: all of them, or those named after a colon.
+/// One test for each scenario: those for every vendor, with `and extras` the rest too,
+/// or those named after a colon.
 macro_rules! scenarios {
     ($vendor:ident) => {
         scenarios!($vendor:
@@ -17,6 +18,15 @@ macro_rules! scenarios {
             a_crash_leaves_a_sandbox_that_expires,
             an_expired_sandbox_is_reported_and_replaced,
             secrets_reach_no_argument_list_or_file
+        );
+    };
+    ($vendor:ident and extras) => {
+        scenarios!($vendor);
+        scenarios!($vendor:
+            an_idle_sandbox_sleeps_once_its_jobs_end,
+            work_outlasts_the_first_expiry,
+            a_person_gets_a_terminal,
+            a_sandbox_can_be_offline
         );
     };
     ($vendor:ident: $($scenario:ident),+ $(,)?) => {

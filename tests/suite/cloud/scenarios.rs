@@ -66,6 +66,7 @@ pub fn throttling_is_waited_out(vendor: &'static Vendor) {
     assert_eq!(cloud.exec("echo once >>log; cat log").success().stdout, "once\n");
     let creates = cloud.calls("create");
     assert!(creates[1] - creates[0] >= 0.9, "the vendor asked for a second's pause: {creates:?}");
+    cloud.assert_every_fault_struck();
 }
 
 pub fn a_lost_reply_repeats_neither_a_create_nor_a_run(vendor: &'static Vendor) {
@@ -79,6 +80,7 @@ pub fn a_lost_reply_repeats_neither_a_create_nor_a_run(vendor: &'static Vendor) 
     let code = cloud.exec("echo once >>log").code;
     let log = cloud.exec("cat log").success().stdout;
     assert!(matches!((code, log.as_str()), (0 | 125, "once\n") | (125, "")), "{code}: {log:?}");
+    cloud.assert_every_fault_struck();
 }
 
 pub fn a_cut_stream_never_passes_for_whole_output(vendor: &'static Vendor) {
@@ -93,6 +95,7 @@ pub fn a_cut_stream_never_passes_for_whole_output(vendor: &'static Vendor) {
         run.fails(125, &["output"]);
     }
     assert_eq!(cloud.exec("cat log").success().stdout, "once\n");
+    cloud.assert_every_fault_struck();
 }
 
 pub fn leftovers_are_found_on_every_page(vendor: &'static Vendor) {
@@ -131,6 +134,19 @@ pub fn files_outlive_a_stop(vendor: &'static Vendor) {
     assert_eq!(cloud.exec("cat file").success().stdout, "kept\n");
     cloud.user.run(["sandboxes", "rm", id.as_str().unwrap()]).success();
     assert_eq!(cloud.sandboxes().len(), 0);
+}
+
+pub fn an_idle_sandbox_sleeps_once_its_jobs_end(vendor: &'static Vendor) {
+    let cloud = Cloud::start(vendor);
+    cloud.configure("lifetime_seconds: 1");
+    cloud.exec(&format!("{{ {GATED}; }} >log &")).success();
+    let runs = cloud.calls("run").len();
+    wait_for("two looks for jobs", || cloud.calls("run").len() >= runs + 2);
+    cloud.touch("/tmp/go");
+    wait_for("the sandbox to sleep", || {
+        cloud.sandboxes().iter().all(|sandbox| sandbox["state"] != "running")
+    });
+    assert_eq!(cloud.exec("cat log").success().stdout, "begun\nended\n");
 }
 
 pub fn a_crash_leaves_a_sandbox_that_expires(vendor: &'static Vendor) {
@@ -202,7 +218,7 @@ pub fn a_sandbox_can_be_offline(vendor: &'static Vendor) {
     let cloud = Cloud::start(vendor);
     for network in [true, false] {
         cloud.configure(&format!("cloud_network: {network}, container_persistent: false"));
-        cloud.exec("true").success();
+        cloud.user.run(["exec", "--session", &network.to_string(), "-c", "true"]).success();
         assert_eq!(cloud.sandboxes().last().unwrap()["record"]["is_offline"], !network);
     }
 }

@@ -95,6 +95,12 @@ impl Cloud {
         self.control(json!({"fault": {"operation": operation, "kind": kind, "times": times}}));
     }
 
+    /// A fault that never struck has tested nothing.
+    #[track_caller]
+    pub fn assert_every_fault_struck(&self) {
+        assert_eq!(self.listed("unmet"), [] as [Value; 0]);
+    }
+
     /// Those that the vendor still holds, running or stopped.
     pub fn sandboxes(&self) -> Vec<Value> {
         self.listed("sandboxes").into_iter().filter(|sandbox| sandbox["state"] != "gone").collect()
