@@ -1,6 +1,6 @@
 # shellcheck shell=sh disable=SC2154
 # Runs one job in a sandbox whose vendor offers only "start a program and read its output".
-# `shell::oneshot` appends some hs_ variables and a call of one of the functions below.
+# `shell::oneshot` puts processes.sh before this, and after it some hs_ variables and a call of a function.
 #
 # All that is printed is frames, one a line, so any API carries it, be it text or merged:
 #   hs:o:NUMBER:BASE64:   a piece of the command's stdout; `e` is stderr. Numbers reveal a loss or a replay.
@@ -13,7 +13,7 @@ hs_encode() { base64 -w0 2>/dev/null || base64 | tr -d '\n'; }
 # hs_finish STATUS, with the report on stdin.
 hs_finish() { printf 'hs:x:%s:%s:\n' "$1" "$(hs_encode)"; }
 
-# Reports the home, the starting directory, the shell for commands and a folder for our files.
+# hs_survey [DIRECTORY]: reports the home, where sessions start, the shell and the folders for our files.
 hs_survey() {
   for hs_tool in base64 cat dd grep mkdir mkfifo rm sleep; do
     command -v "$hs_tool" >/dev/null || { echo "the image has no $hs_tool" >&2; exit 127; }
@@ -22,6 +22,7 @@ hs_survey() {
   for hs_scratch in /dev/shm "${TMPDIR:-/tmp}" /var/tmp "$HOME"; do
     if [ -d "$hs_scratch" ] && [ -w "$hs_scratch" ]; then break; fi
   done
+  [ -z "$1" ] || { mkdir -p "$1" && cd "$1"; } || PWD=
   hs_shell=$(command -v bash || command -v sh)
   printf '%s\000' "${HOME:-/}" "$PWD" "$hs_shell" "$hs_scratch" "${TMPDIR:-/tmp}" | hs_finish 0
 }
@@ -65,6 +66,8 @@ hs_run() {
     exec $hs_detach "$hs_shell" -c "$hs_program" "${hs_shell##*/}" >&3 2>&4 3>&- 4>&- 5>&-
   )
   hs_status=$?
+  # What is left of its process group gets a moment to print, for the likes of `> >(tee log)`.
+  if read -r hs_leader <"$hs_dir/pid" && kill -s 0 -- "-$hs_leader"; then sleep "$hs_late_output"; fi
   # Whatever precedes the marker, one of its three copies starts a group of base64. It is joined only
   # here, so that a command that prints our environment does not print it.
   hs_marker=$hs_half$hs_half.$hs_half$hs_half.$hs_half$hs_half
@@ -87,51 +90,14 @@ hs_run_on_terminal() {
 
 hs_remove_files() { rm -rf "$hs_dir" "$hs_dir.setup" ${hs_input:+"$hs_input"}; }
 
-# hs_tagged PREFIX: the processes whose tag starts with it.
-hs_tagged() {
-  # shellcheck disable=SC2013
-  for hs_path in $(grep -lsF "$hs_tag=$1" /proc/[0-9]*/environ); do
-    hs_path=${hs_path#/proc/}
-    printf '%s ' "${hs_path%/environ}"
-  done
-}
+# Our own launches have the tag's name in their environment too, but never before an id.
+hs_list_jobs() { grep -ls "$hs_tag=[0-9a-f]" /proc/[0-9]*/environ | hs_finish 0; }
 
-hs_list_jobs() { hs_tagged '' | hs_finish 0; }
-
-# Sets $hs_found to the run's live processes: those with its tag, those in its session, and their descendants.
-hs_collect() {
-  hs_known=" $hs_found $(hs_tagged "$hs_id")"
-  hs_previous=-
-  until [ "$hs_previous" = "$hs_known" ]; do
-    hs_previous=$hs_known hs_found=
-    for hs_path in /proc/[0-9]*/stat; do
-      read -r hs_line <"$hs_path" || continue
-      hs_pid=${hs_line%% *}
-      # shellcheck disable=SC2086
-      set -- ${hs_line##*) }
-      case $hs_known in
-        *" $hs_pid "*) ;;
-        *" $2 "*) hs_known="$hs_known$hs_pid " ;;
-        *) if [ "$4" = "$hs_leader" ]; then hs_known="$hs_known$hs_pid "; else continue; fi ;;
-      esac
-      [ "$1" = Z ] || hs_found="$hs_found $hs_pid"
-    done
-  done
-}
-
-# Asks the run's processes to end, then ends those that remain. Stopping them first defeats a fork loop.
-hs_kill() {
+hs_stop_run() {
   exec 2>/dev/null
-  hs_found='' hs_leader=''
+  hs_leader=
   read -r hs_leader <"$hs_dir/pid"
-  for hs_signal in TERM STOP KILL KILL; do
-    hs_collect
-    [ -z "$hs_leader" ] || kill -s "$hs_signal" -- "-$hs_leader" "$hs_leader"
-    [ -n "$hs_found" ] || break
-    # shellcheck disable=SC2086
-    kill -s "$hs_signal" $hs_found
-    [ "$hs_signal" != TERM ] || sleep 0.2
-  done
+  hs_kill "$hs_id" ${hs_leader:+"$hs_leader"}
   # A run that has begun, off a terminal, removes its own files.
   [ -p "$hs_dir/turn" ] || hs_remove_files
   hs_finish 0 </dev/null

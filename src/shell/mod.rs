@@ -7,11 +7,15 @@ mod terminal;
 mod transport;
 mod words;
 
+use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
 
 pub use terminal::{spawn_on_terminal, take_terminal_if_asked};
 pub use transport::{Pipes, Transport};
+
+use crate::config::Settings;
+use crate::failure::Result;
 
 /// Every process of a run has this variable, set to the run's id, so that it can be found and killed.
 pub const RUN_TAG: &str = "HERMES_SANDBOX_RUN";
@@ -22,6 +26,15 @@ pub const LATE_OUTPUT: Duration = Duration::from_millis(50);
 
 /// Shell functions that find and kill a run's processes.
 pub static PROCESSES: LazyLock<String> = LazyLock::new(|| compact(include_str!("../../assets/processes.sh")));
+
+/// The setting `cwd`, for a sandbox with paths of its own. It is shared with the host's backend, so a path
+/// that is relative or in the caller's home is not meant for the sandbox.
+pub fn configured_directory(settings: &Settings) -> Result<Option<String>> {
+    let home = settings.env().get("HOME").filter(|home| !["", "/", "/root"].contains(&home.as_str()));
+    let is_the_hosts =
+        |path: &Path| path.starts_with("/Users") || home.is_some_and(|home| path.starts_with(home));
+    Ok(settings.text("cwd")?.filter(|path| path.starts_with('/') && !is_the_hosts(Path::new(path))))
+}
 
 /// An embedded script without its comment lines and indentation, as shells read it slowly.
 pub fn compact(script: &str) -> String {

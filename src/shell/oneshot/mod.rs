@@ -44,10 +44,17 @@ pub struct Oneshot {
 }
 
 impl Oneshot {
-    /// Looks around the sandbox, with one launch.
+    /// Looks around the sandbox and makes the configured directory, with one launch.
     pub async fn connect(launcher: Arc<dyn Launcher>, context: &Context) -> Result<Self> {
         let mut shell = Self { launcher, survey: Survey::default() };
-        shell.survey = Survey::read(&shell.call(context, "hs_survey").await?);
+        let wanted = super::configured_directory(&context.settings)?.unwrap_or_default();
+        shell.survey = Survey::read(&shell.call(context, &format!("hs_survey {}", quote(&wanted))).await?);
+        if shell.start_directory().is_empty() {
+            let wanted = visible(&wanted);
+            return Err(Failure::new(format!(
+                "Could not make {wanted} in the sandbox. Change the setting `cwd`."
+            )));
+        }
         Ok(shell)
     }
 

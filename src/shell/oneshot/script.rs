@@ -11,7 +11,7 @@ use crate::config::Env;
 use crate::failure::{Failure, Result};
 use crate::ids::random_hex;
 use crate::provider::Job;
-use crate::shell::{RUN_TAG, compact, state};
+use crate::shell::{LATE_OUTPUT, PROCESSES, RUN_TAG, compact, state};
 use crate::text::quote;
 
 static FUNCTIONS: LazyLock<String> = LazyLock::new(|| compact(include_str!("../../../assets/oneshot.sh")));
@@ -19,7 +19,7 @@ const PROGRAM_VARIABLE: &str = "HERMES_SANDBOX_PROGRAM";
 
 /// Keeps `call`, which may hold secrets, out of the argument list.
 pub fn launch(call: &str, is_interactive: bool, has_input: bool, timeout: Option<Duration>) -> Launch {
-    let program = format!("{}hs_tag={RUN_TAG}\n{call}", *FUNCTIONS);
+    let program = format!("{}{}hs_tag={RUN_TAG}\n{call}", *PROCESSES, *FUNCTIONS);
     let (source, env, input) = if is_interactive {
         let input = if has_input { Input::Open } else { Input::Empty };
         (PROGRAM_VARIABLE, Env::from([(PROGRAM_VARIABLE.into(), program)]), input)
@@ -101,11 +101,12 @@ impl Run {
     pub fn start(&self, function: &str) -> String {
         let directory = quote(&self.directory);
         let program = format!("echo $$ >{directory}/pid; . {directory}/setup; {}", state::RUN);
-        // The launch's environment holds this text, and must not pass for that of a tagged process.
+        // The launch's environment holds this text, and a kill must not take it for a process of the run.
         let setup = quote(&self.setup).replace(&format!("{RUN_TAG}="), &format!("{RUN_TAG}''="));
         format!(
-            "{} hs_shell={} hs_half={} hs_encoded_half={} hs_program={} hs_setup={setup}\n{function}",
+            "{} hs_late_output={} hs_shell={} hs_half={} hs_encoded_half={} hs_program={} hs_setup={setup}\n{function}",
             self.identity(),
+            LATE_OUTPUT.as_secs_f64(),
             quote(&self.shell),
             self.marker_half,
             STANDARD.encode(&self.marker_half),
@@ -114,7 +115,7 @@ impl Run {
     }
 
     pub fn kill(&self) -> String {
-        format!("{}\nhs_kill", self.identity())
+        format!("{}\nhs_stop_run", self.identity())
     }
 
     fn identity(&self) -> String {

@@ -116,3 +116,30 @@ fn the_callers_proxy_and_authorities_decide() {
     cloud.exec("true").fails(125, &["empty.pem", "no PEM certificate"]);
     cloud.user.without_env("SSL_CERT_FILE");
 }
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn sessions_start_in_the_configured_directory() {
+    let cloud = Cloud::start(&E2B);
+    let start = |cwd: &str| {
+        cloud.configure(&format!("cwd: {cwd}"));
+        cloud.user.run(["exec", "--ephemeral", "-c", "pwd"])
+    };
+    assert_eq!(start("/new/folder").success().stdout, "/new/folder\n");
+    assert_eq!(start(&cloud.user.variable("HOME")).success().stdout, "/home/user\n");
+    start("/proc/none").fails(125, &["/proc/none", "`cwd`"]);
+    assert_eq!(cloud.sandboxes().len(), 0);
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn spend_is_metered_and_a_budget_refuses_new_sandboxes() {
+    let cloud = Cloud::start(&E2B);
+    let money = "hermes_sandbox: {daily_budget: 0.01, prices: {e2b: {vcpu: 360000}}}";
+    cloud.user.config(format!("terminal: {{backend: e2b}}\napprovals: {{mode: off}}\n{money}\n"));
+    cloud.exec("true").success();
+    let spend = || cloud.user.run(["sandboxes", "list", "--json"]).json()[0]["spend_today"].as_f64();
+    wait_for("the budget to be spent", || spend() > Some(0.01));
+    cloud.user.run(["exec", "--ephemeral", "-c", "true"]).fails(125, &["daily_budget"]);
+    assert_eq!(cloud.calls("create").len(), 1);
+}
