@@ -185,6 +185,9 @@ fn parse_pair(folder: &Path, yaml: &str, dotenv: &str) -> Result<(Value, Env)> {
         ));
     }
     let backends = value::at(&root, BACKENDS).and_then(Value::as_object).into_iter().flatten();
+    if let Some((name, _)) = backends.clone().find(|(name, _)| name.contains('.')) {
+        return Err(broken(YAML, &format!("the backend `{name}` has a dot in its name")));
+    }
     let sections = SECTIONS.into_iter().filter_map(|path| Some((path.to_owned(), value::at(&root, path)?)));
     for (path, section) in sections.chain(backends.map(|(name, keys)| (format!("{BACKENDS}.{name}"), keys))) {
         if !section.is_object() && !section.is_null() {

@@ -2,6 +2,7 @@
 
 mod cache;
 mod dotenv;
+pub mod edit;
 mod field;
 mod files;
 mod home;

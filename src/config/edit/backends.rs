@@ -1,0 +1,88 @@
+//! The changes that choose, save and remove a backend.
+
+use serde_json::Value;
+
+use super::Change;
+use crate::config::loaded::{BACKENDS, BRIDGED_BACKEND};
+use crate::config::settings::variable_of;
+use crate::config::{BRIDGE, Config, Env, Field, FieldKind, Overrides, common_fields};
+use crate::failure::{Failure, Result};
+use crate::text::visible;
+
+/// While the bridge is selected this leaves `terminal.backend` alone, so that Hermes stays hooked.
+pub fn default_backend_changes(config: &Config, name: &str) -> Vec<Change> {
+    let path = if config.bridge_is_selected() { BRIDGED_BACKEND } else { "terminal.backend" };
+    vec![Change::Set { path: path.into(), value: name.into() }]
+}
+
+/// Saves a form: under `terminal` for a provider's own backend, else under the backend's name.
+/// Values that already apply are not written, and an empty one is unset.
+pub fn backend_changes(
+    config: &Config,
+    backend: &str,
+    provider: &str,
+    fields: &[Field],
+    values: &Overrides,
+) -> Result<Vec<Change>> {
+    let settings_of =
+        |name| config.settings(name, Default::default(), &Overrides::new()).with_defaults(fields);
+    let (current, shared) = (settings_of(backend), settings_of(""));
+    let is_named = current.backend() != provider
+        || config.named_backends().iter().any(|name| name == provider && name == current.backend());
+    let section = if is_named { format!("{BACKENDS}.{}", current.backend()) } else { "terminal".into() };
+    let mut changes = Vec::new();
+    if current.provider() != provider {
+        check_backend_name(current.backend())?;
+        changes.push(Change::Set { path: format!("{section}.backend"), value: provider.into() });
+    }
+    for (key, text) in values.iter().filter(|(key, _)| *key != "backend") {
+        let field = fields.iter().chain(common_fields()).find(|field| field.key == *key);
+        let field =
+            field.ok_or_else(|| Failure::new(format!("{provider} has no setting `{}`.", visible(key))))?;
+        let value = field.parse(text)?;
+        let present = current.find(key).map_or(Ok(Value::Null), |found| field.kind.check(&found.value));
+        if present.as_ref() == Ok(&value) {
+            continue;
+        }
+        let path = format!("{section}.{key}");
+        let name = if field.is_variable() { key.clone() } else { variable_of(key) };
+        changes.push(match (field.is_variable() || field.kind == FieldKind::Secret, value) {
+            (true, Value::Null) => Change::UnsetVariable { name },
+            (true, _) => Change::SetVariable { name, value: text.trim().into() },
+            (false, Value::Null) if is_named && shared.is_set(key) => Change::Set { path, value: "".into() },
+            (false, Value::Null) => Change::Unset { path },
+            (false, value) => Change::Set { path, value },
+        });
+    }
+    Ok(changes)
+}
+
+/// The default backend cannot be removed: commands would move to another without anyone choosing it.
+pub fn remove_backend_changes(config: &Config, name: &str) -> Result<Vec<Change>> {
+    let name = name.to_ascii_lowercase();
+    if !config.named_backends().contains(&name) {
+        return Err(Failure::new(format!(
+            "`{}` is not one of the backends under {BACKENDS}.",
+            visible(&name)
+        )));
+    }
+    let is_renamed = config.settings(&name, Default::default(), &Overrides::new()).provider() != name;
+    if is_renamed && config.default_backend(&Env::new())?.as_ref() == Some(&name) {
+        return Err(Failure::new(format!(
+            "`{name}` is the default backend. Make another the default first."
+        )));
+    }
+    Ok(vec![Change::Unset { path: format!("{BACKENDS}.{name}") }])
+}
+
+pub fn check_backend_name(name: &str) -> Result<()> {
+    let is_valid = name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+        && name.len() <= 64
+        && !name.eq_ignore_ascii_case(BRIDGE);
+    is_valid.then_some(()).ok_or_else(|| {
+        Failure::new(format!(
+            "A backend's name has up to 64 letters, digits, `-` and `_`, and is not `{BRIDGE}`."
+        ))
+    })
+}

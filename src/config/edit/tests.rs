@@ -1,0 +1,174 @@
+use std::collections::BTreeMap;
+
+use proptest::prelude::*;
+use proptest::test_runner::{RngSeed, TestRunner};
+use serde_json::json;
+use similar::{ChangeTag, TextDiff};
+
+use super::*;
+use crate::config::{Field, FieldKind, Overrides, dotenv};
+
+const SAMPLE: &str = include_str!("../../../tests/fixtures/config/config.yaml");
+const SAMPLE_DOTENV: &str = include_str!("../../../tests/fixtures/config/dotenv");
+
+fn set(path: &str, value: Value) -> Change {
+    Change::Set { path: path.into(), value }
+}
+
+fn runner(cases: u32) -> TestRunner {
+    TestRunner::new(ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(5),
+        failure_persistence: None,
+        ..Default::default()
+    })
+}
+
+fn lines_tagged(before: &str, after: &str, tag: ChangeTag) -> usize {
+    TextDiff::from_lines(before, after).iter_all_changes().filter(|line| line.tag() == tag).count()
+}
+
+#[test]
+fn edits_keep_the_layout_around_them() {
+    let one = || set("a.b", json!(1));
+    let unset = || Change::Unset { path: "a.b".into() };
+    let append = || Change::Append { path: "a.b".into(), item: "z".into() };
+    let remove = || Change::Remove { path: "a.b".into(), item: "x".into() };
+    let cases = [
+        ("", one(), "a:\n  b: 1\n"),
+        ("# note\n", one(), "# note\na:\n  b: 1\n"),
+        ("---\n", one(), "---\na:\n  b: 1\n"),
+        ("c: 2", one(), "c: 2\na:\n  b: 1"),
+        ("a:\nc: 2\n", one(), "a:\n  b: 1\nc: 2\n"),
+        ("a:  # note\n  # b: 0\nc: 2\n", one(), "a:  # note\n  b: 1\n  # b: 0\nc: 2\n"),
+        ("a:\n  b:   # note\n  c: 2\n", one(), "a:\n  b: 1   # note\n  c: 2\n"),
+        ("a:\n    c: 2\n\n# d\nd: 3\n", one(), "a:\n    c: 2\n    b: 1\n\n# d\nd: 3\n"),
+        ("a: {c: 2}\n", set("a.b.d", json!("x y")), "a: {c: 2, b: {d: \"x y\"}}\n"),
+        ("\u{feff}a:\r\n  c:\t2\r\n", one(), "\u{feff}a:\r\n  c:\t2\r\n  b: 1\r\n"),
+        ("\"a\":\n  'b': 0\n", set("a.b", json!("off")), "\"a\":\n  'b': \"off\"\n"),
+        ("m: &m {b: 0}\na:\n  <<: *m\n", one(), "m: &m {b: 0}\na:\n  <<: *m\n  b: 1\n"),
+        ("a:\n  # why\n  b: 0\n  # c\n  c: 2\n", unset(), "a:\n  # why\n  # c\n  c: 2\n"),
+        ("a:\n  b: 0\n\n# c\nc: 2\n", unset(), "a: {}\n\n# c\nc: 2\n"),
+        ("a:\n  b:\n  - x # first\n  c: 2\n", append(), "a:\n  b:\n  - x # first\n  - z\n  c: 2\n"),
+        ("a:\n  b: '[\"x\"]'\n", append(), "a:\n  b: [x, z]\n"),
+        ("a:\n  b: []\n", append(), "a:\n  b: [z]\n"),
+        ("a:\n  b:\n  - x\n  - w # stays\n", remove(), "a:\n  b:\n  - w # stays\n"),
+        ("a:\n  b:\n  - x\n  c: 2\n", remove(), "a:\n  b: []\n  c: 2\n"),
+    ];
+    let wrong = cases.into_iter().filter_map(|(before, change, after)| {
+        let path = if let Change::Set { path, .. } = &change { path } else { "a.b" };
+        let edited = document::edit(before, path, &change).map(|(text, _)| text);
+        (edited.as_deref() != Ok(after)).then(|| format!("{before:?} gave {edited:?}\n"))
+    });
+    assert_eq!(wrong.collect::<String>(), "");
+}
+
+#[test]
+fn aliases_follow_their_anchor_and_are_never_edited_through() {
+    let path = "terminal.docker_image";
+    let (text, followers) = document::edit(SAMPLE, path, &set(path, json!("alpine"))).unwrap();
+    assert!(text.contains("docker_image: &dev_image alpine\n  modal_image: *dev_image"));
+    assert_eq!(followers, ["terminal.daytona_image", "terminal.modal_image"]);
+    let path = "auxiliary.web_extract.timeout";
+    assert!(document::edit(SAMPLE, path, &set(path, json!(1))).is_err_and(|why| why.contains("alias")));
+}
+
+#[test]
+fn any_value_at_any_key_changes_nothing_else() {
+    let root = yaml::parse(SAMPLE).unwrap();
+    let is_shared = |path: &str| {
+        ["compression", "web_extract", "docker_image", "personalities"].iter().any(|part| path.contains(part))
+    };
+    let mut paths: Vec<_> = leaves(&root)
+        .into_iter()
+        .filter(|(path, old)| !is_shared(path) && !old.is_array())
+        .map(|(path, _)| path)
+        .collect();
+    paths.extend(["terminal.new", "quick_commands.new", "new.a.b", "approvals.new"].map(String::from));
+    let awkward = [
+        "",
+        "no",
+        "8_192",
+        "1:30",
+        "~",
+        "a: b",
+        "a #b",
+        "*x",
+        "- a",
+        "'",
+        "\"",
+        "a\nb",
+        "\u{85}",
+        "2020-01-01",
+    ];
+    let text = prop_oneof![".{0,12}", prop::sample::select(awkward.to_vec()).prop_map(String::from)];
+    let value = prop_oneof![
+        text.clone().prop_map(Value::from),
+        any::<i32>().prop_map(Value::from),
+        prop::collection::vec(text, 0..3).prop_map(Value::from)
+    ];
+    let check = |(path, value, line_break): (String, Value, &str)| {
+        let before = SAMPLE.replace('\n', line_break);
+        let (after, _) = document::edit(&before, &path, &set(&path, value.clone())).unwrap();
+        let (after_root, mut expected) = (yaml::parse(&after).unwrap(), leaves(&root));
+        let existed = expected.insert(path.clone(), &value).is_some();
+        prop_assert_eq!(leaves(&after_root), expected);
+        prop_assert!(lines_tagged(&before, &after, ChangeTag::Delete) <= usize::from(existed), "{after}");
+        prop_assert!(!existed || lines_tagged(&before, &after, ChangeTag::Insert) <= 1, "{after}");
+        prop_assert_eq!(after.matches('\n').count(), after.matches(line_break).count());
+        let mut comments = SAMPLE.lines().filter_map(|line| line.split_once(" # "));
+        prop_assert!(comments.all(|(_, comment)| after.contains(comment)), "{after}");
+        Ok(())
+    };
+    runner(150)
+        .run(&(prop::sample::select(paths), value, prop::sample::select(vec!["\n", "\r\n"])), check)
+        .unwrap();
+}
+
+#[test]
+fn any_variable_reads_back_and_leaves_the_others() {
+    let names =
+        vec!["NEW", "NPM_TOKEN", "DAYTONA_API_KEY", "ANTHROPIC_API_KEY", "DEPLOY_NOTE", "OPENAI_API_KEY"];
+    let check = |(name, value): (&str, Option<String>)| {
+        let mut expected = dotenv::parse(SAMPLE_DOTENV).unwrap();
+        expected.remove(name);
+        expected.extend(value.clone().map(|value| (name.into(), value)));
+        let after = variables::edit(SAMPLE_DOTENV, name, value.as_deref()).unwrap();
+        prop_assert_eq!(dotenv::parse(&after).unwrap(), expected);
+        prop_assert!(lines_tagged(SAMPLE_DOTENV, &after, ChangeTag::Delete) <= 2);
+        Ok(())
+    };
+    runner(200)
+        .run(&(prop::sample::select(names), prop::option::of(r#"[a $#'"=\\中]{0,8}[a"' ]"#)), check)
+        .unwrap();
+}
+
+#[test]
+fn a_form_saves_only_what_differs_and_secrets_only_to_dotenv() {
+    let home = tempfile::tempdir().unwrap();
+    let home = home.path();
+    std::fs::write(home.join("config.yaml"), "terminal:\n  host: a\n  user: b\n").unwrap();
+    let field = |key, kind| Field::new(key, "", kind, "");
+    let fields =
+        [field("host", FieldKind::Text), field("user", FieldKind::Text), field("BOX_KEY", FieldKind::Secret)];
+    let typed = [("host", "c"), ("user", ""), ("timeout", "180"), ("BOX_KEY", "hunter22")];
+    let values: Overrides = BTreeMap::from(typed.map(|(key, text)| (key.into(), text.into())));
+    let load = || Config::load(home).unwrap();
+    let changes = backend_changes(&load(), "Lab", "box", &fields, &values).unwrap();
+    assert_eq!(preview(home, &changes).unwrap().len(), 2);
+    assert!(!home.join(".env").exists());
+
+    apply(home, &changes).unwrap();
+    assert_eq!(
+        load().value("hermes_sandbox.backends"),
+        Some(&json!({"lab": {"backend": "box", "host": "c", "user": ""}}))
+    );
+    assert_eq!(std::fs::read_to_string(home.join(".env")).unwrap(), "BOX_KEY=hunter22\n");
+    assert!(backend_changes(&load(), "lab", "box", &fields, &values).unwrap().is_empty());
+
+    apply(home, &default_backend_changes(&load(), "lab")).unwrap();
+    assert!(remove_backend_changes(&load(), "lab").is_err());
+    apply(home, &default_backend_changes(&load(), "box")).unwrap();
+    apply(home, &remove_backend_changes(&load(), "LAB").unwrap()).unwrap();
+    assert!(load().named_backends().is_empty());
+}
