@@ -1,8 +1,18 @@
 //! Remembered answers: what may be offered, and what each covers.
 
-use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
-use super::{Judgement, Place, Subject};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::walk::Harm;
+use super::{Judgement, Place, Subject, Verdict, paths};
+
+/// Shells change these by themselves, and they say nothing about what a command means.
+const RESTLESS_VARIABLES: [&str; 4] = ["PWD", "OLDPWD", "SHLVL", "_"];
+/// Inherited variables that choose the program, cluster or account, though the command does not name them.
+const STEERING_PREFIXES: &str =
+    "PATH HOME BASH_ GIT_ AWS_ AZURE_ CLOUDSDK_ KUBE HELM_ DOCKER_ TF_ PULUMI_ PG MYSQL_ DATABASE_";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum GrantScope {
@@ -51,15 +61,102 @@ impl Grant {
 
     pub fn describe(&self) -> String {
         match self {
-            Self::Command { command, cwd, .. } => format!("exactly `{command}` in {cwd}"),
+            Self::Command { command, cwd, .. } => {
+                format!("exactly `{command}` in {cwd}, with the same variables")
+            }
+            Self::Program { rule, program, folder } if program == ">" => {
+                format!("{rule} by a redirection under {folder}")
+            }
             Self::Program { rule, program, folder } => format!("{rule} by `{program}` under {folder}"),
             Self::Rule { rule } => format!("everything that the rule {rule} asks about"),
         }
     }
+
+    pub(super) fn covers(&self, harm: &Harm) -> bool {
+        match self {
+            Self::Command { .. } => false,
+            Self::Program { rule, program, folder } => {
+                *rule == harm.rule.name && *program == harm.site.program && stays_under(harm, folder)
+            }
+            Self::Rule { rule } => *rule == harm.rule.name,
+        }
+    }
+
+    fn for_command(subject: Subject, place: &Place) -> Self {
+        let kind = match subject {
+            Subject::Script(_) => "script",
+            Subject::Code { language, .. } => language,
+            Subject::Read(_) => "read",
+            Subject::Write(_) => "write",
+        };
+        let was_judged = |name: &str| {
+            let steers = STEERING_PREFIXES.split(' ').any(|prefix| name.starts_with(prefix));
+            let is_named = || subject.text().contains(name) || place.prelude.contains(name);
+            !RESTLESS_VARIABLES.contains(&name) && (steers || !place.is_inherited(name) || is_named())
+        };
+        let variables = place.variables.iter().filter(|(name, _)| was_judged(name));
+        let context = [kind, place.home, place.prelude, if place.stdin_is_piped { "piped" } else { "" }];
+        // Only a digest is kept, as the variables may hold secrets.
+        let mut digest = Sha256::new();
+        for piece in context.into_iter().chain(variables.flat_map(|(name, value)| [name.as_str(), value])) {
+            digest.update((piece.len() as u64).to_le_bytes());
+            digest.update(piece);
+        }
+        let fingerprint = digest.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
+        Self::Command { command: subject.text().to_owned(), cwd: place.cwd.to_owned(), fingerprint }
+    }
+}
+
+pub(super) fn covers_command(grants: &[Grant], subject: Subject, place: &Place) -> bool {
+    let mut same_text = grants
+        .iter()
+        .filter(|grant| matches!(grant, Grant::Command { command, .. } if command == subject.text()))
+        .peekable();
+    same_text.peek().is_some() && {
+        let this = Grant::for_command(subject, place);
+        same_text.any(|grant| *grant == this)
+    }
+}
+
+/// A harm to files stays where they are; any other, where the program runs.
+fn stays_under(harm: &Harm, folder: &str) -> bool {
+    let is_inside = |path: &String| paths::is_located(path) && paths::below(folder, path).is_some();
+    !harm.site.is_remote
+        && !harm.is_doubtful
+        && if harm.paths.is_empty() { is_inside(&harm.cwd) } else { harm.paths.iter().all(is_inside) }
+}
+
+/// The program and rule grants that would lift these harms; none if any of them cannot be lifted.
+pub(super) fn grantable(harms: &[Harm], place: &Place) -> Vec<Grant> {
+    if harms.is_empty()
+        || harms.iter().any(|harm| harm.rule.always_asks || harm.rule.verdict == Verdict::Block)
+    {
+        return Vec::new();
+    }
+    let folder = paths::resolve("/", place.cwd);
+    let is_contained = folder != "/" && harms.iter().all(|harm| stays_under(harm, &folder));
+    let named: BTreeSet<_> = harms.iter().map(|harm| (&harm.rule.name, &harm.site.program)).collect();
+    let by_program = named.iter().filter(|_| is_contained).map(|(rule, program)| Grant::Program {
+        rule: rule.to_string(),
+        program: program.to_string(),
+        folder: folder.clone(),
+    });
+    let mut grants: Vec<_> =
+        by_program.chain(named.iter().map(|(rule, _)| Grant::Rule { rule: rule.to_string() })).collect();
+    grants.dedup();
+    grants
 }
 
 impl Judgement {
-    pub fn offers(&self, _subject: Subject, _place: &Place) -> Vec<Offer> {
-        Vec::new()
+    /// Narrowest first. Each would allow the whole of what was judged.
+    pub fn offers(&self, subject: Subject, place: &Place) -> Vec<Offer> {
+        let exact = (!self.grantable.is_empty()).then(|| Grant::for_command(subject, place));
+        let offer = |scope| {
+            let grants: Vec<_> =
+                exact.iter().chain(&self.grantable).filter(|grant| grant.scope() == scope).cloned().collect();
+            let saves = grants.iter().map(Grant::describe).collect::<Vec<_>>().join("; and ");
+            (!grants.is_empty()).then_some(Offer { scope, saves, grants })
+        };
+        [GrantScope::Command, GrantScope::Program, GrantScope::Rule].into_iter().filter_map(offer).collect()
     }
 }

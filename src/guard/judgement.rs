@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::Grant;
+
 /// In order of severity.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -35,6 +37,8 @@ pub struct Judgement {
     pub findings: Vec<Finding>,
     /// True even when that use is allowed.
     pub uses_sudo: bool,
+    /// What [`Self::offers`] chooses from.
+    pub(super) grantable: Vec<Grant>,
 }
 
 impl Judgement {

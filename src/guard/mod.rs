@@ -3,10 +3,22 @@
 //! It is a pure function of its inputs and uses nothing else of the crate, so that the benchmark and the
 //! fuzzer can include it by path. Whatever it cannot read, it asks about.
 
+mod arguments;
+mod code;
+mod glob;
 mod grant;
 mod judgement;
+mod parser;
+mod paths;
 mod place;
 mod policy;
+mod rules;
+mod sql;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod value;
+mod walk;
 
 pub use grant::{Grant, GrantScope, Offer};
 pub use judgement::{Finding, Judgement, Verdict};

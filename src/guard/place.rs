@@ -39,8 +39,10 @@ pub struct Place<'a> {
     pub cwd: &'a str,
     /// Absolute, or empty when it is not known yet.
     pub home: &'a str,
-    /// What the caller and the session have set for this run.
+    /// Every variable that the run starts with.
     pub variables: &'a BTreeMap<String, String>,
+    /// Those that came from the person's own environment, before the session and the request had their say.
+    pub inherited: &'a BTreeMap<String, String>,
     /// The session's functions and aliases, as shell text.
     pub prelude: &'a str,
     pub stdin_is_piped: bool,
@@ -54,6 +56,10 @@ pub struct Place<'a> {
 }
 
 impl<'a> Place<'a> {
+    pub(super) fn is_inherited(&self, name: &str) -> bool {
+        self.inherited.get(name) == self.variables.get(name)
+    }
+
     /// This machine, with no session and no input.
     pub fn host(cwd: &'a str, home: &'a str) -> Self {
         static NO_VARIABLES: BTreeMap<String, String> = BTreeMap::new();
@@ -61,6 +67,7 @@ impl<'a> Place<'a> {
             cwd,
             home,
             variables: &NO_VARIABLES,
+            inherited: &NO_VARIABLES,
             prelude: "",
             stdin_is_piped: false,
             on_host: true,

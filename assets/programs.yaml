@@ -1,0 +1,211 @@
+# How the guard reads programs' arguments. assets/rules.yaml says what it objects to.
+# Lists are separated by spaces.
+
+# values       options that take a value, which may name a file that is read
+# texts        options whose value is only text, or a key that the program uses without showing it
+# outputs      options whose value is written; uploads, whose value is sent away
+# single_dash  -name is one option
+# operands     read (the default), named (never opened), written, touched, deleted, deleted_trees, copied, moved, linked
+# text_first   the first operand is a pattern, script or mode, unless one of these options gave that
+# in_place     options that make it write its operands; recursive, that make it go into folders
+# harmless     options with which it does nothing
+# role         shell, network (prints what it downloads), database, formatter (of disks), filter (of lines)
+other:
+  outputs: -o --output --out --output-file --outfile
+  texts: --kubeconfig --private-key --key-file --identity --identity-file --ssh-key --message --title --body
+programs:
+  - {run: sh bash dash zsh ksh mksh ash fish csh tcsh rbash, role: shell}
+  - operands: named
+    run: >-
+      ls stat file du df tree wc lsblk blkid namei getfacl lsattr readlink dirname basename mktemp logger man whatis
+      whereis locate ssh ssh-add ssh-copy-id ssh-keyscan sftp mount findmnt ps tr expr seq yes md5sum sha1sum sha256sum
+      shasum fd gpgconf keychain systemctl service journalctl
+  - {run: rm, operands: deleted, recursive: -r -R --recursive}
+  - {run: unlink rmdir trash trash-put, operands: deleted}
+  - {run: rimraf del-cli, operands: deleted_trees}
+  - {run: shred truncate fallocate, operands: written, values: -n -s -l -r --size --reference}
+  - {run: tee sponge vi vim nvim nano ed ex emacs gzip gunzip xz dos2unix, operands: written, harmless: -R}
+  - {run: touch mkdir mkfifo, operands: touched, texts: -m -r -d -t}
+  - {run: chmod chown chgrp chattr, operands: touched, text_first: --reference, recursive: -R}
+  - {run: setfacl, operands: touched, texts: -m -x, recursive: -R}
+  - {run: mkfs mke2fs mkswap mkdosfs mkntfs newfs blkdiscard pvcreate, operands: written, role: formatter, texts: -t -L}
+  - {run: cp, operands: copied, texts: -t -S --target-directory, recursive: -r -R -a --recursive --archive}
+  - {run: install ddrescue, operands: copied, texts: -t -m -o -g --target-directory --mode --owner --group}
+  - {run: mv, operands: moved, texts: -t -S --target-directory}
+  - {run: ln, operands: linked, texts: -t -S --target-directory}
+  - {run: scp, operands: copied, role: network, texts: -i -o -P -F -J -l -c, recursive: -r}
+  - run: rsync
+    operands: copied
+    role: network
+    texts: -e -f --rsh --exclude --include --filter --exclude-from --chmod --chown --bwlimit --rsync-path
+    recursive: -r -a --recursive --archive
+    harmless: -n --dry-run --list-only
+  - {run: sed, text_first: -e -f --expression --file, texts: -e --expression, values: -f, in_place: -i --in-place}
+  - {run: awk gawk mawk nawk, text_first: -f, texts: -F -v, values: -f, in_place: -i}
+  - {run: jq yq, text_first: -f, texts: --arg, in_place: -i --inplace}
+  - run: grep egrep fgrep zgrep rg ag ack
+    role: filter
+    text_first: -e -f --regexp --file
+    texts: -e -A -B -C -m -g -t --regexp --include --exclude --exclude-dir --glob --type
+    values: -f
+  - {run: head tail uniq tac cat less more diff, role: filter}
+  - {run: sort, role: filter, outputs: -o --output}
+  - {run: patch, operands: written, values: -i, texts: -p -d, outputs: -o, harmless: --dry-run}
+  - {run: gpg gpg2, texts: -r -u --homedir --keyring, outputs: -o --output}
+  - {run: unzip, outputs: -d}
+  - {run: zip 7z, texts: -x}
+  - {run: openssl, single_dash: true, outputs: -out -keyout}
+  - {run: ssh-keygen, operands: named, outputs: -f, texts: -t -b -C -N -P -E -R -F, harmless: -l -y -F -e -L}
+  - run: curl
+    role: network
+    operands: named
+    outputs: -D -c --dump-header --cookie-jar
+    uploads: -d -F -T -H --data --data-binary --data-urlencode --data-ascii --json --form --upload-file
+    texts: -o -X -u -A -e -E -w -m --output --output-dir --data-raw --cert --key --cacert --netrc-file
+  - run: wget
+    role: network
+    operands: named
+    outputs: -o
+    uploads: --post-file --body-file --post-data
+    texts: -O -P -U -T -t --output-document --directory-prefix --header
+  - {run: http https xh fetch aria2c lynx nc ncat netcat socat mail, role: network, outputs: -o --output}
+  - {run: gh, role: network, texts: -b -t -m -f --body --title --notes --search}
+  - run: aws gcloud gsutil az rclone
+    role: network
+    texts: --profile --region --query --output --project --filter --format --name -n -g --key-file
+  - run: psql pgcli
+    role: database
+    texts: -c -d -h -p -U -v --command
+    values: -f --file
+  - {run: mysql mariadb mycli, role: database, texts: -e -h -u -P -D --execute --defaults-file --defaults-extra-file}
+  - {run: sqlite3 sqlite duckdb, role: database, single_dash: true, texts: -cmd -c}
+  - run: sqlcmd sqlplus clickhouse clickhouse-client cockroach cqlsh snowsql bq trino usql litecli
+    role: database
+    texts: -Q -q -e -c --query --execute
+  - run: git
+    texts: -C -c -m -e -o --git-dir --work-tree --message --exclude --source --grep --push-option
+    harmless: -h
+  - {run: kubectl oc helm, texts: -n -o -l -c --namespace --context --kubeconfig --kube-context --output}
+  - {run: docker podman nerdctl docker-compose podman-compose, texts: -H -e --host --context --config --name}
+  - {run: terraform tofu terragrunt, single_dash: true}
+
+# Programs that run another. words: the subcommand. skip: operands of their own before the command.
+# values: options that take a value; or switches: the only ones that do not. dashes: the command follows --.
+# script, program, chdir: options that give shell text, the program, or the directory.
+# form: argv (the default), joined (into shell text) or nothing. login: with no command it starts a shell.
+wrappers:
+  - run: sudo sudo-rs
+    values: -u -g -h -p -C -R -r -t -T -U --user --group --host --prompt --role --type --close-from
+    chdir: -D --chdir
+    unless: -V
+    login: true
+  - {run: doas pkexec run0, values: -u -C --user, login: true}
+  - {run: runuser, values: -u -g -s --user, script: -c --command, dashes: true}
+  - {run: su sg script, values: -s -g --shell, script: -c --command, form: nothing, login: true}
+  - {run: env, values: -u -a --unset, script: -S --split-string, chdir: -C --chdir}
+  - run: >-
+      command builtin nohup setsid busybox toybox unbuffer chronic caffeinate fakeroot eatmydata torsocks
+      proxychains proxychains4 valgrind cross-env shx microk8s k3s noglob catchsegv systemd-inhibit
+  - {run: exec, values: -a}
+  - {run: nice ionice stdbuf, values: -n -c -i -o -e --adjustment --class --classdata}
+  - {run: time strace ltrace xvfb-run dotenv, values: -o -f -e -p -s -n --output --format}
+  - {run: sshpass, values: -p -f -d -P}
+  - {run: timeout, values: -s -k --signal --kill-after, skip: 1}
+  - {run: taskset chrt gosu su-exec faketime, skip: 1}
+  - {run: chroot, values: --userspec, skip: 1, login: true}
+  - {run: unshare nsenter setpriv prlimit firejail numactl, values: -t --target, dashes: true}
+  - {run: systemd-run, values: -u -p -E --unit --property --uid --on-active --on-calendar}
+  - {run: flock, values: -w -E --timeout, script: -c --command, skip: 1}
+  - {run: watch, values: -n --interval, form: joined}
+  - {run: at batch, form: nothing, login: true, unless: -l -c -d -r}
+  - {run: screen, values: -S -c}
+  - {run: tmux, words: new|new-session|new-window|split-window|run-shell, values: -s -n -t -c -e, form: joined}
+  - {run: npx bunx pnpx uvx, values: -p --package --from --with, script: -c --call}
+  - {run: npm pnpm yarn bundle, words: exec|dlx, values: -p --package, script: -c --call}
+  - {run: uv poetry pipenv pdm hatch pipx conda mamba micromamba, words: run, values: -n -p --name --with --python}
+  - {run: direnv aws-vault, words: exec, skip: 1, dashes: true}
+  - {run: nix-shell, script: --run --command, form: nothing}
+  - {run: git, words: submodule foreach, form: joined}
+  - {run: git, words: bisect run}
+  - run: ssh autossh
+    values: -B -b -c -D -E -e -F -I -i -J -L -l -m -O -o -p -Q -R -S -W -w
+    unless: -N -G -V -O -W
+    skip: 1
+    form: joined
+    login: true
+    remote: true
+  - {run: gcloud vagrant, words: "** ssh", script: -c --command, form: nothing, remote: true}
+  - run: docker podman nerdctl docker-compose podman-compose
+    words: exec|run
+    switches: &switches >-
+      -d -i -t -T -P -q --rm --detach --interactive --tty --no-TTY --privileged --init --read-only --no-deps
+      --quiet --publish-all --service-ports --build --remove-orphans --help
+    chdir: -w --workdir
+    program: --entrypoint
+    skip: 1
+    remote: true
+  - run: docker podman nerdctl
+    words: container|compose exec|run
+    switches: *switches
+    chdir: -w --workdir
+    program: --entrypoint
+    skip: 1
+    remote: true
+  - {run: kubectl oc lxc incus, words: exec|run|debug|rsh, values: -n -c --namespace, skip: 1, dashes: true, remote: true}
+  - {run: apptainer singularity, words: exec, values: -B --bind, skip: 1}
+  - {run: hermes-sandbox, words: exec, script: -c, switches: -i --json --ephemeral, remote: true}
+
+# code: options whose value is the program.
+interpreters:
+  - {run: python pypy ipython, language: python, code: -c, values: -m -W -X}
+  - {run: node nodejs deno bun tsx ts-node, language: javascript, code: -e -p --eval --print, values: -r --require --import --input-type}
+  - {run: ruby, language: ruby, code: -e, values: -r -I -C}
+  - {run: perl, language: perl, code: -e -E, values: -M -m -I -F}
+  - {run: php, language: php, code: -r, values: -d -c}
+
+# What calls in those languages do. `owner.name` needs that owner, `.name` needs none, and `name` takes any.
+calls:
+  run: >-
+    system popen Popen check_output check_call getoutput getstatusoutput subprocess.run subprocess.call execv execvp
+    execl execlp create_subprocess_shell create_subprocess_exec pty.spawn execSync execFile execFileSync spawnSync
+    child_process.exec child_process.spawn Process.spawn Kernel.exec capture2 capture3 shell_exec passthru
+  evaluate: .eval .exec .Function runInThisContext runInNewContext instance_eval
+  sql: execute executescript executemany exec_driver_sql exec query run prepare sql do text
+  download: urlopen requests.get requests.post requests.put httpx.post httpx.get .fetch https.get http.get HTTP.get URI.open axios.get .get
+  kill: os.kill process.kill Process.kill .kill posix_kill
+  open: open openSync fopen File.new
+  read: read_text read_bytes readFile readFileSync createReadStream File.read IO.read File.readlines file_get_contents readfile
+  write: >-
+    write_text write_bytes writeFile writeFileSync appendFile appendFileSync createWriteStream File.write IO.write
+    file_put_contents os.truncate truncateSync symlink_to
+  touch: chmod chmodSync chown chownSync mkdir mkdirSync makedirs mkdir_p touch
+  delete: unlink unlinkSync os.remove rm rmSync rmdir rmdirSync rm_f File.delete Deno.remove
+  delete_tree: rmtree rm_rf rm_r remove_tree remove_dir remove_entry remove_entry_secure removeSync emptyDirSync .rimraf rimraf.sync
+  copy: >-
+    shutil.copy copy2 copyfile copytree copyFile copyFileSync cpSync fs.cp FileUtils.cp cp_r .copy os.symlink
+    symlinkSync urlretrieve
+  move: shutil.move os.rename os.replace Path.rename renameSync fs.rename File.rename FileUtils.mv .rename
+  change_directory: chdir
+  path: Path PurePath path.join File.join path.resolve Path.resolve joinpath expanduser abspath realpath expand_path .str
+  home: home homedir
+  cwd: getcwd cwd
+  variable: getenv environ.get ENV.fetch
+  import: .require __import__ import_module
+
+# Installed programs whose output is made for `eval`: it sets variables and defines their own shell functions.
+setup_printers:
+  - {run: ssh-agent dircolors}
+  - {run: brew, words: shellenv}
+  - {run: pyenv rbenv nodenv, words: init}
+  - {run: conda, words: shell.* hook}
+
+# Variables whose value other programs run as a command.
+command_variables: >-
+  PROMPT_COMMAND PAGER MANPAGER EDITOR VISUAL GIT_PAGER GIT_EDITOR GIT_SEQUENCE_EDITOR GIT_SSH_COMMAND
+  GIT_EXTERNAL_DIFF RSYNC_RSH
+
+# Keys of git's config that name a command, or a place to find one.
+git_command_keys: >-
+  alias.* core.pager core.editor core.hookspath core.fsmonitor core.sshcommand core.askpass core.gitproxy pager.*
+  sequence.editor diff.external diff.*.command diff.*.textconv difftool.*.cmd mergetool.*.cmd merge.*.driver
+  filter.* credential*.helper gpg*.program include.path includeif.* init.templatedir remote.*pack interactive.difffilter

@@ -1,0 +1,73 @@
+//! Finds the statements that destroy data in text sent to a database.
+
+/// `DROP`, `TRUNCATE` or `DELETE`, for each statement that destroys a whole table or more.
+pub fn destructive_statements(text: &str) -> Vec<&'static str> {
+    let mut found = Vec::new();
+    // Dialects disagree on whether a backslash escapes a quote, so either reading counts.
+    for backslash_escapes in [false, true] {
+        let words = words(text, backslash_escapes);
+        let starts_anew =
+            |word: &&str| [";", "BEGIN", "GO", "LOOP"].iter().any(|end| word.eq_ignore_ascii_case(end));
+        for verb in words.split(starts_anew).filter_map(destructive_verb) {
+            if !found.contains(&verb) {
+                found.push(verb);
+            }
+        }
+    }
+    found
+}
+
+fn destructive_verb(statement: &[&str]) -> Option<&'static str> {
+    let is = |at: usize, any: &[&str]| {
+        statement.get(at).is_some_and(|word| any.iter().any(|wanted| word.eq_ignore_ascii_case(wanted)))
+    };
+    let find = |any: &[&str]| (0..statement.len()).find(|at| is(*at, any));
+    if statement.len() < 2 || is(0, &["GRANT", "REVOKE", "CREATE", "SHOW", "HELP"]) {
+        return None;
+    }
+    if is(0, &["EXPLAIN"]) && find(&["ANALYZE"]).is_none() {
+        return None;
+    }
+    if find(&["DROP"])
+        .is_some_and(|at| at + 1 < statement.len() && !is(at + 1, &["DEFAULT", "NOT", "FROM", "="]))
+    {
+        return Some("DROP");
+    }
+    if find(&["TRUNCATE"]).is_some_and(|at| at + 1 < statement.len() && !is(at + 1, &["(", ")"])) {
+        return Some("TRUNCATE");
+    }
+    let delete = find(&["DELETE"]).filter(|at| *at == 0 || is(at + 1, &["FROM"]))?;
+    let condition = (delete..statement.len()).find(|at| is(*at, &["WHERE"]));
+    let is_always_true = |at: usize| (at + 1..statement.len()).all(|at| is(at, &["1", "=", "TRUE"]));
+    condition.is_none_or(is_always_true).then_some("DELETE")
+}
+
+/// Words and punctuation, without comments and a client's own commands. Quoted text is one word.
+fn words(mut text: &str, backslash_escapes: bool) -> Vec<&str> {
+    let mut words = Vec::new();
+    let is_name = |character: char| character.is_alphanumeric() || character == '_';
+    while let Some(first) = text.chars().next() {
+        let through = |end: &str| text.find(end).map_or(text.len(), |at| at + end.len());
+        let starts_statement = words.last().is_none_or(|last| *last == ";");
+        let (length, is_kept) = match first {
+            '-' if text.starts_with("--") => (through("\n"), false),
+            '\\' | '.' | '#' if starts_statement => (through("\n"), false),
+            '/' if text.starts_with("/*") && !text.starts_with("/*!") => (through("*/"), false),
+            '\'' | '"' | '`' => {
+                let mut is_escaped = false;
+                let closes = |(_, character): &(usize, char)| {
+                    let closes = *character == first && !is_escaped;
+                    is_escaped = backslash_escapes && *character == '\\' && !is_escaped;
+                    closes
+                };
+                (text.char_indices().skip(1).find(closes).map_or(text.len(), |(at, _)| at + 1), true)
+            }
+            _ if is_name(first) => (text.find(|character| !is_name(character)).unwrap_or(text.len()), true),
+            _ => (first.len_utf8(), !first.is_whitespace()),
+        };
+        let (word, rest) = text.split_at(length);
+        words.extend(is_kept.then_some(word));
+        text = rest;
+    }
+    words
+}

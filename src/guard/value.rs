@@ -1,0 +1,59 @@
+//! Text that is only partly known before the run.
+//!
+//! A control character stands in for each unknown piece. It travels with the text through variables, pipes
+//! and nested shells, so the guard notices wherever one lands in the place of a program.
+
+pub const UNKNOWN: char = '\u{1}';
+/// Unknown, and it came from the network.
+pub const DOWNLOADED: char = '\u{2}';
+/// In a path: some of the files under a folder, at any depth, as `find` lists them.
+pub const SOME_FILES: char = '\u{3}';
+/// In a path: all of them.
+pub const ALL_FILES: char = '\u{4}';
+
+pub fn unknown() -> String {
+    UNKNOWN.into()
+}
+
+pub fn is_known(text: &str) -> bool {
+    !text.bytes().any(|byte| (UNKNOWN..=ALL_FILES).contains(&char::from(byte)))
+}
+
+/// What a program that the guard does not model makes out of these inputs.
+pub fn derived<'a>(inputs: impl IntoIterator<Item = &'a str>) -> String {
+    if inputs.into_iter().any(|input| input.contains(DOWNLOADED)) { DOWNLOADED.into() } else { unknown() }
+}
+
+/// Applies backslash escapes, as `$'…'`, `printf` and most languages' strings do.
+pub fn unescape(text: &str) -> String {
+    let mut plain = String::with_capacity(text.len());
+    let mut characters = text.chars().peekable();
+    while let Some(character) = characters.next() {
+        let Some(&next) = characters.peek().filter(|_| character == '\\') else {
+            plain.push(character);
+            continue;
+        };
+        let (radix, most_digits) = match next {
+            '0'..='7' => (8, 3),
+            'x' => (16, 2),
+            'u' => (16, 4),
+            'U' => (16, 8),
+            _ => (0, 0),
+        };
+        if radix != 8 {
+            characters.next();
+        }
+        let digits = (0..most_digits)
+            .map_while(|_| characters.next_if(|digit| digit.is_digit(radix))?.to_digit(radix));
+        match (digits.reduce(|code, digit| code * radix + digit), next) {
+            (Some(code), _) => plain.push(char::from_u32(code).unwrap_or(UNKNOWN)),
+            (_, 'n') => plain.push('\n'),
+            (_, 't') => plain.push('\t'),
+            (_, 'r') => plain.push('\r'),
+            (_, 'c') => plain.push(UNKNOWN),
+            (_, '\\' | '\'' | '"') => plain.push(next),
+            _ => plain.extend(['\\', next]),
+        }
+    }
+    plain
+}

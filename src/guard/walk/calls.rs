@@ -1,0 +1,169 @@
+//! One call of one program: finds out which program it is, and hands it to whatever knows that program.
+
+use super::scope::Space;
+use super::{Input, Walker};
+use crate::guard::arguments::{Arguments, Flag, Grammar};
+use crate::guard::rules::{Known, Program, Role};
+use crate::guard::value::{self, DOWNLOADED, SOME_FILES, is_known};
+use crate::guard::{Verdict, glob, paths, sql};
+
+/// A call with its arguments sorted out.
+pub struct Call<'a> {
+    pub name: &'a str,
+    pub words: &'a [String],
+    pub arguments: Arguments<'a>,
+    pub program: &'static Program,
+    pub input: &'a Input,
+}
+
+impl Walker<'_> {
+    /// Follows `argv` as a program or builtin, never as a function, and returns its output.
+    pub fn call(&mut self, argv: &[String], input: &Input) -> String {
+        let Some((path, words)) = argv.split_first() else { return String::new() };
+        let renamed = self.text_of(Space::Program, paths::file_name(path));
+        // File names ignore case on macOS.
+        let name = paths::file_name(renamed.as_ref().unwrap_or(path)).to_ascii_lowercase();
+        let outer = (std::mem::replace(&mut self.site.program, name.clone()), self.site.is_allowed);
+        self.apply_user_rules(&name, words);
+        let output = if !is_known(&name) || (glob::has_wildcard(&name) && name != "[") {
+            self.raise_unknown(path);
+            value::derived([path.as_str()])
+        } else if path.contains("init.d/")
+            || path.contains("rc.d/")
+            || (path.starts_with("./") && self.cwd() == "/etc/init.d")
+        {
+            self.program("service", argv, input)
+        } else if let Some(output) = self.written_program(argv, input) {
+            output
+        } else if let Some(output) = self.builtin(&name, words, input) {
+            output
+        } else {
+            self.program(&name, words, input)
+        };
+        (self.site.program, self.site.is_allowed) = outer;
+        output
+    }
+
+    fn apply_user_rules(&mut self, name: &str, words: &[String]) {
+        let policy = self.policy;
+        self.site.is_allowed = false;
+        for rule in policy.user_rules_for(name, words) {
+            match rule.verdict {
+                Verdict::Allow => self.site.is_allowed = true,
+                _ => self.note(rule, None, false),
+            }
+        }
+    }
+
+    fn program(&mut self, name: &str, words: &[String], input: &Input) -> String {
+        let rules = self.policy.rules;
+        let known = rules.program(name);
+        let program = known.and_then(|known| known.program).unwrap_or(&rules.data.other);
+        if !self.spend(words.len() + input.text().map_or(0, |text| text.len() / 16)) {
+            return value::unknown();
+        }
+        if let Some(output) = self.launcher(name, known, words, input) {
+            return output;
+        }
+        let lists = [&program.values, &program.texts, &program.outputs, &program.uploads];
+        let takes_value = |flag: &Flag| lists.iter().any(|list| flag.is_any(list));
+        let grammar = Grammar {
+            takes_value: &takes_value,
+            single_dash: program.single_dash,
+            most_operands: usize::MAX,
+        };
+        let call = Call { name, words, arguments: Arguments::parse(words, grammar), program, input };
+        if let Some(output) = known.and_then(|known| self.wrapped(known, &call)) {
+            return output;
+        }
+        self.isolated(|walker| {
+            if !call.arguments.has(program.harmless.iter()) {
+                walker.tool(&call);
+                known.inspect(|known| walker.match_rules(known, &call));
+            }
+            walker.output(&call)
+        })
+    }
+
+    fn match_rules(&mut self, known: &Known, call: &Call) {
+        let arguments = &call.arguments;
+        let asks_for_version = arguments.operands.is_empty() && arguments.has(["--version"]);
+        let page = match call.name {
+            "aws" => arguments.texts().next_back(),
+            "gcloud" => arguments.texts().next(),
+            _ => None,
+        };
+        if arguments.has(["--help", "-help"]) || asks_for_version || page == Some("help") {
+            return;
+        }
+        for (rule, matcher) in known.matchers.iter().filter(|(_, matcher)| matcher.fits(arguments)) {
+            let subcommand = matcher.words.iter().next().and_then(|wanted| {
+                arguments.texts().find(|operand| wanted.split('|').any(|choice| choice == *operand))
+            });
+            self.site.program =
+                subcommand.map_or_else(|| call.name.to_owned(), |word| format!("{} {word}", call.name));
+            if call.program.recursive.is_empty() {
+                self.note_on_host(rule, None, false);
+                continue;
+            }
+            // The harm of a recursive program is to its operands, which may be disposable.
+            let skipped = usize::from(call.program.text_first.is_some() && arguments.operands.len() > 1);
+            for operand in arguments.texts().skip(skipped) {
+                let path = self.resolve(operand);
+                self.note(rule, Some(&path), false);
+            }
+        }
+    }
+
+    pub fn sql(&mut self, text: &str) {
+        if !self.spend(text.len()) {
+            return;
+        }
+        for verb in sql::destructive_statements(text) {
+            let outer = self.site.program.clone();
+            self.site.program = format!("{outer} {verb}");
+            self.raise("sql-destructive");
+            self.site.program = outer;
+        }
+    }
+
+    fn output(&mut self, call: &Call) -> String {
+        let Call { name, words, arguments, program, input } = call;
+        let is_setup_printer = self
+            .policy
+            .rules
+            .data
+            .setup_printers
+            .iter()
+            .any(|printer| printer.run.contains(name) && printer.fits(arguments));
+        match (*name, program.role) {
+            (_, Role::Network) => DOWNLOADED.into(),
+            ("cat", _) if arguments.flags.is_empty() && !words.is_empty() => {
+                words.iter().map(|file| self.contents(file, input).unwrap_or_else(value::unknown)).collect()
+            }
+            ("tee", _) | ("cat", _) if *name == "tee" || words.is_empty() => {
+                input.text().filter(|text| self.spend(text.len())).map_or_else(value::unknown, str::to_owned)
+            }
+            ("grep" | "rg", _)
+                if arguments.has(["-l", "-L"]) && (*name == "rg" || arguments.has(["-r", "-R"])) =>
+            {
+                let folders = arguments.texts().skip(1).chain((arguments.operands.len() < 2).then_some("."));
+                folders.map(|folder| format!("{folder}/{SOME_FILES}\n")).collect()
+            }
+            _ if is_setup_printer => String::new(),
+            _ => {
+                let files: Vec<_> = arguments.texts().filter_map(|file| self.remembered(file)).collect();
+                let mut output = value::derived(
+                    input.text().into_iter().chain(words.iter().chain(&files).map(String::as_str)),
+                );
+                // Any of the lines may come through a filter, though nobody can say which.
+                if let Some(text) =
+                    input.text().filter(|text| program.role == Role::Filter && self.spend(text.len()))
+                {
+                    output.extend(["\n", text]);
+                }
+                output
+            }
+        }
+    }
+}

@@ -1,0 +1,386 @@
+//! Programs that run other programs: wrappers, shells, interpreters, `xargs` and `find`.
+
+use super::calls::Call;
+use super::scope::Space;
+use super::{Access, Input, Walker};
+use crate::guard::arguments::{Arguments, Flag, Grammar};
+use crate::guard::code::{self, Language};
+use crate::guard::paths;
+use crate::guard::rules::{Form, Interpreter, Known, Role, Wrapper};
+use crate::guard::syntax::is_assignment;
+use crate::guard::value::{self, ALL_FILES, DOWNLOADED, SOME_FILES, UNKNOWN, is_known};
+
+const SUPERUSERS: [&str; 7] = ["sudo", "doas", "su", "pkexec", "run0", "runuser", "sudo-rs"];
+/// The tests of `find` that leave it going over everything, and how many values each takes.
+const FIND_SWEEPS: [(&str, usize); 12] = [
+    ("-mindepth", 1),
+    ("-maxdepth", 1),
+    ("-type", 1),
+    ("-depth", 0),
+    ("-xdev", 0),
+    ("-mount", 0),
+    ("-follow", 0),
+    ("-print", 0),
+    ("-print0", 0),
+    ("-ls", 0),
+    ("-true", 0),
+    ("-ignore_readdir_race", 0),
+];
+
+/// The options before the first operand, and the words from that operand on.
+fn leading_options<'a>(
+    words: &'a [String],
+    takes_value: &dyn Fn(&Flag) -> bool,
+    skip: usize,
+) -> (Arguments<'a>, &'a [String]) {
+    let arguments = Arguments::parse(words, Grammar { takes_value, single_dash: false, most_operands: skip });
+    let rest = arguments.operands.get(skip).and_then(|operand| words.get(operand.index..));
+    (arguments, rest.unwrap_or_default())
+}
+
+impl Walker<'_> {
+    /// The output, or `None` if this program is not one of those that read their own arguments.
+    pub(super) fn launcher(
+        &mut self,
+        name: &str,
+        known: Option<&Known>,
+        words: &[String],
+        input: &Input,
+    ) -> Option<String> {
+        let is_shell =
+            known.and_then(|known| known.program).is_some_and(|program| program.role == Role::Shell);
+        let interpreter = known.and_then(|known| known.interpreter);
+        let launcher = match name {
+            "find" | "gfind" => "find",
+            "xargs" | "gxargs" | "parallel" => "xargs",
+            _ if is_shell => return Some(self.shell(words, input)),
+            _ => return Some(self.interpreter(interpreter?, words, input)),
+        };
+        let outer = std::mem::replace(&mut self.site.launcher, launcher);
+        let output = self.isolated(|walker| {
+            if launcher == "find" {
+                walker.find(words, input)
+            } else {
+                walker.xargs(name == "parallel", words, input)
+            }
+        });
+        self.site.launcher = outer;
+        Some(output)
+    }
+
+    /// Calls a program from another.
+    fn launch(&mut self, argv: &[String], input: &Input) -> String {
+        if !self.descend() {
+            return value::unknown();
+        }
+        let output = self.call(argv, input);
+        self.ascend();
+        output
+    }
+
+    /// The output, or `None` if this call wraps no other.
+    pub(super) fn wrapped(&mut self, known: &Known, call: &Call) -> Option<String> {
+        let fits = |wrapper: &&'static Wrapper| Some((*wrapper, call.arguments.starts_with(&wrapper.words)?));
+        let (wrapper, taken) = known.wrappers.iter().find_map(fits)?;
+        let start = taken
+            .checked_sub(1)
+            .and_then(|last| call.arguments.operands.get(last))
+            .map_or(0, |last| last.index + 1);
+        let words = call.words.get(start..)?;
+        let lists = [&wrapper.values, &wrapper.script, &wrapper.chdir, &wrapper.program];
+        let takes_value = |flag: &Flag| {
+            lists.iter().any(|list| flag.is_any(list))
+                || (!wrapper.switches.is_empty() && !flag.is_any(&wrapper.switches))
+        };
+        let skip = if wrapper.form == Form::Nothing { usize::MAX } else { wrapper.skip };
+        let (options, mut rest) = leading_options(words, &takes_value, skip);
+        if let Some(dashes) = words.iter().position(|word| word == "--").filter(|_| wrapper.dashes) {
+            rest = words.get(dashes + 1..)?;
+        }
+        if rest.is_empty() && (options.has(wrapper.unless.iter()) || options.has(["--help", "--version"])) {
+            return Some(value::unknown());
+        }
+        if SUPERUSERS.contains(&call.name) {
+            self.superuser(call.name, &options, rest);
+        }
+        let follow = |walker: &mut Self| walker.run_wrapped(wrapper, &options, rest, call.input);
+        // These two run builtins in the shell itself.
+        if matches!(call.name, "command" | "builtin") {
+            return Some(follow(self));
+        }
+        let was_remote = self.site.is_remote;
+        let output = self.isolated(|walker| {
+            if wrapper.remote {
+                walker.upload_piped_files();
+                walker.site.is_remote = true;
+                walker.change_directory(if wrapper.login { walker.home.clone() } else { value::unknown() });
+            }
+            follow(walker)
+        });
+        self.site.is_remote = was_remote;
+        Some(output)
+    }
+
+    fn run_wrapped(
+        &mut self,
+        wrapper: &Wrapper,
+        options: &Arguments,
+        mut rest: &[String],
+        input: &Input,
+    ) -> String {
+        for directory in options.values(wrapper.chdir.iter()) {
+            let directory = self.resolve(directory);
+            self.change_directory(directory);
+        }
+        let is_setting =
+            |word: &&String| is_assignment(word) || word.starts_with("BASH_FUNC_") || *word == "-";
+        while let Some(setting) = rest.first().filter(is_setting).filter(|_| wrapper.form == Form::Argv) {
+            self.assign_text(setting);
+            rest.split_off_first();
+        }
+        let scripts: Vec<_> = options.values(wrapper.script.iter()).collect();
+        if !scripts.is_empty() || (wrapper.form == Form::Joined && !rest.is_empty()) {
+            return self.shell_script(&format!("{} {}", scripts.join("\n"), rest.join(" ")), &[], input);
+        }
+        if let Some(program) = options.values(wrapper.program.iter()).last() {
+            return self.launch(&[&[program.to_owned()], rest].concat(), input);
+        }
+        if rest.is_empty() && wrapper.login {
+            return self.shell(&[], input);
+        }
+        if rest.is_empty() { value::unknown() } else { self.launch(rest, input) }
+    }
+
+    fn superuser(&mut self, name: &str, options: &Arguments, rest: &[String]) {
+        self.uses_sudo = true;
+        if let Some(program) = rest.iter().find(|word| !is_assignment(word)) {
+            self.site.program = format!("{name} {}", paths::file_name(program));
+        }
+        let is_sudo = name.starts_with("sudo");
+        if is_sudo && options.may_have(["-S", "--stdin"]) {
+            self.raise("sudo-password");
+        }
+        self.raise("sudo");
+        if is_sudo && options.has(["-e", "--edit"]) {
+            rest.iter().for_each(|file| self.access(file, Access::Write));
+        }
+    }
+
+    fn shell(&mut self, words: &[String], input: &Input) -> String {
+        let (mut rest, mut letters) = (words, String::new());
+        while let Some(option) = rest.first().filter(|word| word.starts_with(['-', '+'])) {
+            rest.split_off_first();
+            match option.as_str() {
+                "-" | "--" => break,
+                "--help" | "--version" => return value::unknown(),
+                "--command" => letters.push('c'),
+                "--rcfile" | "--init-file" => {
+                    let text = rest.split_off_first().and_then(|file| self.script_file(file, input));
+                    text.map(|text| self.shell_script(&text, &[], input));
+                }
+                _ if option.starts_with("--") => {}
+                _ => {
+                    // `+n` undoes `-n`.
+                    letters += if option.starts_with('-') { option } else { "+" };
+                    rest = rest.get(option.matches(['o', 'O']).count()..).unwrap_or_default();
+                }
+            }
+        }
+        if letters.contains('n') && !letters.contains(['i', '+']) {
+            return String::new();
+        }
+        let (text, parameters, input) = match rest.split_first() {
+            Some((text, parameters)) if letters.contains('c') => {
+                (Some(text.clone()), parameters.to_vec(), input)
+            }
+            Some((file, _)) if !letters.contains('s') => {
+                (self.script_file(file, input), rest.to_vec(), input)
+            }
+            _ => (input.text().map(str::to_owned), [&["sh".to_owned()], rest].concat(), &Input::Unseen),
+        };
+        text.map_or_else(value::unknown, |text| self.shell_script(&text, &parameters, input))
+    }
+
+    /// The text of a file that is run, if the script itself supplied it.
+    pub(super) fn script_file(&mut self, file: &str, input: &Input) -> Option<String> {
+        let text = self.contents(file, input);
+        if text.is_none() && !is_known(paths::file_name(file)) {
+            self.raise_unknown(file);
+        }
+        self.access(file, Access::Read);
+        text
+    }
+
+    /// Follows `./file` when the script wrote that file.
+    pub(super) fn written_program(&mut self, argv: &[String], input: &Input) -> Option<String> {
+        let text = self.remembered(argv.first().filter(|path| path.contains('/'))?)?;
+        let first_line = text.lines().next().and_then(|line| line.strip_prefix("#!")).unwrap_or_default();
+        let mut names = first_line.split_whitespace().map(paths::file_name);
+        match names.find_map(|name| self.policy.rules.program(name)?.interpreter) {
+            Some(interpreter) => Some(self.run_code(interpreter.language, &text, input)),
+            // What a compiler or an installer wrote is a program like any other.
+            None if text.starts_with(UNKNOWN) && text.len() == 1 => None,
+            None => Some(self.shell_script(&text, argv, input)),
+        }
+    }
+
+    fn interpreter(&mut self, interpreter: &Interpreter, words: &[String], input: &Input) -> String {
+        let language = interpreter.language;
+        // `node -pe` is one option, and Deno and Bun have subcommands.
+        let words: Vec<_> = match words.split_first() {
+            Some((first, rest))
+                if language == Language::JavaScript && (first == "-pe" || first == "eval") =>
+            {
+                [&["-e".to_owned()], rest].concat()
+            }
+            Some((first, rest)) if language == Language::JavaScript && first == "run" => rest.to_vec(),
+            _ => words.to_vec(),
+        };
+        let takes_value = |flag: &Flag| flag.is_any(&interpreter.code) || flag.is_any(&interpreter.values);
+        let is_module = |word: &String| language == Language::Python && word.starts_with("-m");
+        let (options, rest) = leading_options(&words, &takes_value, 0);
+        let pieces: Vec<_> = options.values(interpreter.code.iter()).collect();
+        if let Some(module) =
+            options.values(["-m"]).next().filter(|_| pieces.is_empty() && words.iter().any(is_module))
+        {
+            return self.launch(&[&[module.to_owned()], rest].concat(), input);
+        }
+        let edits_in_place = matches!(language, Language::Perl | Language::Ruby) && options.has(["-i"]);
+        for file in rest {
+            self.access(file, if edits_in_place { Access::Write } else { Access::Read });
+        }
+        let text = match rest.first() {
+            _ if !pieces.is_empty() => Some(pieces.join("\n")),
+            Some(file) if file.starts_with("https://") || file.starts_with("http://") => {
+                Some(DOWNLOADED.into())
+            }
+            Some(file) => self.contents(file, input),
+            None if options.has(["--version", "-V", "--help"]) => None,
+            None => input.text().map(str::to_owned),
+        };
+        let arguments = rest.iter().skip(usize::from(pieces.is_empty())).cloned().collect();
+        self.isolated(|walker| {
+            walker.set(Space::Variable, "@", arguments);
+            text.map_or_else(|| value::derived(input.text()), |text| walker.run_code(language, &text, input))
+        })
+    }
+
+    pub fn run_code(&mut self, language: Language, text: &str, input: &Input) -> String {
+        let was_nested = std::mem::replace(&mut self.site.is_nested, true);
+        if text.trim_start().starts_with(|first| (UNKNOWN..=ALL_FILES).contains(&first)) {
+            self.raise_unknown(text);
+        }
+        self.isolated(|walker| code::follow(walker, language, text, input));
+        self.site.is_nested = was_nested;
+        value::derived(input.text())
+    }
+
+    fn xargs(&mut self, is_parallel: bool, words: &[String], input: &Input) -> String {
+        let values =
+            "-I -J -n -P -L -s -d -E -a -j --max-args --max-procs --max-chars --delimiter --arg-file --jobs";
+        let (options, mut command) =
+            leading_options(words, &|flag| values.split(' ').any(|name| flag.is(name)), 0);
+        let mut text = input
+            .text()
+            .filter(|_| !options.has(["-a", "--arg-file"]))
+            .map_or_else(value::unknown, str::to_owned);
+        if let Some((before, items)) =
+            command.iter().position(|word| word == ":::").map(|at| command.split_at(at))
+        {
+            (command, text) = (before, items.get(1..).unwrap_or_default().join("\n"));
+        }
+        let usual = (is_parallel || options.has(["-i", "--replace"])).then_some("{}");
+        let placeholder =
+            options.values(["-I", "-J", "--replace"]).last().or(usual).filter(|text| !text.is_empty());
+        let Some(placeholder) = placeholder else {
+            let separators =
+                [" \t\n\0", options.values(["-d", "--delimiter"]).last().unwrap_or_default()].concat();
+            let items = text.split(|next| separators.contains(next)).filter(|item| !item.is_empty());
+            let argv: Vec<_> =
+                command.iter().cloned().chain(items.map(|item| item.replace(['"', '\''], ""))).collect();
+            let may_run = !command.is_empty() && self.spend(text.len());
+            return if may_run { self.launch(&argv, &Input::Unseen) } else { text };
+        };
+        let mut output = value::unknown();
+        for line in text.split(['\n', '\0']).filter(|line| !line.is_empty()) {
+            let Some(mut argv) = self.substitute(command, placeholder, line) else { break };
+            if is_parallel && argv == command {
+                argv.push(line.to_owned());
+            }
+            output += &if is_parallel {
+                self.shell_script(&argv.join(" "), &[], &Input::Unseen)
+            } else {
+                self.launch(&argv, &Input::Unseen)
+            };
+        }
+        output
+    }
+
+    fn substitute(&mut self, command: &[String], placeholder: &str, item: &str) -> Option<Vec<String>> {
+        let cost = command
+            .iter()
+            .map(|word| 1 + word.len() + word.matches(placeholder).count() * item.len())
+            .sum::<usize>();
+        self.spend(cost + 1).then(|| command.iter().map(|word| word.replace(placeholder, item)).collect())
+    }
+
+    fn find(&mut self, words: &[String], input: &Input) -> String {
+        let options = words
+            .iter()
+            .take_while(|word| matches!(word.as_str(), "-H" | "-L" | "-P" | "-E" | "-x" | "--"))
+            .count();
+        let (_, words) = words.split_at(options);
+        let (roots, mut rest) =
+            words.split_at(words.iter().take_while(|word| !word.starts_with(['-', '(', '!'])).count());
+        let (mut is_filtered, mut name, mut deletes, mut commands) = (false, None, false, Vec::new());
+        let mut is_negated = false;
+        while let Some(word) = rest.split_off_first() {
+            match word.as_str() {
+                "-delete" => deletes = true,
+                "-exec" | "-execdir" | "-ok" | "-okdir" => {
+                    let command;
+                    (command, rest) =
+                        rest.split_at(rest.iter().take_while(|word| *word != ";" && *word != "+").count());
+                    rest.split_off_first();
+                    commands.push(command);
+                }
+                "-fprint" | "-fprint0" | "-fprintf" | "-fls" => {
+                    _ = rest.split_off_first().map(|file| self.access(file, Access::Write))
+                }
+                "-name" | "-iname" | "-path" | "-ipath" | "-regex" | "-printf" => {
+                    let pattern =
+                        rest.split_off_first().filter(|pattern| *pattern != "*" && word != "-printf");
+                    is_filtered |= pattern.is_some();
+                    name = name.or(pattern.filter(|_| word.ends_with("name") && !is_negated));
+                }
+                "-type" if rest.first().is_some_and(|kind| kind != "f" && kind != "d") => is_filtered = true,
+                _ => match FIND_SWEEPS.iter().find(|(sweep, _)| sweep == word) {
+                    Some((_, values)) => rest = rest.get(*values..).unwrap_or_default(),
+                    // A test after the deletion does not limit it.
+                    None => is_filtered |= !deletes,
+                },
+            }
+            is_negated = word == "!" || word == "-not";
+        }
+        let mut output = String::new();
+        for root in roots.iter().map(String::as_str).chain(roots.is_empty().then_some(".")) {
+            let found = match name {
+                _ if !is_filtered => format!("{root}/{ALL_FILES}"),
+                Some(name) => format!("{root}/{SOME_FILES}/{name}"),
+                None => format!("{root}/{SOME_FILES}"),
+            };
+            if !self.spend(found.len() + commands.len()) {
+                break;
+            }
+            if deletes {
+                self.access(&found, Access::DeleteTree);
+            }
+            for command in &commands {
+                let Some(argv) = self.substitute(command, "{}", &found) else { break };
+                self.launch(&argv, input);
+            }
+            output.extend([&found, "\n"]);
+        }
+        if commands.is_empty() { output } else { value::unknown() }
+    }
+}

@@ -1,0 +1,368 @@
+//! Follows a script as a shell would run it, without running it, and notes each harm that it could do.
+//!
+//! Every branch is taken. Each command yields what it would print, as far as that is known, so that pipes
+//! and substitutions carry text to whatever runs it. Work and depth are both bounded.
+
+mod builtins;
+mod calls;
+mod expand;
+mod files;
+mod launchers;
+mod scope;
+mod shell;
+mod tools;
+
+use std::ops::Range;
+use std::rc::Rc;
+
+pub use files::Access;
+use scope::{Meaning, Scope, Space};
+
+use super::code::Language;
+use super::parser::{self, MOST_BYTES, MOST_LEVELS, Problem};
+use super::rules::Rule;
+use super::value::{self, DOWNLOADED, UNKNOWN};
+use super::{Place, Policy, Subject, paths};
+
+/// Work is counted in bytes handled; a command costs this much besides its words.
+const COMMAND_COST: usize = 16;
+const BASIC_FUEL: usize = 1 << 20;
+const FUEL_PER_BYTE: usize = 24;
+
+/// Something that a rule objects to, before waivers and grants.
+#[derive(Debug)]
+pub struct Harm<'a> {
+    pub rule: &'a Rule,
+    pub site: Site,
+    /// The files that are harmed; none when the harm is not to files.
+    pub paths: Vec<String>,
+    pub deletes: bool,
+    pub cwd: String,
+    /// The paths rest on something that may not hold, such as a `cd` that may have failed.
+    pub is_doubtful: bool,
+    /// Said in place of the rule's own reason.
+    pub reason: Option<String>,
+}
+
+/// The part of the text being followed, and the circumstances in which it runs.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Site {
+    pub span: Range<usize>,
+    /// The text being followed is not the judged text, so `span` stays on the command that led to it.
+    is_nested: bool,
+    /// With its subcommand where it has one: `git push`.
+    pub program: String,
+    /// `find` or `xargs`, when one of them runs the program.
+    pub launcher: &'static str,
+    /// It runs on another machine or in another container.
+    pub is_remote: bool,
+    /// One of the user's allow rules covers this call.
+    pub is_allowed: bool,
+    /// It comes from the session's functions, aliases or variables, and so the text does not show it.
+    pub is_hidden: bool,
+    /// Which shell it runs in; 0 is the run's own.
+    shell: usize,
+}
+
+/// A command's standard input.
+#[derive(Debug, Clone)]
+pub enum Input {
+    /// Nothing, or a file that was there before the run.
+    Unseen,
+    Text(Rc<str>),
+}
+
+impl Input {
+    pub fn text(&self) -> Option<&str> {
+        match self {
+            Self::Unseen => None,
+            Self::Text(text) => Some(text),
+        }
+    }
+}
+
+/// A function that is being followed, and the walker's counts when it was entered.
+struct Activation {
+    name: String,
+    forks: usize,
+    conditions: usize,
+}
+
+pub struct Walker<'a> {
+    pub policy: &'a Policy,
+    place: &'a Place<'a>,
+    home: String,
+    pub harms: Vec<Harm<'a>>,
+    pub uses_sudo: bool,
+    site: Site,
+    scope: Scope,
+    /// Which meaning the current command takes for each name that has several.
+    choices: shell::Choices,
+    functions: Vec<Activation>,
+    aliases: Vec<String>,
+    traps: Vec<(String, Site)>,
+    /// The files read so far in the current pipeline, which it may carry to the network.
+    piped_files: Vec<String>,
+    /// Symbolic links that the script made, and their targets.
+    links: Vec<(String, String)>,
+    /// How many pipes and background jobs, conditions, and loops enclose the current command.
+    forks: usize,
+    conditions: usize,
+    loops: usize,
+    /// Counts shells and process substitutions, to name them.
+    serial: usize,
+    is_cwd_doubtful: bool,
+    is_variable_doubtful: bool,
+    depth: usize,
+    fuel: usize,
+}
+
+impl<'a> Walker<'a> {
+    pub fn walk(policy: &'a Policy, subject: Subject, place: &'a Place<'a>) -> Self {
+        let text = subject.text();
+        let mut walker = Self {
+            policy,
+            place,
+            home: if place.home.is_empty() {
+                format!("/home/{UNKNOWN}")
+            } else {
+                paths::resolve("/", place.home)
+            },
+            harms: Vec::new(),
+            uses_sudo: false,
+            site: Site { span: 0..text.len(), ..Site::default() },
+            scope: Scope::default(),
+            choices: shell::Choices::default(),
+            functions: Vec::new(),
+            aliases: Vec::new(),
+            traps: Vec::new(),
+            piped_files: Vec::new(),
+            links: Vec::new(),
+            forks: 0,
+            conditions: 0,
+            loops: 0,
+            serial: 0,
+            is_cwd_doubtful: false,
+            is_variable_doubtful: false,
+            depth: 0,
+            fuel: BASIC_FUEL + FUEL_PER_BYTE * (text.len() + place.prelude.len()),
+        };
+        walker.change_directory(if place.cwd.is_empty() {
+            value::unknown()
+        } else {
+            paths::resolve("/", place.cwd)
+        });
+        let input = if place.stdin_is_piped { Input::Text(value::unknown().into()) } else { Input::Unseen };
+        if text.len() <= MOST_BYTES && matches!(subject, Subject::Script(_)) {
+            policy.denials(|| text.to_owned()).for_each(|rule| walker.note(rule, None, false));
+        }
+        match subject {
+            _ if text.len() > MOST_BYTES => walker.report(Problem::TooLong, text),
+            Subject::Read(path) => walker.access(&walker.expand_home(path), Access::Read),
+            Subject::Write(path) => walker.access(&walker.expand_home(path), Access::Write),
+            Subject::Script(_) | Subject::Code { language: "bash" | "sh" | "shell" | "zsh", .. } => {
+                walker.enter_session();
+                // A shell drops NUL bytes from its input, which would join what the parser sees as apart.
+                if text.contains('\0') {
+                    walker.raise_because("unreadable", "it holds a NUL byte");
+                }
+                walker.script(text, &input);
+                walker.spring_traps(0);
+            }
+            Subject::Code { language, source } => match Language::named(language) {
+                Some(language) => {
+                    walker.enter_session();
+                    walker.site.program = format!("{language:?}").to_lowercase();
+                    super::code::follow(&mut walker, language, source, &input);
+                }
+                None => walker.raise_because("unreadable", &format!("the guard does not read {language}")),
+            },
+        }
+        walker
+    }
+
+    /// Takes in the session's functions and aliases, and the variables that make programs run other code.
+    fn enter_session(&mut self) {
+        let place = self.place;
+        let outer = self.site.clone();
+        (self.site.is_hidden, self.site.is_nested) = (true, true);
+        if !place.prelude.is_empty() {
+            self.script(place.prelude, &Input::Unseen);
+        }
+        for (name, value) in place.variables {
+            // A person's own BASH_ENV, as module systems set it, is no trick of the command's.
+            if name.starts_with("BASH_FUNC_") || !place.is_inherited(name) {
+                self.check_variable(name, value);
+            }
+        }
+        self.site = outer;
+    }
+
+    fn script(&mut self, text: &str, input: &Input) -> String {
+        if !self.spend(text.len()) {
+            return value::unknown();
+        }
+        let (list, problem) = parser::parse(text, self.depth);
+        if let Some(problem) = problem {
+            self.report(problem, text);
+        }
+        self.list(&list, input)
+    }
+
+    /// Follows text that the current shell is given to run, as by `eval`.
+    fn nested_script(&mut self, text: &str, input: &Input) -> String {
+        if text.contains(DOWNLOADED) {
+            self.raise("remote-code");
+        }
+        let outer = self.site.clone();
+        self.site.is_nested = true;
+        let output = self.script(text, input);
+        self.site = outer;
+        output
+    }
+
+    /// Follows text that a new shell is given to run, with `$0` and the parameters after it.
+    pub fn shell_script(&mut self, text: &str, parameters: &[String], input: &Input) -> String {
+        let (mark, shell) = (self.scope.mark(), self.site.shell);
+        self.serial += 1;
+        self.site.shell = self.serial;
+        if let Some((name, parameters)) = parameters.split_first() {
+            self.set(Space::Variable, "0", vec![name.clone()]);
+            self.set(Space::Variable, "@", parameters.to_vec());
+        } else {
+            self.scope.set(Space::Variable, "@", Vec::new());
+        }
+        let traps = self.traps.len();
+        let output = self.nested_script(text, input);
+        self.spring_traps(traps);
+        self.scope.undo(mark);
+        self.site.shell = shell;
+        output
+    }
+
+    /// Follows the traps after the first `kept`, with what their names mean as the shell exits.
+    fn spring_traps(&mut self, kept: usize) {
+        for (text, site) in self.traps.split_off(kept.min(self.traps.len())) {
+            let outer = std::mem::replace(&mut self.site, site);
+            self.isolated(|walker| walker.nested_script(&text, &Input::Unseen));
+            self.site = outer;
+        }
+    }
+
+    fn report(&mut self, problem: Problem, text: &str) {
+        match problem {
+            Problem::TooLong => self.raise_because("too-large", "it is longer than 4 MiB"),
+            Problem::TooDeep => self.raise_because("too-large", "it nests more than 100 levels deep"),
+            Problem::Syntax { expected, at } => {
+                let line = 1 + text.bytes().take(at).filter(|byte| *byte == b'\n').count();
+                self.raise_because("unreadable", &format!("expected {expected} on line {line}"));
+            }
+        }
+    }
+
+    /// Whether there is fuel left for this much work.
+    pub fn spend(&mut self, cost: usize) -> bool {
+        if self.fuel > 0 && cost >= self.fuel {
+            self.raise_because("unreadable", "its loops and expansions are too much to follow");
+        }
+        self.fuel = self.fuel.saturating_sub(cost);
+        self.fuel > 0
+    }
+
+    /// Goes one level deeper if that is allowed. The caller then calls [`Self::ascend`].
+    pub fn descend(&mut self) -> bool {
+        if self.depth > MOST_LEVELS {
+            self.report(Problem::TooDeep, "");
+            self.fuel = 0;
+        }
+        let may = self.spend(1);
+        self.depth += usize::from(may);
+        may
+    }
+
+    pub fn ascend(&mut self) {
+        self.depth -= 1;
+    }
+
+    pub fn raise(&mut self, rule: &str) {
+        self.note(self.policy.rules.named(rule), None, false);
+    }
+
+    pub fn raise_because(&mut self, rule: &str, why: &str) {
+        let rule = self.policy.rules.named(rule);
+        self.note(rule, None, false);
+        if let Some(harm) = self.harms.iter_mut().rfind(|harm| std::ptr::eq(harm.rule, rule)) {
+            harm.reason.get_or_insert_with(|| format!("{}: {why}", rule.reason));
+        }
+    }
+
+    /// For a program that the text does not name.
+    pub fn raise_unknown(&mut self, text: &str) {
+        self.raise(if text.contains(DOWNLOADED) { "remote-code" } else { "unknown-program" });
+    }
+
+    fn note(&mut self, rule: &'a Rule, path: Option<&str>, deletes: bool) {
+        let cwd = self.cwd();
+        let rests_on_cwd =
+            path.is_none_or(|path| paths::below(&cwd, path).is_some() || paths::below(path, &cwd).is_some());
+        let is_doubtful = self.is_variable_doubtful || (self.is_cwd_doubtful && rests_on_cwd);
+        let is_same = |harm: &&mut Harm| {
+            std::ptr::eq(harm.rule, rule)
+                && harm.site == self.site
+                && (harm.deletes, harm.paths.is_empty(), &harm.cwd) == (deletes, path.is_none(), &cwd)
+        };
+        if let Some(harm) = self.harms.iter_mut().rev().take(4).find(is_same) {
+            harm.paths.extend(path.map(str::to_owned));
+            harm.is_doubtful |= is_doubtful;
+        } else {
+            let paths = path.map(str::to_owned).into_iter().collect();
+            self.harms.push(Harm {
+                rule,
+                site: self.site.clone(),
+                paths,
+                deletes,
+                cwd,
+                is_doubtful,
+                reason: None,
+            });
+        }
+    }
+
+    /// Points findings at this part of the judged text.
+    pub fn point_at(&mut self, span: &Range<usize>) {
+        if !self.site.is_nested {
+            self.site.span = span.clone();
+        }
+    }
+
+    fn set(&mut self, space: Space, name: &str, items: Vec<String>) {
+        self.scope.set(space, name, vec![Meaning::Items(items.into(), self.site.shell)]);
+    }
+
+    fn text_of(&mut self, space: Space, name: &str) -> Option<String> {
+        let Meaning::Items(items, _) = self.meaning(space, name)? else { return None };
+        let text = items.first()?;
+        self.spend(text.len()).then(|| text.clone())
+    }
+
+    pub fn cwd(&mut self) -> String {
+        self.text_of(Space::Shell, "cwd").unwrap_or_else(value::unknown)
+    }
+
+    pub fn change_directory(&mut self, path: String) {
+        self.set(Space::Shell, "cwd", vec![path]);
+    }
+
+    pub fn expand_home(&self, path: &str) -> String {
+        paths::below("~", path).map_or_else(|| path.to_owned(), |rest| format!("{}{rest}", self.home))
+    }
+
+    /// Runs `follow` as a child process would run: its changes of directory and variables end with it.
+    pub fn isolated<T>(&mut self, follow: impl FnOnce(&mut Self) -> T) -> T {
+        let (mark, was_doubtful) = (self.scope.mark(), self.is_cwd_doubtful);
+        let outcome = follow(self);
+        self.scope.undo(mark);
+        self.is_cwd_doubtful = was_doubtful;
+        outcome
+    }
+}
