@@ -1,7 +1,7 @@
 //! Times the guard: `cargo bench --bench guard -- FILE`, where each line of FILE is JSON with a `command`.
 //! Prints the median microseconds for one command; the other figures go to stderr.
 
-#[expect(dead_code, unused_imports, reason = "the benchmark uses only part of the guard")]
+#[allow(dead_code, unused_imports, reason = "the benchmark uses only part of the guard")]
 #[path = "../src/guard/mod.rs"]
 mod guard;
 
@@ -36,7 +36,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let lines = std::fs::read_to_string(&file).map_err(|error| format!("could not read {file}: {error}"))?;
     let cases = lines.lines().map(serde_json::from_str).collect::<Result<Vec<Case>, _>>()?;
 
-    let settings = PolicySettings { protected: vec!["/home/dev/.hermes".into()], ..PolicySettings::default() };
+    let settings =
+        PolicySettings { protected: vec!["/home/dev/.hermes".into()], ..PolicySettings::default() };
     let load = microseconds(|| Policy::new(settings.clone()));
     let (policy, place) = (Policy::new(settings)?, Place::host("/home/dev/app", "/home/dev"));
     let time = |command: &str, rounds: usize| {
@@ -50,7 +51,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     let line = "cd src && grep -rn \"$PATTERN\" . | sort > ../found.txt; cd /home/dev/app\n";
     for bytes in [4 << 10, 64 << 10, 1 << 20, 4 << 20] {
         let script = line.repeat(bytes / line.len());
-        eprintln!("a script of {} KiB: {:.0} ns a byte", bytes >> 10, time(&script, 3) * 1e3 / script.len() as f64);
+        eprintln!(
+            "a script of {} KiB: {:.0} ns a byte",
+            bytes >> 10,
+            time(&script, 3) * 1e3 / script.len() as f64
+        );
     }
     println!("{:.2}", quantile(&mut times, 0.5));
     Ok(())
