@@ -10,8 +10,8 @@ unset HERMES_SANDBOX_PROGRAM
 
 hs_encode() { base64 -w0 2>/dev/null || base64 | tr -d '\n'; }
 
-# hs_finish STATUS, with the report on stdin.
-hs_finish() { printf 'hs:x:%s:%s:\n' "$1" "$(hs_encode)"; }
+# hs_finish STATUS, with the report on stdin. A login profile may have left a line unfinished.
+hs_finish() { printf '\nhs:x:%s:%s:\n' "$1" "$(hs_encode)"; }
 
 # hs_survey [DIRECTORY]: reports the home, where sessions start, the shell and the folders for our files.
 hs_survey() {
@@ -58,6 +58,7 @@ hs_run() {
   if command -v setsid >/dev/null; then hs_detach=setsid; fi
   exec 2>/dev/null 5<>"$hs_dir/turn"
   echo >&5
+  echo
   hs_relay o 6<"$hs_dir/o" &
   hs_relay e 6<"$hs_dir/e" &
   exec 3>"$hs_dir/o" 4>"$hs_dir/e"
@@ -93,12 +94,12 @@ hs_remove_files() { rm -rf "$hs_dir" "$hs_dir.setup" ${hs_input:+"$hs_input"}; }
 # Our own launches have the tag's name in their environment too, but never before an id.
 hs_list_jobs() { grep -ls "$hs_tag=[0-9a-f]" /proc/[0-9]*/environ | hs_finish 0; }
 
+# hs_stop_run THEN: kills the run, then calls that function.
 hs_stop_run() {
   exec 2>/dev/null
   hs_leader=
   read -r hs_leader <"$hs_dir/pid"
   hs_kill "$hs_id" ${hs_leader:+"$hs_leader"}
-  # A run that has begun, off a terminal, removes its own files.
-  [ -p "$hs_dir/turn" ] || hs_remove_files
+  "$1"
   hs_finish 0 </dev/null
 }

@@ -271,10 +271,14 @@ impl Service {
         let (outcome, cause) = match tokio::time::timeout(self.patience, reply).await {
             Ok(Ok(value)) => return Ok(value),
             Ok(Err(error)) => {
-                let outcome = if error.is_connect() { Outcome::Postponed } else { Outcome::Unknown };
                 let error = error.without_url();
                 let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
-                (outcome, causes.last().map(ToString::to_string).unwrap_or_default())
+                let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+                match error.is_connect() {
+                    true if cause.contains("peer certificate") => (Outcome::Final, cause),
+                    true => (Outcome::Postponed, cause),
+                    false => (Outcome::Unknown, cause),
+                }
             }
             Err(_) => (Outcome::Unknown, "no reply in time".into()),
         };

@@ -10,6 +10,7 @@ import json
 import os
 import re
 import secrets
+import ssl
 import subprocess
 import sys
 import threading
@@ -111,6 +112,7 @@ class StandIn:
         self.faults: list[dict] = []
         self.page_size = 100
         self.proxied = 0
+        self.tls: dict = {}
         self.enforces_deadlines = True
         self.lock = threading.RLock()
 
@@ -176,13 +178,28 @@ class StandIn:
         self.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, daemon=True).start()
 
+    def listen_with_tls(self) -> None:
+        """Serves on a second port too, under a new certificate. `tls` names both."""
+        certificate, key = self.folder / "certificate.pem", self.folder / "key.pem"
+        command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=standin"
+        command += " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE -config /dev/null"
+        subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(certificate, key)
+        server = Server(("127.0.0.1", 0), Handler)
+        server.standin, server.socket = self, context.wrap_socket(server.socket, server_side=True)
+        self.tls = {"url": f"https://127.0.0.1:{server.server_port}", "ca_file": certificate}
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+
     def control(self, order: dict) -> dict:
         """Obeys a test, and tells it everything. Any other key sets an attribute, such as `page_size`."""
         self.faults += [order["fault"]] if "fault" in order else []
         for name, value in order.items():
-            if name not in ("fault", "expire", "destroy", "seconds_left"):
+            if name not in ("fault", "expire", "destroy", "seconds_left", "start_tls"):
                 assert hasattr(self, name), f"there is no setting {name}"
                 setattr(self, name, value)
+        if order.get("start_tls"):
+            self.listen_with_tls()
         for box in self.live_boxes():
             if order.get("expire"):
                 box.expire()
@@ -197,7 +214,8 @@ class StandIn:
             for box in list(self.boxes.values())
         ]
         facts = {"calls": list(self.calls), "violations": self.violations, "proxied": self.proxied}
-        return {"sandboxes": sandboxes, "unmet": [one for one in self.faults if one["times"]], **facts}
+        unmet = [fault for fault in self.faults if fault["times"]]
+        return {"sandboxes": sandboxes, "unmet": unmet, "tls": self.tls, **facts}
 
     def enforce_deadlines(self) -> None:
         while True:
@@ -234,7 +252,7 @@ class Server(ThreadingHTTPServer):
     request_queue_size = 128
 
     def handle_error(self, request, client_address) -> None:
-        if not isinstance(sys.exc_info()[1], ConnectionError):
+        if not isinstance(sys.exc_info()[1], ConnectionError | ssl.SSLError):
             self.standin.violations.append(traceback.format_exc())
 
 

@@ -117,7 +117,9 @@ impl Vendor for Daytona {
 
     async fn create(&self, context: &Context, order: &Order) -> Result<Arc<dyn Machine>> {
         let settings = &context.settings;
-        let (api, region) = (Api::new(settings)?, settings.text(REGION)?);
+        let api = Api::new(settings)?;
+        // To Daytona's own clients, `local` is the default region.
+        let region = settings.text(REGION)?.filter(|region| !region.eq_ignore_ascii_case("local"));
         let mut body = json!({
             "name": order.name,
             "labels": order.labels,

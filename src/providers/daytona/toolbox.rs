@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use bytes::{Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use futures_util::{StreamExt, stream};
 use reqwest::{Method, RequestBuilder, Response, Url};
 use secrecy::SecretString;
@@ -96,8 +96,7 @@ impl Toolbox {
         let frames = started.logs.unwrap_or_default().frames;
         let cursor = frames.last().map(|frame| frame.cursor.clone());
         let early = frames.into_iter().map(|frame| Ok(frame.event(frame.data.clone().into_bytes())));
-        let later =
-            Follower::new(Log { remote: remote.clone(), cursor, event: String::new(), status: -1 }, None);
+        let later = Follower::new(Log { remote: remote.clone(), cursor, status: -1 }, None);
         let stdin = has_stdin.then(|| Box::new(remote) as Box<dyn Stdin>);
         Ok(Process { events: stream::iter(early).chain(later.events()).boxed(), stdin })
     }
@@ -207,14 +206,13 @@ impl Stdin for Remote {
 struct Log {
     remote: Remote,
     cursor: Option<String>,
-    /// The name of the event whose data comes next.
-    event: String,
     status: i32,
 }
 
 impl Log {
-    fn read(&mut self, data: &[u8]) -> Option<Message> {
-        Some(match self.event.as_str() {
+    /// `None` if it cannot be read.
+    fn read(&mut self, event: &str, data: &[u8]) -> Option<Message> {
+        Some(match event {
             "log" => {
                 let frame: Frame = serde_json::from_slice(data).ok()?;
                 let event = frame.event(STANDARD.decode(&frame.data).ok()?);
@@ -254,19 +252,36 @@ impl Tail for Log {
     }
 
     fn take(&mut self, received: &mut BytesMut) -> Result<Option<Message>> {
-        let Some(end) = memchr::memchr(b'\n', received) else { return Ok(None) };
-        let line = received.split_to(end + 1);
-        if let Some(name) = line.strip_prefix(b"event:") {
-            self.event = String::from_utf8_lossy(name.trim_ascii()).into();
-        }
-        let data = line.strip_prefix(b"data:");
-        Ok(Some(data.map_or(Message::Other, |data| self.read(data).unwrap_or(Message::Broken))))
+        Ok(take_server_event(received)
+            .map(|(event, data)| self.read(&event, &data).unwrap_or(Message::Broken)))
     }
+}
+
+/// Removes the first server-sent event, if it has all arrived, and returns its name and data.
+fn take_server_event(received: &mut BytesMut) -> Option<(String, Vec<u8>)> {
+    let (mut name, mut data, mut start) = (&b""[..], Vec::new(), 0);
+    let end = memchr::memchr_iter(b'\n', received).find(|&end| {
+        let line = received[std::mem::replace(&mut start, end + 1)..end].trim_ascii_end();
+        name = line.strip_prefix(b"event:").unwrap_or(name);
+        data.extend(line.strip_prefix(b"data:"));
+        line.is_empty()
+    })?;
+    let event = (String::from_utf8_lossy(name.trim_ascii()).into(), data.join(&b'\n'));
+    received.advance(end + 1);
+    Some(event)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_event_is_read_whole_whatever_the_order_of_its_fields() {
+        let mut received = BytesMut::from("data:[1,\r\nid: 7\r\ndata:2]\r\nevent: log\r\n\r\nevent: eof\n");
+        assert_eq!(take_server_event(&mut received), Some(("log".into(), b"[1,\n2]".into())));
+        assert_eq!(take_server_event(&mut received), None);
+        assert_eq!(received, "event: eof\n");
+    }
 
     #[test]
     fn a_token_never_crosses_a_network_unencrypted() {

@@ -32,6 +32,8 @@ fn interpret(refusal: &mut Refusal) {
         refusal.settle(FailureKind::Quota);
     } else if refusal.status == 502 && says("was not found") {
         refusal.settle(FailureKind::Gone);
+    } else if refusal.status == 404 && says("template") {
+        refusal.advice = Some("Set e2b_template to a template that you have built there, or to base.");
     } else if is_postponed {
         refusal.outcome = Outcome::Postponed;
     } else if refusal.code == "idempotency_outcome_unknown" {

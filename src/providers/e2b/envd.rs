@@ -48,8 +48,10 @@ impl Envd {
                 "This E2B template's envd is too old to end a command's input. Build the template again.",
             ));
         }
-        let (program, args) = launch.argv.split_first().unzip();
-        let process = json!({"cmd": program, "args": args, "envs": launch.env});
+        // Through a login shell, as E2B's own clients do: templates extend PATH in a profile.
+        let args =
+            ["-l", "-c", r#"exec "$@""#, "-"].into_iter().chain(launch.argv.iter().map(String::as_str));
+        let process = json!({"cmd": "/bin/bash", "args": args.collect::<Vec<_>>(), "envs": launch.env});
         let mut body = json!({"process": process, "tag": launch.id, "stdin": has_stdin});
         if let Some(size) = launch.terminal {
             body["pty"] = pty(size);

@@ -103,13 +103,8 @@ impl Vendor for E2b {
         }
         let service = Api::new(settings)?.0.header("idempotency-key", &order.name)?;
         let step = format!("create a sandbox from the template {}", visible(&template));
-        match service.call(&step, Effect::Repeatable, service.post("/v2/sandboxes", &body)).await {
-            Err(fault) if fault.has_status(404) => {
-                let advice = "Set e2b_template to a template that you have built there, or to base.";
-                Err(service.advise(FailureKind::Other, &step, "it has no such template", advice))
-            }
-            access => Ok(Vm::reached_by(access?)),
-        }
+        // E2B's own clients do not resend after a lost reply either, whatever the key.
+        Ok(Vm::reached_by(service.call(&step, Effect::Once, service.post("/v2/sandboxes", &body)).await?))
     }
 
     async fn resume(

@@ -51,7 +51,7 @@ impl Decoder {
             let mut line = std::mem::take(&mut self.line);
             line.extend_from_slice(&rest[..end]);
             rest = &rest[end + 1..];
-            if self.read_line(&line, &mut frames).is_none() {
+            if self.read_line(&line, &mut frames).is_none() && !line.is_empty() {
                 self.complain(&line);
             }
         }

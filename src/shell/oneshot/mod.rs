@@ -77,7 +77,7 @@ impl Oneshot {
         match stop.run_until_cancelled(self.prepare(context, &mut run, &mut input)).await {
             Some(Ok(())) => {}
             Some(Err(failure)) => return Err(self.abandon(context, &run, failure).await),
-            None => return self.call(context, &run.kill()).await.map(|_| KILLED),
+            None => return self.call(context, &run.kill_and_tidy()).await.map(|_| KILLED),
         }
         // Never cancelled: a launch that was dropped midway could still start, after the kill.
         let timeout = job.timeout.map(|timeout| timeout.saturating_add(GRACE));
@@ -178,7 +178,7 @@ impl Oneshot {
         if !matches!(failure.kind, FailureKind::Unavailable | FailureKind::Other) {
             return failure;
         }
-        match self.call(context, &run.kill()).await {
+        match self.call(context, &run.kill_and_tidy()).await {
             Err(cause) if cause.kind == FailureKind::Gone => cause,
             _ => failure,
         }

@@ -114,8 +114,13 @@ impl Run {
         )
     }
 
+    /// The run then reports its end, and removes its own files.
     pub fn kill(&self) -> String {
-        format!("{}\nhs_stop_run", self.identity())
+        format!("{}\nhs_stop_run :", self.identity())
+    }
+
+    pub fn kill_and_tidy(&self) -> String {
+        format!("{}\nhs_stop_run hs_remove_files", self.identity())
     }
 
     fn identity(&self) -> String {

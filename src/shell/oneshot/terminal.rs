@@ -55,7 +55,7 @@ impl Oneshot {
         let (shell, context) = (self.clone(), context.clone());
         tokio::spawn(async move {
             let ended: Result<i32> = tokio::select! { ended = showing => ended, ended = typing => ended };
-            let killed = shell.call(&context, &run.kill()).await;
+            let killed = shell.call(&context, &run.kill_and_tidy()).await;
             if let Some(failure) = ended.as_ref().err().or(killed.as_ref().err()) {
                 context.person.notice(failure.message.clone());
             }

@@ -20,7 +20,9 @@ fn is_billed_for_the_size_that_was_asked_for() {
     let cloud = Cloud::start(&DAYTONA);
     let settings = "backend: daytona, container_cpu: 3, container_memory: 2048, daytona_region: eu";
     let prices = "prices: {daytona: {vcpu: 1, memory_gib: 0.25}}";
-    cloud.user.config(format!("terminal: {{{settings}}}\nhermes_sandbox: {{{prices}}}\n"));
+    cloud.user.config(format!(
+        "terminal: {{{settings}}}\napprovals: {{mode: off}}\nhermes_sandbox: {{{prices}}}\n"
+    ));
     assert_eq!(cloud.row(&[])["cost_per_hour"], 3.5);
 
     cloud.exec("true").success();

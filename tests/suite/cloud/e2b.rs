@@ -99,7 +99,7 @@ fn a_network_fault_is_not_blamed_on_the_key() {
 
 #[test]
 #[ignore = "needs the cloud rig: run tests/run"]
-fn the_callers_proxy_and_authorities_decide() {
+fn the_callers_proxy_decides() {
     let cloud = Cloud::start(&E2B);
     let proxied = || {
         cloud.exec("true").success();
@@ -111,10 +111,38 @@ fn the_callers_proxy_and_authorities_decide() {
     assert!(count > 0);
     cloud.user.env("NO_PROXY", "127.0.0.1");
     assert_eq!(proxied(), count);
+}
 
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn a_private_authority_is_trusted_only_when_the_caller_names_it() {
+    let cloud = Cloud::start(&E2B);
+    let tls = cloud.control(json!({"start_tls": true}))["tls"].take();
+    for name in ["E2B_API_URL", "E2B_SANDBOX_URL"] {
+        cloud.user.env(name, tls["url"].as_str().unwrap());
+    }
+    let complaint = || cloud.row(&["--check"])["detail"].to_string();
+    assert!(complaint().contains("certificate"));
     cloud.user.env("SSL_CERT_FILE", cloud.user.write("empty.pem", ""));
-    cloud.exec("true").fails(125, &["empty.pem", "no PEM certificate"]);
-    cloud.user.without_env("SSL_CERT_FILE");
+    assert!(complaint().contains("empty.pem holds no PEM certificate"));
+    cloud.user.env("SSL_CERT_FILE", tls["ca_file"].as_str().unwrap());
+    assert_eq!(cloud.exec("echo private").success().stdout, "private\n");
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn a_profile_sets_variables_and_adds_no_output() {
+    let cloud = Cloud::start(&E2B);
+    cloud.exec("echo 'printf banner; export FROM=profile' >~/.profile").success();
+    assert_eq!(cloud.exec("echo $FROM").success().stdout, "profile\n");
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn a_run_whose_outer_shell_dies_leaves_nothing() {
+    let cloud = Cloud::start(&E2B);
+    cloud.exec("kill -9 $PPID").fails(125, &["ended early"]);
+    assert_eq!(cloud.exec("ls -A /dev/shm | wc -l").success().stdout, "1\n", "only this run's own folder");
 }
 
 #[test]

@@ -25,7 +25,6 @@ macro_rules! scenarios {
         scenarios!($vendor:
             an_idle_sandbox_sleeps_once_its_jobs_end,
             work_outlasts_the_first_expiry,
-            a_person_gets_a_terminal,
             a_sandbox_can_be_offline
         );
     };

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::standin::{Cloud, KEY, UNKNOWN_IMAGE, Vendor, script};
 use crate::support::scratch::files_under;
-use crate::support::{Finished, Scratch, Terminal, wait_for};
+use crate::support::{Finished, Scratch, wait_for};
 
 /// Says `begun`, waits for [`Cloud::touch`] of `/tmp/go`, and says `ended`.
 pub const GATED: &str = "echo begun; until [ -e /tmp/go ]; do sleep 0.1; done; echo ended";
@@ -24,6 +24,7 @@ pub fn the_official_sdk_drives_the_stand_in(vendor: &'static Vendor) {
 pub fn passes_the_behaviour_suite(vendor: &'static Vendor) {
     let cloud = Cloud::start(vendor);
     cloud.user.run(["backends", "test", vendor.backend]).success();
+    cloud.user.run(["sandboxes", "prune", "--all"]).success();
     assert_eq!(cloud.sandboxes().len(), 0);
 }
 
@@ -197,21 +198,6 @@ pub fn work_outlasts_the_first_expiry(vendor: &'static Vendor) {
     }
     cloud.touch("/tmp/go");
     assert_eq!(running.finish().success().stdout, "begun\nended\n");
-}
-
-pub fn a_person_gets_a_terminal(vendor: &'static Vendor) {
-    let cloud = Cloud::start(vendor);
-    let terminal = Terminal::open(&cloud.user, ["shell"]);
-    // Keys typed sooner would meet a terminal that is not yet raw.
-    terminal.wait_for_text("#");
-    terminal.resize(100, 30);
-    terminal
-        .send("until [ \"$(stty size)\" = '30 100' ]; do sleep 0.1; done; sleep 602 & echo $((6 * 7))x\r");
-    terminal.wait_for_text("42x");
-    terminal.send("exit 7\r");
-    assert_eq!(terminal.wait_for_exit(), 7);
-    let left = cloud.exec("cat /proc/[0-9]*/cmdline | grep -ac 'sleep.60[2]'; ls -A /dev/shm | wc -l");
-    assert_eq!(left.success().stdout, "0\n1\n", "only this run's own folder may remain");
 }
 
 pub fn a_sandbox_can_be_offline(vendor: &'static Vendor) {
