@@ -3,6 +3,7 @@
 mod approvals;
 mod backends;
 mod check;
+mod config;
 mod daemon;
 mod exec;
 mod log;
@@ -62,6 +63,8 @@ enum Command {
     Sandboxes(sandboxes::Args),
     /// Show the audit log
     Log(log::Args),
+    /// Read and change settings
+    Config(config::Args),
     /// Inspect or stop the background process
     Daemon(daemon::Args),
     /// Print a shell's completions
@@ -122,6 +125,7 @@ async fn dispatch(command: Option<Command>, globals: &Globals) -> Result<u8> {
         Command::Sessions(args) => sessions::run(args, globals).await,
         Command::Sandboxes(args) => sandboxes::run(args, globals).await,
         Command::Log(args) => log::run(args).await,
+        Command::Config(args) => config::run(args, globals).await,
         Command::Daemon(args) => daemon::run(args).await,
         Command::Completions { shell } => manual::completions(shell),
         Command::Man => manual::page(),

@@ -19,6 +19,7 @@ pub use field::{Field, FieldKind, Presence, common_fields};
 pub use home::{expand_tilde, hermes_home};
 pub use loaded::{BRIDGE, Config};
 pub use settings::{Settings, Source};
+pub use yaml::parse as parse_yaml;
 
 /// A process's environment variables.
 pub type Env = BTreeMap<String, String>;

@@ -53,7 +53,7 @@ impl Engine {
             Subject::Read(_) => ("Approve reading this?", "read "),
             Subject::Write(_) => ("Approve writing this?", "write "),
         };
-        let (command, marks) = marked(label, subject.text(), judgement, mask);
+        let (command, marks) = marked(label, subject.text(), judgement, &mask.for_approver());
         let patience = patience(config)?;
         let approval = Approval {
             rules: judgement.rules(),

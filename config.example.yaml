@@ -1,0 +1,55 @@
+# An example of ~/.hermes/config.yaml. Hermes Agent reads the same file, and every key is optional.
+# Secrets go in .env beside it: `hermes-sandbox config set DAYTONA_API_KEY` asks for one.
+# `hermes-sandbox config show` lists every setting in force. See docs/configuration.md.
+
+terminal:
+  backend: docker              # a name from `hermes-sandbox backends`
+  timeout: 180                 # seconds that one command may take
+  lifetime_seconds: 300        # an idle sandbox stops after this long
+
+  container_persistent: true   # false gives each session a sandbox that is destroyed when it closes
+  container_cpu: 1             # for all three, 0 means no limit
+  container_memory: 5120       # MB
+  container_disk: 51200        # MB
+
+  docker_image: python:3.13-slim
+  docker_volumes:
+    - pip-cache:/root/.cache/pip
+
+  # Runs inherit nothing from .env unless it is listed here. A provider's or a model's key cannot be.
+  env_passthrough: [DATABASE_URL]
+
+approvals:
+  mode: manual                 # "off" asks nothing; what is blocked stays blocked
+  timeout: 60                  # seconds; no answer is a denial
+  deny:                        # globs for commands that never run
+    - "*terraform destroy*"
+
+command_allowlist:             # commands, globs or rule names that run unasked
+  - "docker restart dev-*"
+
+plugins:
+  enabled: []
+
+# Only hermes-sandbox reads this section.
+hermes_sandbox:
+  # backend: docker            # decides when terminal.backend is hermes_sandbox, the bridge
+  # project: ~/code/app        # mounted as the working directory, like --project
+
+  backends:                    # your own, each over the keys of `terminal`
+    gpu-box:
+      backend: ssh
+      ssh_host: gpu01.example.com
+      timeout: 3600
+
+  agent_backends: [gpu-box]    # what an agent may choose beside the default
+  waive_persistent: false      # true also skips approval for harm to a persistent sandbox's own files
+
+  rules:
+    - command: make deploy
+      verdict: ask
+      reason: it reaches production
+
+  daily_budget: 5              # estimated dollars; past it, no billed sandbox starts
+  prices:                      # dollars an hour, where yours differ from the list price
+    daytona: {vcpu: 0.04}

@@ -1,0 +1,228 @@
+//! Which keys exist, what a typed name refers to, and whether a value suits it.
+
+use serde_json::Value;
+
+use crate::config::edit::check_backend_name;
+use crate::config::{BRIDGE, Field, FieldKind, Overrides, common_fields, parse_yaml, secrets};
+use crate::failure::{Failure, Result};
+use crate::guard::{Policy, PolicySettings};
+use crate::providers::Catalog;
+use crate::text::{is_variable_name, suggestion};
+
+pub const DEFAULT_BACKEND: &str = "terminal.backend";
+pub const BACKENDS: &str = "hermes_sandbox.backends.";
+const RULES: &str = "hermes_sandbox.rules";
+
+/// Keys that only Hermes reads, in the sections where we know them all.
+const HERMES_KEYS: &str = "terminal.auto_source_bashrc terminal.daemon_term_grace_seconds terminal.degraded_mode \
+    terminal.font_family terminal.home_mode terminal.oneshot_completion_wait_seconds terminal.persistent_shell \
+    terminal.sandbox_dir terminal.shell_init_files terminal.sudo_password terminal.sync_back_max_bytes \
+    terminal.temp_dir approvals.cron_mode approvals.denial_breaker_threshold approvals.destructive_slash_confirm \
+    approvals.mcp_reload_confirm approvals.single_query_mode approvals.smart_policy approvals.unattended_mode";
+const CLOSED_SECTIONS: [&str; 3] = ["terminal", "approvals", BRIDGE];
+/// Within those, the places whose keys are checked by whatever reads them.
+const OPEN_PLACES: [&str; 3] = [RULES, "hermes_sandbox.code.", "hermes_sandbox.make."];
+
+/// The keys that we read and that are not a backend's, by their whole path.
+pub fn general_fields() -> Vec<Field> {
+    use FieldKind::{Flag, List, Number, Text};
+    let field = |path, kind| Field::new(path, path, kind, "");
+    vec![
+        field("approvals.mode", FieldKind::choice(&["manual", "smart", "off"])).default_to("manual"),
+        field("approvals.timeout", Number).default_to("60"),
+        field("approvals.deny", List),
+        field("command_allowlist", List),
+        field("plugins.enabled", List),
+        field("plugins.disabled", List),
+        field("hermes_sandbox.backend", Text),
+        field("hermes_sandbox.project", Text),
+        field("hermes_sandbox.agent_backends", List),
+        field("hermes_sandbox.waive_persistent", Flag).default_to("false"),
+        field("hermes_sandbox.daily_budget", Number),
+    ]
+}
+
+pub enum Key {
+    Variable(String),
+    Path(String),
+}
+
+pub struct Keys<'a> {
+    pub catalog: &'a Catalog,
+    /// The common fields and every provider's, each key once.
+    pub fields: Vec<Field>,
+}
+
+impl<'a> Keys<'a> {
+    pub fn new(catalog: &'a Catalog) -> Self {
+        let mut fields = common_fields().to_vec();
+        for field in catalog.descriptions().flat_map(|description| &description.fields) {
+            if fields.iter().all(|known| known.key != field.key) {
+                fields.push(field.clone());
+            }
+        }
+        Self { catalog, fields }
+    }
+
+    pub fn field(&self, key: &str) -> Option<&Field> {
+        self.fields.iter().find(|field| field.key == key)
+    }
+
+    pub fn resolve(&self, typed: &str) -> Key {
+        let (upper, lower) = (typed.to_ascii_uppercase(), typed.to_ascii_lowercase());
+        let copied = typed
+            .strip_prefix("TERMINAL_")
+            .map(str::to_ascii_lowercase)
+            .filter(|key| self.field(key).is_some());
+        if matches!(typed, "sandbox" | "TERMINAL_ENV") {
+            Key::Path(DEFAULT_BACKEND.into())
+        } else if let Some(key) = copied {
+            Key::Path(format!("terminal.{key}"))
+        } else if typed == "terminal.sudo_password" {
+            Key::Variable("SUDO_PASSWORD".into())
+        } else if is_variable_name(typed)
+            && (typed == upper || self.field(&upper).is_some() || is_credential(&lower))
+        {
+            Key::Variable(upper)
+        } else {
+            Key::Path(typed.into())
+        }
+    }
+
+    pub fn is_secret(&self, name: &str) -> bool {
+        secrets::looks_secret(name) || self.field(name).is_some_and(|field| field.kind == FieldKind::Secret)
+    }
+
+    /// Every name that is ours to read, for suggestions.
+    fn known(&self) -> Vec<String> {
+        let name =
+            |field: &Field| format!("{}{}", if field.is_variable() { "" } else { "terminal." }, field.key);
+        let others = HERMES_KEYS.split(' ').chain(["sandbox", DEFAULT_BACKEND, RULES]).map(String::from);
+        self.fields
+            .iter()
+            .map(name)
+            .chain(general_fields().into_iter().map(|field| field.key))
+            .chain(others)
+            .collect()
+    }
+
+    pub fn suggestion(&self, typed: &str) -> String {
+        let known = self.known();
+        let last = |path: &str| path.rsplit('.').next().unwrap_or_default().to_owned();
+        let near = suggestion(typed, known.iter().map(String::as_str));
+        let moved = known
+            .iter()
+            .find(|known| *known != typed && last(known) == last(typed))
+            .filter(|_| near.is_empty());
+        moved.map_or(near, |known| format!(" Did you mean `{known}`?"))
+    }
+
+    /// Refuses a key that nothing reads. Hermes has many more than we know, so other sections stay open.
+    pub fn check_known(&self, path: &str) -> Result<()> {
+        let section = path.split('.').next().unwrap_or_default();
+        let is_stray = if CLOSED_SECTIONS.contains(&section) {
+            let is_open = OPEN_PLACES.iter().any(|place| path.starts_with(place));
+            !is_open && self.field_at(path).is_none() && !HERMES_KEYS.split(' ').any(|key| key == path)
+        } else {
+            let ours = CLOSED_SECTIONS.into_iter().chain(["plugins", "command_allowlist", "sandbox"]);
+            let is_mistyped =
+                ours.clone().all(|name| name != section) && !suggestion(section, ours).is_empty();
+            is_mistyped || self.field(path).is_some() || matches!(section, "backend" | "sandbox")
+        };
+        let hint =
+            || self.suggestion(&backend_key(path).map_or(path.into(), |(_, key)| format!("terminal.{key}")));
+        if is_stray { Err(Failure::new(format!("`{path}` is not a setting.{}", hint()))) } else { Ok(()) }
+    }
+
+    fn field_at(&self, path: &str) -> Option<Field> {
+        let kind = match backend_key(path).map(|(_, key)| key.split_once('.').ok_or(key)) {
+            Some(Err("backend")) => FieldKind::Text,
+            Some(Err(key)) => self.field(key).filter(|field| !field.is_variable())?.kind.clone(),
+            Some(Ok((map, _))) => {
+                self.field(map).filter(|field| field.kind == FieldKind::Map).map(|_| FieldKind::Text)?
+            }
+            None if path.starts_with("hermes_sandbox.prices.") && path.split('.').count() == 4 => {
+                FieldKind::Number
+            }
+            None => return general_fields().into_iter().find(|field| field.key == path),
+        };
+        Some(Field::new(path, path, kind, ""))
+    }
+
+    /// `value` in the one spelling of its key's type, where it has one.
+    pub fn plain(&self, path: &str, value: Value) -> Result<Value, (Value, String)> {
+        let Some(field) = self.field_at(path).filter(|_| !value.is_null()) else { return Ok(value) };
+        field.kind.check(&value).map_err(|expected| (value, expected))
+    }
+
+    /// The value to store at `path` for what was typed.
+    pub fn parse(&self, path: &str, text: &str) -> Result<Value> {
+        let (backend, key) = backend_key(path).unwrap_or_default();
+        backend.map(check_backend_name).transpose()?;
+        let Some(field) = self.field_at(path) else { return untyped(path, text) };
+        if text.trim().is_empty() && key != "backend" {
+            return Ok(if field.kind == FieldKind::List { Value::Array(Vec::new()) } else { "".into() });
+        }
+        if text.starts_with("${") && text.ends_with('}') {
+            return Ok(text.into());
+        }
+        let value = field.required().parse(text)?;
+        let names = || -> Vec<String> { serde_json::from_value(value.clone()).unwrap_or_default() };
+        let existing = |name: &str| self.catalog.backend(name, &Overrides::new()).map(|backend| backend.name);
+        match (path, key) {
+            (DEFAULT_BACKEND, _) if text.trim().eq_ignore_ascii_case(BRIDGE) => Ok(BRIDGE.into()),
+            (DEFAULT_BACKEND | "hermes_sandbox.backend", _) => existing(text).map(Value::from),
+            ("hermes_sandbox.agent_backends", _) => names().iter().map(|name| existing(name)).collect(),
+            (_, "backend") => {
+                let chosen = Overrides::from([("backend".into(), text.into())]);
+                Ok(self
+                    .catalog
+                    .backend(backend.unwrap_or_default(), &chosen)?
+                    .description
+                    .name
+                    .as_str()
+                    .into())
+            }
+            (_, "env_passthrough") => {
+                secrets::check_passthrough(&names(), &self.catalog.secret_keys()).map(|()| value)
+            }
+            _ if key.ends_with("_forward_env") => {
+                secrets::check_forwarded(path, &names(), &self.catalog.secret_keys()).map(|()| value)
+            }
+            _ => Ok(value),
+        }
+    }
+}
+
+/// For a key of a backend: the backend's name unless it is under `terminal`, and the key.
+pub fn backend_key(path: &str) -> Option<(Option<&str>, &str)> {
+    let named = || path.strip_prefix(BACKENDS)?.split_once('.').map(|(name, key)| (Some(name), key));
+    path.strip_prefix("terminal.").map(|key| (None, key)).or_else(named)
+}
+
+/// Narrower than what is masked: `record_key` and `max_tokens` are ordinary settings.
+pub fn is_credential(path: &str) -> bool {
+    let path = path.to_ascii_lowercase();
+    ["api_key", "token", "secret", "password"].iter().any(|ending| path.ends_with(ending))
+}
+
+/// For a key with no declared type: a flag, a number or something in brackets is that, and the rest is text.
+fn untyped(path: &str, text: &str) -> Result<Value> {
+    let is_bracketed = text.starts_with(['[', '{']);
+    let value = parse_yaml(text)
+        .ok()
+        .filter(|value| is_bracketed || (!value.is_string() && value.to_string().eq(text)));
+    let value = value.unwrap_or_else(|| text.into());
+    if path == RULES {
+        let invalid = |fault| Failure::new(format!("{RULES} must be a list of rules: {fault}."));
+        let user_rules = serde_json::from_value(value.clone()).map_err(|error| invalid(error.to_string()))?;
+        let (deny, allowlist, protected) = Default::default();
+        Policy::new(PolicySettings { off: false, deny, allowlist, user_rules, protected })
+            .map_err(invalid)?;
+    }
+    Ok(value)
+}
+
+pub fn is_section(path: &str) -> bool {
+    CLOSED_SECTIONS.contains(&path) || matches!(path, "hermes_sandbox.backends" | "hermes_sandbox.prices")
+}
