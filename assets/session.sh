@@ -30,8 +30,10 @@ if [ -n "$__hs_keeps_state" ]; then
     \command printf "\000options\000"; \command shopt -s
     \command printf "\000functions\000"; \command declare -f'
   eval "$__hs_describe" 2>/dev/null >>"$__hs_report"
+  # A report that the command has deleted is not begun again halfway.
   __hs_save='__hs_save=; \set +euvx
-    { \eval "$__hs_describe"; \command printf "\000end\000"; } >>"$__hs_report"'
+    \command test -s "$__hs_report" &&
+      { \eval "$__hs_describe"; \command printf "\000end\000"; } >>"$__hs_report"'
   # For `exit` and `set -e`. A command that ends normally is saved even if it has replaced this trap.
   trap '{ \eval "$__hs_save"; } 2>/dev/null' EXIT
 fi

@@ -4,15 +4,21 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
+use std::pin::Pin;
 use std::process::{ExitStatus, Stdio};
 use std::sync::Once;
+use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use tokio::io::{AsyncRead, AsyncReadExt};
+use futures_util::{StreamExt, stream};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::net::unix::pipe;
 use tokio::process::Command;
 
-use super::PROCESSES;
+use super::{PROCESSES, Pipes};
 use crate::config::Env;
+use crate::provider::{Chunk, Stream};
 
 /// Where our own scripts find their utilities, whatever the caller's `PATH` is.
 const SYSTEM_PATH: &str = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin";
@@ -69,6 +75,57 @@ pub fn stop_ignoring_signals() {
             let _ = tokio::signal::unix::signal(number.into());
         }
     });
+}
+
+/// Starts `command` as a channel. It is never killed: the end of its stdin tells it to finish.
+pub fn open_pipes(mut command: Command) -> io::Result<Pipes> {
+    stop_ignoring_signals();
+    let (reader, writer) = io::pipe()?;
+    let stdin = Box::new(ClosingPipe(Some(pipe::Sender::from_owned_fd(writer.into())?)));
+    let mut child =
+        command.stdin(reader).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn()?;
+    let output = stream::select(
+        chunks(child.stdout.take(), Stream::Stdout),
+        chunks(child.stderr.take(), Stream::Stderr),
+    );
+    let exited = tokio::spawn(async move { child.wait().await });
+    // What it left behind may keep the pipes open.
+    let ended = async move {
+        let _ = exited.await;
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    };
+    Ok(Pipes { stdin, output: output.take_until(ended).boxed() })
+}
+
+fn chunks(
+    pipe: Option<impl AsyncRead + AsFd + Unpin>,
+    stream: Stream,
+) -> impl futures_util::Stream<Item = io::Result<Chunk>> {
+    stream::try_unfold(pipe.map(PipeReader::new), move |reader| async move {
+        let Some(mut reader) = reader else { return Ok(None) };
+        Ok(reader.next().await?.map(|bytes| (Chunk { stream, bytes }, Some(reader))))
+    })
+}
+
+/// A pipe that `shutdown` closes, which tokio's does not.
+struct ClosingPipe(Option<pipe::Sender>);
+
+impl AsyncWrite for ClosingPipe {
+    fn poll_write(mut self: Pin<&mut Self>, task: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        match &mut self.0 {
+            Some(pipe) => Pin::new(pipe).poll_write(task, bytes),
+            None => Poll::Ready(Err(io::ErrorKind::BrokenPipe.into())),
+        }
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.0 = None;
+        Poll::Ready(Ok(()))
+    }
 }
 
 /// Reads a pipe in pieces that grow, with the pipe, once it proves busy.

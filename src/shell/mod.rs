@@ -1,5 +1,6 @@
 //! Runs jobs through a POSIX shell, which is all that a sandbox has to offer.
 
+mod channel;
 pub mod host;
 pub mod oneshot;
 pub mod state;
@@ -11,6 +12,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+pub use channel::Channels;
 pub use terminal::{spawn_on_terminal, take_terminal_if_asked};
 pub use transport::{Pipes, Transport};
 
