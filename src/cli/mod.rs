@@ -4,7 +4,9 @@ mod approvals;
 mod backends;
 mod check;
 mod config;
+mod cp;
 mod daemon;
+mod doctor;
 mod exec;
 mod log;
 mod manual;
@@ -12,6 +14,7 @@ mod print;
 mod prompt;
 mod sandboxes;
 mod sessions;
+mod shell;
 mod status;
 
 use std::path::PathBuf;
@@ -51,6 +54,10 @@ pub struct Globals {
 enum Command {
     /// Run one command, streamed
     Exec(exec::Args),
+    /// Open an interactive terminal in the sandbox
+    Shell(shell::Args),
+    /// Copy files and folders to or from a sandbox
+    Cp(cp::Args),
     /// Show what the guard makes of a command, without running it
     Check(check::Args),
     /// List the backends, or test one
@@ -65,6 +72,8 @@ enum Command {
     Log(log::Args),
     /// Read and change settings
     Config(config::Args),
+    /// Find what is wrong, and say how to mend it
+    Doctor(doctor::Args),
     /// Inspect or stop the background process
     Daemon(daemon::Args),
     /// Print a shell's completions
@@ -119,6 +128,8 @@ async fn dispatch(command: Option<Command>, globals: &Globals) -> Result<u8> {
     let Some(command) = command else { return backends::run(backends::Args::default(), globals).await };
     match command {
         Command::Exec(args) => exec::run(args, globals).await,
+        Command::Shell(args) => shell::run(args, globals).await,
+        Command::Cp(args) => cp::run(args, globals).await,
         Command::Check(args) => check::run(args, globals).await,
         Command::Backends(args) => backends::run(args, globals).await,
         Command::Approvals(args) => approvals::run(args).await,
@@ -126,6 +137,7 @@ async fn dispatch(command: Option<Command>, globals: &Globals) -> Result<u8> {
         Command::Sandboxes(args) => sandboxes::run(args, globals).await,
         Command::Log(args) => log::run(args).await,
         Command::Config(args) => config::run(args, globals).await,
+        Command::Doctor(args) => doctor::run(args, globals).await,
         Command::Daemon(args) => daemon::run(args).await,
         Command::Completions { shell } => manual::completions(shell),
         Command::Man => manual::page(),

@@ -15,6 +15,7 @@ mod preview;
 mod run;
 mod sandboxes;
 mod sessions;
+mod sync;
 mod viewers;
 
 use std::collections::HashMap;

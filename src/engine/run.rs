@@ -333,6 +333,7 @@ impl<'a> Run<'a> {
                 "This session is now in a new sandbox, without the old one's files.".into(),
             ));
         }
+        call.stop.run_until_cancelled(lease.sync(destination, &*sandbox)).await;
         let job = Job {
             id: id.clone(),
             command: request.command.clone(),

@@ -68,6 +68,11 @@ impl Lease {
         stop.run_until_cancelled(connecting).await.unwrap_or_else(|| Err(Failure::new("Interrupted.")))
     }
 
+    /// Brings the sandbox's copies of Hermes's files up to date.
+    pub async fn sync(&self, destination: &Destination, sandbox: &dyn Sandbox) {
+        self.slot.synced.lock().await.refresh(destination, sandbox, &self.context).await;
+    }
+
     /// Gives up a connection that has failed, so that the next run finds the sandbox anew.
     pub fn lose(&self, sandbox: &Arc<dyn Sandbox>) {
         self.slot.loss_is_known.store(true, Ordering::SeqCst);
@@ -123,6 +128,7 @@ impl Lease {
             None => self.create().await?,
         };
         let facts = sandbox.facts();
+        *slot.synced.lock().await = Default::default();
         slot.loss_is_known.store(false, Ordering::SeqCst);
         let recorded = engine.sandboxes.update(slot, |record| {
             (record.handle, record.workdir, record.home) = (facts.handle, facts.workdir, facts.home);

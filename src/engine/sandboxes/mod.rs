@@ -17,6 +17,7 @@ use tokio::sync::Notify;
 
 use super::destination::Destination;
 use super::locked;
+use super::sync::Synced;
 use crate::failure::{Failure, Result};
 use crate::provider::{Facts, Sandbox, SandboxState};
 use crate::providers::Backend;
@@ -41,6 +42,7 @@ struct Slot {
     connection: Mutex<Option<Arc<dyn Sandbox>>>,
     /// The settings that it was last used with, for what is done to it when no caller is there.
     backend: Mutex<Option<Backend>>,
+    synced: tokio::sync::Mutex<Synced>,
     users: AtomicUsize,
     has_keeper: AtomicBool,
     changed: Notify,
@@ -56,6 +58,7 @@ impl Slot {
             transition: Default::default(),
             connection: Mutex::default(),
             backend: Mutex::default(),
+            synced: Default::default(),
             users: AtomicUsize::new(0),
             has_keeper: AtomicBool::new(false),
             changed: Notify::new(),

@@ -1,0 +1,144 @@
+//! `doctor`: what is wrong, and how to mend it. It fails only when the default backend cannot run a command.
+
+use std::os::unix::fs::MetadataExt;
+
+use serde::Serialize;
+
+use super::{Globals, print, status};
+use crate::client::Client;
+use crate::config::Config;
+use crate::failure::Result;
+use crate::ids::random_hex;
+use crate::protocol::{Action, BackendRow, RunRequest, SandboxRow};
+use crate::provider::{Check, Command, Readiness, SandboxState};
+use crate::text::{counted, quote};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Level {
+    Ok,
+    /// A backend that is not in use and not set up.
+    Unused,
+    Warning,
+    Failed,
+}
+
+#[derive(Serialize)]
+struct Row {
+    level: Level,
+    subject: String,
+    detail: String,
+}
+
+struct Report {
+    rows: Vec<Row>,
+    as_json: bool,
+}
+
+pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
+    let mut client = Client::new("doctor")?;
+    client.caller.default_backend.clone_from(&globals.backend);
+    let mut report = Report { rows: Vec::new(), as_json: args.json };
+    if let Err(failure) = examine(&client, globals, &mut report).await {
+        report.add(Level::Failed, "setup", failure.message)?;
+    }
+    if args.json {
+        print::json(&report.rows)?;
+    }
+    Ok(report.rows.iter().any(|row| row.level == Level::Failed).into())
+}
+
+async fn examine(client: &Client, globals: &Globals, report: &mut Report) -> Result<()> {
+    let config = Config::load(client.home())?;
+    report.add(Level::Ok, "settings", format!("read from {}", client.home().display()))?;
+    for warning in conflicts(&config, client).into_iter().chain(loose_modes(client)) {
+        report.add(Level::Warning, "settings", warning)?;
+    }
+    let backends: Vec<BackendRow> = status::call(client, Action::Backends { check: true, only: None }).await?;
+    for backend in &backends {
+        report.backend(backend)?;
+    }
+    let sandboxes: Vec<SandboxRow> = status::call(client, Action::Sandboxes { refresh: true }).await?;
+    for sandbox in sandboxes.iter().filter(|sandbox| sandbox.created.is_none() || sandbox.state == SandboxState::Gone) {
+        let (id, backend) = (&sandbox.id, &sandbox.backend);
+        let fix = format!("{id} on `{backend}` is a leftover. Remove it with `hermes-sandbox sandboxes rm {id}`.");
+        report.add(Level::Warning, "sandboxes", fix)?;
+    }
+    report.add(Level::Ok, "sandboxes", format!("{} kept", counted(sandboxes.len() as u64, "record")))?;
+
+    let proof = random_hex(4);
+    let request = RunRequest::new(globals.target()?, Command::Argv(vec!["echo".into(), proof.clone()]));
+    let ran = client.capture(request, None, 4096).await?;
+    match (ran.outcome.succeeded() && ran.stdout.contains(&proof), ran.outcome.message) {
+        (true, _) => report.add(Level::Ok, "a real command", format!("ran on {}", ran.outcome.backend.unwrap_or_default())),
+        (false, message) => report.add(Level::Failed, "a real command", message.unwrap_or(ran.output)),
+    }
+}
+
+/// Copies of a setting that disagree. We go by `config.yaml`, but Hermes 0.19 goes by `.env`.
+fn conflicts(config: &Config, client: &Client) -> Vec<String> {
+    let Some(terminal) = config.value("terminal").and_then(|value| value.as_object()) else { return Vec::new() };
+    let sources = [(".env", config.dotenv()), ("your environment", &client.caller.env)];
+    let mut warnings = Vec::new();
+    for (key, value) in terminal.iter().filter(|(key, _)| *key != "cwd") {
+        let variable = crate::config::variable_of(key);
+        for (source, copy) in sources.iter().filter_map(|(source, env)| Some((source, env.get(&variable)?))) {
+            if !crate::config::means_the_same(value, copy) {
+                warnings.push(format!(
+                    "{variable} in {source} differs from terminal.{key} in config.yaml, which wins here but not in \
+                     every Hermes. Remove that copy."
+                ));
+            }
+        }
+    }
+    warnings
+}
+
+fn loose_modes(client: &Client) -> Vec<String> {
+    let home = client.home();
+    let files = [(home.join(".env"), 0o077, "600"), (home.join("config.yaml"), 0o022, "go-w"), (home.into(), 0o002, "o-w")];
+    let loose = files.into_iter().filter(|(path, bits, _)| path.metadata().is_ok_and(|status| status.mode() & bits != 0));
+    loose.map(|(path, _, mode)| format!("Other users can get at {0}. Run `chmod {mode} {0}`.", quote(&path.to_string_lossy()))).collect()
+}
+
+impl Report {
+    fn backend(&mut self, backend: &BackendRow) -> Result<()> {
+        if backend.checks.is_empty() {
+            let level = match backend.state {
+                Some(Readiness::Ready) => Level::Ok,
+                Some(Readiness::NeedsSetup) if !backend.default => Level::Unused,
+                _ => Level::Warning,
+            };
+            return self.add(level, &backend.name, backend.detail.clone());
+        }
+        backend.checks.iter().try_for_each(|check| self.check(&backend.name, check))
+    }
+
+    fn check(&mut self, subject: &str, Check { label, result }: &Check) -> Result<()> {
+        match result {
+            Ok(found) => self.add(Level::Ok, subject, format!("{label}: {found}")),
+            Err(failure) => self.add(Level::Warning, subject, format!("{label}: {failure}")),
+        }
+    }
+
+    fn add(&mut self, level: Level, subject: &str, detail: String) -> Result<()> {
+        if !self.as_json {
+            let mark = match level {
+                Level::Ok => "ok",
+                Level::Unused => "-",
+                Level::Warning => "warn",
+                Level::Failed => "FAIL",
+            };
+            print::line(&format!("{mark:<5} {subject:<15} {}", detail.trim().replace('\n', &format!("\n{:22}", ""))))?;
+        }
+        self.rows.push(Row { level, subject: subject.into(), detail });
+        Ok(())
+    }
+}
