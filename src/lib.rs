@@ -10,6 +10,8 @@ mod failure;
 mod guard;
 mod http;
 mod ids;
+mod integrate;
+mod mcp;
 mod protocol;
 mod provider;
 mod providers;

@@ -50,6 +50,15 @@ pub fn quote_all(words: &[impl AsRef<str>]) -> String {
     words.iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
 }
 
+/// One shell word for a path, in which only a leading `~` is expanded, and which is never taken for a flag.
+pub fn quote_path(path: &str) -> String {
+    match path.strip_prefix('~') {
+        Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("\"$HOME\"{}", quote(rest)),
+        _ if path.starts_with('/') => quote(path).into_owned(),
+        _ => format!("\"$PWD\"/{}", quote(path)),
+    }
+}
+
 pub fn is_variable_name(name: &str) -> bool {
     name.starts_with(|first: char| !first.is_ascii_digit())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')

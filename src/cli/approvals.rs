@@ -96,7 +96,7 @@ async fn list(client: &Client, json: bool) -> Result<u8> {
     match &waiting[..] {
         _ if json => print::json(&waiting),
         [] => print::line("Nothing is waiting."),
-        _ => print::line(waiting.iter().map(prompt::describe).collect::<Vec<_>>().join("\n").trim_end()),
+        _ => print::line(waiting.iter().map(Approval::describe).collect::<Vec<_>>().join("\n").trim_end()),
     }
     .map(|()| 0)
 }
@@ -149,7 +149,7 @@ async fn watch(client: &Client, json: bool) -> Result<u8> {
                 if json {
                     print::json(&approval)?;
                 } else if !answers_here {
-                    print::line(&prompt::describe(&approval))?;
+                    print::line(&approval.describe())?;
                 }
                 queue.push_back(watch::Sender::new(*approval));
             }

@@ -58,17 +58,24 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
 async fn examine(client: &Client, globals: &Globals, report: &mut Report) -> Result<()> {
     let config = Config::load(client.home())?;
     report.add(Level::Ok, "settings", format!("read from {}", client.home().display()))?;
-    for warning in conflicts(&config, client).into_iter().chain(loose_modes(client)) {
+    for warning in config.conflicts(&client.caller.env).into_iter().chain(loose_modes(client)) {
         report.add(Level::Warning, "settings", warning)?;
     }
-    let backends: Vec<BackendRow> = status::call(client, Action::Backends { check: true, only: None }).await?;
+    if let Some(link) = crate::integrate::hermes::check(client, &config) {
+        report.check("Hermes Agent", &link)?;
+    }
+    let backends: Vec<BackendRow> =
+        status::call(client, Action::Backends { check: true, only: None }).await?;
     for backend in &backends {
         report.backend(backend)?;
     }
     let sandboxes: Vec<SandboxRow> = status::call(client, Action::Sandboxes { refresh: true }).await?;
-    for sandbox in sandboxes.iter().filter(|sandbox| sandbox.created.is_none() || sandbox.state == SandboxState::Gone) {
+    for sandbox in
+        sandboxes.iter().filter(|sandbox| sandbox.created.is_none() || sandbox.state == SandboxState::Gone)
+    {
         let (id, backend) = (&sandbox.id, &sandbox.backend);
-        let fix = format!("{id} on `{backend}` is a leftover. Remove it with `hermes-sandbox sandboxes rm {id}`.");
+        let fix =
+            format!("{id} on `{backend}` is a leftover. Remove it with `hermes-sandbox sandboxes rm {id}`.");
         report.add(Level::Warning, "sandboxes", fix)?;
     }
     report.add(Level::Ok, "sandboxes", format!("{} kept", counted(sandboxes.len() as u64, "record")))?;
@@ -77,35 +84,30 @@ async fn examine(client: &Client, globals: &Globals, report: &mut Report) -> Res
     let request = RunRequest::new(globals.target()?, Command::Argv(vec!["echo".into(), proof.clone()]));
     let ran = client.capture(request, None, 4096).await?;
     match (ran.outcome.succeeded() && ran.stdout.contains(&proof), ran.outcome.message) {
-        (true, _) => report.add(Level::Ok, "a real command", format!("ran on {}", ran.outcome.backend.unwrap_or_default())),
+        (true, _) => report.add(
+            Level::Ok,
+            "a real command",
+            format!("ran on {}", ran.outcome.backend.unwrap_or_default()),
+        ),
         (false, message) => report.add(Level::Failed, "a real command", message.unwrap_or(ran.output)),
     }
 }
 
-/// Copies of a setting that disagree. We go by `config.yaml`, but Hermes 0.19 goes by `.env`.
-fn conflicts(config: &Config, client: &Client) -> Vec<String> {
-    let Some(terminal) = config.value("terminal").and_then(|value| value.as_object()) else { return Vec::new() };
-    let sources = [(".env", config.dotenv()), ("your environment", &client.caller.env)];
-    let mut warnings = Vec::new();
-    for (key, value) in terminal.iter().filter(|(key, _)| *key != "cwd") {
-        let variable = crate::config::variable_of(key);
-        for (source, copy) in sources.iter().filter_map(|(source, env)| Some((source, env.get(&variable)?))) {
-            if !crate::config::means_the_same(value, copy) {
-                warnings.push(format!(
-                    "{variable} in {source} differs from terminal.{key} in config.yaml, which wins here but not in \
-                     every Hermes. Remove that copy."
-                ));
-            }
-        }
-    }
-    warnings
-}
-
 fn loose_modes(client: &Client) -> Vec<String> {
     let home = client.home();
-    let files = [(home.join(".env"), 0o077, "600"), (home.join("config.yaml"), 0o022, "go-w"), (home.into(), 0o002, "o-w")];
-    let loose = files.into_iter().filter(|(path, bits, _)| path.metadata().is_ok_and(|status| status.mode() & bits != 0));
-    loose.map(|(path, _, mode)| format!("Other users can get at {0}. Run `chmod {mode} {0}`.", quote(&path.to_string_lossy()))).collect()
+    let files = [
+        (home.join(".env"), 0o077, "600"),
+        (home.join("config.yaml"), 0o022, "go-w"),
+        (home.into(), 0o002, "o-w"),
+    ];
+    let loose = files
+        .into_iter()
+        .filter(|(path, bits, _)| path.metadata().is_ok_and(|status| status.mode() & bits != 0));
+    loose
+        .map(|(path, _, mode)| {
+            format!("Other users can get at {0}. Run `chmod {mode} {0}`.", quote(&path.to_string_lossy()))
+        })
+        .collect()
 }
 
 impl Report {
@@ -136,7 +138,10 @@ impl Report {
                 Level::Warning => "warn",
                 Level::Failed => "FAIL",
             };
-            print::line(&format!("{mark:<5} {subject:<15} {}", detail.trim().replace('\n', &format!("\n{:22}", ""))))?;
+            print::line(&format!(
+                "{mark:<5} {subject:<15} {}",
+                detail.trim().replace('\n', &format!("\n{:22}", ""))
+            ))?;
         }
         self.rows.push(Row { level, subject: subject.into(), detail });
         Ok(())

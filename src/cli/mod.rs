@@ -8,6 +8,7 @@ mod cp;
 mod daemon;
 mod doctor;
 mod exec;
+mod integrate;
 mod log;
 mod manual;
 mod print;
@@ -74,6 +75,12 @@ enum Command {
     Config(config::Args),
     /// Find what is wrong, and say how to mend it
     Doctor(doctor::Args),
+    /// Serve an MCP client on stdin and stdout
+    Mcp,
+    /// Connect Hermes Agent or an MCP client
+    Integrate(integrate::Args),
+    #[command(hide = true)]
+    Bridge,
     /// Inspect or stop the background process
     Daemon(daemon::Args),
     /// Print a shell's completions
@@ -138,6 +145,9 @@ async fn dispatch(command: Option<Command>, globals: &Globals) -> Result<u8> {
         Command::Log(args) => log::run(args).await,
         Command::Config(args) => config::run(args, globals).await,
         Command::Doctor(args) => doctor::run(args, globals).await,
+        Command::Mcp => crate::mcp::serve(Client::new("MCP client")?, globals.target()?).await.map(|()| 0),
+        Command::Integrate(args) => integrate::run(args, globals).await,
+        Command::Bridge => crate::integrate::bridge::serve().await.map(|()| 0),
         Command::Daemon(args) => daemon::run(args).await,
         Command::Completions { shell } => manual::completions(shell),
         Command::Man => manual::page(),

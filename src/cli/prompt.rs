@@ -1,13 +1,11 @@
 //! Asks about an approval on a plain terminal. Only a line typed after the question appeared can answer it.
 
-use std::fmt::Write as _;
 use std::fs::File;
 use std::io::{IsTerminal, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use jiff::Timestamp;
 use rustix::fs::OFlags;
 use rustix::termios::{QueueSelector, tcflush};
 use tokio::io::unix::AsyncFd;
@@ -18,7 +16,7 @@ use super::status::StatusLine;
 use crate::client::{Client, Connection, Incoming, Sender};
 use crate::failure::Result;
 use crate::protocol::{Action, Approval, Decision, Followup, Reply};
-use crate::text::{visible, visible_lines};
+use crate::text::visible;
 
 /// Keys typed this soon after the question were meant for something else.
 const SETTLING_TIME: Duration = Duration::from_millis(500);
@@ -97,7 +95,7 @@ pub async fn ask(mut updates: watch::Receiver<Approval>) -> Decision {
 
 async fn converse(approval: &Approval) -> Option<Decision> {
     let terminal = open_terminal()?;
-    say(&format!("\x07\n{}", describe(approval)));
+    say(&format!("\x07\n{}", approval.describe()));
     tokio::time::sleep(SETTLING_TIME).await;
     tcflush(&terminal, QueueSelector::IFlush).ok()?;
     let can_remember = !approval.offers.is_empty();
@@ -144,37 +142,4 @@ async fn read_line(terminal: &AsyncFd<File>) -> Option<String> {
 
 fn say(text: &str) {
     let _ = std::io::stderr().write_all(text.as_bytes());
-}
-
-/// The whole question as lines of text.
-pub fn describe(approval: &Approval) -> String {
-    let left = approval.expires_at.duration_since(Timestamp::now()).as_secs().max(0);
-    let mut text = format!("{} ({}, {left} s left)\n", visible(&approval.question), approval.id);
-    for line in visible_lines(&approval.command).lines() {
-        let _ = writeln!(text, "  │ {line}");
-    }
-    for mark in &approval.marks {
-        let part = approval.command.get(mark.span.clone()).unwrap_or_default();
-        let part = if part.len() < approval.command.len() && part.len() <= 80 {
-            format!("`{part}`: ")
-        } else {
-            String::new()
-        };
-        let safer = mark.alternative.as_ref().map(|safer| format!(" Safer: {safer}")).unwrap_or_default();
-        let _ = writeln!(
-            text,
-            "  {}",
-            visible(&format!("{part}{} ({}).{safer}", mark.reason.trim_end_matches('.'), mark.rule))
-        );
-    }
-    let place = approval.cwd.as_ref().map(|cwd| format!(", in {cwd}")).unwrap_or_default();
-    let _ = writeln!(
-        text,
-        "  {}",
-        visible(&format!("Asked by {}, on {}{place}", approval.caller, approval.backend))
-    );
-    for (path, sentence) in approval.preview.iter().flatten() {
-        let _ = writeln!(text, "  {}  {}", visible(path), visible(sentence));
-    }
-    text
 }

@@ -32,7 +32,10 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
         env: [("TERM".into(), term)].into(),
         has_input: true,
         terminal: Some(size()),
-        ..RunRequest::new(Target { session: args.session, ..globals.target()? }, Command::Script(BEST_SHELL.into()))
+        ..RunRequest::new(
+            Target { session: args.session, ..globals.target()? },
+            Command::Script(BEST_SHELL.into()),
+        )
     };
     let listen = |kind| signal(kind).or_fail("listen for signals");
     let (mut resizes, mut ends) = (listen(SignalKind::window_change())?, listen(SignalKind::terminate())?);

@@ -2,13 +2,9 @@
 
 use std::collections::VecDeque;
 
-use bytes::Bytes;
 use serde::Serialize;
-use tokio_util::task::AbortOnDropHandle;
 
-use super::{Client, Incoming, decode};
-use crate::failure::Result;
-use crate::protocol::{Action, Followup, Outcome, Reply, RunRequest};
+use crate::protocol::Outcome;
 use crate::provider::{Chunk, Stream};
 
 /// What `exec --json` prints. Invalid UTF-8 is replaced.
@@ -83,37 +79,6 @@ impl Ends {
         }
         self.head.extend(self.tail);
         String::from_utf8_lossy(&self.head).into_owned()
-    }
-}
-
-impl Client {
-    /// Runs to the end, for a caller that has no prompt of its own and shows no progress.
-    pub async fn capture(
-        &self,
-        mut request: RunRequest,
-        mut input: Option<Bytes>,
-        limit: usize,
-    ) -> Result<Captured> {
-        request.has_input = input.is_some();
-        let mut connection = self.open(Action::Run(Box::new(request))).await?;
-        let mut capture = Capture::new(limit);
-        let mut _feeding = None;
-        loop {
-            match connection.next().await? {
-                Incoming::Output(chunk) => capture.push(&chunk),
-                Incoming::Reply(Reply::Started(_)) => {
-                    let sender = connection.sender();
-                    _feeding = input.take().map(|input| {
-                        AbortOnDropHandle::new(tokio::spawn(async move {
-                            sender.input(&input).await?;
-                            sender.send(Followup::InputEnd).await
-                        }))
-                    });
-                }
-                Incoming::Reply(Reply::Done(outcome)) => return Ok(capture.finish(decode(outcome)?)),
-                Incoming::Reply(_) => {}
-            }
-        }
     }
 }
 

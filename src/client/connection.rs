@@ -15,7 +15,7 @@ use super::Client;
 use crate::failure::{Failure, OrFail, Result};
 use crate::ids::RunId;
 use crate::protocol::frame::{self, Kind, Reader};
-use crate::protocol::{Action, Followup, Hello, Reply};
+use crate::protocol::{Action, Followup, Hello, Outcome, Reply};
 use crate::provider::Chunk;
 
 const GREETING_DEADLINE: Duration = Duration::from_secs(20);
@@ -123,6 +123,12 @@ impl Sender {
             frame::write(&mut *writer, Kind::Input, part).await.map_err(|error| self.lost(&error))?;
         }
         Ok(())
+    }
+
+    /// Says how something went that the caller carried out itself. Viewers are shown `output`.
+    pub async fn report(&self, output: &str, outcome: Outcome) -> Result<()> {
+        self.input(output.as_bytes()).await?;
+        self.message(&Followup::Finished(Box::new(outcome))).await
     }
 
     pub(super) async fn message(&self, message: &impl Serialize) -> Result<()> {

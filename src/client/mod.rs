@@ -2,6 +2,7 @@
 
 mod capture;
 mod connection;
+mod follower;
 mod start;
 
 use std::path::{Path, PathBuf};
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 pub use capture::{Capture, Captured};
 pub use connection::{Connection, Incoming, Sender};
+pub use follower::{Follower, Step};
 use rustix::fs::Mode;
 use serde::de::DeserializeOwned;
 

@@ -1,6 +1,7 @@
 //! Hermes Agent's `config.yaml` and `.env`, read in one order of precedence and edited a line at a time.
 
 mod cache;
+mod conflicts;
 mod dotenv;
 pub mod edit;
 mod field;

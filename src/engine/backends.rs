@@ -6,9 +6,10 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
+use super::destination::backend_name;
 use super::{Call, Engine};
 use crate::failure::{Failure, Result};
-use crate::protocol::{BackendRow, Reply};
+use crate::protocol::{BackendRow, Reply, Target};
 use crate::provider::{Check, Description, Probe, Readiness};
 use crate::providers::Backend;
 
@@ -35,6 +36,10 @@ impl Engine {
         } else if !names.contains(&default) {
             // A mistyped default is a red row, so that the table can be used to choose another.
             names.push(default.clone());
+        }
+        if call.caller.is_agent {
+            let target = |name: &String| Target { backend: Some(name.clone()), ..Target::default() };
+            names.retain(|name| backend_name(&catalog, &call.caller, &target(name)).is_ok());
         }
         let listed = names.into_iter().map(|name| {
             let backend = catalog.backend(&name, overrides);

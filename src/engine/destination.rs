@@ -58,7 +58,8 @@ pub struct Start {
     pub home: String,
 }
 
-fn backend_name(catalog: &Catalog, caller: &Caller, target: &Target) -> Result<String> {
+/// An agent gets only the default and what the user has listed, and this machine only if it was chosen by name.
+pub fn backend_name(catalog: &Catalog, caller: &Caller, target: &Target) -> Result<String> {
     let pinned = caller.default_backend.as_deref().map(|name| catalog.canonical(name));
     let named = target.backend.as_deref().map(|name| catalog.canonical(name));
     if !caller.is_agent {

@@ -1,14 +1,17 @@
-//! A client's call to another service, under the same approvals and in the same log as a run.
+//! What a client does by itself, such as a call to another service, under
+//! the same approvals and in the same log as a run.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::permission::{denied, patience, plain_approval};
 use super::run::new_entry;
+use super::viewers::Tap;
 use super::{Call, Engine, Inbox};
 use crate::config::secrets::Mask;
-use crate::failure::Failure;
-use crate::protocol::{Approval, Mark, Outcome, OutsideCall, Status};
+use crate::failure::{Failure, Result};
+use crate::protocol::{Approval, LogEntry, Mark, Outcome, OutsideCall, Status};
+use crate::provider::{Chunk, Stream};
 
 const RULE: &str = "outside-write";
 
@@ -17,15 +20,15 @@ impl Engine {
         self: &Arc<Self>,
         call: &Arc<Call>,
         outside: OutsideCall,
-        mut inbox: Inbox,
+        inbox: Inbox,
     ) -> Outcome {
         let catalog = match self.catalog(&call.env).await {
             Ok(catalog) => catalog,
             Err(failure) => return Outcome::new(Status::Error, Some(failure.message)),
         };
         let mask = Mask::new(&catalog.config, &call.env, &catalog.secret_keys());
-        let summary = mask.apply(&outside.summary).into_owned();
-        let mut entry = new_entry(call, &outside.service, &summary);
+        let summary = mask.for_approver().apply(&outside.summary).into_owned();
+        let mut entry = new_entry(call, &outside.service, &mask.apply(&summary));
         self.enter(call, &entry);
         let outcome = async {
             if let Some(reason) = outside.asks_because {
@@ -42,18 +45,34 @@ impl Engine {
                 }
                 entry.approved = Some("once".into());
             }
-            self.begin(call, &entry)?;
-            let began = Instant::now();
-            let finished = tokio::select! {
-                biased;
-                finished = inbox.finished.recv() => finished,
-                () = call.stop.cancelled() => None,
-            };
-            let outcome =
-                finished.ok_or_else(|| Failure::new("The caller left before it said how the call went."))?;
-            Ok(Outcome { duration_ms: began.elapsed().as_millis() as u64, ..outcome })
+            self.await_report(call, &entry, &mask, inbox).await
         }
         .await;
         self.leave(call, entry, outcome, &mask)
+    }
+
+    /// Lets the caller go ahead, and waits to hear how it went.
+    pub(super) async fn await_report(
+        &self,
+        call: &Call,
+        entry: &LogEntry,
+        mask: &Mask,
+        mut inbox: Inbox,
+    ) -> Result<Outcome> {
+        self.begin(call, entry)?;
+        let began = Instant::now();
+        let mut tap = Tap::new(&self.viewers, &entry.run.run_id, mask);
+        let finished = loop {
+            tokio::select! {
+                biased;
+                Some(bytes) = inbox.input.recv() => tap.push(Chunk { stream: Stream::Stdout, bytes }),
+                finished = inbox.finished.recv() => break finished,
+                () = call.stop.cancelled() => break None,
+            }
+        };
+        tap.flush();
+        let outcome =
+            finished.ok_or_else(|| Failure::new("The caller left before it said how the call went."))?;
+        Ok(Outcome { duration_ms: began.elapsed().as_millis() as u64, ..outcome })
     }
 }

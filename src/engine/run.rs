@@ -55,8 +55,8 @@ impl Engine {
         mut request: RunRequest,
         inbox: Inbox,
     ) -> Outcome {
-        if call.is_inside_a_run {
-            // Its word for what a command stands for counts for nothing.
+        if call.is_inside_a_run && !request.is_reported {
+            // What it runs is judged as it stands, whatever it is said to stand for.
             request.subject = None;
         }
         let attempt = async {
@@ -230,6 +230,9 @@ impl<'a> Run<'a> {
             let judged = if is_as_judged { judged } else { self.judge(Some(&facts))? };
             match self.seek_permission(&lease, &judged).await? {
                 Some(refused) => Ok(refused),
+                None if self.request.is_reported => {
+                    engine.await_report(call, &self.entry, &self.mask, inbox).await
+                }
                 None => self.execute(&lease, judged, inbox).await,
             }
         }
@@ -299,10 +302,9 @@ impl<'a> Run<'a> {
             return Ok(refused);
         };
         let sandbox = lease.connect(&self.call.stop).await?;
-        let place = judged.scene.place();
+        let (place, mask) = (judged.scene.place(), self.mask.with(&self.request.env));
         let preview = Box::pin(preview::of(judgement, place, &*sandbox, &self.context));
-        let doubt =
-            Doubt { key: &self.destination.key, subject, place, judgement, mask: &self.mask, preview };
+        let doubt = Doubt { key: &self.destination.key, subject, place, judgement, mask: &mask, preview };
         let answer = self.engine.seek_approval(self.call, &self.catalog.config, doubt).await?;
         self.entry.rules = judgement.rules();
         self.entry.approved = answer.as_ref().ok().map(|reach| (*reach).into());

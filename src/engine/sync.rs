@@ -50,7 +50,9 @@ impl Synced {
     /// A failure is a notice: the command may not need these files.
     pub async fn refresh(&mut self, destination: &Destination, sandbox: &dyn Sandbox, context: &Context) {
         let description = &destination.backend.description;
-        let Some(base) = description.cache_path_base.as_ref().filter(|_| description.abilities.files) else { return };
+        let Some(base) = description.cache_path_base.as_ref().filter(|_| description.abilities.files) else {
+            return;
+        };
         let began = Instant::now();
         if self.next_look.is_some_and(|next| began < next) {
             return;
@@ -58,7 +60,8 @@ impl Synced {
         let files = list(&context.settings);
         // Looking may take a hundredth of the time between runs.
         self.next_look = Some(began + (began.elapsed() * 100).min(LONGEST_PAUSE));
-        if files.as_ref().is_ok_and(|files| self.sent.as_ref().map_or(files.is_empty(), |sent| sent == files)) {
+        if files.as_ref().is_ok_and(|files| self.sent.as_ref().map_or(files.is_empty(), |sent| sent == files))
+        {
             return;
         }
         let facts = sandbox.facts();
@@ -69,21 +72,31 @@ impl Synced {
         }
         if let Err(failure) = async { Box::pin(self.send(files?, &base, sandbox, context)).await }.await {
             self.next_look = Some(Instant::now() + LONGEST_PAUSE * 12);
-            context.person.notice(format!("Hermes's files were not copied to {base} in the sandbox: {failure}"));
+            context
+                .person
+                .notice(format!("Hermes's files were not copied to {base} in the sandbox: {failure}"));
         }
     }
 
-    async fn send(&mut self, files: Files, base: &str, sandbox: &dyn Sandbox, context: &Context) -> Result<()> {
+    async fn send(
+        &mut self,
+        files: Files,
+        base: &str,
+        sandbox: &dyn Sandbox,
+        context: &Context,
+    ) -> Result<()> {
         let base = quote(base);
         let sent = match self.sent.take() {
             Some(sent) => sent,
             None => {
-                let listed = housekeeping(sandbox, context, format!("cat {base}/{LIST} 2>&- || :"), None, TIME_LIMIT);
+                let listed =
+                    housekeeping(sandbox, context, format!("cat {base}/{LIST} 2>&- || :"), None, TIME_LIMIT);
                 serde_json::from_str(&listed.await?).unwrap_or_default()
             }
         };
         if sent != files {
-            let deleted = sent.keys().filter(|name| !files.contains_key(*name) && stays_inside(Path::new(name)));
+            let deleted =
+                sent.keys().filter(|name| !files.contains_key(*name) && stays_inside(Path::new(name)));
             let removals: String = deleted.map(|name| format!(" && rm -f ./{}", quote(name))).collect();
             let script = format!("umask 77 && mkdir -p {base} && cd {base}{removals} && tar -xmof -");
             let changed = files.iter().filter(|(name, stamp)| sent.get(*name) != Some(stamp));
@@ -122,11 +135,15 @@ fn list(settings: &Settings) -> Result<Files> {
         let path = home.join(&name);
         match (fs::symlink_metadata(&path), name.to_str()) {
             (Ok(status), _) if status.is_dir() => {
-                let children = fs::read_dir(&path).into_iter().flatten().flatten().map(|entry| entry.file_name());
+                let children =
+                    fs::read_dir(&path).into_iter().flatten().flatten().map(|entry| entry.file_name());
                 pending.extend(children.filter(|child| child != ".git").map(|child| name.join(child)));
             }
             (Ok(status), Some(name)) if status.is_file() => {
-                files.insert(name.into(), format!("{}-{}.{}", status.len(), status.ctime(), status.ctime_nsec()));
+                files.insert(
+                    name.into(),
+                    format!("{}-{}.{}", status.len(), status.ctime(), status.ctime_nsec()),
+                );
             }
             _ => {}
         }

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::ApprovalId;
+use crate::text::{visible, visible_lines};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Approval {
@@ -23,6 +24,32 @@ pub struct Approval {
     pub preview: Option<Vec<(String, String)>>,
     /// The ways in which a yes can be remembered. "This session" also needs `session`.
     pub offers: Vec<Offer>,
+}
+
+impl Approval {
+    /// The whole question as lines of harmless text, for a prompt that has no layout of its own.
+    pub fn describe(&self) -> String {
+        let left = self.expires_at.duration_since(Timestamp::now()).as_secs().max(0);
+        let command: String =
+            visible_lines(&self.command).lines().map(|line| format!("  │ {line}\n")).collect();
+        let explanation: String = self.explanation().lines().map(|line| format!("  {line}\n")).collect();
+        format!("{} ({}, {left} s left)\n{command}{explanation}", visible(&self.question), self.id)
+    }
+
+    /// The reasons, who asks and where, and the preview.
+    pub fn explanation(&self) -> String {
+        let reasons = self.marks.iter().map(|mark| {
+            let part =
+                self.command.get(mark.span.clone()).filter(|part| part.len() < self.command.len().min(80));
+            let part = part.map(|part| format!("`{part}`: ")).unwrap_or_default();
+            let safer = mark.alternative.as_ref().map(|safer| format!(" Safer: {safer}")).unwrap_or_default();
+            format!("{part}{} ({}).{safer}", mark.reason.trim_end_matches('.'), mark.rule)
+        });
+        let place = self.cwd.as_ref().map(|cwd| format!(", in {cwd}")).unwrap_or_default();
+        let asker = format!("Asked by {}, on {}{place}", self.caller, self.backend);
+        let preview = self.preview.iter().flatten().map(|(path, sentence)| format!("{path}: {sentence}"));
+        reasons.chain([asker]).chain(preview).map(|line| format!("{}\n", visible(&line))).collect()
+    }
 }
 
 /// The part of the command that a rule matched.

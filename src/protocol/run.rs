@@ -66,6 +66,10 @@ pub struct RunRequest {
     /// Starts from the session's state but does not change it, so it can run beside the session's other runs.
     #[serde(default)]
     pub detached: bool,
+    /// The caller carries out `subject` itself, by plumbing runs, once this one has started. It then sends
+    /// the output as input, and [`super::Followup::Finished`].
+    #[serde(default)]
+    pub is_reported: bool,
     /// Runs on a pseudo-terminal of this size.
     #[serde(default)]
     pub terminal: Option<TerminalSize>,
@@ -83,6 +87,7 @@ impl RunRequest {
             has_input: false,
             hides_output: false,
             detached: false,
+            is_reported: false,
             terminal: None,
         }
     }

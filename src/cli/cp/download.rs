@@ -30,21 +30,27 @@ pub async fn copy(remote: &Remote, source: &str, destination: &Path) -> Result<P
     match (found.link, found.kind) {
         (Some(link), _) => std::os::unix::fs::symlink(link, &to).map_err(unwritable)?,
         (None, Kind::Absent) => {
-            return Err(Failure::new(format!("There is no {} in the sandbox. Check the path.", found.path)).into());
+            return Err(
+                Failure::new(format!("There is no {} in the sandbox. Check the path.", found.path)).into()
+            );
         }
         (None, Kind::File { mode, size }) => {
-            let (script, to) = (format!("cat {from}"), resolve_links(&std::path::absolute(&to).map_err(unwritable)?));
+            let (script, to) =
+                (format!("cat {from}"), resolve_links(&std::path::absolute(&to).map_err(unwritable)?));
             let existing = fs::metadata(&to).ok();
             if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
-                let mut device = tokio::fs::File::options().write(true).open(&to).await.map_err(unwritable)?;
+                let mut device =
+                    tokio::fs::File::options().write(true).open(&to).await.map_err(unwritable)?;
                 remote.run(subject, script, None, &mut device, Some(size)).await?;
                 return Ok(to);
             }
             // The old file stays whole until the new one is.
-            let (draft, draft_path) = tempfile::NamedTempFile::new_in(to.parent().unwrap_or(&to)).map_err(unwritable)?.into_parts();
+            let (draft, draft_path) =
+                tempfile::NamedTempFile::new_in(to.parent().unwrap_or(&to)).map_err(unwritable)?.into_parts();
             let mut draft = tokio::fs::File::from_std(draft);
             remote.run(subject, script, None, &mut draft, Some(size)).await?;
-            let permissions = existing.map_or(Permissions::from_mode(mode & !umask), |existing| existing.permissions());
+            let permissions =
+                existing.map_or(Permissions::from_mode(mode & !umask), |existing| existing.permissions());
             draft.set_permissions(permissions).await.map_err(unwritable)?;
             draft_path.persist(&to).map_err(|error| unwritable(error.error))?;
         }
@@ -55,10 +61,12 @@ pub async fn copy(remote: &Remote, source: &str, destination: &Path) -> Result<P
             let unpacking = tokio::task::spawn_blocking(move || unpack(archive, &folder, umask));
             let received = remote.run(subject, format!("tar -cf - -C {from} ."), None, &mut sink, None).await;
             // An unpacker that has given up is the cause of whatever followed.
-            let has_given_up = unpacking.is_finished() || tokio::io::AsyncWriteExt::write(&mut sink, &[]).await.is_err();
+            let has_given_up =
+                unpacking.is_finished() || tokio::io::AsyncWriteExt::write(&mut sink, &[]).await.is_err();
             drop(sink);
             let unpacked = unpacking.await.or_fail("unpack the copy")?.map_err(|error| {
-                let cause = std::error::Error::source(&error).map(|cause| format!(": {cause}")).unwrap_or_default();
+                let cause =
+                    std::error::Error::source(&error).map(|cause| format!(": {cause}")).unwrap_or_default();
                 Halt::from(Failure::new(format!("Could not unpack into {}: {error}{cause}.", to.display())))
             });
             if has_given_up { unpacked.and(received) } else { received.and(unpacked) }?;
@@ -135,6 +143,9 @@ mod tests {
             assert_eq!(fs::metadata(&outside).unwrap().permissions().mode() & 0o7777, 0o700, "{attack:?}");
         }
         unpack(&archive(&[(Regular, "plain", "")])[..], &root.path().join("good"), 0o022).unwrap();
-        assert_eq!(fs::metadata(root.path().join("good/plain")).unwrap().permissions().mode() & 0o7777, 0o755);
+        assert_eq!(
+            fs::metadata(root.path().join("good/plain")).unwrap().permissions().mode() & 0o7777,
+            0o755
+        );
     }
 }

@@ -11,7 +11,7 @@ use crate::client::{Client, Incoming, decode};
 use crate::failure::{Failure, OrFail, Result};
 use crate::protocol::{Action, BackendRow, Followup, Outcome, Reply, RunRequest, Status, Subject, Target};
 use crate::provider::{Command, Progress, Stream};
-use crate::text::quote;
+use crate::text::quote_path;
 
 pub const BUFFER: usize = 256 << 10;
 const MOST_ERROR_TEXT: usize = 4096;
@@ -57,9 +57,12 @@ pub struct Source {
 impl Remote {
     pub async fn open(client: &Client, target: Target) -> Result<Self> {
         if let Some(name) = &target.backend {
-            let rows: Vec<BackendRow> = client.call(Action::Backends { check: false, only: Some(name.clone()) }).await?;
+            let rows: Vec<BackendRow> =
+                client.call(Action::Backends { check: false, only: Some(name.clone()) }).await?;
             if rows.iter().any(|row| !row.provider.abilities.files) {
-                return Err(Failure::new(format!("`{name}` cannot carry files. Fetch them from inside the sandbox.")));
+                return Err(Failure::new(format!(
+                    "`{name}` cannot carry files. Fetch them from inside the sandbox."
+                )));
             }
         }
         Ok(Self { client: client.clone(), target })
@@ -71,17 +74,17 @@ impl Remote {
     }
 
     pub async fn look_at(&self, path: &str) -> Result<Entry, Halt> {
-        let word = match path.strip_prefix('~') {
-            Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("\"$HOME\"{}", quote(rest)),
-            _ if path.starts_with('/') => quote(path).into_owned(),
-            _ => format!("\"$PWD\"/{}", quote(path)),
-        };
-        let script = format!("p={word}; printf '%s\\000' \"$p\" \"$(readlink \"$p\" 2>&-)\" \"$(ls -dnL \"$p\" 2>&-)\"");
+        let word = quote_path(path);
+        let script = format!(
+            "p={word}; printf '%s\\000' \"$p\" \"$(readlink \"$p\" 2>&-)\" \"$(ls -dnL \"$p\" 2>&-)\""
+        );
         let mut report = Vec::new();
         self.run(Subject::Plumbing, script, None, &mut report, None).await?;
         let report = String::from_utf8_lossy(&report);
         let [path, link, listing, _] = report.split('\0').collect::<Vec<_>>()[..] else {
-            return Err(Failure::new(format!("The sandbox could not look at {path}. Does it have `ls`?")).into());
+            return Err(
+                Failure::new(format!("The sandbox could not look at {path}. Does it have `ls`?")).into()
+            );
         };
         let link = Some(link.to_owned()).filter(|link| !link.is_empty());
         Ok(Entry { path: path.into(), kind: Kind::from_listing(listing), link })
@@ -111,7 +114,9 @@ impl Remote {
             if let (Some(Source { mut bytes, writer }), Ok(())) = (source.take(), has_started.await) {
                 let mut buffer = vec![0; BUFFER];
                 let mut is_heard = true;
-                while is_heard && let length @ 1.. = bytes.read(&mut buffer).await.or_fail("read the source")? {
+                while is_heard
+                    && let length @ 1.. = bytes.read(&mut buffer).await.or_fail("read the source")?
+                {
                     // If the run has ended early, its outcome says why.
                     is_heard = sender.input(&buffer[..length]).await.is_ok();
                     meter.borrow_mut().add(length);
@@ -132,8 +137,12 @@ impl Remote {
                         sink.write_all(&chunk.bytes).await.or_fail("write the copy")?;
                         meter.borrow_mut().add(chunk.bytes.len());
                     }
-                    Incoming::Output(chunk) => errors.extend(chunk.bytes.iter().take(MOST_ERROR_TEXT - errors.len())),
-                    Incoming::Reply(Reply::Started(_)) => drop(started.take().map(|started| started.send(()))),
+                    Incoming::Output(chunk) => {
+                        errors.extend(chunk.bytes.iter().take(MOST_ERROR_TEXT - errors.len()))
+                    }
+                    Incoming::Reply(Reply::Started(_)) => {
+                        drop(started.take().map(|started| started.send(())))
+                    }
                     Incoming::Reply(Reply::Done(outcome)) => return decode(outcome),
                     Incoming::Reply(_) => {}
                 }
@@ -146,7 +155,9 @@ impl Remote {
                 let errors = String::from_utf8_lossy(&errors);
                 Err(Failure::new(format!("The copy failed in the sandbox: {}", errors.trim())).into())
             }
-            _ => Err(Halt { exit_code: outcome.exit_code as u8, message: outcome.message.unwrap_or_default() }),
+            _ => {
+                Err(Halt { exit_code: outcome.exit_code as u8, message: outcome.message.unwrap_or_default() })
+            }
         }
     }
 }
@@ -156,7 +167,11 @@ impl Kind {
     fn from_listing(listing: &str) -> Self {
         let mut columns = listing.split_whitespace();
         let Some(letters) = columns.next() else { return Self::Absent };
-        let mode = letters.chars().skip(1).take(9).fold(0, |mode, letter| mode << 1 | u32::from(!"-ST".contains(letter)));
+        let mode = letters
+            .chars()
+            .skip(1)
+            .take(9)
+            .fold(0, |mode, letter| mode << 1 | u32::from(!"-ST".contains(letter)));
         let size = columns.nth(3).and_then(|size| size.parse().ok()).unwrap_or(0);
         if letters.starts_with('d') { Self::Folder { mode } } else { Self::File { mode, size } }
     }
@@ -174,7 +189,12 @@ impl Meter {
     const PERIOD: Duration = Duration::from_millis(100);
 
     fn new(total: Option<u64>) -> Self {
-        Self { line: prompt::is_at_a_terminal().then(StatusLine::default), drawn: Instant::now(), done: 0, total }
+        Self {
+            line: prompt::is_at_a_terminal().then(StatusLine::default),
+            drawn: Instant::now(),
+            done: 0,
+            total,
+        }
     }
 
     fn add(&mut self, bytes: usize) {

@@ -20,27 +20,41 @@ pub async fn copy(remote: &Remote, source: &str, destination: &str) -> Result<()
     let path = match (&found.kind, super::own_name(source)) {
         (Kind::Folder { .. }, Some(name)) => format!("{}/{name}", found.path.trim_end_matches('/')),
         (Kind::Absent, _) if destination.ends_with('/') && !status.is_dir() => {
-            return Err(Failure::new(format!("There is no folder {} in the sandbox. Create it first.", found.path)).into());
+            return Err(Failure::new(format!(
+                "There is no folder {} in the sandbox. Create it first.",
+                found.path
+            ))
+            .into());
         }
         _ => found.path,
     };
     let (to, mode) = (quote(&path), status.mode() & 0o777);
     // As with `cp`, what is already there keeps its mode, and the sandbox's umask applies to what is new.
     let if_new = |make: &str, fill: &str| {
-        format!("new=; [ -e {to} ] || new=1; {make} && {fill} && if [ \"$new\" ]; then chmod \"$(printf %o $((0{mode:o} & ~0$(umask))))\" {to}; fi")
+        format!(
+            "new=; [ -e {to} ] || new=1; {make} && {fill} && if [ \"$new\" ]; then chmod \"$(printf %o $((0{mode:o} & ~0$(umask))))\" {to}; fi"
+        )
     };
     let (script, input, total) = if status.is_symlink() {
         let link = fs::read_link(&from).map_err(|error| Failure::file("read", &from, &error))?;
         (format!("ln -sfn -- {} {to}", quote(&link.to_string_lossy())), None, None)
     } else if status.is_dir() {
         let entries = walk(&from)?;
-        let total = entries.iter().filter(|(_, status)| status.is_file()).map(|(_, status)| status.len()).sum();
-        let script = if_new(&format!("{{ [ -d {to} ] || mkdir -m 700 {to}; }}"), &format!("tar -xmof - -C {to}"));
+        let total =
+            entries.iter().filter(|(_, status)| status.is_file()).map(|(_, status)| status.len()).sum();
+        let script =
+            if_new(&format!("{{ [ -d {to} ] || mkdir -m 700 {to}; }}"), &format!("tar -xmof - -C {to}"));
         (script, Some(produce(move |archive| pack(&from, entries, archive))), Some(total))
     } else {
         let mut file = File::open(&from).map_err(|error| Failure::file("read", &from, &error))?;
-        let read = move |to: &mut dyn Write| io::copy(&mut file, to).map(drop).map_err(|error| Failure::file("read", &from, &error));
-        (if_new(&format!("(umask 77; : >>{to})"), &format!("cat >{to}")), Some(produce(read)), Some(status.len()))
+        let read = move |to: &mut dyn Write| {
+            io::copy(&mut file, to).map(drop).map_err(|error| Failure::file("read", &from, &error))
+        };
+        (
+            if_new(&format!("(umask 77; : >>{to})"), &format!("cat >{to}")),
+            Some(produce(read)),
+            Some(status.len()),
+        )
     };
     remote.run(Subject::Write { path: path.clone() }, script, input, &mut tokio::io::sink(), total).await
 }
@@ -62,7 +76,10 @@ fn walk(root: &Path) -> Result<Vec<(PathBuf, fs::Metadata)>> {
             if status.is_dir() {
                 pending.push(name.clone());
             } else if !status.is_file() && !status.is_symlink() {
-                print::note(&format!("Left out {}, which is not a file, folder or link.", entry.path().display()));
+                print::note(&format!(
+                    "Left out {}, which is not a file, folder or link.",
+                    entry.path().display()
+                ));
                 continue;
             }
             entries.push((name, status));

@@ -1,0 +1,99 @@
+//! The Hermes plugin's way to the daemon: one run for each process, as JSON lines on stdin and stdout.
+
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+
+use crate::client::{Capture, Captured, Client, Follower, Step};
+use crate::failure::{Failure, OrFail, Result};
+use crate::ids::ApprovalId;
+use crate::protocol::{Action, Followup, Offer, Outcome, RunRequest, Status};
+
+/// Installed plugins outlive upgrades, so every later release must still read this version.
+const VERSION: u32 = 1;
+
+#[derive(Deserialize)]
+struct Opening {
+    version: u32,
+    request: RunRequest,
+    input: Option<String>,
+    /// Bytes of output to keep.
+    limit: usize,
+    can_ask: bool,
+    /// What `hermes --sandbox` chose.
+    backend: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum FromPlugin {
+    /// How a reported run went.
+    Report { exit_code: i32, output: String },
+    #[serde(untagged)]
+    Followup(Followup),
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+enum ToPlugin {
+    Asking { id: ApprovalId, command: String, explanation: String, offers: Vec<Offer>, is_complete: bool },
+    Answered {},
+    Started {},
+    Done(Box<Captured>),
+}
+
+pub async fn serve() -> Result<()> {
+    let captured = relay().await;
+    let failed =
+        |failure: Failure| Capture::new(0).finish(Outcome::new(Status::Error, Some(failure.message)));
+    tell(&ToPlugin::Done(Box::new(captured.unwrap_or_else(failed)))).await
+}
+
+async fn relay() -> Result<Captured> {
+    let mut lines = BufReader::new(tokio::io::stdin()).lines();
+    let opening =
+        lines.next_line().await.ok().flatten().and_then(|line| serde_json::from_str::<Opening>(&line).ok());
+    let Opening { mut request, input, limit, can_ask, backend, .. } =
+        opening.filter(|opening| opening.version <= VERSION).ok_or_else(|| {
+            Failure::new(
+                "The Hermes plugin does not match this program. Run `hermes-sandbox integrate hermes`.",
+            )
+        })?;
+    let mut client = Client::new("Hermes Agent")?;
+    (client.caller.is_agent, client.caller.can_ask, client.caller.default_backend) = (true, can_ask, backend);
+    request.has_input = input.is_some();
+    let mut follower =
+        Follower::new(client.open(Action::Run(Box::new(request))).await?, input.map(Into::into), limit);
+    let sender = follower.sender();
+    loop {
+        tokio::select! {
+            step = follower.next() => match step? {
+                Step::Done(outcome) => return Ok(follower.take(outcome)),
+                Step::Asking(approval) => {
+                    let (explanation, is_complete) = (approval.explanation(), approval.preview.is_some());
+                    let command = crate::text::visible_lines(&approval.command).into_owned();
+                    tell(&ToPlugin::Asking { id: approval.id, command, explanation, offers: approval.offers, is_complete }).await?;
+                }
+                Step::Answered => tell(&ToPlugin::Answered {}).await?,
+                Step::Started(_) => tell(&ToPlugin::Started {}).await?,
+                Step::Progress(_) | Step::Output => {}
+            },
+            line = lines.next_line() => {
+                let line = line.ok().flatten().ok_or_else(|| Failure::new("Hermes has left."))?;
+                // A run that has just ended no longer listens, and its outcome is on its way.
+                let _ = match serde_json::from_str(&line).or_fail("read the plugin's message")? {
+                    FromPlugin::Followup(followup) => sender.send(followup).await,
+                    FromPlugin::Report { exit_code, output } => {
+                        sender.report(&output, Outcome { exit_code, ..Outcome::new(Status::Exited, None) }).await
+                    }
+                };
+            }
+        }
+    }
+}
+
+async fn tell(message: &ToPlugin) -> Result<()> {
+    let mut line = serde_json::to_vec(message).or_fail("encode a message")?;
+    line.push(b'\n');
+    let mut stdout = tokio::io::stdout();
+    stdout.write_all(&line).await.and(stdout.flush().await).or_fail("write to the plugin")
+}

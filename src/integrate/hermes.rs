@@ -1,0 +1,217 @@
+//! Installs, checks and removes the plugin that sends Hermes Agent's commands through us.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::client::Client;
+use crate::config::edit::{self, Change};
+use crate::config::secrets::Mask;
+use crate::config::{BRIDGE, Config, Env};
+use crate::failure::{Failure, Result};
+use crate::provider::Check;
+use crate::state::{Store, write_atomically};
+
+const PLUGIN: &str = "hermes-sandbox";
+const FORMAT_VERSION: u32 = 1;
+const VARIABLE: &str = "TERMINAL_ENV";
+const OUR_DEFAULT: &str = "hermes_sandbox.backend";
+const KEYS: [&str; 2] = ["terminal.backend", OUR_DEFAULT];
+/// Innermost first, as removing one may empty the next.
+const SECTIONS: [&str; 4] = ["plugins.enabled", "plugins", "terminal", "hermes_sandbox"];
+
+macro_rules! assets {
+    ($($name:literal),*) => { &[$(($name, include_str!(concat!("../../assets/hermes_bridge/", $name)))),*] };
+}
+const FILES: &[(&str, &str)] =
+    assets!["plugin.yaml", "__init__.py", "calls.py", "environment.py", "link.py", "prompt.py", "routes.py"];
+
+/// `link.json`, beside the plugin, which reads it too.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Link {
+    program: String,
+    env: Env,
+    before: Option<Before>,
+}
+
+/// What `--remove` puts back.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Before {
+    keys: Vec<(String, Option<Value>)>,
+    variable: Option<String>,
+    absent_sections: Vec<String>,
+}
+
+/// What would change.
+pub struct Work {
+    home: PathBuf,
+    changes: Vec<Change>,
+    /// The link to install, or `None` to remove the plugin.
+    link: Option<Link>,
+    touches_plugin: bool,
+    absent_sections: Vec<String>,
+}
+
+fn folder(home: &Path) -> PathBuf {
+    home.join("plugins").join(PLUGIN)
+}
+
+fn store(home: &Path) -> Store<Link> {
+    Store::new(folder(home).join("link.json"), FORMAT_VERSION)
+}
+
+fn files_are_current(home: &Path) -> bool {
+    FILES
+        .iter()
+        .all(|(name, text)| fs::read_to_string(folder(home).join(name)).is_ok_and(|found| found == *text))
+}
+
+impl Work {
+    /// `backend` becomes our default; without one, the backend that Hermes has been using does.
+    pub fn install(client: &Client, backend: Option<&str>) -> Result<Self> {
+        let (home, config) = (client.home(), Config::load(client.home())?);
+        let installed = store(home).read()?;
+        let before =
+            installed.before.clone().filter(|_| config.bridge_is_selected()).unwrap_or_else(|| Before {
+                keys: KEYS
+                    .map(|key| (key.into(), config.value(key).filter(|value| *value != BRIDGE).cloned()))
+                    .into(),
+                variable: config.dotenv().get(VARIABLE).filter(|value| *value != BRIDGE).cloned(),
+                absent_sections: SECTIONS
+                    .iter()
+                    .filter(|key| config.value(key).is_none())
+                    .map(ToString::to_string)
+                    .collect(),
+            });
+        let backend = backend.map(String::from).or(config.default_backend(&client.caller.env)?);
+        let mut changes: Vec<_> = backend
+            .map(|name| Change::Set { path: OUR_DEFAULT.into(), value: name.into() })
+            .into_iter()
+            .collect();
+        changes.extend([
+            Change::Set { path: "terminal.backend".into(), value: BRIDGE.into() },
+            // Hermes 0.19 goes by this copy.
+            Change::SetVariable { name: VARIABLE.into(), value: BRIDGE.into() },
+            Change::Append { path: "plugins.enabled".into(), item: PLUGIN.into() },
+            Change::Remove { path: "plugins.disabled".into(), item: PLUGIN.into() },
+        ]);
+        let link =
+            Link { program: super::program()?, env: super::pinned_variables(client), before: Some(before) };
+        let touches_plugin = link != installed || !files_are_current(home);
+        Ok(Self { home: home.into(), changes, link: Some(link), touches_plugin, absent_sections: Vec::new() })
+    }
+
+    pub fn remove(client: &Client) -> Result<Self> {
+        let (home, config) = (client.home(), Config::load(client.home())?);
+        let mut changes = vec![Change::Remove { path: "plugins.enabled".into(), item: PLUGIN.into() }];
+        // With no note of what was there, Hermes goes on with the backend that we have been using.
+        let before = store(home).read()?.before.unwrap_or_else(|| Before {
+            keys: vec![
+                ("terminal.backend".into(), config.value(OUR_DEFAULT).cloned()),
+                (OUR_DEFAULT.into(), None),
+            ],
+            variable: None,
+            absent_sections: Vec::new(),
+        });
+        if config.bridge_is_selected() {
+            changes.extend(before.keys.into_iter().map(|(path, value)| match value {
+                Some(value) => Change::Set { path, value },
+                None => Change::Unset { path },
+            }));
+            changes.push(match before.variable {
+                Some(value) => Change::SetVariable { name: VARIABLE.into(), value },
+                None => Change::UnsetVariable { name: VARIABLE.into() },
+            });
+        }
+        let touches_plugin = folder(home).exists();
+        Ok(Self {
+            home: home.into(),
+            changes,
+            link: None,
+            touches_plugin,
+            absent_sections: before.absent_sections,
+        })
+    }
+
+    /// One line for each change. There are none when all is as it should be.
+    pub fn describe(&self) -> Result<Vec<String>> {
+        let mut lines = Vec::new();
+        if self.touches_plugin {
+            let verb = if self.link.is_some() { "+" } else { "-" };
+            lines.push(format!("{verb} {}/", folder(&self.home).display()));
+        }
+        let mask = Mask::new(&Config::load(&self.home)?, &Env::new(), &[]);
+        for rewrite in
+            edit::preview(&self.home, &self.changes)?.iter().filter(|rewrite| rewrite.before != rewrite.after)
+        {
+            lines.push(format!("{}:", rewrite.path.display()));
+            let difference = similar::TextDiff::from_lines(&rewrite.before, &rewrite.after);
+            let changed =
+                difference.iter_all_changes().filter(|line| line.tag() != similar::ChangeTag::Equal);
+            lines.extend(
+                changed.map(|line| format!("  {} {}", line.tag(), mask.apply(line.value().trim_end()))),
+            );
+        }
+        Ok(lines)
+    }
+
+    /// The plugin is there for as long as the config names it, so an interruption leaves Hermes working.
+    pub fn apply(self) -> Result<()> {
+        let folder = folder(&self.home);
+        let Some(link) = self.link else {
+            edit::apply(&self.home, &self.changes)?;
+            for path in self.absent_sections {
+                let is_empty = |value: &Value| {
+                    [Value::Null, serde_json::json!([]), serde_json::json!({})].contains(value)
+                };
+                if Config::load(&self.home)?.value(&path).is_none_or(is_empty) {
+                    edit::apply(&self.home, &[Change::Unset { path }])?;
+                }
+            }
+            return match fs::remove_dir_all(&folder) {
+                Err(error) if self.touches_plugin => Err(Failure::file("remove", &folder, &error)),
+                _ => Ok(()),
+            };
+        };
+        if self.touches_plugin {
+            store(&self.home).update(|stored| *stored = link)?;
+            FILES
+                .iter()
+                .try_for_each(|(name, text)| write_atomically(&folder.join(name), text.as_bytes(), 0o644))?;
+        }
+        edit::apply(&self.home, &self.changes)
+    }
+}
+
+/// How the link stands, where anybody has tried to make one.
+pub fn check(client: &Client, config: &Config) -> Option<Check> {
+    let home = client.home();
+    if !folder(home).exists() && !config.bridge_is_selected() {
+        return None;
+    }
+    let examine = || {
+        let link = store(home).read()?;
+        let is_listed = |list: &str| config.list(list).map(|names| names.iter().any(|name| name == PLUGIN));
+        let is_selected = config.value("terminal.backend").is_some_and(|name| name == BRIDGE)
+            && config.dotenv().get(VARIABLE).is_some_and(|name| name == BRIDGE);
+        let faults = [
+            (!files_are_current(home), "The plugin is missing, or is from another release."),
+            (!Path::new(&link.program).is_file(), "The plugin names a program that is no longer there."),
+            (link.env != super::pinned_variables(client), "The plugin is pinned to another home."),
+            (!is_listed("plugins.enabled")? || is_listed("plugins.disabled")?, "The plugin is not enabled."),
+            (!is_selected, "Hermes has another backend selected, so its commands go around us."),
+        ];
+        if let Some((_, fault)) = faults.iter().find(|(is_so, _)| *is_so) {
+            return Err(Failure::needs_setup(format!("{fault} Run `hermes-sandbox integrate hermes`.")));
+        }
+        let backend = config.default_backend(&client.caller.env)?.ok_or_else(|| {
+            Failure::needs_setup(
+                "No backend is chosen, so its commands are refused. Run `hermes-sandbox setup`.",
+            )
+        })?;
+        Ok(format!("Hermes's commands run on {backend}"))
+    };
+    Some(Check::new("link", examine()))
+}

@@ -1,0 +1,33 @@
+//! Connects agents to us: Hermes Agent through a plugin, and MCP clients through their own config.
+
+pub mod bridge;
+pub mod hermes;
+pub mod mcp;
+
+use crate::failure::{OrFail, Result};
+use crate::text::quote;
+
+/// A shell function named `hermes`.
+pub fn alias() -> Result<String> {
+    let script = include_str!("../../assets/hermes_alias.sh").replace("# shellcheck shell=sh\n", "");
+    Ok(script.replace("sandbox=hermes-sandbox", &format!("sandbox={}", quote(&program()?))))
+}
+
+/// This program, by a path that works without the person's `PATH`.
+fn program() -> Result<String> {
+    let running = std::env::current_exe().or_fail("find our own program")?;
+    // A package manager's link outlives the versioned file behind it.
+    let search_path = std::env::var_os("PATH").unwrap_or_default();
+    let mut installed = std::env::split_paths(&search_path).map(|folder| folder.join("hermes-sandbox"));
+    let link =
+        installed.find(|link| link.is_absolute() && link.canonicalize().is_ok_and(|file| file == running));
+    Ok(link.unwrap_or(running).to_string_lossy().into_owned())
+}
+
+/// The variables that decide which daemon a process reaches. Agents start us with few of the person's own.
+fn pinned_variables(client: &crate::client::Client) -> crate::config::Env {
+    let mut pinned = client.caller.env.clone();
+    pinned.retain(|name, _| ["HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"].contains(&name.as_str()));
+    pinned.insert("HERMES_HOME".into(), client.home().to_string_lossy().into_owned());
+    pinned
+}

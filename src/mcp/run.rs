@@ -1,0 +1,142 @@
+//! Follows one request for a tool call: progress, cancellation, and the client's own approval prompt.
+
+use std::sync::PoisonError;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::OptionFuture;
+use rmcp::RoleServer;
+use rmcp::model::{
+    ClientResult, ElicitRequest, ElicitRequestParams, ElicitationAction, ElicitationSchema,
+    ProgressNotificationParam, ServerRequest,
+};
+use rmcp::service::{ElicitationMode, PeerRequestOptions, RequestContext, RequestHandle};
+
+use super::Shared;
+use crate::client::{Client, Connection, Follower, Step};
+use crate::failure::{Failure, Result};
+use crate::ids::ApprovalId;
+use crate::protocol::{Action, Approval, Decision, Followup, Outcome, RunRequest};
+
+/// Bytes of output that one result holds.
+pub const OUTPUT_LIMIT: usize = 50_000;
+/// Progress also tells a client with an idle limit that the call is alive.
+const HEARTBEAT: Duration = Duration::from_secs(1);
+
+pub struct ToolCall<'a> {
+    pub shared: &'a Shared,
+    pub context: RequestContext<RoleServer>,
+}
+
+impl ToolCall<'_> {
+    /// Our client, under the MCP client's name, and able to ask if that can.
+    pub fn client(&self) -> Client {
+        let (mut client, peer) = (self.shared.client.clone(), &self.context.peer);
+        if let Some(info) = peer.peer_info() {
+            client.caller.name = format!("{:.60} (MCP)", info.client_info.name);
+        }
+        client.caller.can_ask = peer.supported_elicitation_modes().contains(&ElicitationMode::Form);
+        client
+    }
+
+    pub async fn open(&self, mut request: RunRequest, input: Option<Bytes>) -> Result<Follower> {
+        request.has_input = input.is_some();
+        let connection: Connection = self.client().open(Action::Run(Box::new(request))).await?;
+        Ok(Follower::new(connection, input, OUTPUT_LIMIT))
+    }
+
+    /// Gives the outcome, or with `until_started` nothing once the run is under way.
+    pub async fn follow(&self, follower: &mut Follower, until_started: bool) -> Result<Option<Outcome>> {
+        let mut prompt: Option<(ApprovalId, RequestHandle<RoleServer>)> = None;
+        let (mut doing, mut beats) = ("Starting".to_owned(), 0.0);
+        let mut heartbeat = tokio::time::interval_at(tokio::time::Instant::now() + HEARTBEAT, HEARTBEAT);
+        let result = loop {
+            let step = tokio::select! {
+                step = follower.next() => step,
+                // Dropping the connection ends the run.
+                () = self.context.ct.cancelled() => break Err(Failure::new("Cancelled.")),
+                Some(answer) = OptionFuture::from(prompt.as_mut().map(|(_, prompt)| &mut prompt.rx)) => {
+                    if let Some((id, _)) = prompt.take() {
+                        follower.sender().send(decision(id, answer.ok().and_then(Result::ok))).await?;
+                    }
+                    continue;
+                }
+                _ = heartbeat.tick() => {
+                    self.report(&mut beats, &doing).await;
+                    continue;
+                }
+            };
+            match step {
+                Err(failure) => break Err(failure),
+                Ok(Step::Done(outcome)) => break Ok(Some(outcome)),
+                Ok(Step::Started(run)) => {
+                    self.shared
+                        .backends_used
+                        .lock()
+                        .unwrap_or_else(PoisonError::into_inner)
+                        .insert(run.backend);
+                    if until_started {
+                        break Ok(None);
+                    }
+                    doing = "Running".into();
+                    self.report(&mut beats, &doing).await;
+                }
+                Ok(Step::Progress(progress)) => doing = progress.step,
+                Ok(Step::Asking(approval)) => {
+                    doing = "Waiting for the user's approval".into();
+                    if self.client().caller.can_ask && approval.preview.is_some() {
+                        prompt = self.elicit(&approval).await.map(|prompt| (approval.id, prompt));
+                        if prompt.is_none() {
+                            follower.sender().send(Followup::CannotAsk).await?;
+                        }
+                    }
+                }
+                Ok(Step::Answered) => withdraw(prompt.take()).await,
+                Ok(Step::Output) => {}
+            }
+        };
+        withdraw(prompt).await;
+        result
+    }
+
+    async fn report(&self, beats: &mut f64, doing: &str) {
+        if let Some(token) = self.context.meta.get_progress_token() {
+            *beats += 1.0;
+            let _ = self
+                .context
+                .peer
+                .notify_progress(ProgressNotificationParam::new(token, *beats).with_message(doing))
+                .await;
+        }
+    }
+
+    /// The form has a required field, as some clients accept an empty one without showing it.
+    async fn elicit(&self, approval: &Approval) -> Option<RequestHandle<RoleServer>> {
+        let form = serde_json::json!({
+            "type": "object",
+            "properties": {"approve": {"type": "boolean", "title": "Allow this once", "default": false}},
+            "required": ["approve"],
+        });
+        let requested_schema: ElicitationSchema = serde_json::from_value(form).ok()?;
+        let question = ElicitRequestParams::FormElicitationParams {
+            meta: None,
+            message: approval.describe(),
+            requested_schema,
+        };
+        let request = ServerRequest::ElicitRequest(ElicitRequest::new(question));
+        self.context.peer.send_cancellable_request(request, PeerRequestOptions::no_options()).await.ok()
+    }
+}
+
+fn decision(id: ApprovalId, answer: Option<ClientResult>) -> Followup {
+    let Some(ClientResult::ElicitResult(answer)) = answer else { return Followup::CannotAsk };
+    let is_yes = answer.action == ElicitationAction::Accept
+        && answer.content.is_some_and(|form| form["approve"] == true);
+    Followup::Decide(id, if is_yes { Decision::Once } else { Decision::Deny { message: None } })
+}
+
+async fn withdraw(prompt: Option<(ApprovalId, RequestHandle<RoleServer>)>) {
+    if let Some((_, prompt)) = prompt {
+        let _ = prompt.cancel(Some("It is no longer waiting.".into())).await;
+    }
+}
