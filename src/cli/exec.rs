@@ -159,7 +159,7 @@ fn write_all(descriptor: BorrowedFd, mut bytes: &[u8]) -> io::Result<()> {
             Ok(written) => bytes = bytes.get(written..).unwrap_or_default(),
             // Whoever shares the descriptor may have made it non-blocking.
             Err(Errno::AGAIN | Errno::INTR) => {
-                drop(poll(&mut [PollFd::new(&descriptor, PollFlags::OUT)], None))
+                _ = poll(&mut [PollFd::new(&descriptor, PollFlags::OUT)], None)
             }
             Err(error) => return Err(error.into()),
         }

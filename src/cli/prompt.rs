@@ -1,14 +1,15 @@
 //! Asks about an approval on a plain terminal. Only a line typed after the question appeared can answer it.
 
 use std::fs::File;
-use std::io::{IsTerminal, Read, Write};
+use std::io::{IsTerminal, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use rustix::fs::OFlags;
 use rustix::termios::{QueueSelector, tcflush};
-use tokio::io::unix::AsyncFd;
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe::Receiver;
 use tokio::sync::watch;
 
 use super::print;
@@ -94,7 +95,7 @@ pub async fn ask(mut updates: watch::Receiver<Approval>) -> Decision {
 }
 
 async fn converse(approval: &Approval) -> Option<Decision> {
-    let terminal = open_terminal()?;
+    let mut terminal = open_terminal()?;
     say(&format!("\x07\n{}", approval.describe()));
     tokio::time::sleep(SETTLING_TIME).await;
     tcflush(&terminal, QueueSelector::IFlush).ok()?;
@@ -103,7 +104,7 @@ async fn converse(approval: &Approval) -> Option<Decision> {
     let session = if in_session { "  [s] this session" } else { "" };
     let always = if can_remember { "  [a] always" } else { "" };
     say(&format!("[n] deny (a message may follow)  [y] once{session}{always}\nAnswer [n]: "));
-    let answer = read_line(&terminal).await?;
+    let answer = read_line(&mut terminal).await?;
     let remembered = match answer.to_lowercase().as_str() {
         "y" | "yes" => return Some(Decision::Once),
         "s" if in_session => Decision::Session,
@@ -117,24 +118,23 @@ async fn converse(approval: &Approval) -> Option<Decision> {
         say(&format!("  [{number}] {}\n", visible(&offer.saves)));
     }
     say("Allow which? Anything else denies: ");
-    let index = read_line(&terminal).await?.parse::<usize>().ok()?.checked_sub(1)?;
+    let index = read_line(&mut terminal).await?.parse::<usize>().ok()?.checked_sub(1)?;
     Some(remembered(approval.offers.get(index)?.scope))
 }
 
 /// Opened anew, so that reading without blocking does not change the shell's own descriptor.
-fn open_terminal() -> Option<AsyncFd<File>> {
+fn open_terminal() -> Option<Receiver> {
     let name = rustix::termios::ttyname(std::io::stdin(), Vec::new()).ok()?;
     let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits().cast_signed();
     let open = |path: &str| File::options().read(true).custom_flags(flags).open(path);
-    AsyncFd::new(open(name.to_str().ok()?).or_else(|_| open("/dev/tty")).ok()?).ok()
+    Receiver::from_file_unchecked(open(name.to_str().ok()?).or_else(|_| open("/dev/tty")).ok()?).ok()
 }
 
-async fn read_line(terminal: &AsyncFd<File>) -> Option<String> {
+async fn read_line(terminal: &mut Receiver) -> Option<String> {
     let mut line = Vec::new();
     while !line.ends_with(b"\n") && !line.ends_with(b"\r") {
         let mut buffer = [0; 1024];
-        let reading = terminal.async_io(tokio::io::Interest::READABLE, |mut file| file.read(&mut buffer));
-        let length = reading.await.ok().filter(|length| *length > 0)?;
+        let length = terminal.read(&mut buffer).await.ok().filter(|length| *length > 0)?;
         line.extend(buffer.get(..length)?);
     }
     Some(String::from_utf8_lossy(&line).trim().into())

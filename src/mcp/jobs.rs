@@ -63,7 +63,7 @@ async fn follow(mut follower: Follower, mut readings: mpsc::UnboundedReceiver<Re
         let deadline =
             waiting.as_ref().map(|reading| if outcome.is_some() { Instant::now() } else { reading.deadline });
         let is_running = outcome.is_none();
-        let mut answer = |follower: &mut Follower, reading: Option<Reading>, outcome: &Option<Outcome>| {
+        let answer = |follower: &mut Follower, reading: Option<Reading>, outcome: &Option<Outcome>| {
             // A cancelled reading must not take the output with it.
             let Some(reading) = reading.filter(|reading| !reading.answer.is_closed()) else { return false };
             let mut report =

@@ -140,9 +140,7 @@ impl Remote {
                     Incoming::Output(chunk) => {
                         errors.extend(chunk.bytes.iter().take(MOST_ERROR_TEXT - errors.len()))
                     }
-                    Incoming::Reply(Reply::Started(_)) => {
-                        drop(started.take().map(|started| started.send(())))
-                    }
+                    Incoming::Reply(Reply::Started(_)) => _ = started.take().map(|started| started.send(())),
                     Incoming::Reply(Reply::Done(outcome)) => return decode(outcome),
                     Incoming::Reply(_) => {}
                 }
