@@ -3,13 +3,12 @@
 
 owned=" $(echo $(hs_marked "HERMES_SANDBOX_OWNER=$HERMES_SANDBOX_OWNER")) "
 tagged=" $(echo $(hs_marked HERMES_SANDBOX_RUN=)) "
-hs_table | {
-  while read -r pid _ group; do
-    [ "$group" != $$ ] || continue
-    case $owned in *" $pid "*) ;; *) continue ;; esac
-    # A leader with no run's tag is another channel's shell, waiting for a job.
-    [ "$pid" = "$group" ] || exit 0
-    case $tagged in *" $pid "*) exit 0 ;; esac
-  done
-  exit 3
-}
+for row in $(hs_table); do
+  pid=${row%%:*} group=${row##*:}
+  [ "$group" != $$ ] || continue
+  case $owned in *" $pid "*) ;; *) continue ;; esac
+  # A leader with no run's tag is another channel's shell, waiting for a job.
+  [ "$pid" = "$group" ] || exit 0
+  case $tagged in *" $pid "*) exit 0 ;; esac
+done
+exit 3

@@ -61,16 +61,17 @@ hs_clean() {
 hs_watch() {
   exec <&9 >"$hs_folder/control" 3>&- 4>&- 9<&-
   cat
-  hs_leaders=$(hs_table | while read -r hs_pid hs_parent hs_group; do
-    [ "$hs_parent $hs_group" != "$$ $hs_pid" ] || echo "$hs_pid"
-  done)
+  hs_leaders=
+  for hs_row in $(hs_table); do
+    case $hs_row in "${hs_row%%:*}:$$:${hs_row%%:*}") hs_leaders="$hs_leaders ${hs_row%%:*}" ;; esac
+  done
   hs_leader='' hs_run=''
   read -r hs_leader hs_run <"$hs_folder/run"
   hs_kill "$hs_run" $hs_leader $hs_leaders
   hs_clean
 }
 
-for hs_tool in cat grep mkdir mkfifo rm head sleep $hs_shell; do
+for hs_tool in cat grep sed mkdir mkfifo rm head sleep $hs_shell; do
   command -v "$hs_tool" || hs_fail "it has no $hs_tool"
 done
 [ -n "$hs_shell" ] || if command -v bash; then hs_shell=bash; else hs_shell='sh'; fi

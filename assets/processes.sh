@@ -1,28 +1,25 @@
 # shellcheck shell=sh disable=SC2086
 # Finds and kills the processes of a run, through /proc where there is one, and `ps` elsewhere.
 
-# Prints "PID PARENT GROUP" for each living process.
+# Prints PID:PARENT:GROUP for each living process.
 hs_table() {
   if [ -r /proc/self/stat ]; then
-    cat /proc/[0-9]*/stat | while read -r hs_line; do
-      # The name before the other fields may hold anything, parentheses too.
-      set -f
-      set -- "${hs_line%% *}" ${hs_line##*) }
-      [ "${2-Z}" = Z ] || echo "$1 ${3-} ${4-}"
-    done
+    # The name in parentheses may hold anything, parentheses too.
+    cat /proc/[0-9]*/stat | LC_ALL=C sed -n 's/ (.*) [A-Ya-z] /:/; s/ /:/; s/ .*//; /^[0-9:]*$/p'
   else
-    ps -A -o pid= -o ppid= -o pgid=
+    ps -A -o pid= -o ppid= -o pgid= | sed 's/^ *//; s/ *$//; s/  */:/g'
   fi
 }
 
 # Prints the id of each process that was started with the variable $1, given as NAME=value.
 hs_marked() {
   if [ -r /proc/self/stat ]; then
-    grep -l -s -F -e "$1" /proc/[0-9]*/environ | while IFS=/ read -r _ _ hs_pid _; do echo "$hs_pid"; done
+    # Not -F, with which busybox stops at the first NUL.
+    grep -l -s -e "$1" /proc/[0-9]*/environ | sed 's/[^0-9]//g'
   else
-    ps -A -E -ww -o pid= -o command= | while read -r hs_pid hs_line; do
-      case $hs_line in *" $1"*) echo "$hs_pid" ;; esac
-    done
+    # Through the environment, or the search would find its own arguments.
+    ps -A -E -ww -o pid= -o command= | hs_name=${1%%=*} hs_value=${1#*=} awk '
+      index($0, " " ENVIRON["hs_name"] "=" ENVIRON["hs_value"]) { print $1 }'
   fi
 }
 
@@ -38,11 +35,9 @@ hs_find() {
   hs_grew=1
   while [ -n "$hs_grew" ]; do
     hs_grew=
-    # Not a here-document, which would need a temporary file.
-    hs_more=$(echo "$hs_rows" | while read -r hs_pid hs_parent hs_group; do
-      case $hs_wanted in (*" $hs_pid "* | *" $hs_parent "* | *" $hs_group "*) echo "$hs_pid" ;; esac
-    done)
-    for hs_pid in $hs_more; do
+    for hs_row in $hs_rows; do
+      hs_pid=${hs_row%%:*} hs_parent=${hs_row#*:}
+      case $hs_wanted in *" $hs_pid "* | *" ${hs_parent%:*} "* | *" ${hs_row##*:} "*) ;; *) continue ;; esac
       case "$hs_found " in *" $hs_pid "*) continue ;; esac
       hs_found="$hs_found $hs_pid" hs_wanted="$hs_wanted$hs_pid " hs_grew=1
     done
@@ -54,10 +49,10 @@ hs_kill() {
   hs_find "$@"
   [ -n "$hs_found" ] || return 0
   kill -s TERM $hs_found
-  for _ in 1 2 3 4 5 6; do
+  for hs_pause in 0 0.1 0.3; do
+    sleep $hs_pause
     hs_find "$@" $hs_found
     [ -n "$hs_found" ] || return 0
-    sleep 0.05 || break
   done
   for _ in 1 2 3 4 5 6 7 8; do
     # Stopped first, so that nothing forks between the search and the kill.
