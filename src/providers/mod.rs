@@ -5,6 +5,7 @@ mod cloud;
 mod daytona;
 mod e2b;
 mod local;
+mod ssh;
 
 use std::sync::Arc;
 
@@ -23,6 +24,7 @@ impl Default for Registry {
     fn default() -> Self {
         let built_in: Vec<Arc<dyn Provider>> = vec![
             Arc::new(local::Local::default()),
+            Arc::new(ssh::Ssh),
             Arc::new(cloud::Cloud::new(daytona::Daytona)),
             Arc::new(cloud::Cloud::new(e2b::E2b)),
         ];

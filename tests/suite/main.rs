@@ -4,4 +4,5 @@
 
 mod cloud;
 mod config;
+mod ssh;
 mod support;

@@ -3,6 +3,7 @@
 pub mod approver;
 pub mod process;
 pub mod scratch;
+pub mod ssh;
 pub mod terminal;
 
 use std::collections::BTreeMap;

@@ -1,0 +1,158 @@
+//! One logged-in connection to a host, through its jump hosts.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use russh::client::{Config, Handle, Handler};
+use russh::keys::PublicKeyOrCertificate;
+use russh::{Preferred, cipher, kex};
+use tokio::sync::oneshot;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::host::Host;
+use super::known_hosts::KnownHost;
+use super::link::Link;
+use super::login::log_in;
+use crate::failure::{Failure, Result};
+use crate::provider::{Check, Person};
+
+/// A busy sshd hangs up on newcomers at random (`MaxStartups`), so the greeting is tried again.
+const RETRY_PAUSES_MS: [u64; 4] = [50, 200, 500, 1000];
+
+pub type Session = Handle<KeyWitness>;
+
+/// Passes the host's key on. It is judged before anything is sent, outside the handshake's time limit,
+/// as a person may have to be asked.
+pub struct KeyWitness(Option<oneshot::Sender<PublicKeyOrCertificate>>);
+
+impl Handler for KeyWitness {
+    type Error = russh::Error;
+
+    async fn check_server_key(&mut self, shown: &PublicKeyOrCertificate) -> Result<bool, Self::Error> {
+        let shown =
+            shown.certificate().map_or_else(|| shown.public_key().into(), |signed| signed.clone().into());
+        Ok(self.0.take().is_some_and(|sender| sender.send(shown).is_ok()))
+    }
+}
+
+/// Dropping it hangs up.
+pub struct Connection {
+    pub session: Session,
+    pub patience: Duration,
+    _cut: DropGuard,
+    _jump: Option<Box<Connection>>,
+}
+
+impl Connection {
+    /// Adds a row to `checks` for each step that it takes.
+    pub async fn open(host: &Host, person: &dyn Person, checks: &mut Vec<Check>) -> Result<Self> {
+        if host.options.is_incomplete {
+            person
+                .notice("`ssh` is not installed, so Match and Include in ~/.ssh/config are left out.".into());
+        }
+        let mut through = None;
+        for jump in host.jumps()? {
+            let connection = Self::open_one(&jump, through, person, &mut Vec::new()).await;
+            let label = connection.as_ref().map(|_| jump.label()).map_err(Clone::clone);
+            checks.push(Check::new("Jump host", label));
+            through = Some(Box::new(connection?));
+        }
+        Self::open_one(host, through, person, checks).await
+    }
+
+    async fn open_one(
+        host: &Host,
+        jump: Option<Box<Self>>,
+        person: &dyn Person,
+        checks: &mut Vec<Check>,
+    ) -> Result<Self> {
+        let mut step = |label, result: Result<String>| {
+            checks.push(Check::new(label, result.clone()));
+            result
+        };
+        let known = KnownHost::read(host)?;
+        let greeting =
+            greet(host, jump.as_ref().map(|jump| &jump.session), Arc::new(config(host, &known))).await;
+        step("Connection", greeting.as_ref().map(|_| host.label()).map_err(Clone::clone))?;
+        let (mut session, key, cut) = greeting?;
+        step("Host key", known.verify(host, &key, person).await)?;
+        step("Login", log_in(&mut session, host).await.map(|credential| format!("with {credential}")))?;
+        Ok(Self { session, patience: host.patience(), _cut: cut, _jump: jump })
+    }
+}
+
+async fn greet(
+    host: &Host,
+    jump: Option<&Session>,
+    config: Arc<Config>,
+) -> Result<(Session, PublicKeyOrCertificate, DropGuard)> {
+    let complaint = Arc::new(Mutex::new(String::new()));
+    let failed = |why: String| {
+        let said = complaint.lock().ok().filter(|said| !said.is_empty());
+        let said = said.map(|said| format!(" Its ProxyCommand said {:?}.", *said)).unwrap_or_default();
+        let label = host.label();
+        Failure::unavailable(format!(
+            "Could not reach {label}: {why}.{said} Check ssh_host, ssh_port and the network."
+        ))
+    };
+    let longest_stall = config.keepalive_interval.unwrap_or_default() * (config.keepalive_max as u32 + 1);
+    let mut pauses = RETRY_PAUSES_MS.into_iter();
+    loop {
+        let cut = CancellationToken::new();
+        let guard = cut.clone().drop_guard();
+        let (witness, key) = oneshot::channel();
+        let attempt = async {
+            let link = Link::open(host, jump, longest_stall, cut, complaint.clone()).await;
+            let link = link.map_err(|error| failed(error.to_string()))?;
+            Ok(russh::client::connect_stream(config.clone(), link, KeyWitness(Some(witness))).await)
+        };
+        let silent = |_| failed(format!("no answer in {}", crate::text::span(host.patience())));
+        let greeting: Result<_> = tokio::time::timeout(host.patience(), attempt).await.map_err(silent)?;
+        match (greeting?, pauses.next()) {
+            (Ok(session), _) => {
+                return Ok((session, key.await.map_err(|_| failed("it showed no key".into()))?, guard));
+            }
+            (Err(russh::Error::IO(_) | russh::Error::Disconnect), Some(pause)) => {
+                tokio::time::sleep(Duration::from_millis(pause)).await;
+            }
+            (Err(error), _) => return Err(failed(error.to_string())),
+        }
+    }
+}
+
+fn config(host: &Host, known: &KnownHost) -> Config {
+    let options = &host.options;
+    let usual = Preferred::DEFAULT;
+    // A host with several keys must show one that we can compare.
+    let mut keys = allowed(&usual.key, options.text("hostkeyalgorithms"));
+    keys.sort_by_key(|algorithm| !known.has_key_for(algorithm));
+    let certificates = if known.has_authority() { keys.clone() } else { Vec::new() };
+    let mut exchanges = usual.kex.to_vec();
+    exchanges.extend([kex::ECDH_SHA2_NISTP256, kex::ECDH_SHA2_NISTP384, kex::ECDH_SHA2_NISTP521]);
+    // The processor's own instructions make AES-GCM the fastest.
+    let ciphers = [&[cipher::AES_128_GCM, cipher::AES_256_GCM], &usual.cipher[..]].concat();
+    Config {
+        preferred: Preferred {
+            kex: exchanges.into(),
+            key: keys.into(),
+            host_key_certificates: certificates.into(),
+            cipher: allowed(&ciphers, options.text("ciphers")).into(),
+            ..usual
+        },
+        window_size: 16 << 20,
+        channel_buffer_size: 32,
+        keepalive_interval: Some(Duration::from_secs(
+            options.number("serveraliveinterval").unwrap_or(15).into(),
+        )),
+        keepalive_max: options.number("serveralivecountmax").unwrap_or(3).min(1000) as usize,
+        ..Config::default()
+    }
+}
+
+/// Those of `ours` that the user's list has, or all if it has none of them.
+fn allowed<T: AsRef<str> + Clone>(ours: &[T], list: Option<&str>) -> Vec<T> {
+    let is_listed =
+        |name: &&T| list.is_some_and(|list| list.split(',').any(|listed| listed == name.as_ref()));
+    let listed: Vec<_> = ours.iter().filter(is_listed).cloned().collect();
+    if listed.is_empty() { ours.to_vec() } else { listed }
+}

@@ -1,0 +1,189 @@
+//! `ssh`: an account on another machine.
+//!
+//! Its files are the user's and are never ours to remove. A sandbox there is only a mark in
+//! `~/.hermes-sandbox` and the processes that carry its id, which `assets/ssh-host.sh` looks after.
+
+mod connection;
+mod host;
+mod known_hosts;
+mod link;
+mod login;
+mod options;
+mod pool;
+mod sandbox;
+
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+
+use async_trait::async_trait;
+use connection::Connection;
+use host::Host;
+use pool::Pool;
+use sandbox::HostSandbox;
+
+use crate::config::{Field, FieldKind, Settings};
+use crate::failure::{Failure, Result};
+use crate::ids::{SandboxId, short_digest};
+use crate::provider::{
+    Abilities, Check, Context, Description, Found, Handle, Isolation, Plan, Probe, Provider, Sandbox,
+    SandboxState, Spec, Stream,
+};
+
+const PASSWORD: &str = "TERMINAL_SSH_PASSWORD";
+const JUMP_PASSWORD: &str = "TERMINAL_SSH_JUMP_PASSWORD";
+const PASSPHRASE: &str = "TERMINAL_SSH_KEY_PASSPHRASE";
+
+static SCRIPT: LazyLock<String> =
+    LazyLock::new(|| crate::shell::compact(include_str!("../../../assets/ssh-host.sh")));
+
+static DESCRIPTION: LazyLock<Arc<Description>> = LazyLock::new(|| {
+    use FieldKind::{Integer, Secret, Text};
+    let port = Integer { least: 1, most: 65535 };
+    Arc::new(Description {
+        name: "ssh".into(),
+        title: "SSH".into(),
+        best_for: "a lab server or cluster that you can already log in to".into(),
+        warning: Some("Commands can do all that your account on that host can.".into()),
+        setup_instructions: vec!["If `ssh myhost` works for you, give `myhost` as the host.".into()],
+        isolation: Isolation::RemoteHost,
+        is_remote: true,
+        // Not ~/.hermes, where the host may have a Hermes Agent of its own.
+        cache_path_base: Some("~/.hermes-sandbox/hermes".into()),
+        strip_env_keys: [PASSWORD, JUMP_PASSWORD, PASSPHRASE].map(Into::into).into(),
+        session_isolated_when_nonpersistent: true,
+        abilities: Abilities {
+            streaming: true,
+            separate_stderr: true,
+            files: true,
+            pty: true,
+            project: false,
+        },
+        fields: vec![
+            Field::new("ssh_host", "Host", Text, "A name, an address, or an alias from ~/.ssh/config.")
+                .required(),
+            Field::new("ssh_user", "User", Text, "Leave empty for the one that `ssh` would use."),
+            Field::new("ssh_port", "Port", port, "With 22, an alias's own port applies.").default_to("22"),
+            Field::new("ssh_key", "Key file", Text, "Leave empty for your agent and your usual keys."),
+            Field::new(PASSPHRASE, "Key passphrase", Secret, "For a locked key that is not in your agent."),
+            Field::new(PASSWORD, "Password", Secret, "For a host that takes no key."),
+            Field::new(JUMP_PASSWORD, "Jump password", Secret, "For a ProxyJump host that takes no key.")
+                .advanced(),
+            Field::new(
+                "ssh_password_from",
+                "Password variable",
+                Text,
+                "A variable of .env with this host's own password.",
+            )
+            .advanced(),
+            Field::new("ssh_shell", "Shell", Text, "Runs the commands. Unset, it is bash, or else sh.")
+                .advanced(),
+        ],
+        typical_latency_ms: Some(25.0),
+        cost: "your host".into(),
+        persistence: "yes".into(),
+        ..Description::default()
+    })
+});
+
+#[derive(Default)]
+pub struct Ssh;
+
+#[async_trait]
+impl Provider for Ssh {
+    fn describe(&self) -> Arc<Description> {
+        DESCRIPTION.clone()
+    }
+
+    async fn probe(&self, settings: &Settings) -> Probe {
+        let probe = || {
+            let address = Host::address(settings)?;
+            if let Some(key) = settings.path("ssh_key")?.filter(|key| key.is_absolute() && !key.is_file()) {
+                return Err(Failure::needs_setup(format!(
+                    "There is no key at {}. Correct ssh_key.",
+                    key.display()
+                )));
+            }
+            Ok(Probe::ready(address.user.map(|user| user + "@").unwrap_or_default() + &address.host))
+        };
+        probe().unwrap_or_else(Probe::from)
+    }
+
+    async fn check(&self, context: &Context) -> Vec<Check> {
+        let mut checks = Vec::new();
+        let shell = async {
+            let host = Host::destination(&context.settings)?;
+            let connection = Connection::open(&host, &*context.person, &mut checks).await?;
+            let sandbox = HostSandbox::connect(context, Pool::new(Vec::new(), Some(connection))).await?;
+            Ok(format!("starts in {}", sandbox.facts().workdir))
+        };
+        let shell = shell.await;
+        if checks.iter().all(|check| check.result.is_ok()) {
+            checks.push(Check::new(if checks.is_empty() { "Settings" } else { "Shell" }, shell));
+        }
+        checks
+    }
+
+    /// Starts `ssh -G` only for a host's first run, and after its configuration has changed.
+    fn plan(&self, settings: &Settings, _project: Option<&Path>) -> Result<Plan> {
+        let mut plan =
+            Plan { endpoint: Host::destination(settings)?.endpoint(), network: true, ..Plan::default() };
+        for key in ["ssh_shell", "cwd"] {
+            plan.shape.extend(settings.text(key)?.map(|value| (key.into(), value)));
+        }
+        Ok(plan)
+    }
+
+    async fn create(&self, context: &Context, spec: &Spec) -> Result<Arc<dyn Sandbox>> {
+        let pool = Pool::new(script(context, "enter", &spec.id)?, None);
+        Ok(Arc::new(HostSandbox::connect(context, pool).await?))
+    }
+
+    async fn resume(&self, context: &Context, spec: &Spec, _: &Handle) -> Result<Option<Arc<dyn Sandbox>>> {
+        self.create(context, spec).await.map(Some)
+    }
+
+    async fn find(&self, context: &Context) -> Result<Vec<Found>> {
+        let listing = manage(context, "list", "").await?;
+        // The account's start-up files may print lines of their own.
+        let marks = listing.lines().filter_map(|line| line.strip_prefix("sandbox ")?.split_once(' '));
+        let found = marks.map(|(id, state)| Found {
+            id: id.to_owned().into(),
+            state: if state == "running" { SandboxState::Running } else { SandboxState::Stopped },
+            handle: Handle::new(),
+        });
+        Ok(found.collect())
+    }
+
+    async fn stop(&self, context: &Context, spec: &Spec, handle: &Handle) -> Result<Handle> {
+        manage(context, "stop", &spec.id).await.map(|_| handle.clone())
+    }
+
+    async fn destroy(&self, context: &Context, id: &SandboxId, _: &Handle) -> Result<()> {
+        manage(context, "remove", id).await.map(drop)
+    }
+}
+
+fn script(context: &Context, verb: &str, id: &str) -> Result<Vec<String>> {
+    // With the endpoint in it, hosts that share a home do not see each other's marks.
+    let endpoint = Host::destination(&context.settings)?.endpoint();
+    let owner = short_digest(&[context.places.owner.as_bytes(), endpoint.as_bytes()]);
+    Ok(["sh", "-c", &SCRIPT, "sh", verb, &owner, id].map(String::from).into())
+}
+
+/// Runs one of the script's verbs, and returns what it printed.
+async fn manage(context: &Context, verb: &str, id: &str) -> Result<String> {
+    let mut process = Pool::new(script(context, verb, id)?, None).start(context, &[], None).await?;
+    let (mut stdout, mut stderr) = (String::new(), String::new());
+    let reading = async {
+        while let Some(chunk) = process.next().await {
+            let text = if chunk.stream == Stream::Stdout { &mut stdout } else { &mut stderr };
+            text.push_str(&String::from_utf8_lossy(&chunk.bytes));
+        }
+    };
+    let _ = tokio::time::timeout(std::time::Duration::from_secs(60), reading).await;
+    if process.exit_code == Some(0) {
+        return Ok(stdout);
+    }
+    let cause = stderr.lines().last().unwrap_or("no answer");
+    Err(Failure::unavailable(format!("Could not {verb} sandboxes on the SSH host: {cause}. Try again.")))
+}

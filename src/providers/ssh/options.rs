@@ -1,0 +1,243 @@
+//! What the user's OpenSSH configuration says about a host. `ssh -G` is asked, as only it reads `Match` and
+//! `Include` rightly, and its answer is kept until one of the files that it read changes.
+
+use std::collections::HashMap;
+use std::fs;
+use std::io::{self, Read, Seek, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::known_hosts::matches_patterns;
+use crate::config::Env;
+use crate::failure::{Failure, OrFail, Result};
+
+const SYSTEM_CONFIG: &str = "/etc/ssh/ssh_config";
+/// `Match exec` runs the user's own commands, which may hang.
+const ANSWER_LIMIT: Duration = Duration::from_secs(30);
+
+/// `[user@]host[:port]`, where the host may be an alias.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Address {
+    pub host: String,
+    pub user: Option<String>,
+    pub port: Option<u16>,
+}
+
+impl Address {
+    pub fn parse(text: &str) -> Result<Self> {
+        let bad = || Failure::needs_setup(format!("{text:?} is not an SSH host. Write [user@]host[:port]."));
+        let rest = text.strip_prefix("ssh://").unwrap_or(text);
+        let (user, rest) = rest.rsplit_once('@').map_or((None, rest), |(user, rest)| (Some(user), rest));
+        let (host, port) = match rest.rsplit_once(':') {
+            Some((host, port)) if host.ends_with(']') || !host.contains(':') => {
+                (host, Some(port.parse().map_err(|_| bad())?))
+            }
+            _ => (rest, None),
+        };
+        let host = host.trim_matches(['[', ']']);
+        if !is_plain_name(host) || !user.is_none_or(is_plain_name) {
+            return Err(bad());
+        }
+        Ok(Self { host: host.into(), user: user.map(Into::into), port })
+    }
+}
+
+/// Names end up in the arguments of `ssh` and in the shell text of a `ProxyCommand`.
+pub fn is_plain_name(name: &str) -> bool {
+    !name.is_empty()
+        && !name.starts_with('-')
+        && !name.ends_with('\\')
+        && name.chars().all(|character| character.is_alphanumeric() || "._-:@%+/\\".contains(character))
+}
+
+/// Values by lower-case keyword. The first of each is the one in force.
+#[derive(Default)]
+pub struct Options {
+    values: Vec<(String, String)>,
+    /// Parts of the configuration that only `ssh` could have read, where there is none.
+    pub is_incomplete: bool,
+    sources: Vec<(PathBuf, Option<Stamp>)>,
+}
+
+type Stamp = (u64, u64, i64, i64);
+
+fn stamp(path: &Path) -> Option<Stamp> {
+    fs::metadata(path).ok().map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
+}
+
+impl Options {
+    pub fn of(address: &Address, home: &Path, env: &Env) -> Result<Arc<Self>> {
+        type Cache = HashMap<(Address, PathBuf, Option<String>), Arc<Options>>;
+        static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
+        let cache = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+
+        let key = (address.clone(), home.to_owned(), env.get("PATH").cloned());
+        let cached = cache().get(&key).cloned();
+        if let Some(options) = cached
+            && options.sources.iter().all(|(path, then)| stamp(path) == *then)
+        {
+            return Ok(options);
+        }
+        let options = Arc::new(Self::read(address, home, env)?);
+        cache().insert(key, options.clone());
+        Ok(options)
+    }
+
+    pub fn all(&self, keyword: &str) -> impl Iterator<Item = &str> {
+        self.values.iter().filter(move |(key, _)| key == keyword).map(|(_, value)| value.as_str())
+    }
+
+    pub fn text(&self, keyword: &str) -> Option<&str> {
+        self.all(keyword).next().filter(|value| *value != "none")
+    }
+
+    pub fn flag(&self, keyword: &str) -> Option<bool> {
+        self.text(keyword).map(|value| !matches!(value, "no" | "false" | "off"))
+    }
+
+    /// Zero counts as unset.
+    pub fn number(&self, keyword: &str) -> Option<u32> {
+        self.text(keyword)?.parse().ok().filter(|number| *number > 0)
+    }
+
+    fn read(address: &Address, home: &Path, env: &Env) -> Result<Self> {
+        let config = home.join(".ssh/config");
+        let mut options = Self::default();
+        options.watch(&config);
+        let (has_succeeded, answer, log) = match ask_ssh(address, &config, env) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                options.values.extend(address.user.clone().map(|user| ("user".into(), user)));
+                options.values.extend(address.port.map(|port| ("port".into(), port.to_string())));
+                options.parse(&fs::read_to_string(&config).unwrap_or_default(), &address.host);
+                return Ok(options);
+            }
+            other => other.or_fail("ask `ssh -G` about your SSH configuration")?,
+        };
+        if !has_succeeded {
+            let is_complaint = |line: &&str| !line.starts_with("debug") && !line.starts_with("OpenSSH");
+            let complaint = log.lines().find(is_complaint).unwrap_or("`ssh -G` failed");
+            return Err(Failure::needs_setup(format!("Mend your SSH configuration: {complaint}.")));
+        }
+        // The first file is our own, which only includes the others.
+        let mut files =
+            log.lines().filter_map(|line| line.strip_prefix("debug1: Reading configuration data "));
+        let own = files.next();
+        for file in files.filter(|file| Some(*file) != own).map(Path::new) {
+            options.watch(file);
+            // A new file may come to match an `Include` pattern.
+            options.watch(file.parent().unwrap_or(file));
+        }
+        let pairs = answer.lines().filter_map(|line| line.split_once(' '));
+        options.values = pairs.map(|(key, value)| (key.into(), value.into())).collect();
+        // `ssh` takes `~` from the account and not from HOME, so its expansions are undone.
+        if let Some(account) = options.text("controlpath").map(|account| format!("{account}/.ssh/")) {
+            for (key, value) in &mut options.values {
+                if matches!(key.as_str(), "userknownhostsfile" | "identityagent") {
+                    *value = format!(" {value}").replace(&format!(" {account}"), " ~/.ssh/").trim().into();
+                }
+            }
+        }
+        Ok(options)
+    }
+
+    fn watch(&mut self, path: &Path) {
+        if self.sources.iter().all(|(watched, _)| watched != path) {
+            self.sources.push((path.to_owned(), stamp(path)));
+        }
+    }
+
+    /// Reads `Host` blocks, which is what can be done without `ssh`.
+    fn parse(&mut self, config: &str, host: &str) {
+        let mut applies = true;
+        for line in config.lines().map(str::trim).filter(|line| !line.starts_with('#')) {
+            let Some((keyword, value)) = line.split_once([' ', '\t', '=']) else { continue };
+            let (keyword, value) = (keyword.to_lowercase(), value.trim_start_matches([' ', '\t', '=']));
+            self.is_incomplete |= matches!(keyword.as_str(), "match" | "include");
+            match keyword.as_str() {
+                "host" => applies = matches_patterns(value.split_whitespace(), host),
+                "match" => applies = false,
+                _ if !applies => {}
+                "hostname" => self.values.push((keyword, value.trim_matches('"').replace("%h", host))),
+                "proxycommand" => self.values.push((keyword, value.into())),
+                _ => self.values.push((keyword, value.trim_matches('"').into())),
+            }
+        }
+    }
+}
+
+/// Whether it succeeded, its stdout and its stderr.
+fn ask_ssh(address: &Address, config: &Path, env: &Env) -> io::Result<(bool, String, String)> {
+    // `-F` alone would leave out the system's file.
+    let mut both = tempfile::NamedTempFile::new().map_err(io::Error::other)?;
+    writeln!(both, "Include \"{}\"\nInclude {SYSTEM_CONFIG}", config.display())?;
+    let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
+    let mut command = Command::new("ssh");
+    // `-v` names the files that it reads, and `%d` shows where it takes the home to be.
+    command.args(["-G", "-v", "-T", "-o", "ControlPath=%d", "-F"]).arg(both.path());
+    command.args(address.user.iter().flat_map(|user| ["-l", user]));
+    command.args(address.port.map(|port| format!("-p{port}"))).args(["--", &address.host]);
+    command
+        .env_clear()
+        .envs(env)
+        .stdin(Stdio::null())
+        .stdout(stdout.try_clone()?)
+        .stderr(stderr.try_clone()?);
+    let (mut child, start) = (command.spawn()?, Instant::now());
+    let status = loop {
+        if let Some(status) = child.try_wait()? {
+            break status;
+        }
+        if start.elapsed() > ANSWER_LIMIT {
+            child.kill().and_then(|()| child.wait())?;
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    };
+    let text = |mut file: fs::File| {
+        let mut bytes = Vec::new();
+        file.rewind()
+            .and_then(|()| file.read_to_end(&mut bytes))
+            .map(|_| String::from_utf8_lossy(&bytes).into())
+    };
+    Ok((status.success(), text(stdout)?, text(stderr)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_addresses_and_refuses_shell_syntax() {
+        for (text, user, host, port) in [
+            ("box", None, "box", None),
+            ("ssh://me@corp@box:2200", Some("me@corp"), "box", Some(2200)),
+            ("[::1]:22", None, "::1", Some(22)),
+            ("fe80::1", None, "fe80::1", None),
+        ] {
+            assert_eq!(
+                Address::parse(text),
+                Ok(Address { host: host.into(), user: user.map(Into::into), port })
+            );
+        }
+        for text in ["", "-oProxyCommand=x", "a b", "$(x)", "a;b@box", "box:port", "box:70000"] {
+            assert!(Address::parse(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn without_ssh_the_first_matching_value_wins() {
+        let mut options = Options::default();
+        options.parse(
+            "Host * !a\n User no\nHost a b\n HostName=%h.lab\nMatch all\n Port 1\nHost *\n User me",
+            "a",
+        );
+        assert_eq!(
+            ["hostname", "user", "port"].map(|key| options.text(key)),
+            [Some("a.lab"), Some("me"), None]
+        );
+        assert!(options.is_incomplete);
+    }
+}
