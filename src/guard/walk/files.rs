@@ -8,6 +8,8 @@ use crate::guard::rules::{Operands, Role, Rule};
 use crate::guard::value::{self, ALL_FILES, DOWNLOADED, SOME_FILES, UNKNOWN};
 
 const MOST_LINKS: usize = 32;
+/// A longer file becomes unknown when it is added to, or many appends would take quadratic time.
+const LONGEST_APPENDED: usize = 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -178,7 +180,12 @@ impl<'a> Walker<'a> {
         }
         // A write that may not happen leaves the earlier text in play.
         if appends || self.conditions > 0 {
-            text = self.text_of(Space::File, &path).unwrap_or_default() + &text;
+            let earlier = self.text_of(Space::File, &path).unwrap_or_default();
+            text = if earlier.len() > LONGEST_APPENDED {
+                value::derived([earlier.as_str()]) + "\n"
+            } else {
+                earlier
+            } + &text;
         }
         self.set(Space::File, &path, vec![text]);
     }

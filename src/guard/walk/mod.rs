@@ -263,7 +263,10 @@ impl<'a> Walker<'a> {
     /// Whether there is fuel left for this much work.
     pub fn spend(&mut self, cost: usize) -> bool {
         if self.fuel > 0 && cost >= self.fuel {
+            // Noting this takes fuel too.
+            self.fuel = usize::MAX;
             self.raise_because("unreadable", "its loops and expansions are too much to follow");
+            self.fuel = 0;
         }
         self.fuel = self.fuel.saturating_sub(cost);
         self.fuel > 0
@@ -291,7 +294,7 @@ impl<'a> Walker<'a> {
     pub fn raise_because(&mut self, rule: &str, why: &str) {
         let rule = self.policy.rules.named(rule);
         self.note(rule, None, false);
-        if let Some(harm) = self.harms.iter_mut().rfind(|harm| std::ptr::eq(harm.rule, rule)) {
+        if let Some(harm) = self.harms.iter_mut().rev().take(4).find(|harm| std::ptr::eq(harm.rule, rule)) {
             harm.reason.get_or_insert_with(|| format!("{}: {why}", rule.reason));
         }
     }
@@ -302,6 +305,10 @@ impl<'a> Walker<'a> {
     }
 
     fn note(&mut self, rule: &'a Rule, path: Option<&str>, deletes: bool) {
+        // Once the fuel is gone everything looks unknown, and the reason has been noted.
+        if self.fuel == 0 {
+            return;
+        }
         let cwd = self.cwd();
         let rests_on_cwd =
             path.is_none_or(|path| paths::below(&cwd, path).is_some() || paths::below(path, &cwd).is_some());
