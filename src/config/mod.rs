@@ -10,6 +10,8 @@ mod home;
 mod loaded;
 pub mod secrets;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod value;
 mod yaml;
 

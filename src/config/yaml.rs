@@ -48,6 +48,12 @@ fn explain(text: &str, error: &serde_yaml::Error) -> String {
     let line = text.lines().nth(location.line().saturating_sub(1)).unwrap_or_default();
     if line.trim_start_matches(' ').starts_with('\t') {
         cause += " (indent with spaces, not tabs)";
+    } else if line.starts_with("```") {
+        cause += " (remove the ``` lines)";
+    } else if let Some(index) =
+        text.lines().position(|line| line.starts_with('\u{a0}') || line.contains(":\u{a0}"))
+    {
+        cause += &format!(" (line {} has a no-break space where a plain one belongs)", index + 1);
     }
     cause
 }

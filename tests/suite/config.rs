@@ -123,6 +123,10 @@ fn a_secret_goes_only_to_a_private_dotenv_and_is_never_shown() {
     terminal.wait_for_text("Type the value");
     terminal.send("fake-typed\r");
     assert!(!terminal.wait_for_text("Set E2B_API_KEY").contains("fake-"));
+    let cancelled = Terminal::open(&user, ["config", "set", "E2B_API_KEY"]);
+    cancelled.wait_for_text("Type the value");
+    cancelled.send("half\x03");
+    assert_eq!(cancelled.wait_for_exit(), 125);
     let piped = user.run_with_input(["config", "set", "DAYTONA_API_KEY"], "fake-piped\n");
     for run in
         [piped, config(&user, "show"), config(&user, "get DAYTONA_API_KEY"), config(&user, "get mcp_servers")]
@@ -170,13 +174,15 @@ fn a_broken_file_is_named_and_left_alone() {
         ("config.yaml", "a: 1\nb: 2\na: 3\n".into(), "twice at line 3"),
         ("config.yaml", "terminal:\n\tbackend: docker\n".into(), "not tabs"),
         ("config.yaml", "terminal:\n  backend:docker\n".into(), "`terminal` must hold"),
+        ("config.yaml", "a:\u{a0}1\nb: 2\n".into(), "line 1 has a no-break space"),
+        ("config.yaml", "```yaml\na: 1\n```\n".into(), "remove the ```"),
         ("config.yaml", "#".repeat(1_100_000), "1 MiB"),
         ("config.yaml", "[".repeat(900_000), "too deeply"),
         ("config.yaml", wide, "aliases"),
         ("config.yaml", deep, "aliases"),
         (".env", "A=1\nB=\"open\n".into(), "line 2"),
         (".env", format!("A=x\n{}", "A=${A}${A}\n".repeat(60)), "too much"),
-        (".env", "A\0=\01\0".into(), "UTF-16"),
+        (".env", "A\0=\0x\0".into(), "UTF-16"),
     ] {
         let user = Scratch::new();
         user.write(user.hermes_home().join(name), &text);

@@ -94,7 +94,7 @@ fn rewrite(text: &str, keys: &[&str], old: Option<&Value>, new: Option<&Value>) 
     let (mut mapping, mut keys) = (file.document()?.as_mapping()?, keys);
     while let [key, below @ ..] = keys
         && !below.is_empty()
-        && let Some(inner) = mapping.get_mapping(*key)
+        && let Some(inner) = mapping.get_mapping(*key).filter(|inner| !inner.is_empty())
     {
         (mapping, keys) = (inner, below);
     }

@@ -37,6 +37,7 @@ fn edits_keep_the_layout_around_them() {
     let cases = [
         ("", one(), "a:\n  b: 1\n"),
         ("# note\n", one(), "# note\na:\n  b: 1\n"),
+        ("a: {}\nc: 2\n", one(), "a:\n  b: 1\nc: 2\n"),
         ("---\n", one(), "---\na:\n  b: 1\n"),
         ("c: 2", one(), "c: 2\na:\n  b: 1"),
         ("a:\nc: 2\n", one(), "a:\n  b: 1\nc: 2\n"),
