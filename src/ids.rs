@@ -57,6 +57,11 @@ pub fn random_hex(length_in_bytes: usize) -> String {
     hex(&bytes)
 }
 
+pub fn random_uuid() -> String {
+    let [a, b, c, d, e] = [4, 2, 2, 2, 6].map(random_hex);
+    format!("{a}-{b}-4{}-8{}-{e}", &c[1..], &d[1..])
+}
+
 /// Twelve hex digits that stand for `parts` in names and labels. Stored names depend on this staying fixed.
 pub fn short_digest(parts: &[&[u8]]) -> String {
     let mut hasher = Sha256::new();

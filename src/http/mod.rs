@@ -6,4 +6,4 @@ mod service;
 
 pub use retry::{Effect, Fault, Outcome, retry};
 pub use route::Route;
-pub use service::{Refusal, Service, Voice, base_url, segment};
+pub use service::{Refusal, Service, Voice, base_url, plain_url, segment};

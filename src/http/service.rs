@@ -293,14 +293,19 @@ impl Service {
 /// A service's address from the variable `name`, with no final slash. It is safe to show and to store.
 pub fn base_url(settings: &Settings, name: &str, default: &str) -> Result<String> {
     let text = settings.variable(name).filter(|text| !text.is_empty()).unwrap_or_else(|| default.into());
+    plain_url(name, &text, default)
+}
+
+/// As [`base_url`], for a `text` that the setting `name` gave.
+pub fn plain_url(name: &str, text: &str, example: &str) -> Result<String> {
     let is_plain = |url: &Url| {
         matches!(url.scheme(), "http" | "https")
             && (url.username(), url.password(), url.query(), url.fragment()) == ("", None, None, None)
     };
-    match Url::parse(&text) {
+    match Url::parse(text) {
         Ok(url) if is_plain(&url) => Ok(url.as_str().trim_end_matches('/').into()),
         _ => Err(Failure::needs_setup(format!(
-            "{name} is not a plain http or https address. Write it like {default}, or unset it."
+            "{name} is not a plain http or https address. Write it like {example}, or unset it."
         ))),
     }
 }

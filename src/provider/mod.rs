@@ -13,7 +13,7 @@ use async_trait::async_trait;
 pub use context::{Context, Person, Progress};
 pub use description::{Abilities, Check, Description, Isolation, Probe, Readiness};
 pub use job::{Chunk, Command, Ending, Job, JobIo, Output, SessionState, Stream, Terminal, TerminalSize};
-pub use sandbox::{Facts, Found, Handle, Mount, Plan, Sandbox, SandboxState, Spec};
+pub use sandbox::{Facts, Found, Handle, Mount, Plan, Sandbox, SandboxState, Spec, UNLISTED};
 
 use crate::config::Settings;
 use crate::failure::Result;

@@ -45,6 +45,9 @@ pub struct Spec {
 /// Whatever its provider needs to find a sandbox again. It is stored, so it holds no secret.
 pub type Handle = BTreeMap<String, String>;
 
+/// The key that marks a handle whose sandbox [`super::Provider::find`] cannot see, so only its record tells.
+pub const UNLISTED: &str = "unlisted";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SandboxState {

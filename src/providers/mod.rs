@@ -5,7 +5,10 @@ mod cloud;
 mod daytona;
 mod e2b;
 mod local;
+mod managed_modal;
+mod modal;
 mod ssh;
+mod vercel;
 
 use std::sync::Arc;
 
@@ -25,7 +28,10 @@ impl Default for Registry {
         let built_in: Vec<Arc<dyn Provider>> = vec![
             Arc::new(local::Local::default()),
             Arc::new(ssh::Ssh),
+            Arc::new(cloud::Cloud::new(modal::Modal)),
+            Arc::new(cloud::Cloud::new(managed_modal::ManagedModal)),
             Arc::new(cloud::Cloud::new(daytona::Daytona)),
+            Arc::new(cloud::Cloud::new(vercel::Vercel)),
             Arc::new(cloud::Cloud::new(e2b::E2b)),
         ];
         Self { built_in }

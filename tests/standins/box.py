@@ -146,6 +146,11 @@ class Box:
     def path(self, inside: str) -> Path:
         return self.root / os.path.normpath(os.path.join("/", inside)).lstrip("/")
 
+    def copy_files(self, folder: Path) -> None:
+        """A snapshot. A file that a running command removes meanwhile is left out."""
+        with contextlib.suppress(shutil.Error):
+            shutil.copytree(self.root, folder, symlinks=True)
+
     def start(self) -> None:
         with self._lock:
             if self.state != "stopped":

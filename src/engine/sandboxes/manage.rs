@@ -13,7 +13,7 @@ use crate::engine::sessions::SessionKey;
 use crate::engine::{Call, Engine, locked};
 use crate::failure::{Failure, FailureKind, Result};
 use crate::protocol::{Event, Reply, SandboxRow};
-use crate::provider::{Context, Found, Readiness, SandboxState};
+use crate::provider::{Context, Found, Readiness, SandboxState, UNLISTED};
 use crate::providers::{Backend, Catalog};
 use crate::text::visible;
 
@@ -247,7 +247,8 @@ impl Engine {
     fn reconcile(&self, slot: &Slot, found: Option<&Found>) -> SandboxState {
         let state = found.map_or(SandboxState::Gone, |found| found.state);
         let Ok(_transition) = slot.transition.try_lock() else { return slot.state() };
-        if slot.state() != SandboxState::Running || slot.is_in_use() {
+        let is_unlisted = slot.record().handle.contains_key(UNLISTED);
+        if slot.state() != SandboxState::Running || slot.is_in_use() || is_unlisted {
             return slot.state();
         }
         if state == SandboxState::Stopped && slot.record().spec.persistent {

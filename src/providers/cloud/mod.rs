@@ -1,9 +1,11 @@
 //! What every cloud has in common, as one provider over a [`Vendor`]: labels, expiry and its renewal,
 //! paged searches, diagnosis and prices.
 
+mod lifetime;
 mod prices;
 mod sandbox;
 mod tail;
+mod token;
 mod vendor;
 
 use std::collections::BTreeSet;
@@ -12,9 +14,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+pub use lifetime::{ENDS, Lifetime, errand};
 pub use prices::Usage;
 use secrecy::SecretString;
 pub use tail::{Follower, Message, Tail};
+pub use token::{claims, has_expired};
 pub use vendor::{Account, Labels, Listed, Machine, Offer, Order, Page, Vendor};
 
 use self::sandbox::CloudSandbox;
@@ -29,7 +33,7 @@ use crate::provider::{
 pub const OWNER_LABEL: &str = "hermes-sandbox-owner";
 pub const ID_LABEL: &str = "hermes-sandbox-id";
 const EXPIRY_KEY: &str = "cloud_expiry_seconds";
-const NETWORK_KEY: &str = "cloud_network";
+pub const NETWORK_KEY: &str = "cloud_network";
 const EXPIRY_SECONDS: std::ops::RangeInclusive<i64> = 3..=86_400;
 
 /// What holds for every cloud. `fields` are the vendor's own, and its secrets are stripped from every run.

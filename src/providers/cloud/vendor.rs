@@ -97,6 +97,7 @@ impl Offer {
 }
 
 /// One sandbox to make or wake.
+#[derive(Clone)]
 pub struct Order {
     pub spec: Spec,
     /// Unique, and made of `[a-z0-9-]`, so it also serves as an idempotency key.

@@ -69,7 +69,8 @@ impl Bench {
         let base = root.path().canonicalize().unwrap();
         let (bin, work) = (base.join("bin"), base.join("work"));
         std::fs::create_dir(&bin).and(std::fs::create_dir(&work)).unwrap();
-        let names = if shell == "busybox" { "sh cat grep sed mkdir mkfifo rm head sleep setsid" } else { "sh" };
+        let names =
+            if shell == "busybox" { "sh cat grep sed mkdir mkfifo rm head sleep setsid" } else { "sh" };
         names.split(' ').for_each(|name| std::os::unix::fs::symlink(&program, bin.join(name)).unwrap());
 
         let notices = Arc::new(Notices::default());

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
 
 use crate::config::Env;
@@ -49,6 +50,13 @@ pub struct Process {
     pub events: BoxStream<'static, Result<Event>>,
     /// Present for [`Input::Open`].
     pub stdin: Option<Box<dyn Stdin>>,
+}
+
+impl Process {
+    /// Waits for its end, and drops its output.
+    pub async fn succeeds(self) -> Result<bool> {
+        self.events.try_fold(false, |_, event| async move { Ok(matches!(event, Event::Exit(0))) }).await
+    }
 }
 
 pub enum Event {

@@ -9,7 +9,7 @@ use base64::engine::general_purpose::STANDARD;
 use super::{Input, Launch};
 use crate::config::Env;
 use crate::failure::{Failure, Result};
-use crate::ids::random_hex;
+use crate::ids::{random_hex, random_uuid};
 use crate::provider::Job;
 use crate::shell::{LATE_OUTPUT, PROCESSES, RUN_TAG, compact, state};
 use crate::text::quote;
@@ -26,10 +26,8 @@ pub fn launch(call: &str, is_interactive: bool, has_input: bool, timeout: Option
     } else {
         ("(cat)", Env::new(), Input::Text(program))
     };
-    let [a, b, c, d, e] = [4, 2, 2, 2, 6].map(random_hex);
-    let id = format!("{a}-{b}-4{}-8{}-{e}", &c[1..], &d[1..]);
     Launch {
-        id,
+        id: random_uuid(),
         argv: vec!["/bin/sh".into(), "-c".into(), format!("eval \"${source}\"")],
         env,
         input,

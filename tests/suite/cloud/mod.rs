@@ -41,7 +41,10 @@ macro_rules! scenarios {
 
 mod daytona;
 mod e2b;
+mod managed_modal;
+mod modal;
 pub mod scenarios;
 pub mod standin;
+mod vercel;
 
 pub use standin::{Cloud, Vendor};

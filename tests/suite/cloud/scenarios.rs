@@ -11,8 +11,12 @@ use crate::support::{Finished, Scratch, wait_for};
 pub const GATED: &str = "echo begun; until [ -e /tmp/go ]; do sleep 0.1; done; echo ended";
 
 pub fn the_official_sdk_drives_the_stand_in(vendor: &'static Vendor) {
-    let user = Scratch::new().with_rig("cloud");
-    let python = user.variable("CLOUD_PYTHON");
+    a_client_drives_the_stand_in(vendor, &Scratch::new().with_rig("cloud"), "CLOUD_PYTHON");
+}
+
+/// `python` is the variable that names an interpreter with the client installed.
+pub fn a_client_drives_the_stand_in(vendor: &Vendor, user: &Scratch, python: &str) {
+    let python = user.variable(python);
     let [server, client] = ["server", "sdk"].map(|part| script(&format!("{}_{part}", vendor.standin)));
     // With only loopback, an SDK that ignores our address cannot reach its vendor.
     let offline = r#"PATH=$PATH:/usr/sbin:/sbin ip link set lo up && exec "$@""#;

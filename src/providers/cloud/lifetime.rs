@@ -1,0 +1,117 @@
+//! A lifetime that no renewal extends. Near its end the vendor's module moves the files to a new sandbox,
+//! which must not happen under a running command.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use jiff::Timestamp;
+use tokio::sync::{RwLock, RwLockWriteGuard};
+
+use crate::config::{Env, Field, FieldKind, Settings};
+use crate::failure::Result;
+use crate::ids::random_uuid;
+use crate::provider::{Context, Handle};
+use crate::shell::oneshot::{Input, Launch, Process};
+use crate::text::span;
+
+/// In a handle: when the vendor will end the sandbox, in seconds since 1970.
+pub const ENDS: &str = "ends";
+const LONGEST: u64 = 86_400;
+
+/// A short script of our own. `true` resets the idle timer of a vendor that has no call for that.
+pub fn errand(script: &str) -> Launch {
+    let (argv, timeout) = (vec!["/bin/sh".into(), "-c".into(), script.into()], Some(Duration::from_secs(60)));
+    Launch { id: random_uuid(), argv, env: Env::new(), input: Input::Empty, timeout, terminal: None }
+}
+
+/// A running sandbox's handle, which changes when its files move.
+pub struct Lifetime {
+    handle: Mutex<Handle>,
+    /// Read by each running command, and written by a move.
+    turn: Arc<RwLock<()>>,
+    margin: Duration,
+    /// The setting that says how long it is.
+    key: &'static str,
+}
+
+impl Lifetime {
+    pub fn field(key: &str) -> Field {
+        let help = "Seconds after which a sandbox is ended, and its files are moved to a new one.";
+        Field::new(key, "Lifetime", FieldKind::Integer { least: 6, most: LONGEST as i64 }, help)
+            .default_to("3600")
+            .advanced()
+    }
+
+    /// How long a new sandbox lives: as `key` says, and long enough to be renewed several times.
+    pub fn length(settings: &Settings, key: &str, expiry: Duration) -> Result<Duration> {
+        let seconds = settings.integer(key)?.unwrap_or_default().unsigned_abs();
+        Ok(Duration::from_secs(seconds.max(2 * expiry.as_secs()).min(LONGEST)))
+    }
+
+    /// The entry of a handle for a sandbox that starts now.
+    pub fn entry(length: Duration) -> (String, String) {
+        (ENDS.into(), Timestamp::now().as_second().saturating_add_unsigned(length.as_secs()).to_string())
+    }
+
+    pub fn new(handle: Handle, key: &'static str, expiry: Duration) -> Self {
+        let margin = expiry.min(Duration::from_secs(LONGEST / 2));
+        Self { handle: Mutex::new(handle), turn: Arc::default(), margin, key }
+    }
+
+    pub fn handle(&self) -> MutexGuard<'_, Handle> {
+        self.handle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn remaining(&self) -> Duration {
+        let ends: i64 = self.handle().get(ENDS).and_then(|ends| ends.parse().ok()).unwrap_or_default();
+        Duration::from_secs(ends.saturating_sub(Timestamp::now().as_second()).max(0).unsigned_abs())
+    }
+
+    pub fn is_ending(&self) -> bool {
+        self.remaining() <= self.margin
+    }
+
+    /// Holds off new commands. `None`, after a warning, while one is running.
+    pub fn exclusively(&self, context: &Context) -> Option<RwLockWriteGuard<'_, ()>> {
+        self.turn.try_write().inspect_err(|_| self.warn(context)).ok()
+    }
+
+    pub fn warn(&self, context: &Context) {
+        context.person.notice(format!(
+            "This sandbox reaches the end of its lifetime in {}, and any command that is running then ends \
+             with it. For longer commands, raise {}.",
+            span(self.remaining().max(Duration::from_secs(1))),
+            self.key
+        ));
+    }
+
+    pub fn announce_move(&self, context: &Context) {
+        context.person.notice(format!(
+            "The sandbox neared the end of its lifetime ({}), so its files were moved to a new one. Any \
+             background jobs have ended.",
+            self.key
+        ));
+    }
+
+    /// Starts a program once any move is over, and holds off the next until its events are dropped.
+    pub async fn admit<F>(
+        &self,
+        context: &Context,
+        launch: Launch,
+        start: impl FnOnce(Launch) -> F,
+    ) -> Result<Process>
+    where
+        F: Future<Output = Result<Process>>,
+    {
+        let turn = self.turn.clone().read_owned().await;
+        if launch.timeout > Some(self.remaining()) {
+            self.warn(context);
+        }
+        let Process { events, stdin } = start(launch).await?;
+        let events = events.inspect(move |_| {
+            let _held = &turn;
+        });
+        Ok(Process { events: events.boxed(), stdin })
+    }
+}

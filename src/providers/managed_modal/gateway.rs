@@ -1,0 +1,123 @@
+//! The gateway's calls, as Hermes Agent 0.19 makes them. Its replies are known only by what Hermes reads.
+
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::login::{self, Login};
+use crate::config::Settings;
+use crate::failure::{FailureKind, Result};
+use crate::http::{Effect, Fault, Refusal, Service, Voice, segment};
+use crate::ids::random_uuid;
+use crate::provider::{Chunk, Stream};
+use crate::shell::oneshot::{Event, Input, Launch, Process};
+
+pub const HOME: &str = "/root";
+const SLOWEST_POLL: Duration = Duration::from_millis(250);
+
+static VOICE: Voice = Voice {
+    title: "Nous's Modal gateway",
+    key_advice: "Check your login and subscription with `hermes model`, or TOOL_GATEWAY_USER_TOKEN if you set it.",
+    interpret,
+};
+
+fn interpret(refusal: &mut Refusal) {
+    if refusal.kind == FailureKind::Other && refusal.message.to_lowercase().contains("image") {
+        refusal.advice = Some("Set modal_image to a public image for linux/amd64.");
+    } else if matches!(refusal.status, 404 | 410) {
+        refusal.settle(FailureKind::Gone);
+    }
+}
+
+#[derive(Deserialize)]
+struct Exec {
+    status: Option<String>,
+    output: Option<String>,
+    returncode: Option<i32>,
+}
+
+#[derive(Clone)]
+pub struct Gateway(Service);
+
+impl Gateway {
+    /// Made for each call, as Hermes replaces the token every so often.
+    pub fn new(settings: &Settings) -> Result<Self> {
+        let token = Login::current(settings)?.token;
+        Service::new(settings, &VOICE, &login::origin(settings)?)?.bearer(&token).map(Self)
+    }
+
+    /// There is no call for this, so it asks after a command that does not exist.
+    pub async fn check_token(&self) -> Result<()> {
+        let request = self.0.get(&format!("/v1/sandboxes/none/execs/{}", random_uuid()));
+        ignoring_absence(self.0.call("check the token", Effect::Repeatable, request).await)
+    }
+
+    pub async fn create(&self, body: &Value) -> Result<String> {
+        #[derive(Deserialize)]
+        struct Created {
+            id: String,
+        }
+        const STEP: &str = "create a sandbox";
+        let request = self.0.post("/v1/sandboxes", body).header("x-idempotency-key", random_uuid());
+        match self.0.call::<Created>(STEP, Effect::Once, request).await {
+            Ok(created) => Ok(created.id),
+            Err(fault) if fault.is_gone() => Err(self.0.advise(
+                FailureKind::Other,
+                STEP,
+                "no gateway is there",
+                "Check MODAL_GATEWAY_URL.",
+            )),
+            Err(fault) => Err(fault.into()),
+        }
+    }
+
+    pub async fn terminate(&self, id: &str, with_snapshot: bool) -> Result<IgnoredAny, Fault> {
+        let body = json!({"snapshotBeforeTerminate": with_snapshot});
+        let request = self.0.post(&format!("/v1/sandboxes/{}/terminate", segment(id)), &body);
+        self.0.call("end the sandbox", Effect::Repeatable, request).await
+    }
+
+    /// The gateway wants a limit, so a launch without one gets `longest`. Output comes whole, at the end.
+    pub async fn launch(self, id: &str, launch: Launch, longest: Duration) -> Result<Process> {
+        let mut body = json!({
+            "execId": launch.id,
+            "command": crate::text::quote_all(&launch.argv),
+            "cwd": HOME,
+            "timeoutMs": launch.timeout.unwrap_or(longest).as_secs().saturating_mul(1000),
+        });
+        if let Input::Text(text) = launch.input {
+            body["stdinData"] = text.into();
+        }
+        let path = format!("/v1/sandboxes/{}/execs", segment(id));
+        let exec = self.0.call("start the command", Effect::Once, self.0.post(&path, &body)).await?;
+        let end = stream::once(self.await_end(format!("{path}/{}", launch.id), exec));
+        let events = end.flat_map(|end| match end {
+            Ok((output, status)) => {
+                let chunk = Chunk { stream: Stream::Stdout, bytes: output.into() };
+                stream::iter(vec![Ok(Event::Output(chunk)), Ok(Event::Exit(status))])
+            }
+            Err(failure) => stream::iter(vec![Err(failure)]),
+        });
+        Ok(Process { events: events.boxed(), stdin: None })
+    }
+
+    async fn await_end(self, path: String, mut exec: Exec) -> Result<(String, i32)> {
+        let mut pause = SLOWEST_POLL / 16;
+        while !matches!(exec.status.as_deref(), Some("completed" | "failed" | "cancelled" | "timeout")) {
+            tokio::time::sleep(pause).await;
+            pause = (pause * 3 / 2).min(SLOWEST_POLL);
+            exec = self.0.call("follow the command", Effect::Repeatable, self.0.get(&path)).await?;
+        }
+        Ok((exec.output.unwrap_or_default(), exec.returncode.unwrap_or(1)))
+    }
+}
+
+pub fn ignoring_absence(result: Result<IgnoredAny, Fault>) -> Result<()> {
+    match result {
+        Err(fault) if !fault.is_gone() => Err(fault.into()),
+        _ => Ok(()),
+    }
+}

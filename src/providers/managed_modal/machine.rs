@@ -1,0 +1,182 @@
+//! One of our sandboxes behind the gateway, which keeps a snapshot under the key that we choose.
+//! It never says what it restored, so a stamp is left among the files and looked for afterwards.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::json;
+
+use super::gateway::{Gateway, HOME, ignoring_absence};
+use crate::failure::{Failure, FailureKind, Result};
+use crate::ids::random_hex;
+use crate::provider::{Context, Handle, UNLISTED};
+use crate::providers::cloud::{Lifetime, Machine, Order, errand, recorded};
+use crate::providers::modal::{LIFETIME_KEY, Wish};
+use crate::shell::oneshot::{Launch, Launcher, Process};
+
+// The keys of a handle.
+pub const LOGICAL_KEY: &str = "logical_key";
+/// The gateway's id. Absent once we have stopped it.
+const SANDBOX: &str = "sandbox";
+/// What the newest snapshot's stamp holds.
+const STAMP: &str = "stamp";
+
+const STAMP_FILE: &str = "/var/tmp/.hermes-sandbox-snapshot";
+/// The least that Hermes asks for, and so the least that the gateway is known to take.
+const SHORTEST_IDLE_TIME: Duration = Duration::from_secs(300);
+
+pub struct ManagedMachine {
+    order: Order,
+    lifetime: Lifetime,
+}
+
+impl ManagedMachine {
+    pub async fn create(context: &Context, order: &Order) -> Result<Arc<dyn Machine>> {
+        let handle = [(LOGICAL_KEY.into(), order.name.clone()), (UNLISTED.into(), String::new())].into();
+        Ok(Self::over(order, boot(context, order, handle).await?))
+    }
+
+    pub async fn resume(
+        context: &Context,
+        order: &Order,
+        handle: &Handle,
+    ) -> Result<Option<Arc<dyn Machine>>> {
+        if handle.contains_key(SANDBOX) && succeeds(context, handle, "true").await?.is_some() {
+            return Ok(Some(Self::over(order, handle.clone())));
+        }
+        if !order.spec.persistent {
+            return Ok(None);
+        }
+        Ok(Some(Self::over(order, restore(context, order, handle).await?)))
+    }
+
+    fn over(order: &Order, handle: Handle) -> Arc<dyn Machine> {
+        Arc::new(Self { order: order.clone(), lifetime: Lifetime::new(handle, LIFETIME_KEY, order.expiry) })
+    }
+
+    async fn start(&self, context: &Context, launch: Launch) -> Result<Process> {
+        let handle = self.handle();
+        let id = handle
+            .get(SANDBOX)
+            .ok_or_else(|| Failure::gone("The sandbox has stopped. Run the command again."))?;
+        let longest = self.lifetime.remaining().max(SHORTEST_IDLE_TIME);
+        Gateway::new(&context.settings)?.launch(id, launch, longest).await
+    }
+}
+
+#[async_trait]
+impl Launcher for ManagedMachine {
+    fn is_interactive(&self) -> bool {
+        false
+    }
+
+    async fn launch(&self, context: &Context, launch: Launch) -> Result<Process> {
+        if launch.terminal.is_some() {
+            return Err(Failure::new(
+                "The gateway has no terminal. Use `hermes-sandbox exec`, or modal_mode: direct.",
+            ));
+        }
+        self.lifetime.admit(context, launch, |launch| self.start(context, launch)).await
+    }
+}
+
+#[async_trait]
+impl Machine for ManagedMachine {
+    fn handle(&self) -> Handle {
+        self.lifetime.handle().clone()
+    }
+
+    async fn renew(&self, context: &Context, _expiry: Duration) -> Result<()> {
+        self.start(context, errand("true")).await?.succeeds().await?;
+        if !self.lifetime.is_ending() {
+            return Ok(());
+        }
+        if !self.order.spec.persistent {
+            self.lifetime.warn(context);
+            return Ok(());
+        }
+        // The only snapshot on offer ends the sandbox, so none can be taken under a running command.
+        let Some(_turn) = self.lifetime.exclusively(context) else { return Ok(()) };
+        let stopped = stop(context, &self.handle()).await?;
+        // A failure here is only told: the next run restores the files, given the handle that names them.
+        let moved = restore(context, &self.order, &stopped).await;
+        match &moved {
+            Ok(_) => self.lifetime.announce_move(context),
+            Err(failure) => context.person.notice(failure.message.clone()),
+        }
+        *self.lifetime.handle() = moved.unwrap_or(stopped);
+        Ok(())
+    }
+}
+
+async fn boot(context: &Context, order: &Order, mut handle: Handle) -> Result<Handle> {
+    let settings = &context.settings;
+    let (wish, length) = (Wish::read(settings)?, Lifetime::length(settings, LIFETIME_KEY, order.expiry)?);
+    let mut body = json!({
+        "image": wish.image,
+        "cwd": HOME,
+        "cpu": if wish.cpu > 0.0 { wish.cpu } else { 1.0 },
+        "memoryMiB": if wish.memory_mb > 0 { wish.memory_mb } else { 5120 },
+        "timeoutMs": length.as_secs() * 1000,
+        "idleTimeoutMs": order.expiry.max(SHORTEST_IDLE_TIME).as_secs() * 1000,
+        "persistentFilesystem": order.spec.persistent,
+        "logicalKey": recorded(&handle, LOGICAL_KEY)?,
+    });
+    if let Some(disk) =
+        settings.integer("container_disk")?.filter(|&disk| disk > 0 && settings.is_set("container_disk"))
+    {
+        body["diskMiB"] = disk.into();
+    }
+    let ends = Lifetime::entry(length);
+    handle.extend([(SANDBOX.into(), Gateway::new(settings)?.create(&body).await?), ends]);
+    Ok(handle)
+}
+
+async fn restore(context: &Context, order: &Order, earlier: &Handle) -> Result<Handle> {
+    let handle = boot(context, order, earlier.clone()).await?;
+    let has_snapshot = match handle.get(STAMP) {
+        Some(stamp) => succeeds(context, &handle, &format!("grep -qs {stamp} {STAMP_FILE}")).await?,
+        None => None,
+    };
+    let warning = match (has_snapshot == Some(true), earlier.contains_key(SANDBOX)) {
+        (true, false) => return Ok(handle),
+        (true, true) => {
+            "The sandbox ended without being saved. Its files were restored from an older snapshot, so"
+        }
+        (false, true) => "The sandbox ended without being saved, so",
+        (false, false) => "The gateway did not restore the sandbox's last snapshot, so",
+    };
+    context.person.notice(format!("{warning} recent changes to its files may be lost."));
+    Ok(handle)
+}
+
+/// A sandbox that has already ended keeps its id in the handle, so that the restore says what was lost.
+pub async fn stop(context: &Context, handle: &Handle) -> Result<Handle> {
+    let (mut stopped, stamp) = (handle.clone(), random_hex(8));
+    let Some(id) = stopped.remove(SANDBOX) else { return Ok(stopped) };
+    if succeeds(context, handle, &format!("mkdir -p /var/tmp; echo {stamp} >{STAMP_FILE}")).await?.is_none() {
+        return Ok(handle.clone());
+    }
+    ignoring_absence(Gateway::new(&context.settings)?.terminate(&id, true).await)?;
+    stopped.insert(STAMP.into(), stamp);
+    Ok(stopped)
+}
+
+/// No call deletes a snapshot, but its key is never used again.
+pub async fn destroy(context: &Context, handle: &Handle) -> Result<()> {
+    let Some(id) = handle.get(SANDBOX) else { return Ok(()) };
+    ignoring_absence(Gateway::new(&context.settings)?.terminate(id, false).await)
+}
+
+/// `None` when the sandbox has ended.
+async fn succeeds(context: &Context, handle: &Handle, script: &str) -> Result<Option<bool>> {
+    let run = async {
+        let gateway = Gateway::new(&context.settings)?;
+        gateway.launch(recorded(handle, SANDBOX)?, errand(script), SHORTEST_IDLE_TIME).await?.succeeds().await
+    };
+    match run.await {
+        Err(failure) if failure.kind == FailureKind::Gone => Ok(None),
+        result => result.map(Some),
+    }
+}

@@ -1,0 +1,229 @@
+//! One of our sandboxes at Modal, over its whole life. Modal can neither stop a sandbox nor extend its
+//! lifetime, so its files pass from one Modal sandbox to the next as snapshots.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use tokio::sync::Mutex;
+
+use super::control::Control;
+use super::offer::{LIFETIME_KEY, Wish};
+use super::router::Router;
+use super::wire;
+use crate::failure::{FailureKind, Result};
+use crate::provider::{Context, Handle, Spec};
+use crate::providers::cloud::{Lifetime, Machine, Order, announce, errand};
+use crate::shell::oneshot::{Launch, Launcher, Process};
+use crate::text::visible;
+
+// The keys of a handle.
+/// Modal's id. Absent once we have stopped it, and the snapshot then lacks nothing.
+pub const SANDBOX: &str = "sandbox";
+/// The image that holds the newest files, and when it was taken.
+const SNAPSHOT: &str = "snapshot";
+const SAVED: &str = "saved";
+/// The snapshot before it. It outlives one renewal, as the stored handle may still name it.
+const SUPERSEDED: &str = "superseded";
+/// Every snapshot that a sandbox was started from. Later ones may build on them, so they stay to the end.
+const BASES: &str = "bases";
+
+/// How long the snapshot of a sandbox that is not persistent survives a crash of ours.
+const TRANSIENT_SNAPSHOT_TTL: Duration = Duration::from_secs(2 * 86_400);
+
+pub struct ModalMachine {
+    order: Order,
+    lifetime: Lifetime,
+    router: Mutex<Arc<Router>>,
+}
+
+impl ModalMachine {
+    pub async fn create(control: &Control, order: &Order) -> Result<Arc<dyn Machine>> {
+        Ok(Self::over(order, boot(control, order, Handle::new()).await?))
+    }
+
+    pub async fn resume(
+        control: &Control,
+        order: &Order,
+        handle: &Handle,
+    ) -> Result<Option<Arc<dyn Machine>>> {
+        let mut cause_of_end = None;
+        if let Some(id) = handle.get(SANDBOX) {
+            cause_of_end = control.cause_of_end(id).await?;
+            if cause_of_end.is_none() {
+                return Ok(Some(Self::over(order, (handle.clone(), attach(control, id).await?))));
+            }
+        }
+        match handle.get(SNAPSHOT) {
+            Some(snapshot) if control.has_image(snapshot).await? => {}
+            _ => return Ok(None),
+        }
+        announce(&control.context, "Restoring the sandbox's files at Modal".into());
+        let booted = boot(control, order, handle.clone()).await?;
+        if let Some(cause) = cause_of_end {
+            control.context.person.notice(format!(
+                "The Modal sandbox {}. Its files were restored from the snapshot of {}, so any later \
+                 changes are lost.",
+                visible(&cause),
+                handle.get(SAVED).map_or("an unknown time", String::as_str)
+            ));
+        }
+        Ok(Some(Self::over(order, booted)))
+    }
+
+    fn over(order: &Order, (handle, router): (Handle, Arc<Router>)) -> Arc<dyn Machine> {
+        let lifetime = Lifetime::new(handle, LIFETIME_KEY, order.expiry);
+        Arc::new(Self { order: order.clone(), lifetime, router: router.into() })
+    }
+
+    async fn router(&self) -> Arc<Router> {
+        self.router.lock().await.clone()
+    }
+
+    async fn save(&self, control: &Control) -> Result<()> {
+        let saved = save(control, &*self.router().await, &self.order.spec, self.handle()).await?;
+        *self.lifetime.handle() = saved;
+        Ok(())
+    }
+
+    /// The old sandbox is ended last, so that a failure leaves it in use.
+    async fn move_on(&self, control: &Control) -> Result<()> {
+        let old = self.handle();
+        let (handle, router) = boot(control, &self.order, old.clone()).await?;
+        *self.router.lock().await = router;
+        *self.lifetime.handle() = handle;
+        self.lifetime.announce_move(&control.context);
+        match old.get(SANDBOX) {
+            Some(id) => control.terminate(id).await,
+            None => Ok(()),
+        }
+    }
+}
+
+#[async_trait]
+impl Launcher for ModalMachine {
+    async fn launch(&self, context: &Context, launch: Launch) -> Result<Process> {
+        let start = |launch| async { self.router().await.launch(context, launch).await };
+        self.lifetime.admit(context, launch, start).await
+    }
+}
+
+#[async_trait]
+impl Machine for ModalMachine {
+    fn handle(&self) -> Handle {
+        self.lifetime.handle().clone()
+    }
+
+    async fn renew(&self, context: &Context, _expiry: Duration) -> Result<()> {
+        self.router().await.launch(context, errand("true")).await?.succeeds().await?;
+        let is_ending = self.lifetime.is_ending();
+        if !is_ending && !self.order.spec.persistent {
+            return Ok(());
+        }
+        let control = Control::new(context)?;
+        let turn = is_ending.then(|| self.lifetime.exclusively(context)).flatten();
+        self.save(&control).await?;
+        // A failure here is only told: the new snapshot must reach the stored handle.
+        if turn.is_some()
+            && let Err(failure) = self.move_on(&control).await
+        {
+            context.person.notice(failure.message);
+        }
+        Ok(())
+    }
+}
+
+/// Starts a sandbox from the handle's snapshot, or else from the configured image.
+async fn boot(control: &Control, order: &Order, mut handle: Handle) -> Result<(Handle, Arc<Router>)> {
+    let settings = &control.context.settings;
+    let (wish, app_id) = (Wish::read(settings)?, control.app(true).await?);
+    let image_id = match handle.get(SNAPSHOT).cloned() {
+        Some(snapshot) if is_base(&handle, &snapshot) => snapshot,
+        Some(snapshot) => {
+            handle.entry(BASES.into()).or_default().push_str(&format!("{snapshot} "));
+            snapshot
+        }
+        None => control.image(&app_id, &wish.image).await?,
+    };
+    let length = Lifetime::length(settings, LIFETIME_KEY, order.expiry)?;
+    let seconds = |duration: Duration| duration.as_secs().try_into().unwrap_or(u32::MAX);
+    let access = if order.spec.plan.network { wire::NETWORK_OPEN } else { wire::NETWORK_BLOCKED };
+    let definition = wire::Definition {
+        entrypoint: vec!["sleep".into(), "infinity".into()],
+        image_id,
+        resources: Some(wish.resources()),
+        timeout_secs: seconds(length),
+        open_ports: Some(()),
+        network: Some(wire::Network { access }),
+        idle_timeout_secs: Some(seconds(order.expiry)),
+        oidc_subject_version: wire::OIDC_SUBJECT_V2,
+    };
+    let tags = order.labels.clone().into_iter().map(|(name, value)| wire::Tag { name, value }).collect();
+    let ends = Lifetime::entry(length);
+    let request = wire::CreateRequest { app_id, definition: Some(definition), tags };
+    let created = control.create(request, wish.gpu.is_some()).await?;
+
+    let id = created.sandbox_id.clone();
+    let router = Router::connect(control, created).await;
+    if router.is_err() {
+        // Should this fail too, the idle timeout ends it.
+        let _ = control.terminate(&id).await;
+    }
+    handle.extend([(SANDBOX.into(), id), ends]);
+    Ok((handle, router?))
+}
+
+async fn attach(control: &Control, id: &str) -> Result<Arc<Router>> {
+    Router::connect(control, wire::Created { sandbox_id: id.into(), ..wire::Created::default() }).await
+}
+
+async fn save(control: &Control, router: &Router, spec: &Spec, mut handle: Handle) -> Result<Handle> {
+    let ttl = (!spec.persistent).then_some(TRANSIENT_SNAPSHOT_TTL);
+    if let Some(stale) = handle.remove(SUPERSEDED) {
+        // One that cannot be deleted now is kept on the list of those that go with the sandbox.
+        if control.delete_image(&stale).await.is_err() {
+            handle.entry(BASES.into()).or_default().push_str(&format!("{stale} "));
+        }
+    }
+    let snapshot = router.snapshot(&control.context, ttl).await?;
+    let previous = handle.insert(SNAPSHOT.into(), snapshot.clone());
+    if let Some(previous) = previous.filter(|previous| *previous != snapshot && !is_base(&handle, previous)) {
+        handle.insert(SUPERSEDED.into(), previous);
+    }
+    handle.insert(SAVED.into(), Timestamp::now().strftime("%F %T UTC").to_string());
+    Ok(handle)
+}
+
+fn is_base(handle: &Handle, image: &str) -> bool {
+    handle.get(BASES).is_some_and(|bases| bases.split_whitespace().any(|base| base == image))
+}
+
+/// A sandbox that has already ended keeps its id in the handle, so that the restore says what was lost.
+pub async fn stop(control: &Control, spec: &Spec, handle: &Handle) -> Result<Handle> {
+    let Some(id) = handle.get(SANDBOX) else { return Ok(handle.clone()) };
+    if control.cause_of_end(id).await?.is_some() {
+        return Ok(handle.clone());
+    }
+    let mut saved = match save(control, &*attach(control, id).await?, spec, handle.clone()).await {
+        Err(failure) if failure.kind == FailureKind::Gone => return Ok(handle.clone()),
+        saved => saved?,
+    };
+    match control.terminate(id).await {
+        Ok(()) => drop(saved.remove(SANDBOX)),
+        // Failing would lose the snapshot's id, and the idle timeout ends the sandbox anyway.
+        Err(failure) => control.context.person.notice(failure.message),
+    }
+    Ok(saved)
+}
+
+pub async fn destroy(control: &Control, handle: &Handle) -> Result<()> {
+    if let Some(id) = handle.get(SANDBOX) {
+        control.terminate(id).await?;
+    }
+    let lists = [SNAPSHOT, SUPERSEDED, BASES].into_iter().filter_map(|key| handle.get(key));
+    let deletions: Vec<_> =
+        lists.flat_map(|list| list.split_whitespace()).map(|id| control.delete_image(id)).collect();
+    stream::iter(deletions).buffer_unordered(8).try_collect().await
+}

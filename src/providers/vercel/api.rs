@@ -1,0 +1,196 @@
+//! Vercel's calls on a sandbox, which is a name, and on a session, which is one boot of it.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use reqwest::header::DATE;
+use reqwest::{Method, RequestBuilder};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::credentials::Credentials;
+use crate::config::Settings;
+use crate::failure::{FailureKind, Result};
+use crate::http::{Effect, Fault, Outcome, Refusal, Service, Voice, base_url, segment};
+use crate::provider::SandboxState;
+use crate::providers::cloud::Labels;
+
+/// Vercel's API lost its link to the machine, which may still be running.
+pub const STREAM_CLOSED: &str = "sandbox_stream_closed";
+
+static VOICE: Voice = Voice {
+    title: "Vercel",
+    key_advice: "Check VERCEL_TOKEN, VERCEL_TEAM_ID and VERCEL_PROJECT_ID with `hermes-sandbox setup`, or \
+                 renew VERCEL_OIDC_TOKEN with `vercel env pull`.",
+    interpret,
+};
+
+fn interpret(refusal: &mut Refusal) {
+    if refusal.code == STREAM_CLOSED {
+        (refusal.kind, refusal.outcome) = (FailureKind::Unavailable, Outcome::Unknown);
+    } else if refusal.status == 410 || means_stopped(&refusal.code) {
+        refusal.settle(FailureKind::Gone);
+    } else if refusal.kind == FailureKind::Other && refusal.message.to_lowercase().contains("image") {
+        refusal.advice =
+            Some("Set vercel_image to an image in Vercel's registry, such as vercel/sandbox/node:24.");
+    }
+}
+
+pub fn means_stopped(code: &str) -> bool {
+    matches!(code, "sandbox_stopped" | "sandbox_stopping" | "sandbox_snapshotting")
+}
+
+pub fn origin(settings: &Settings) -> Result<String> {
+    base_url(settings, "VERCEL_API_URL", "https://api.vercel.com")
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Sandbox {
+    pub name: String,
+    pub status: Option<String>,
+    pub tags: Option<Labels>,
+    pub persistent: Option<bool>,
+    current_session_id: String,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct Session {
+    status: Option<String>,
+    timeout: Option<i64>,
+    started_at: Option<i64>,
+    created_at: Option<i64>,
+}
+
+/// A sandbox, with its latest session.
+#[derive(Deserialize)]
+pub struct Boot {
+    pub sandbox: Sandbox,
+    session: Option<Session>,
+    /// By Vercel's clock, as ours may be minutes out.
+    #[serde(skip)]
+    seen: Timestamp,
+}
+
+impl Boot {
+    pub fn session_id(&self) -> &str {
+        &self.sandbox.current_session_id
+    }
+
+    pub fn status(&self) -> &str {
+        let of_session = self.session.as_ref().and_then(|session| session.status.as_deref());
+        of_session.or(self.sandbox.status.as_deref()).unwrap_or_default()
+    }
+
+    pub fn is_changing(&self) -> bool {
+        matches!(self.status(), "pending" | "stopping" | "snapshotting")
+    }
+
+    pub fn remaining(&self) -> Duration {
+        let ends =
+            |session: &Session| session.started_at.or(session.created_at)?.checked_add(session.timeout?);
+        let ends = self.session.as_ref().and_then(ends).unwrap_or_default();
+        Duration::from_millis(ends.saturating_sub(self.seen.as_millisecond()).max(0).unsigned_abs())
+    }
+}
+
+pub fn state_of(status: &str) -> SandboxState {
+    match status {
+        "running" => SandboxState::Running,
+        "pending" => SandboxState::Pending,
+        _ => SandboxState::Stopped,
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Listing {
+    pub sandboxes: Vec<Sandbox>,
+    #[serde(default)]
+    pub pagination: Value,
+}
+
+/// Made for each call, as an OIDC token is replaced twice a day.
+#[derive(Clone)]
+pub struct Api {
+    pub service: Service,
+    team: String,
+    pub project: String,
+}
+
+impl Api {
+    pub fn new(settings: &Settings) -> Result<Self> {
+        let Credentials { token, team, project, .. } = Credentials::read(settings)?;
+        Ok(Self {
+            service: Service::new(settings, &VOICE, &origin(settings)?)?.bearer(&token)?,
+            team,
+            project,
+        })
+    }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.service.request(method, path).query(&[("teamId", &self.team)])
+    }
+
+    pub fn on_session(&self, method: Method, session: &str, rest: &str) -> RequestBuilder {
+        self.request(method, &format!("/v2/sandboxes/sessions/{}/{rest}", segment(session)))
+    }
+
+    fn on_sandbox(&self, method: Method, name: &str) -> RequestBuilder {
+        self.request(method, &format!("/v2/sandboxes/{}", segment(name)))
+            .query(&[("projectId", &self.project)])
+    }
+
+    pub async fn create(&self, body: &Value) -> Result<Boot, Fault> {
+        self.boot("create a sandbox", Effect::Once, self.request(Method::POST, "/v3/sandboxes").json(body))
+            .await
+    }
+
+    /// `None` when there is no such sandbox, or no snapshot left to wake it from.
+    pub async fn look_up(&self, name: &str, wake: bool) -> Result<Option<Boot>> {
+        let request = self.on_sandbox(Method::GET, name).query(&[("resume", wake)]);
+        let step = if wake { "wake the sandbox" } else { "look up the sandbox" };
+        match self.boot(step, Effect::Repeatable, request).await {
+            Err(fault) if fault.has_status(404) || fault.code == "snapshot_not_found" => Ok(None),
+            boot => Ok(Some(boot?)),
+        }
+    }
+
+    async fn boot(&self, step: &str, effect: Effect, request: RequestBuilder) -> Result<Boot, Fault> {
+        let (headers, body) = self.service.fetch(step, effect, request).await?;
+        let date = headers.get(DATE).and_then(|date| jiff::fmt::rfc2822::parse(date.to_str().ok()?).ok());
+        // The header drops the fraction of a second, and too late is the safer error.
+        let seen = date.and_then(|date| date.timestamp().checked_add(Duration::from_secs(1)).ok());
+        Ok(Boot { seen: seen.unwrap_or_else(Timestamp::now), ..self.service.parse(step, &body)? })
+    }
+
+    pub async fn list(&self, filter: &[(&str, &str)]) -> Result<Listing, Fault> {
+        let request =
+            self.request(Method::GET, "/v2/sandboxes").query(&[("project", &self.project)]).query(filter);
+        self.service.call("list sandboxes", Effect::Repeatable, request).await
+    }
+
+    pub async fn extend(&self, session: &str, by: Duration) -> Result<IgnoredAny, Fault> {
+        let body = json!({"duration": by.as_secs_f64().ceil() as u64 * 1000});
+        let request = self.on_session(Method::POST, session, "extend-timeout").json(&body);
+        self.service.call("renew the sandbox", Effect::Once, request).await
+    }
+
+    pub async fn stop(&self, session: &str) -> Result<()> {
+        self.end("stop the sandbox", self.on_session(Method::POST, session, "stop").json(&json!({}))).await
+    }
+
+    /// Without the flag its snapshots would stay, and be billed.
+    pub async fn delete(&self, name: &str) -> Result<()> {
+        let request = self.on_sandbox(Method::DELETE, name).query(&[("deleteOrphanSnapshots", true)]);
+        self.end("remove the sandbox", request).await
+    }
+
+    async fn end(&self, step: &str, request: RequestBuilder) -> Result<()> {
+        match self.service.call::<IgnoredAny>(step, Effect::Repeatable, request).await {
+            Err(fault) if !fault.has_status(404) && !fault.is_gone() => Err(fault.into()),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! One program in a Vercel session: its stream of JSON lines, finding that stream again, and its stdin.
+
+use async_trait::async_trait;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::{Bytes, BytesMut};
+use reqwest::{Method, RequestBuilder, Response};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use super::api::{Api, STREAM_CLOSED, means_stopped};
+use crate::failure::{FailureKind, Result};
+use crate::http::{Effect, segment};
+use crate::provider::{Chunk, Stream};
+use crate::providers::cloud::{Follower, Message, Tail};
+use crate::shell::oneshot::{Event, Input, Launch, Process, Stdin};
+
+const START: &str = "start the command";
+const READ: &str = "read the command's output";
+const WRITE: &str = "send the command's input";
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct Record {
+    command: Option<Status>,
+    stream: String,
+    data: Value,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Status {
+    id: String,
+    exit_code: Option<i32>,
+}
+
+pub async fn launch(api: Api, session: &str, launch: Launch) -> Result<Process> {
+    let (program, args) = launch.argv.split_at(launch.argv.len().min(1));
+    let has_stdin = matches!(launch.input, Input::Open);
+    let mut body = json!({
+        "command": program.concat(), "args": args, "env": launch.env,
+        "sudo": false, "wait": true, "logs": true,
+    });
+    if let Some(timeout) = launch.timeout {
+        body["timeout"] = timeout.as_secs().saturating_mul(1000).into();
+    }
+    if has_stdin {
+        body["attachStdin"] = true.into();
+    }
+    let request = api.on_session(Method::POST, session, "cmd").query(&[("wait", true), ("logs", true)]);
+    let response = match api.service.open(START, Effect::Once, request.json(&body)).await {
+        Err(fault) if fault.has_status(404) => {
+            return Err(api.service.failure(FailureKind::Gone, START, "the sandbox no longer exists"));
+        }
+        response => response?,
+    };
+    let (found_id, id) = watch::channel(String::new());
+    let command = Command { api, session: session.into(), id, written: 0 };
+    let stdin = has_stdin.then(|| Box::new(command.clone()) as Box<dyn Stdin>);
+    let log = Log { command, found_id, delivered: [0; 2], to_skip: [0; 2], delivered_at_exit: None };
+    Ok(Process { events: Follower::new(log, Some(response)).events(), stdin })
+}
+
+#[derive(Clone)]
+struct Command {
+    api: Api,
+    session: String,
+    /// Empty until the first line of the reply.
+    id: watch::Receiver<String>,
+    written: usize,
+}
+
+impl Command {
+    fn request(&self, method: Method, rest: &str) -> RequestBuilder {
+        self.api.on_session(method, &self.session, &format!("cmd/{}{rest}", segment(&self.id.borrow())))
+    }
+
+    /// The offset in `body` makes a second delivery harmless.
+    async fn send(&self, body: Value) -> Result<bool> {
+        loop {
+            let request = self.request(Method::POST, "/stdin").json(&body);
+            match self.api.service.call::<IgnoredAny>(WRITE, Effect::Repeatable, request).await {
+                Ok(_) => return Ok(true),
+                Err(fault) if fault.has_status(404) || fault.code == "command_stdin_unavailable" => {
+                    return Ok(false);
+                }
+                // The command is not reading yet. It is its own time limit that ends the wait.
+                Err(fault) if fault.has_status(504) => {}
+                Err(fault) => return Err(fault.into()),
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Stdin for Command {
+    async fn write(&mut self, bytes: Bytes, is_last: bool) -> Result<bool> {
+        if self.id.wait_for(|id| !id.is_empty()).await.is_err() {
+            return Ok(false);
+        }
+        let piece = json!({"data": STANDARD.encode(&bytes), "offset": self.written});
+        if !bytes.is_empty() && !self.send(piece).await? {
+            return Ok(false);
+        }
+        self.written += bytes.len();
+        Ok(!is_last || self.send(json!({"offset": self.written, "close": true})).await?)
+    }
+}
+
+/// The counts are bytes of stdout, then of stderr.
+struct Log {
+    command: Command,
+    found_id: watch::Sender<String>,
+    delivered: [usize; 2],
+    /// A log is always replayed from its start.
+    to_skip: [usize; 2],
+    /// Before the latest replay, if the command had already exited then.
+    delivered_at_exit: Option<[usize; 2]>,
+}
+
+#[async_trait]
+impl Tail for Log {
+    fn resumes_exactly(&self) -> bool {
+        true
+    }
+
+    async fn attach(&mut self) -> Result<Response> {
+        let service = &self.command.api.service;
+        if self.found_id.borrow().is_empty() {
+            let advice = "It may have started, so it was not sent again.";
+            return Err(service.advise(FailureKind::Unavailable, START, "the reply broke off", advice));
+        }
+        let status = || self.command.request(Method::GET, "").query(&[("wait", false)]);
+        // A log never gives the exit code. Once a replay after the exit has added nothing, the status does.
+        if self.delivered_at_exit == Some(self.delivered) {
+            return Ok(service.open(READ, Effect::Repeatable, status()).await?);
+        }
+        let record: Record = service.call(READ, Effect::Repeatable, status()).await?;
+        self.delivered_at_exit = record.command.and_then(|status| status.exit_code).map(|_| self.delivered);
+        self.to_skip = self.delivered;
+        Ok(service.open(READ, Effect::Repeatable, self.command.request(Method::GET, "/logs")).await?)
+    }
+
+    fn take(&mut self, received: &mut BytesMut) -> Result<Option<Message>> {
+        // The last line may lack its newline.
+        let is_whole = || received.ends_with(b"}") && serde_json::from_slice::<IgnoredAny>(received).is_ok();
+        let length = memchr::memchr(b'\n', received).map(|end| end + 1);
+        let Some(length) = length.or_else(|| is_whole().then_some(received.len())) else { return Ok(None) };
+        let record: Record = serde_json::from_slice(&received.split_to(length)).unwrap_or_default();
+        if let Some(Status { id, exit_code }) = record.command {
+            self.found_id.send_replace(id);
+            return Ok(Some(exit_code.map_or(Message::Other, |code| Message::Event(Event::Exit(code)))));
+        }
+        let (stream, index, text) = match (record.stream.as_str(), record.data) {
+            ("stdout", Value::String(text)) => (Stream::Stdout, 0, text),
+            ("stderr", Value::String(text)) => (Stream::Stderr, 1, text),
+            ("error", error) if error["code"] == STREAM_CLOSED => return Ok(Some(Message::Broken)),
+            ("error", error) => {
+                let [code, said] = ["code", "message"].map(|key| error[key].as_str().unwrap_or_default());
+                let kind = if means_stopped(code) { FailureKind::Gone } else { FailureKind::Other };
+                return Err(self.command.api.service.failure(kind, READ, said));
+            }
+            _ => return Ok(Some(Message::Other)),
+        };
+        let skipped = self.to_skip[index].min(text.len());
+        let bytes = Bytes::from(text).split_off(skipped);
+        self.to_skip[index] -= skipped;
+        self.delivered[index] += bytes.len();
+        let is_new = !bytes.is_empty();
+        Ok(Some(if is_new { Message::Event(Event::Output(Chunk { stream, bytes })) } else { Message::Other }))
+    }
+}

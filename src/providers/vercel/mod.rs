@@ -1,0 +1,280 @@
+//! Vercel Sandbox, over its REST API. Vercel snapshots a persistent sandbox whenever it stops, for any
+//! reason, and wakes it under the same name with a new session.
+
+mod api;
+mod command;
+mod credentials;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::json;
+
+use self::api::{Api, Boot};
+use self::credentials::Credentials;
+use super::cloud::{self, Account, Listed, Machine, Offer, Order, Page, Vendor, recorded, wait_until};
+use crate::config::{Field, FieldKind, Settings};
+use crate::failure::{Failure, FailureKind, Result};
+use crate::ids::SandboxId;
+use crate::provider::{Context, Description, Handle, Spec};
+use crate::shell::oneshot::{Launch, Launcher, Process};
+use crate::text::{span, visible};
+
+/// The one key of a handle.
+const NAME: &str = "name";
+const MEMORY_MB_PER_VCPU: f64 = 2048.0;
+const LONGEST_TRANSITION: Duration = Duration::from_secs(600);
+
+#[derive(Default)]
+pub struct Vercel;
+
+#[async_trait]
+impl Vendor for Vercel {
+    fn describe(&self) -> Description {
+        use FieldKind::{Secret, Text};
+        let fields = vec![
+            Field::new("VERCEL_TOKEN", "Token", Secret, "From vercel.com/account/tokens."),
+            Field::new("VERCEL_TEAM_ID", "Team id", Text, "In the team's settings: team_…"),
+            Field::new("VERCEL_PROJECT_ID", "Project id", Text, "In the project's settings: prj_…"),
+            Field::new(
+                "VERCEL_OIDC_TOKEN",
+                "OIDC token",
+                Secret,
+                "In place of those three, from `vercel env pull`.",
+            ),
+            Field::new("vercel_image", "Image", Text, "An image in Vercel's registry.")
+                .default_to("vercel/sandbox/universal:latest"),
+            Field::new("vercel_runtime", "Runtime", Text, "An older name for an image, such as node24.")
+                .advanced(),
+            Field::new("VERCEL_REGION", "Region", Text, "Vercel's default if empty.").advanced(),
+        ];
+        Description {
+            aliases: vec!["vercel".into()],
+            best_for: "web projects that already live on Vercel".into(),
+            setup_instructions: vec![
+                "Make a token at vercel.com/account/tokens, and enter it with your team and project ids."
+                    .into(),
+                "Or run `vercel link && vercel env pull`, and enter the VERCEL_OIDC_TOKEN that it writes."
+                    .into(),
+            ],
+            persistence: "snapshots".into(),
+            ..cloud::description("vercel_sandbox", "Vercel Sandbox", fields)
+        }
+    }
+
+    fn account(&self, settings: &Settings) -> Result<Account> {
+        let Credentials { is_oidc, team, project, .. } = Credentials::read(settings)?;
+        let summary =
+            format!("{}token set, project {}", if is_oidc { "OIDC " } else { "" }, visible(&project));
+        Ok(Account { endpoint: format!("{} {team} {project}", api::origin(settings)?), summary })
+    }
+
+    fn offer(&self, settings: &Settings) -> Result<Offer> {
+        let vcpus = f64::from(vcpus(settings)?);
+        Ok(Offer {
+            shape: [("vercel_image".into(), image(settings)?), ("container_cpu".into(), vcpus.to_string())]
+                .into(),
+            usage: vec![("vcpu".into(), vcpus), ("memory_gib".into(), vcpus * MEMORY_MB_PER_VCPU / 1024.0)],
+        })
+    }
+
+    async fn verify(&self, context: &Context) -> Result<String> {
+        let api = Api::new(&context.settings)?;
+        match api.list(&[("limit", "1")]).await {
+            Ok(_) => Ok(format!("accepted for the project {}", visible(&api.project))),
+            Err(fault) if fault.has_status(404) => Err(api.service.failure(
+                FailureKind::NeedsSetup,
+                "find the project",
+                "there is none with that id",
+            )),
+            Err(fault) => Err(fault.into()),
+        }
+    }
+
+    async fn create(&self, context: &Context, order: &Order) -> Result<Arc<dyn Machine>> {
+        let (settings, api) = (&context.settings, Api::new(&context.settings)?);
+        let mut body = json!({
+            "projectId": api.project,
+            "name": order.name,
+            "image": image(settings)?,
+            "resources": {"vcpus": vcpus(settings)?},
+            "timeout": order.expiry.as_secs() * 1000,
+            "persistent": order.spec.persistent,
+            "networkPolicy": {"mode": if order.spec.plan.network { "allow-all" } else { "deny-all" }},
+            "tags": order.labels,
+        });
+        if order.spec.persistent {
+            // Files stay until they are removed, where the default would drop them after 30 days.
+            body["snapshotExpiration"] = 0.into();
+            body["keepLastSnapshots"] = json!({"count": 1, "deleteEvicted": true});
+        }
+        if let Some(region) = settings.variable("VERCEL_REGION").filter(|region| !region.is_empty()) {
+            body["region"] = region.into();
+        }
+        let machine = VercelMachine::over(context, &api, order, api.create(&body).await?).await;
+        if machine.is_err() {
+            // Should this fail too, the expiry stops it.
+            let _ = api.delete(&order.name).await;
+        }
+        machine
+    }
+
+    async fn resume(
+        &self,
+        context: &Context,
+        order: &Order,
+        handle: &Handle,
+    ) -> Result<Option<Arc<dyn Machine>>> {
+        let (api, name) = (Api::new(&context.settings)?, recorded(handle, NAME)?);
+        let boot = match settled(&api, name).await? {
+            Some(boot) if boot.status() == "running" => Some(boot),
+            Some(boot) if boot.sandbox.persistent.unwrap_or(order.spec.persistent) => {
+                if boot.status() != "stopped" {
+                    let status = visible(boot.status());
+                    context.person.notice(format!(
+                        "The Vercel sandbox had {status}. It wakes from its last snapshot, so any later \
+                         changes to its files are lost."
+                    ));
+                }
+                api.look_up(name, true).await?
+            }
+            _ => None,
+        };
+        match boot {
+            Some(boot) => VercelMachine::over(context, &api, order, boot).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    async fn list(
+        &self,
+        context: &Context,
+        (key, value): (&str, &str),
+        cursor: Option<&str>,
+    ) -> Result<Page> {
+        let tag = format!("{key}:{value}");
+        let mut filter = vec![("tags", tag.as_str()), ("limit", "50")];
+        filter.extend(cursor.map(|cursor| ("cursor", cursor)));
+        let listing = Api::new(&context.settings)?.list(&filter).await?;
+        let listed = listing.sandboxes.into_iter().map(|sandbox| Listed {
+            state: api::state_of(sandbox.status.as_deref().unwrap_or_default()),
+            labels: sandbox.tags.unwrap_or_default(),
+            handle: [(NAME.into(), sandbox.name)].into(),
+        });
+        Ok(Page { sandboxes: listed.collect(), next: listing.pagination["next"].as_str().map(String::from) })
+    }
+
+    async fn stop(&self, context: &Context, _spec: &Spec, handle: &Handle) -> Result<Handle> {
+        let api = Api::new(&context.settings)?;
+        let boot = api.look_up(recorded(handle, NAME)?, false).await?;
+        if let Some(boot) = boot.filter(|boot| matches!(boot.status(), "running" | "pending")) {
+            api.stop(boot.session_id()).await?;
+        }
+        Ok(handle.clone())
+    }
+
+    async fn destroy(&self, context: &Context, _id: &SandboxId, handle: &Handle) -> Result<()> {
+        Api::new(&context.settings)?.delete(recorded(handle, NAME)?).await
+    }
+}
+
+fn image(settings: &Settings) -> Result<String> {
+    let image = settings.text("vercel_image")?.unwrap_or_default();
+    let runtime = settings.text("vercel_runtime")?.filter(|_| !settings.is_set("vercel_image"));
+    let Some(runtime) = runtime else { return Ok(image) };
+    let version = runtime.strip_prefix("node").filter(|version| version.parse::<u8>().is_ok());
+    version.map(|version| format!("vercel/sandbox/node:{version}")).ok_or_else(|| {
+        Failure::needs_setup(format!(
+            "Vercel has replaced runtimes with images, and none matches vercel_runtime: {}. Set vercel_image, \
+             for example to vercel/sandbox/python:3.14.",
+            visible(&runtime)
+        ))
+    })
+}
+
+/// Memory comes with the vCPUs, so asking for more of it adds vCPUs. Its default, made for other places, does not.
+fn vcpus(settings: &Settings) -> Result<u32> {
+    let memory_mb = settings.integer("container_memory")?.filter(|_| settings.is_set("container_memory"));
+    let for_memory = memory_mb.unwrap_or_default() as f64 / MEMORY_MB_PER_VCPU;
+    Ok(settings.number("container_cpu")?.unwrap_or_default().max(for_memory).max(1.0).ceil() as u32)
+}
+
+/// Waits out a start, a stop or a snapshot.
+async fn settled(api: &Api, name: &str) -> Result<Option<Boot>> {
+    wait_until("the Vercel sandbox to start or stop", LONGEST_TRANSITION, || async {
+        let boot = api.look_up(name, false).await?;
+        Ok((!boot.as_ref().is_some_and(Boot::is_changing)).then_some(boot))
+    })
+    .await
+}
+
+struct VercelMachine {
+    name: String,
+    session: String,
+    is_persistent: bool,
+}
+
+impl VercelMachine {
+    async fn over(context: &Context, api: &Api, order: &Order, boot: Boot) -> Result<Arc<dyn Machine>> {
+        let name = boot.sandbox.name.clone();
+        let boot = if boot.is_changing() { settled(api, &name).await? } else { Some(boot) };
+        let Some(boot) = boot.filter(|boot| boot.status() == "running") else {
+            return Err(api.service.failure(
+                FailureKind::Other,
+                "start a sandbox",
+                "it stopped as it booted",
+            ));
+        };
+        let machine = Self { name, session: boot.session_id().into(), is_persistent: order.spec.persistent };
+        // A boot of a moment ago has its full time.
+        if boot.remaining() < order.expiry.mul_f64(0.9) {
+            machine.extend(context, api, &boot, order.expiry).await?;
+        }
+        Ok(Arc::new(machine))
+    }
+
+    /// Vercel adds to the time that is left, so only the shortfall is asked for.
+    async fn extend(&self, context: &Context, api: &Api, boot: &Boot, expiry: Duration) -> Result<()> {
+        let shortfall = expiry.saturating_sub(boot.remaining());
+        if shortfall.is_zero() {
+            return Ok(());
+        }
+        match api.extend(&self.session, shortfall).await {
+            Err(fault) if fault.has_status(400) || fault.has_status(402) => {
+                let files = if self.is_persistent { "Its files are kept" } else { "Its files go with it" };
+                context.person.notice(format!(
+                    "This sandbox has reached the longest life that your Vercel plan allows, and stops in {} \
+                     with any command that is running. {files}.",
+                    span(boot.remaining().max(Duration::from_secs(1)))
+                ));
+                Ok(())
+            }
+            extended => Ok(extended.map(drop)?),
+        }
+    }
+}
+
+#[async_trait]
+impl Launcher for VercelMachine {
+    async fn launch(&self, context: &Context, launch: Launch) -> Result<Process> {
+        command::launch(Api::new(&context.settings)?, &self.session, launch).await
+    }
+}
+
+#[async_trait]
+impl Machine for VercelMachine {
+    fn handle(&self) -> Handle {
+        [(NAME.into(), self.name.clone())].into()
+    }
+
+    async fn renew(&self, context: &Context, expiry: Duration) -> Result<()> {
+        let api = Api::new(&context.settings)?;
+        match api.look_up(&self.name, false).await? {
+            Some(boot) if boot.status() == "running" && boot.session_id() == self.session => {
+                self.extend(context, &api, &boot, expiry).await
+            }
+            _ => Err(api.service.failure(FailureKind::Gone, "renew the sandbox", "it has stopped")),
+        }
+    }
+}

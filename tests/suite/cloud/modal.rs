@@ -1,0 +1,142 @@
+//! Modal: both generations of sandbox, its profile file, and files that outlive a hard lifetime.
+
+use std::net::TcpListener;
+
+use serde_json::json;
+
+use super::scenarios::{GATED, crash};
+use super::standin::KEY;
+use super::{Cloud, Vendor};
+use crate::support::wait_for;
+
+static MODAL: Vendor = Vendor {
+    backend: "modal",
+    standin: "modal",
+    key_variable: "MODAL_TOKEN_SECRET",
+    image_setting: "modal_image",
+    replays_output: true,
+};
+
+scenarios!(MODAL);
+scenarios!(MODAL: work_outlasts_the_first_expiry, a_person_gets_a_terminal, a_sandbox_can_be_offline);
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn a_gpu_is_ordered_priced_and_restored() {
+    let cloud = Cloud::start(&MODAL);
+    let price = || format!("{:.2}", cloud.row(&[])["cost_per_hour"].as_f64().unwrap());
+    assert_eq!(price(), "0.19");
+    cloud.configure("modal_gpu: 't4:2', container_cpu: 4, container_memory: 2048, modal_image: 'debian:12'");
+    assert_eq!(price(), "1.51");
+    cloud.exec("echo kept >file").success();
+    let record = cloud.sandboxes()[0]["record"].clone();
+    let ordered = json!([record["gpu"], record["milli_cpu"], record["memory_mb"], record["image"]]);
+    assert_eq!(ordered, json!([["T4", 2], [2000, 2000], [2048, 2048], "debian:12"]));
+
+    stop(&cloud);
+    let restored = cloud.exec("cat file").success();
+    assert_eq!((restored.stdout.as_str(), restored.stderr.contains("lost")), ("kept\n", false));
+    cloud.user.run(["sandboxes", "prune", "--all"]).success();
+    assert_eq!((cloud.sandboxes().len(), cloud.listed("snapshot_ttls").len()), (0, 0));
+
+    cloud.configure("modal_gpu: Z9");
+    cloud.exec("true").fails(125, &["unknown GPU type Z9"]);
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn the_callers_profile_file_gives_the_token_and_a_fallback_server() {
+    let cloud = Cloud::start(&MODAL);
+    let broken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let servers =
+        format!("http://{},{}", broken.local_addr().unwrap(), cloud.user.variable("MODAL_SERVER_URL"));
+    std::thread::spawn(move || broken.incoming().for_each(drop));
+    let profile = format!("[work]\nactive = true\ntoken_id = 'ak-standin'\ntoken_secret = '{KEY}'\n");
+    cloud.user.write(cloud.user.home().join(".modal.toml"), format!("{profile}server_url = '{servers}'\n"));
+    cloud
+        .user
+        .without_env("MODAL_TOKEN_ID")
+        .without_env("MODAL_TOKEN_SECRET")
+        .without_env("MODAL_SERVER_URL");
+    assert!(cloud.row(&[])["detail"].as_str().unwrap().contains("profile work"));
+    assert_eq!(cloud.exec("echo in").success().stdout, "in\n");
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn grpc_goes_through_the_callers_proxy() {
+    let cloud = Cloud::start(&MODAL);
+    let connections = || {
+        cloud.user.run(["exec", "--ephemeral", "-c", "true"]).success();
+        cloud.control(json!({}))["proxied"].as_u64().unwrap()
+    };
+    cloud.user.env("HTTP_PROXY", cloud.control(json!({}))["proxy"].as_str().unwrap());
+    let count = connections();
+    assert!(count >= 2, "the control plane and the router each have a connection");
+    cloud.user.env("NO_PROXY", "127.0.0.1");
+    assert_eq!(connections(), count);
+    cloud.user.without_env("NO_PROXY").env("HTTP_PROXY", "ftp://me:canary@127.0.0.1");
+    assert!(!cloud.exec("true").fails(125, &["HTTPS_PROXY"]).stderr.contains("canary"));
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn a_router_token_is_replaced_and_a_warning_shown() {
+    let cloud = Cloud::start(&MODAL);
+    cloud.exec("true").success();
+    cloud.control(json!({"router_tokens": {}, "warning": "100% of\u{1b}[2J credit"}));
+    let run = cloud.exec("echo once >>log; cat log").success();
+    assert_eq!(run.stdout, "once\n");
+    assert_eq!(run.stderr.matches(r"Modal warns: 100% of\u{1b}[2J credit").count(), 1, "{}", run.stderr);
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn near_its_hard_lifetime_a_sandbox_warns_and_its_files_move_on() {
+    let cloud = Cloud::start(&MODAL);
+    cloud.configure("cloud_expiry_seconds: 3, modal_lifetime_seconds: 6, timeout: 900");
+    cloud.control(json!({"enforces_deadlines": false}));
+    let running = cloud.user.spawn(["exec", "-c", &format!("{GATED} >file")]);
+    running.wait_for_output("begun");
+    let first = cloud.sandboxes()[0]["id"].clone();
+    // Renewals come at most once a second, so after these the lifetime has run out.
+    let runs = cloud.calls("run").len();
+    wait_for("the end of the lifetime", || cloud.calls("run").len() >= runs + 6);
+    assert_eq!(cloud.sandboxes()[0]["id"], first, "it was moved under a running command");
+    cloud.touch("/tmp/go");
+    let warned = running.finish().success().stderr;
+    assert!(
+        warned.contains("end of its lifetime in 1 s") && warned.contains("modal_lifetime_seconds"),
+        "{warned}"
+    );
+    wait_for("a move", || matches!(&cloud.sandboxes()[..], [only] if only["id"] != first));
+    assert_eq!(cloud.exec("cat file").success().stdout, "ended\n");
+    let ttls = cloud.listed("snapshot_ttls");
+    assert!(ttls.len() < cloud.calls("snapshot").len() && ttls.iter().all(|ttl| ttl == -1), "{ttls:?}");
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn older_files_are_never_restored_silently() {
+    let cloud = Cloud::start(&MODAL);
+    cloud.exec("echo saved >file").success();
+    stop(&cloud);
+    cloud.exec("echo unsaved >file").success();
+    crash(&cloud.user);
+    cloud.control(json!({"expire": true}));
+    let restored = cloud.exec("cat file").success();
+    assert_eq!(restored.stdout, "saved\n");
+    for words in ["reached its time limit", "snapshot of 20", "later changes are lost"] {
+        assert!(restored.stderr.contains(words), "{}", restored.stderr);
+    }
+
+    stop(&cloud);
+    cloud.control(json!({"snapshots": {}}));
+    cloud.exec("cat file").fails(125, &["is gone", "Nothing was run"]);
+}
+
+/// Stops the user's one sandbox.
+pub fn stop(cloud: &Cloud) {
+    let id = cloud.user.run(["sandboxes", "list", "--json"]).json()[0]["id"].clone();
+    cloud.user.run(["sandboxes", "stop", id.as_str().unwrap()]).success();
+}

@@ -1,0 +1,98 @@
+//! Vercel Sandbox: OIDC, sessions that stop under a command, and the plan's longest boot.
+
+use serde_json::json;
+
+use super::scenarios::GATED;
+use super::{Cloud, Vendor};
+use crate::support::wait_for;
+
+static VERCEL: Vendor = Vendor {
+    backend: "vercel_sandbox",
+    standin: "vercel",
+    key_variable: "VERCEL_TOKEN",
+    image_setting: "vercel_image",
+    replays_output: true,
+};
+
+scenarios!(VERCEL);
+scenarios!(VERCEL: work_outlasts_the_first_expiry, a_sandbox_can_be_offline);
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn after_http_410_the_output_is_our_own_record_and_the_sandbox_shows_as_stopped() {
+    let cloud = Cloud::start(&VERCEL);
+    let running = cloud.user.spawn(["exec", "-c", &format!("echo kept >file; {GATED}")]);
+    running.wait_for_output("begun");
+    cloud.control(json!({"expire": true}));
+    assert_eq!(running.finish().fails(125, &["410", "Run the command again"]).stdout, "begun\n");
+    assert_eq!(cloud.user.run(["sandboxes", "list", "--json"]).json()[0]["state"], "stopped");
+    let logged = cloud.user.run(["log", "--json"]).json()[0].clone();
+    assert!(logged["message"].as_str().unwrap().contains("410"), "{logged}");
+    assert_eq!(cloud.exec("cat file").success().stdout, "kept\n");
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn a_failed_boot_and_a_lost_snapshot_are_told() {
+    let cloud = Cloud::start(&VERCEL);
+    cloud.exec("true").success();
+    super::scenarios::crash(&cloud.user);
+    cloud.control(json!({"expire": true, "end": "aborted"}));
+    assert!(cloud.exec("true").success().stderr.contains("later changes to its files are lost"));
+    cloud.control(json!({"end": "stopped", "has_snapshots": false}));
+    super::modal::stop(&cloud);
+    cloud.exec("true").fails(125, &["is gone", "Nothing was run"]);
+    assert_eq!(cloud.sandboxes().len(), 0);
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn an_oidc_token_beats_the_access_token_and_names_the_project() {
+    let cloud = Cloud::start(&VERCEL);
+    cloud.user.env("VERCEL_TOKEN", "wrong").without_env("VERCEL_TEAM_ID").without_env("VERCEL_PROJECT_ID");
+    cloud.exec("true").fails(125, &["needs VERCEL_TEAM_ID, VERCEL_PROJECT_ID"]);
+    // Its claims are {"exp":1}.
+    cloud.user.env("VERCEL_OIDC_TOKEN", "e30.eyJleHAiOjF9.x");
+    cloud.exec("true").fails(125, &["has expired", "vercel env pull"]);
+    cloud.user.env("VERCEL_OIDC_TOKEN", cloud.control(json!({}))["oidc_token"].as_str().unwrap());
+    let run = cloud.user.run(["exec", "--backend", "vercel", "-c", "echo \"${VERCEL_OIDC_TOKEN-unset}\""]);
+    assert_eq!(run.success().stdout, "unset\n");
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn hermes_settings_become_an_image_and_vcpus() {
+    let cloud = Cloud::start(&VERCEL);
+    cloud.configure("vercel_runtime: python3.13");
+    cloud.exec("true").fails(125, &["Set vercel_image"]);
+    cloud.configure("vercel_runtime: node24, container_memory: 8000");
+    cloud.exec("true").success();
+    let record = cloud.sandboxes()[0]["record"].clone();
+    let ordered = json!([record["image"], record["resources"], record["snapshotExpiration"]]);
+    assert_eq!(ordered, json!(["vercel/sandbox/node:24", {"vcpus": 4}, 0]));
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn a_stream_that_vercel_closes_again_and_again_is_replayed() {
+    let cloud = Cloud::start(&VERCEL);
+    cloud.exec("true").success();
+    cloud.inject("stream", "close", 3);
+    assert_eq!(cloud.exec("echo one; echo two >&2; echo three").success().stdout, "one\nthree\n");
+    assert_eq!(cloud.calls("logs").len(), 3);
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn the_plans_longest_boot_is_announced_to_a_running_command() {
+    let cloud = Cloud::start(&VERCEL);
+    cloud.configure("cloud_expiry_seconds: 3");
+    cloud.control(json!({"enforces_deadlines": false, "longest_boot": 3000}));
+    let running = cloud.user.spawn(["exec", "-c", GATED]);
+    running.wait_for_output("begun");
+    let renewals = cloud.calls("renew").len();
+    wait_for("a refused renewal", || cloud.calls("renew").len() >= renewals + 2);
+    cloud.touch("/tmp/go");
+    let warned = running.finish().success().stderr;
+    assert!(warned.contains("your Vercel plan") && warned.contains("Its files are kept"), "{warned}");
+}
