@@ -3,7 +3,9 @@
 mod retry;
 mod route;
 mod service;
+mod websocket;
 
 pub use retry::{Effect, Fault, Outcome, retry};
 pub use route::Route;
 pub use service::{Refusal, Service, Voice, base_url, plain_url, segment};
+pub use websocket::{WebSocket, open_websocket};

@@ -22,6 +22,7 @@ pub struct Route {
     pub https_proxy: Option<String>,
     pub no_proxy: String,
     ca_file: Option<PathBuf>,
+    allows_http2: bool,
 }
 
 impl Route {
@@ -35,7 +36,13 @@ impl Route {
             https_proxy: first(&["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"]),
             no_proxy: first(&["no_proxy", "NO_PROXY"]).unwrap_or_default(),
             ca_file: first(&["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"]).map(PathBuf::from),
+            allows_http2: true,
         }
+    }
+
+    /// Only HTTP/1 can upgrade a connection.
+    pub fn without_http2(self) -> Self {
+        Self { allows_http2: false, ..self }
     }
 
     /// The authorities to trust beside the system's, as PEM.
@@ -78,6 +85,9 @@ impl Route {
             .connect_timeout(CONNECT_TIMEOUT)
             .tcp_keepalive(KEEPALIVE)
             .http2_adaptive_window(true);
+        if !self.allows_http2 {
+            builder = builder.http1_only();
+        }
         let proxies = [
             ("HTTP_PROXY", self.http_proxy.as_ref().map(Proxy::http)),
             ("HTTPS_PROXY", self.https_proxy.as_ref().map(Proxy::https)),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use reqwest::header::{HeaderMap, HeaderValue, RETRY_AFTER};
-use reqwest::{Client, Method, RequestBuilder, Response, Url};
+use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -130,7 +130,11 @@ pub struct Service {
 
 impl Service {
     pub fn new(settings: &Settings, voice: &'static Voice, base: &str) -> Result<Self> {
-        let (client, base) = (Route::of(settings).client()?, base.trim_end_matches('/').into());
+        Self::over(&Route::of(settings), voice, base)
+    }
+
+    pub(super) fn over(route: &Route, voice: &'static Voice, base: &str) -> Result<Self> {
+        let (client, base) = (route.client()?, base.trim_end_matches('/').into());
         Ok(Self {
             client,
             voice,
@@ -236,7 +240,7 @@ impl Service {
             .ok_or_else(|| self.failure(FailureKind::Other, step, "its address or a header is not valid"))?;
         let response = self.patiently(step, request.send()).await?;
         let status = response.status();
-        if status.is_success() {
+        if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS {
             return Ok(response);
         }
         let headers = response.headers().clone();

@@ -20,6 +20,10 @@ sandbox = client.create_sandbox(
 script = 'tee file; echo "$WORD" >&2; exit 3'
 done = sandbox.run_process("sh", ["-c", script], env={"WORD": "err"}, input="kept", capture_output=True)
 assert (done.stdout, done.stderr, done.returncode) == ("kept", "err\n", 3)
+with sandbox.open_interactive("sh", ["-c", "read -r _; stty size; exit 7"]) as terminal:
+    terminal.resize(100, 30)
+    terminal.stream.write(b"\r")
+    assert b"30 100" in terminal.stream.read() and terminal.wait() == 7
 sandbox.extend_execution_time_limit(60)
 assert [found.name for found in client.query_sandboxes()] == ["sdk"]
 

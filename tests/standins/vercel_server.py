@@ -2,12 +2,17 @@
 
 import base64
 import codecs
+import contextlib
 import json
 import re
 import secrets
+import socket
+import threading
 import time
 
 from common import KEY, UNKNOWN_IMAGE, HangUp, Refusal, Reply, StandIn, checked, require, route
+from wsproto import ConnectionType, WSConnection, events
+from wsproto.utilities import LocalProtocolError
 
 TEAM, PROJECT = "team_standin", "prj_standin"
 SESSION = "/v2/sandboxes/sessions/{}"
@@ -234,6 +239,75 @@ class Vercel(StandIn):
         if not process.write(data, body.get("close", False)):
             raise Refusal(400, "command_stdin_unavailable", "The command does not read stdin")
         return self.status(process) | {"bytesWritten": process.written}
+
+    @route("POST", f"{SESSION}/interactive", "terminal")
+    def interactive(self, request, session):
+        request.json()
+        box, listener, token = self.running(session), socket.create_server(("127.0.0.1", 0)), secrets.token_hex()
+        threading.Thread(target=self.serve_terminal, args=[box, listener, token], daemon=True).start()
+        return {"url": f"ws://127.0.0.1:{listener.getsockname()[1]}/terminal", "token": token}
+
+    def serve_terminal(self, box, listener, token):
+        # The SDK first asks for /health over TLS, and does without it.
+        while (peer := listener.accept()[0]).recv(1, socket.MSG_PEEK) != b"G":
+            peer.close()
+        with listener, peer, contextlib.suppress(OSError):
+            try:
+                Terminal(peer, box, token).serve()
+            except Refusal as refusal:
+                self.violations.append(f"terminal: {refusal.message}")
+
+
+class Terminal:
+    def __init__(self, peer, box, token):
+        self.peer, self.box, self.token = peer, box, token
+        self.socket, self.sending = WSConnection(ConnectionType.SERVER), threading.Lock()
+
+    def send(self, event):
+        with self.sending:
+            self.peer.sendall(self.socket.send(event))
+
+    def serve(self):
+        text = ""
+        while data := self.peer.recv(1 << 16):
+            self.socket.receive_data(data)
+            for event in self.socket.events():
+                match event:
+                    case events.Request():
+                        require(event.target == f"/terminal?token={self.token}", "wrong path or token")
+                        require(b"authorization" not in dict(event.extra_headers), "the account's token was sent")
+                        self.send(events.AcceptConnection())
+                    case events.BytesMessage():
+                        self.process.write(event.data)
+                    case events.TextMessage(message_finished=False):
+                        text += event.data
+                    case events.TextMessage():
+                        self.obey(json.loads(text + event.data))
+                        text = ""
+                    case events.CloseConnection():
+                        return
+
+    def obey(self, order):
+        size = {"type": str, "cols": int, "rows": int}
+        if order.get("type") == "resize":
+            return self.process.resize(checked(order, **size)["cols"], order["rows"])
+        require(checked(order, **size, command=str, args=list, env=list, cwd=str)["type"] == "start", "bad type")
+        argv, env = [order["command"], *order["args"]], dict(entry.split("=", 1) for entry in order["env"])
+        self.process = self.box.spawn(argv, env, order["cwd"], terminal=(order["cols"], order["rows"]))
+        threading.Thread(target=self.show, daemon=True).start()
+
+    def show(self):
+        def relay():
+            with contextlib.suppress(OSError, LocalProtocolError):
+                for *_, data in self.process.follow():
+                    self.send(events.BytesMessage(data))
+
+        (relaying := threading.Thread(target=relay, daemon=True)).start()
+        code = self.process.popen.wait()
+        # A background job may hold the terminal open.
+        relaying.join(1)
+        with contextlib.suppress(OSError, LocalProtocolError):
+            self.send(events.TextMessage(json.dumps({"type": "exit"} | ({"code": code} if code else {}))))
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ use crate::providers::cloud::Labels;
 /// Vercel's API lost its link to the machine, which may still be running.
 pub const STREAM_CLOSED: &str = "sandbox_stream_closed";
 
-static VOICE: Voice = Voice {
+pub static VOICE: Voice = Voice {
     title: "Vercel",
     key_advice: "Check VERCEL_TOKEN, VERCEL_TEAM_ID and VERCEL_PROJECT_ID with `hermes-sandbox setup`, or \
                  renew VERCEL_OIDC_TOKEN with `vercel env pull`.",
@@ -59,6 +59,7 @@ pub struct Sandbox {
 #[serde(default, rename_all = "camelCase")]
 struct Session {
     status: Option<String>,
+    cwd: Option<String>,
     timeout: Option<i64>,
     started_at: Option<i64>,
     created_at: Option<i64>,
@@ -82,6 +83,10 @@ impl Boot {
     pub fn status(&self) -> &str {
         let of_session = self.session.as_ref().and_then(|session| session.status.as_deref());
         of_session.or(self.sandbox.status.as_deref()).unwrap_or_default()
+    }
+
+    pub fn cwd(&self) -> &str {
+        self.session.as_ref().and_then(|session| session.cwd.as_deref()).unwrap_or("/")
     }
 
     pub fn is_changing(&self) -> bool {

@@ -79,9 +79,10 @@ impl Command {
 
     /// The offset in `body` makes a second delivery harmless.
     async fn send(&self, body: Value) -> Result<bool> {
+        let service = self.api.service.clone().without_timeout();
         loop {
             let request = self.request(Method::POST, "/stdin").json(&body);
-            match self.api.service.call::<IgnoredAny>(WRITE, Effect::Repeatable, request).await {
+            match service.call::<IgnoredAny>(WRITE, Effect::Repeatable, request).await {
                 Ok(_) => return Ok(true),
                 Err(fault) if fault.has_status(404) || fault.code == "command_stdin_unavailable" => {
                     return Ok(false);

@@ -4,6 +4,7 @@
 mod api;
 mod command;
 mod credentials;
+mod terminal;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +18,7 @@ use super::cloud::{self, Account, Listed, Machine, Offer, Order, Page, Vendor, r
 use crate::config::{Field, FieldKind, Settings};
 use crate::failure::{Failure, FailureKind, Result};
 use crate::ids::SandboxId;
-use crate::provider::{Context, Description, Handle, Spec};
+use crate::provider::{Abilities, Context, Description, Handle, Spec};
 use crate::shell::oneshot::{Launch, Launcher, Process};
 use crate::text::{span, visible};
 
@@ -49,6 +50,7 @@ impl Vendor for Vercel {
                 .advanced(),
             Field::new("VERCEL_REGION", "Region", Text, "Vercel's default if empty.").advanced(),
         ];
+        let common = cloud::description("vercel_sandbox", "Vercel Sandbox", fields);
         Description {
             aliases: vec!["vercel".into()],
             best_for: "web projects that already live on Vercel".into(),
@@ -59,7 +61,8 @@ impl Vendor for Vercel {
                     .into(),
             ],
             persistence: "snapshots".into(),
-            ..cloud::description("vercel_sandbox", "Vercel Sandbox", fields)
+            abilities: Abilities { pty: true, ..common.abilities },
+            ..common
         }
     }
 
@@ -212,6 +215,7 @@ async fn settled(api: &Api, name: &str) -> Result<Option<Boot>> {
 struct VercelMachine {
     name: String,
     session: String,
+    cwd: String,
     is_persistent: bool,
 }
 
@@ -226,7 +230,12 @@ impl VercelMachine {
                 "it stopped as it booted",
             ));
         };
-        let machine = Self { name, session: boot.session_id().into(), is_persistent: order.spec.persistent };
+        let machine = Self {
+            name,
+            session: boot.session_id().into(),
+            cwd: boot.cwd().into(),
+            is_persistent: order.spec.persistent,
+        };
         // A boot of a moment ago has its full time.
         if boot.remaining() < order.expiry.mul_f64(0.9) {
             machine.extend(context, api, &boot, order.expiry).await?;
@@ -258,7 +267,10 @@ impl VercelMachine {
 #[async_trait]
 impl Launcher for VercelMachine {
     async fn launch(&self, context: &Context, launch: Launch) -> Result<Process> {
-        command::launch(Api::new(&context.settings)?, &self.session, launch).await
+        match launch.terminal {
+            Some(size) => terminal::launch(&context.settings, &self.session, &self.cwd, launch, size).await,
+            None => command::launch(Api::new(&context.settings)?, &self.session, launch).await,
+        }
     }
 }
 

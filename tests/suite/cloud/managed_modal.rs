@@ -25,6 +25,7 @@ scenarios!(MANAGED:
     an_exhausted_quota_is_not_retried,
     throttling_is_waited_out,
     files_outlive_a_stop,
+    an_idle_sandbox_sleeps_once_its_jobs_end,
     a_crash_leaves_a_sandbox_that_expires,
     secrets_reach_no_argument_list_or_file,
 );

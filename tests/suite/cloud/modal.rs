@@ -17,8 +17,7 @@ static MODAL: Vendor = Vendor {
     replays_output: true,
 };
 
-scenarios!(MODAL);
-scenarios!(MODAL: work_outlasts_the_first_expiry, a_person_gets_a_terminal, a_sandbox_can_be_offline);
+scenarios!(MODAL and extras);
 
 #[test]
 #[ignore = "needs the cloud rig: run tests/run"]

@@ -14,8 +14,7 @@ static VERCEL: Vendor = Vendor {
     replays_output: true,
 };
 
-scenarios!(VERCEL);
-scenarios!(VERCEL: work_outlasts_the_first_expiry, a_sandbox_can_be_offline);
+scenarios!(VERCEL and extras);
 
 #[test]
 #[ignore = "needs the cloud rig: run tests/run"]
