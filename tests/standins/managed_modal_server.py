@@ -56,7 +56,10 @@ class Gateway(StandIn):
 
     @route("POST", "/v1/sandboxes/{}/execs", "run")
     def run(self, request, id):
-        box, body = self.running(id), request.json(execId=str, command=str, cwd=str, timeoutMs=int, stdinData=str | None)
+        box, body = (
+            self.running(id),
+            request.json(execId=str, command=str, cwd=str, timeoutMs=int, stdinData=str | None),
+        )
         require(uuid.UUID(body["execId"]) and body["execId"] not in box.processes, "the exec id is not new")
         require(body["timeoutMs"] > 0, "no time limit")
         process = box.spawn(["bash", "-c", body["command"]], {}, body["cwd"], True, body["timeoutMs"] / 1000)

@@ -6,7 +6,9 @@ app = modal.App.lookup("sdk", create_if_missing=True)
 for gpu in [None, "t4"]:
     image, tags = modal.Image.from_registry("debian:12"), {"owner": "sdk"}
     sandbox = modal.Sandbox.create("sleep", "infinity", app=app, image=image, gpu=gpu, tags=tags)
-    assert [found.object_id for found in modal.Sandbox.list(app_id=app.app_id, tags=tags)] == [sandbox.object_id]
+    assert [found.object_id for found in modal.Sandbox.list(app_id=app.app_id, tags=tags)] == [
+        sandbox.object_id
+    ]
 
     sandbox = modal.Sandbox.from_id(sandbox.object_id)
     process = sandbox.exec("sh", "-c", 'tee file; echo "$WORD" >&2; exit 3', env={"WORD": "err"}, timeout=600)

@@ -89,7 +89,10 @@ class Modal(StandIn):
         return {"MODAL_SERVER_URL": self.url, **token}
 
     def control(self, order):
-        return super().control(order) | {"snapshot_ttls": list(self.snapshots.values()), "proxy": self.proxy_url}
+        return super().control(order) | {
+            "snapshot_ttls": list(self.snapshots.values()),
+            "proxy": self.proxy_url,
+        }
 
     # The transport.
 
@@ -350,10 +353,14 @@ class Modal(StandIn):
         require(request.exec_id and request.exec_id not in box.processes, "the exec id is not new")
         require(0 < sum(map(len, request.command_args)) <= 65536, "the arguments are too long")
         require((request.stdout_config, request.stderr_config) == (1, 1), "output would be discarded")
-        env = {name: value for source in request.secret_sources for name, value in source.env.contents.items()}
+        env = {
+            name: value for source in request.secret_sources for name, value in source.env.contents.items()
+        }
         timeout = request.timeout_secs if request.HasField("timeout_secs") else None
         pty = request.pty_info
-        require(not pty.enabled or (pty.pty_type, pty.no_terminate_on_idle_stdin) == (2, True), "not a shell's")
+        require(
+            not pty.enabled or (pty.pty_type, pty.no_terminate_on_idle_stdin) == (2, True), "not a shell's"
+        )
         size = (pty.winsz_cols, pty.winsz_rows) if pty.enabled else None
         process = box.spawn(list(request.command_args), env, request.workdir or None, True, timeout, size)
         process.written = 0
@@ -388,7 +395,9 @@ class Modal(StandIn):
         return exit | {"stop_reason": int(box.state != "running")}
 
     def TaskSnapshotFilesystem(self, request, box):
-        require(request.snapshot_id and (request.ttl_seconds > 0 or request.ttl_seconds == -1), "bad id or ttl")
+        require(
+            request.snapshot_id and (request.ttl_seconds > 0 or request.ttl_seconds == -1), "bad id or ttl"
+        )
         id = f"im-{request.snapshot_id.replace('-', '')}"
         box.copy_files(self.folder / id)
         self.snapshots[id] = request.ttl_seconds

@@ -61,15 +61,18 @@ class Vercel(StandIn):
     def boot(self, box):
         """The first look at a session finds it pending."""
         id, timeout = f"sbx_{secrets.token_hex(8)}", box.record["timeout"]
-        box.record["session"] = {"id": id, "timeout": timeout, "startedAt": now(), "cwd": self.home}
+        box.record["session"] = {"id": id, "startedAt": now(), "cwd": self.home}
         self.sessions[id] = box
         box.start()
         box.live_for(timeout / 1000)
         return self.describe(box, "pending")
 
+    def timeout(self, box):
+        return int((box.deadline or time.time()) * 1000) - box.record["session"]["startedAt"]
+
     def describe(self, box, status=None):
         status = status or ("running" if box.state == "running" else self.end)
-        session = box.record["session"] | {"status": status}
+        session = box.record["session"] | {"status": status, "timeout": self.timeout(box)}
         sandbox = {"name": box.record["name"], "currentSessionId": session["id"], "status": status}
         sandbox |= {"persistent": box.record["persistent"], "tags": box.labels}
         return {"sandbox": sandbox, "session": session, "routes": []}
@@ -104,9 +107,14 @@ class Vercel(StandIn):
             snapshotExpiration=int | None,
             keepLastSnapshots=dict | None,
         )
-        require(body["projectId"] == PROJECT and re.fullmatch(r"[\w-]{1,128}", body["name"]), "bad project or name")
+        require(
+            body["projectId"] == PROJECT and re.fullmatch(r"[\w-]{1,128}", body["name"]),
+            "bad project or name",
+        )
         require(all(box.record.get("name") != body["name"] for box in self.live_boxes()), "the name is taken")
-        require(1000 <= body["timeout"] <= self.longest_boot and len(body["tags"]) <= 5, "bad timeout or tags")
+        require(
+            1000 <= body["timeout"] <= self.longest_boot and len(body["tags"]) <= 5, "bad timeout or tags"
+        )
         require(1 <= checked(body["resources"], vcpus=int)["vcpus"] <= 32, "bad vcpus")
         require(checked(body["networkPolicy"], mode=str)["mode"] in ("allow-all", "deny-all"), "bad mode")
         require(not 0 < body.get("snapshotExpiration", 0) < DAY, "snapshots would expire too soon")
@@ -158,9 +166,8 @@ class Vercel(StandIn):
     def extend(self, request, session):
         box, duration = self.running(session), request.json(duration=int)["duration"]
         require(duration >= 1000, "the duration is under a second")
-        if box.record["session"]["timeout"] + duration > self.longest_boot:
+        if self.timeout(box) + duration > self.longest_boot:
             raise Refusal(400, "bad_request", "The timeout would exceed the plan's maximum")
-        box.record["session"]["timeout"] += duration
         box.deadline += duration / 1000
         return {"session": self.describe(box)["session"]}
 
@@ -231,7 +238,10 @@ class Vercel(StandIn):
 
     @route("POST", f"{SESSION}/cmd/{{}}/stdin", "stdin")
     def stdin(self, request, session, id):
-        process, body = self.process(session, id), request.json(data=str | None, offset=int | None, close=bool | None)
+        process, body = (
+            self.process(session, id),
+            request.json(data=str | None, offset=int | None, close=bool | None),
+        )
         offset = body.get("offset", process.written)
         require(len(request.body) <= 1_000_000 and offset <= process.written, "too long, or past the end")
         data = base64.b64decode(body.get("data", ""), validate=True)[process.written - offset :]
@@ -243,7 +253,11 @@ class Vercel(StandIn):
     @route("POST", f"{SESSION}/interactive", "terminal")
     def interactive(self, request, session):
         request.json()
-        box, listener, token = self.running(session), socket.create_server(("127.0.0.1", 0)), secrets.token_hex()
+        box, listener, token = (
+            self.running(session),
+            socket.create_server(("127.0.0.1", 0)),
+            secrets.token_hex(),
+        )
         threading.Thread(target=self.serve_terminal, args=[box, listener, token], daemon=True).start()
         return {"url": f"ws://127.0.0.1:{listener.getsockname()[1]}/terminal", "token": token}
 
@@ -275,7 +289,9 @@ class Terminal:
                 match event:
                     case events.Request():
                         require(event.target == f"/terminal?token={self.token}", "wrong path or token")
-                        require(b"authorization" not in dict(event.extra_headers), "the account's token was sent")
+                        require(
+                            b"authorization" not in dict(event.extra_headers), "the account's token was sent"
+                        )
                         self.send(events.AcceptConnection())
                     case events.BytesMessage():
                         self.process.write(event.data)
@@ -291,7 +307,9 @@ class Terminal:
         size = {"type": str, "cols": int, "rows": int}
         if order.get("type") == "resize":
             return self.process.resize(checked(order, **size)["cols"], order["rows"])
-        require(checked(order, **size, command=str, args=list, env=list, cwd=str)["type"] == "start", "bad type")
+        require(
+            checked(order, **size, command=str, args=list, env=list, cwd=str)["type"] == "start", "bad type"
+        )
         argv, env = [order["command"], *order["args"]], dict(entry.split("=", 1) for entry in order["env"])
         self.process = self.box.spawn(argv, env, order["cwd"], terminal=(order["cols"], order["rows"]))
         threading.Thread(target=self.show, daemon=True).start()

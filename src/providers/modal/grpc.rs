@@ -1,7 +1,8 @@
 //! Calls to one of Modal's gRPC services, with its statuses read as faults for the shared retry policy.
 
 use std::error::Error;
-use std::time::Duration;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use prost::Message;
 use secrecy::{ExposeSecret, SecretString};
@@ -91,8 +92,7 @@ impl Stub {
         let reply = reply.unwrap_or_else(|_| Err(Status::deadline_exceeded("no reply in time")));
         let reply = reply.map_err(|status| self.fault(method, &status))?;
         for warning in reply.metadata().get_all("x-modal-warning") {
-            let text = percent_decoded(warning.as_encoded_bytes());
-            context.person.notice(format!("Modal warns: {}", visible(&text)));
+            warn(context, percent_decoded(warning.as_encoded_bytes()));
         }
         Ok(reply.into_inner())
     }
@@ -152,6 +152,17 @@ pub fn if_found<T>(result: Result<T, Fault>) -> Result<Option<T>> {
     match result {
         Err(fault) if has_code(&fault, Code::NotFound) => Ok(None),
         other => Ok(Some(other?)),
+    }
+}
+
+/// Modal may attach the same warning to every reply.
+fn warn(context: &Context, text: String) {
+    static RECENT: Mutex<Vec<(String, Instant)>> = Mutex::new(Vec::new());
+    let Ok(mut recent) = RECENT.lock() else { return };
+    recent.retain(|(_, shown)| shown.elapsed() < Duration::from_secs(600));
+    if recent.iter().all(|(earlier, _)| *earlier != text) {
+        context.person.notice(format!("Modal warns: {}", visible(&text)));
+        recent.push((text, Instant::now()));
     }
 }
 

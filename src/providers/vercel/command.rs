@@ -20,6 +20,8 @@ use crate::shell::oneshot::{Event, Input, Launch, Process, Stdin};
 const START: &str = "start the command";
 const READ: &str = "read the command's output";
 const WRITE: &str = "send the command's input";
+/// A replay that was cut looks like one that is complete, so one is not enough.
+const MOST_LATE_REPLAYS: u32 = 3;
 
 #[derive(Deserialize, Default)]
 #[serde(default)]
@@ -59,7 +61,7 @@ pub async fn launch(api: Api, session: &str, launch: Launch) -> Result<Process> 
     let (found_id, id) = watch::channel(String::new());
     let command = Command { api, session: session.into(), id, written: 0 };
     let stdin = has_stdin.then(|| Box::new(command.clone()) as Box<dyn Stdin>);
-    let log = Log { command, found_id, delivered: [0; 2], to_skip: [0; 2], delivered_at_exit: None };
+    let log = Log { command, found_id, delivered: [0; 2], to_skip: [0; 2], late_replays: 0 };
     Ok(Process { events: Follower::new(log, Some(response)).events(), stdin })
 }
 
@@ -117,8 +119,8 @@ struct Log {
     delivered: [usize; 2],
     /// A log is always replayed from its start.
     to_skip: [usize; 2],
-    /// Before the latest replay, if the command had already exited then.
-    delivered_at_exit: Option<[usize; 2]>,
+    /// Those since the command exited and new output last came.
+    late_replays: u32,
 }
 
 #[async_trait]
@@ -134,12 +136,12 @@ impl Tail for Log {
             return Err(service.advise(FailureKind::Unavailable, START, "the reply broke off", advice));
         }
         let status = || self.command.request(Method::GET, "").query(&[("wait", false)]);
-        // A log never gives the exit code. Once a replay after the exit has added nothing, the status does.
-        if self.delivered_at_exit == Some(self.delivered) {
+        // A log never gives the exit code. Once replays have no more to add, the status does.
+        if self.late_replays >= MOST_LATE_REPLAYS {
             return Ok(service.open(READ, Effect::Repeatable, status()).await?);
         }
         let record: Record = service.call(READ, Effect::Repeatable, status()).await?;
-        self.delivered_at_exit = record.command.and_then(|status| status.exit_code).map(|_| self.delivered);
+        self.late_replays += u32::from(record.command.is_some_and(|status| status.exit_code.is_some()));
         self.to_skip = self.delivered;
         Ok(service.open(READ, Effect::Repeatable, self.command.request(Method::GET, "/logs")).await?)
     }
@@ -169,7 +171,10 @@ impl Tail for Log {
         let bytes = Bytes::from(text).split_off(skipped);
         self.to_skip[index] -= skipped;
         self.delivered[index] += bytes.len();
-        let is_new = !bytes.is_empty();
-        Ok(Some(if is_new { Message::Event(Event::Output(Chunk { stream, bytes })) } else { Message::Other }))
+        if bytes.is_empty() {
+            return Ok(Some(Message::Other));
+        }
+        self.late_replays = 0;
+        Ok(Some(Message::Event(Event::Output(Chunk { stream, bytes }))))
     }
 }
