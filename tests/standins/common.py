@@ -178,14 +178,18 @@ class StandIn:
         self.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, daemon=True).start()
 
-    def listen_with_tls(self) -> None:
-        """Serves on a second port too, under a new certificate. `tls` names both."""
+    def new_certificate(self) -> tuple[ssl.SSLContext, Path]:
         certificate, key = self.folder / "certificate.pem", self.folder / "key.pem"
         command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=standin"
         command += " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE -config /dev/null"
         subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(certificate, key)
+        return context, certificate
+
+    def listen_with_tls(self) -> None:
+        """Serves on a second port too, under a new certificate. `tls` names both."""
+        context, certificate = self.new_certificate()
         server = Server(("127.0.0.1", 0), Handler)
         server.standin, server.socket = self, context.wrap_socket(server.socket, server_side=True)
         self.tls = {"url": f"https://127.0.0.1:{server.server_port}", "ca_file": certificate}

@@ -101,13 +101,20 @@ class Modal(StandIn):
         threading.Thread(target=self.loop.run_forever, daemon=True).start()
         asyncio.run_coroutine_threadsafe(self.serve(), self.loop).result()
 
-    async def serve(self):
+    def listen_with_tls(self):
+        """From now on the router and the proxy lead here too."""
+        context, certificate = self.new_certificate()
+        context.set_alpn_protocols(["h2"])
+        asyncio.run_coroutine_threadsafe(self.serve(context), self.loop).result()
+        self.tls = {"url": self.url, "ca_file": certificate}
+
+    async def serve(self, tls=None):
         listener = socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
         listener.bind(("127.0.0.1", 0))
         self.port = listener.getsockname()[1]
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
         self.server = Server([self], status_details_codec=Details())
-        await self.server.start(sock=listener)
+        await self.server.start(sock=listener, ssl=tls)
         self.proxy = await asyncio.start_server(self.tunnel, "127.0.0.1", 0)
         self.proxy_url = f"http://127.0.0.1:{self.proxy.sockets[0].getsockname()[1]}"
 

@@ -63,19 +63,26 @@ fn the_callers_profile_file_gives_the_token_and_a_fallback_server() {
 
 #[test]
 #[ignore = "needs the cloud rig: run tests/run"]
-fn grpc_goes_through_the_callers_proxy() {
+fn grpc_over_tls_takes_the_callers_authority_and_proxy() {
     let cloud = Cloud::start(&MODAL);
+    let tls = cloud.control(json!({"start_tls": true}))["tls"].take();
+    cloud.user.env("MODAL_SERVER_URL", tls["url"].as_str().unwrap());
+    let row = cloud.row(&["--check"]);
+    assert!(row["state"] == "unavailable" && row["detail"].to_string().contains("certificate"), "{row}");
+    cloud.user.env("SSL_CERT_FILE", tls["ca_file"].as_str().unwrap());
+
     let connections = || {
         cloud.user.run(["exec", "--ephemeral", "-c", "true"]).success();
         cloud.control(json!({}))["proxied"].as_u64().unwrap()
     };
-    cloud.user.env("HTTP_PROXY", cloud.control(json!({}))["proxy"].as_str().unwrap());
+    cloud.user.env("HTTPS_PROXY", cloud.control(json!({}))["proxy"].as_str().unwrap());
     let count = connections();
     assert!(count >= 2, "the control plane and the router each have a connection");
     cloud.user.env("NO_PROXY", "127.0.0.1");
     assert_eq!(connections(), count);
-    cloud.user.without_env("NO_PROXY").env("HTTP_PROXY", "ftp://me:canary@127.0.0.1");
+    cloud.user.without_env("NO_PROXY").env("HTTPS_PROXY", "ftp://me:canary@127.0.0.1");
     assert!(!cloud.exec("true").fails(125, &["HTTPS_PROXY"]).stderr.contains("canary"));
+    cloud.user.without_env("HTTPS_PROXY");
 }
 
 #[test]
