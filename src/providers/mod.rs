@@ -7,6 +7,7 @@ mod e2b;
 mod local;
 mod managed_modal;
 mod modal;
+mod singularity;
 mod ssh;
 mod vercel;
 
@@ -28,6 +29,7 @@ impl Default for Registry {
         let built_in: Vec<Arc<dyn Provider>> = vec![
             Arc::new(local::Local::default()),
             Arc::new(ssh::Ssh),
+            Arc::new(singularity::Singularity::default()),
             Arc::new(cloud::Cloud::new(modal::Modal)),
             Arc::new(cloud::Cloud::new(managed_modal::ManagedModal)),
             Arc::new(cloud::Cloud::new(daytona::Daytona)),

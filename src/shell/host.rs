@@ -66,15 +66,20 @@ pub fn exit_code(status: ExitStatus) -> i32 {
 pub fn stop_ignoring_signals() {
     static DONE: Once = Once::new();
     DONE.call_once(|| {
-        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-        let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-        let ignored = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or_default();
+        let ignored = own_status_mask("SigIgn:");
         // The standard library resets SIGPIPE in each child.
         let pipe = rustix::process::Signal::PIPE.as_raw();
         for number in (1..32).filter(|number| ignored >> (number - 1) & 1 == 1 && *number != pipe) {
             let _ = tokio::signal::unix::signal(number.into());
         }
     });
+}
+
+/// One of the bit masks that Linux lists for this process. Zero elsewhere.
+pub fn own_status_mask(label: &str) -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix(label));
+    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or_default()
 }
 
 /// Starts `command` as a channel. It is never killed: the end of its stdin tells it to finish.

@@ -31,6 +31,21 @@ pub struct Places {
 }
 
 impl Places {
+    /// Fails for a host folder that would show a sandbox our state or our socket.
+    pub fn refuse_mount(&self, host: &Path) -> Result<()> {
+        let host = resolve_links(host);
+        let mut ours =
+            [Some(self.root.as_path()), self.socket.parent()].into_iter().flatten().map(resolve_links);
+        ours.find(|ours| ours.starts_with(&host) || host.starts_with(ours)).map_or(Ok(()), |ours| {
+            Err(Failure::new(format!(
+                "Mounting {} would let a command reach hermes-sandbox's own state in {} and approve itself. \
+                 Mount a folder that does not hold it.",
+                host.display(),
+                ours.display()
+            )))
+        })
+    }
+
     pub fn locate(hermes_home: &Path) -> Result<Self> {
         let platform = directories::ProjectDirs::from("", "", "hermes-sandbox")
             .ok_or_else(|| Failure::new("Could not find your home directory. Set HOME and try again."))?;

@@ -4,5 +4,7 @@
 
 mod cloud;
 mod config;
+mod local;
+mod singularity;
 mod ssh;
 mod support;

@@ -1,0 +1,249 @@
+//! One instance with its files on the host, and a connection to it.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::process::Command;
+
+use super::options::{Options, Overlay, WORKSPACE, plain};
+use super::runtime::Runtime;
+use crate::failure::{Failure, OrFail, Result};
+use crate::ids::SandboxId;
+use crate::provider::{Context, Ending, Facts, Handle, Job, JobIo, Sandbox, Spec, Terminal, TerminalSize};
+use crate::shell::{self, Channels, Pipes, Transport, host};
+use crate::state::create_private_directory;
+
+/// The same for every user, and hides nothing of the image's.
+const HOME: &str = "/home/sandbox";
+
+/// Holds built images and each owner's sandboxes. Hermes deletes `hermes-*` in the scratch folder.
+pub fn data_folder(context: &Context) -> Result<PathBuf> {
+    let scratch = context
+        .settings
+        .variable("TERMINAL_SCRATCH_DIR")
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute());
+    let chosen = scratch.or(context.settings.path("sandbox_dir")?);
+    Ok(chosen.unwrap_or_else(|| context.places.data.clone()).join("apptainer"))
+}
+
+pub fn owner_folder(context: &Context) -> Result<PathBuf> {
+    Ok(data_folder(context)?.join(&context.places.owner))
+}
+
+/// An instance has no labels, so its name carries the owner.
+fn name_prefix(context: &Context) -> String {
+    format!("hs-{}-", context.places.owner)
+}
+
+#[derive(Clone)]
+pub struct Instance {
+    pub runtime: Runtime,
+    pub folder: PathBuf,
+    name: String,
+}
+
+impl Instance {
+    pub fn named(context: &Context, id: &SandboxId) -> Result<Self> {
+        Self::recall(context, id, &Handle::new())
+    }
+
+    /// Goes by the handle, so that it can be stopped from a shell that has not loaded the module.
+    pub fn recall(context: &Context, id: &SandboxId, handle: &Handle) -> Result<Self> {
+        let program = handle.get("program").map(PathBuf::from).filter(|program| program.exists());
+        let mut runtime = match program {
+            Some(program) => Runtime { program, list_folder: String::new() },
+            None => Runtime::find(&context.settings)?,
+        };
+        runtime.list_folder = handle.get("list").cloned().unwrap_or(runtime.list_folder);
+        let folder = handle.get("folder").map(PathBuf::from).filter(|folder| folder.ends_with(&**id));
+        let folder = folder.unwrap_or(owner_folder(context)?.join(&**id));
+        Ok(Self { runtime, folder, name: name_prefix(context) + id })
+    }
+
+    pub fn handle(&self) -> Handle {
+        Handle::from([
+            ("instance".into(), self.name.clone()),
+            ("program".into(), self.runtime.program.display().to_string()),
+            ("list".into(), self.runtime.list_folder.clone()),
+            ("folder".into(), self.folder.display().to_string()),
+        ])
+    }
+
+    pub async fn running(context: &Context) -> Result<Vec<SandboxId>> {
+        const STEP: &str = "list the instances";
+        let listed =
+            Runtime::find(&context.settings)?.run(context, STEP, &["instance", "list", "--json"]).await?;
+        let listed: serde_json::Value = serde_json::from_str(&listed).or_fail(STEP)?;
+        let names = listed["instances"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|entry| entry["instance"].as_str());
+        let prefix = name_prefix(context);
+        Ok(names.filter_map(|name| Some(name.strip_prefix(&prefix)?.to_owned().into())).collect())
+    }
+
+    pub async fn start(&self, context: &Context, options: &Options, image: &Path) -> Result<()> {
+        let folder = plain(&self.folder)?;
+        let mut arguments = ["--quiet", "instance", "start", "--containall"].map(String::from).to_vec();
+        arguments.extend(options.arguments()?);
+        // Without these two, /tmp and the home share 64 MB of memory.
+        arguments.extend([format!("--workdir={folder}/work"), self.home_argument()]);
+        let overlay = match &options.overlay {
+            Overlay::Own => Some(format!("{folder}/overlay")),
+            Overlay::Given(path) => Some(plain(path)?.to_owned()),
+            Overlay::Memory => None,
+        };
+        arguments.push(
+            overlay.as_ref().map_or_else(|| "--writable-tmpfs".into(), |path| format!("--overlay={path}")),
+        );
+        arguments.extend(is_root_without_all_capabilities().then(|| "--userns".into()));
+        arguments.extend([image.display().to_string(), self.name.clone()]);
+        create_private_directory(&self.folder)?;
+        for part in ["overlay", "work", "home"] {
+            create_private_directory(&self.folder.join(part))?;
+        }
+
+        let step = format!("start an instance of {}", options.image);
+        let mut started = self.runtime.run(context, &step, &arguments).await;
+        // Where /dev/fuse is for root alone, a SIF file can only be unpacked.
+        if image.is_file() && started.as_ref().is_err_and(|failure| failure.message.contains("fuse")) {
+            arguments.insert(3, "--unsquash".into());
+            started = self.runtime.run(context, &step, &arguments).await;
+        }
+        started.map(drop).map_err(|failure| advise(failure, options, overlay.as_deref()))
+    }
+
+    /// `manner` is a flag of `instance stop`. One that is not running is no error.
+    pub async fn stop(&self, context: &Context, manner: &str) -> Result<()> {
+        let step = format!("stop the instance {}", self.name);
+        match self.runtime.run(context, &step, &["instance", "stop", manner, &self.name]).await {
+            Err(failure) if !failure.message.contains("no instance found") => Err(failure),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn destroy(&self, context: &Context) -> Result<()> {
+        self.stop(context, "--force").await?;
+        let folder = self.folder.clone();
+        let removed = tokio::task::spawn_blocking(move || {
+            make_removable(&folder);
+            fs::remove_dir_all(folder)
+        });
+        match removed.await.or_fail("remove the sandbox's files")? {
+            Err(error) if self.folder.exists() => Err(Failure::file("remove", &self.folder, &error)),
+            _ => Ok(()),
+        }
+    }
+
+    /// An instance's `--containall` does not apply to what is run in it: that takes `--cleanenv` again.
+    fn exec(&self, context: &Context, argv: &[String]) -> Command {
+        let mut command = self.runtime.command(context);
+        command.args(["--silent", "exec", "--cleanenv", &self.home_argument(), "--pwd", HOME]);
+        command.arg(format!("instance://{}", self.name)).args(argv);
+        command
+    }
+
+    fn home_argument(&self) -> String {
+        format!("--home={}/home:{HOME}", self.folder.display())
+    }
+}
+
+#[async_trait]
+impl Transport for Instance {
+    async fn open(&self, context: &Context, argv: &[String]) -> Result<Pipes> {
+        host::open_pipes(self.exec(context, argv))
+            .or_fail(&format!("start {}", self.runtime.program.display()))
+    }
+}
+
+fn advise(failure: Failure, options: &Options, overlay: Option<&str>) -> Failure {
+    let said = failure.message.split_once(" said: ").map_or("", |(_, said)| said).to_lowercase();
+    let limits = options.limits();
+    let advice = match overlay {
+        Some(overlay) if ["in use", "locked", "busy"].iter().any(|words| said.contains(words)) => {
+            format!("The overlay {overlay} is locked by another process. Stop that process, then try again.")
+        }
+        _ if said.contains("cgroup") && !limits.is_empty() => {
+            format!("This host cannot enforce limits. Set {} to 0.", limits.join(" and "))
+        }
+        Some(_) if said.contains("overlay") => {
+            "Set singularity_overlay to an image from `apptainer overlay create`, or to tmpfs.".into()
+        }
+        _ => return failure,
+    };
+    Failure::of(failure.kind, format!("{}. {advice}", failure.message.trim_end_matches('.')))
+}
+
+/// As root the runtime asks for every capability, which fails in most containers and some virtual machines.
+fn is_root_without_all_capabilities() -> bool {
+    let read = |path| fs::read_to_string(path).unwrap_or_default();
+    let last = read("/proc/sys/kernel/cap_last_cap").trim().parse::<u32>().unwrap_or_default();
+    rustix::process::geteuid().is_root() && host::own_status_mask("CapBnd:").count_ones() <= last
+}
+
+/// The overlay's own work folder has no permissions at all, and a command may have left others so.
+fn make_removable(folder: &Path) {
+    let mut pending = vec![folder.to_owned()];
+    while let Some(folder) = pending.pop() {
+        let _ = fs::set_permissions(&folder, Permissions::from_mode(0o700));
+        let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
+        pending.extend(
+            entries
+                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                .map(|entry| entry.path()),
+        );
+    }
+}
+
+pub struct Connection {
+    instance: Arc<Instance>,
+    channels: Channels,
+    workdir: String,
+}
+
+impl Connection {
+    pub async fn open(context: &Context, spec: &Spec, instance: &Instance) -> Result<Arc<dyn Sandbox>> {
+        let instance = Arc::new(instance.clone());
+        let channels = Channels::connect(instance.clone(), context, None).await?;
+        let workdir = match context.settings.text("cwd")? {
+            _ if spec.project.is_some() => WORKSPACE.into(),
+            Some(cwd) if cwd.starts_with('/') => cwd,
+            _ => HOME.into(),
+        };
+        Ok(Arc::new(Self { instance, channels, workdir }))
+    }
+}
+
+#[async_trait]
+impl Sandbox for Connection {
+    fn facts(&self) -> Facts {
+        Facts {
+            handle: self.instance.handle(),
+            workdir: self.workdir.clone(),
+            home: self.channels.home().into(),
+        }
+    }
+
+    async fn execute(&self, context: &Context, job: Job, io: JobIo) -> Result<Ending> {
+        self.channels.execute(context, job, io).await
+    }
+
+    fn is_connected(&self) -> bool {
+        self.channels.is_connected()
+    }
+
+    async fn terminal(&self, context: &Context, job: Job, size: TerminalSize) -> Result<Terminal> {
+        let argv = self.channels.stage_terminal(context, &job).await?;
+        // The instance's processes are visible from the host, so a hang-up kills them from there.
+        shell::spawn_on_terminal(&self.instance.exec(context, &argv), job.id, size, ())
+    }
+
+    async fn has_background_jobs(&self, context: &Context) -> Result<bool> {
+        self.channels.has_background_jobs(context).await
+    }
+}

@@ -1,0 +1,188 @@
+//! Runs commands in an Apptainer or Singularity instance, which needs no daemon and no root.
+
+mod image;
+mod instance;
+mod options;
+mod runtime;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use instance::{Connection, Instance};
+use options::Options;
+use runtime::Runtime;
+
+use crate::config::{Field, FieldKind, Settings};
+use crate::failure::{Failure, FailureKind, Result};
+use crate::ids::SandboxId;
+use crate::provider::{
+    Abilities, Check, Context, Description, Found, Handle, Isolation, Plan, Probe, Provider, Sandbox,
+    SandboxState, Spec,
+};
+
+const DEFAULT_IMAGE: &str = "docker://nikolaik/python-nodejs:python3.11-nodejs20";
+
+#[derive(Default)]
+pub struct Singularity {
+    images: image::Builder,
+}
+
+impl Singularity {
+    async fn start(&self, context: &Context, spec: &Spec, instance: &Instance) -> Result<Arc<dyn Sandbox>> {
+        let options = Options::read(&context.settings, spec.project.as_deref())?;
+        options.refuse_our_state(&context.places)?;
+        let image = self.images.provide(context, &instance.runtime, &options.image).await?;
+        instance.start(context, &options, &image).await?;
+        Connection::open(context, spec, instance).await
+    }
+}
+
+#[async_trait]
+impl Provider for Singularity {
+    fn describe(&self) -> Arc<Description> {
+        use FieldKind::{Flag, List, Text};
+        let fields = vec![
+            Field::new(
+                "singularity_image",
+                "Image",
+                Text,
+                "A SIF file, a folder, or a docker:// reference, which is built once.",
+            )
+            .default_to(DEFAULT_IMAGE),
+            Field::new(
+                "singularity_binds",
+                "Binds",
+                List,
+                "Host folders to mount, each as HOST[:INSIDE[:ro]].",
+            ),
+            Field::new("singularity_nv", "NVIDIA GPUs", Flag, "Passes --nv.").default_to("false"),
+            Field::new(
+                "singularity_overlay",
+                "Overlay",
+                Text,
+                "An overlay image of your own, or tmpfs, where a folder cannot be one.",
+            )
+            .advanced(),
+            Field::new(
+                "singularity_fakeroot",
+                "Act as root",
+                Flag,
+                "Passes --fakeroot, so that packages can be installed.",
+            )
+            .default_to("false")
+            .advanced(),
+        ];
+        Arc::new(Description {
+            name: "singularity".into(),
+            aliases: vec!["apptainer".into()],
+            title: "Apptainer or Singularity".into(),
+            best_for: "clusters and shared servers with no Docker and no root".into(),
+            recommendation: 5,
+            setup_instructions: vec![
+                "Install Apptainer, or on a cluster run `module load apptainer`.".into(),
+            ],
+            isolation: Isolation::Container,
+            is_container: true,
+            skip_container_guards: true,
+            cache_path_base: Some("~/.hermes".into()),
+            strip_env_keys: runtime::REGISTRY_PASSWORDS.map(String::from).into(),
+            session_isolated_when_nonpersistent: true,
+            abilities: Abilities {
+                streaming: true,
+                separate_stderr: true,
+                files: true,
+                pty: true,
+                project: true,
+            },
+            fields,
+            typical_latency_ms: Some(6.0),
+            cost: "free".into(),
+            persistence: "overlay".into(),
+            ..Description::default()
+        })
+    }
+
+    async fn probe(&self, settings: &Settings) -> Probe {
+        let found = Runtime::find(settings).and_then(|runtime| {
+            let image = Options::read(settings, None)?.image;
+            image.check()?;
+            Ok(format!("{}, with {image}", runtime.program.display()))
+        });
+        found.map_or_else(Probe::from, Probe::ready)
+    }
+
+    async fn check(&self, context: &Context) -> Vec<Check> {
+        let version = async {
+            Runtime::find(&context.settings)?.run(context, "ask for its version", &["--version"]).await
+        };
+        let options = Options::read(&context.settings, None);
+        let image = options.and_then(|options| options.image.check().map(|()| options.image.to_string()));
+        vec![Check::new("Runtime", version.await), Check::new("Image", image)]
+    }
+
+    fn plan(&self, settings: &Settings, project: Option<&Path>) -> Result<Plan> {
+        Ok(Options::read(settings, project)?.plan(runtime::list_folder(settings.env())))
+    }
+
+    async fn create(&self, context: &Context, spec: &Spec) -> Result<Arc<dyn Sandbox>> {
+        let instance = Instance::named(context, &spec.id)?;
+        let started = self.start(context, spec, &instance).await;
+        if started.is_err() && instance.folder.exists() {
+            let _ = instance.destroy(context).await;
+        }
+        started
+    }
+
+    async fn resume(
+        &self,
+        context: &Context,
+        spec: &Spec,
+        handle: &Handle,
+    ) -> Result<Option<Arc<dyn Sandbox>>> {
+        let instance = Instance::recall(context, &spec.id, handle)?;
+        if !instance.folder.exists() {
+            return instance.destroy(context).await.map(|()| None);
+        }
+        if !handle.contains_key("stopped")
+            && let Ok(connection) = Connection::open(context, spec, &instance).await
+        {
+            return Ok(Some(connection));
+        }
+        // One that was started just before a crash is running, whatever its handle says.
+        match self.start(context, spec, &instance).await {
+            Err(failure) if failure.message.contains("already exists") => {
+                Connection::open(context, spec, &instance).await
+            }
+            started => started,
+        }
+        .map(Some)
+    }
+
+    async fn find(&self, context: &Context) -> Result<Vec<Found>> {
+        let running = match Instance::running(context).await {
+            Err(failure) if failure.kind == FailureKind::NeedsSetup => return Ok(Vec::new()),
+            running => running?,
+        };
+        let folders = std::fs::read_dir(instance::owner_folder(context)?).into_iter().flatten().flatten();
+        let mut ids: Vec<SandboxId> =
+            folders.filter_map(|entry| Some(entry.file_name().into_string().ok()?.into())).collect();
+        ids.retain(|id| !running.contains(id) && id.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        let stopped = ids.into_iter().map(|id| (id, SandboxState::Stopped));
+        let all = running.into_iter().map(|id| (id, SandboxState::Running)).chain(stopped);
+        all.map(|(id, state)| {
+            Ok::<_, Failure>(Found { handle: Instance::named(context, &id)?.handle(), id, state })
+        })
+        .collect()
+    }
+
+    async fn stop(&self, context: &Context, spec: &Spec, handle: &Handle) -> Result<Handle> {
+        let instance = Instance::recall(context, &spec.id, handle)?;
+        instance.stop(context, "--timeout=3").await?;
+        Ok(instance.handle().into_iter().chain([("stopped".into(), "yes".into())]).collect())
+    }
+
+    async fn destroy(&self, context: &Context, id: &SandboxId, handle: &Handle) -> Result<()> {
+        Instance::recall(context, id, handle)?.destroy(context).await
+    }
+}

@@ -1,0 +1,151 @@
+//! What the settings ask of an instance.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::image::Image;
+use crate::config::Settings;
+use crate::failure::{Failure, Result};
+use crate::provider::{Mount, Plan};
+use crate::state::Places;
+use crate::text::visible;
+
+/// Where `--project` is mounted.
+pub const WORKSPACE: &str = "/workspace";
+
+pub struct Options {
+    pub image: Image,
+    pub overlay: Overlay,
+    mounts: Vec<Mount>,
+    /// Each with the key that asks for it.
+    flags: Vec<(&'static str, String)>,
+}
+
+pub enum Overlay {
+    /// A folder among the sandbox's own files.
+    Own,
+    Memory,
+    Given(PathBuf),
+}
+
+impl Options {
+    pub fn read(settings: &Settings, project: Option<&Path>) -> Result<Self> {
+        let project =
+            project.map(|host| Mount { host: host.into(), inside: WORKSPACE.into(), writable: true });
+        let mut mounts: Vec<Mount> = project.into_iter().collect();
+        let home = settings.env().get("HOME").map_or("~", String::as_str);
+        for bind in settings.list("singularity_binds")? {
+            mounts.push(parse_bind("singularity_binds", &bind, home)?);
+        }
+        for (name, value) in settings.env().iter().filter(|(_, value)| !value.is_empty()) {
+            match name.strip_prefix("APPTAINER_").or_else(|| name.strip_prefix("SINGULARITY_")) {
+                Some("BIND" | "BINDPATH") => {
+                    for bind in value.split(',').filter(|bind| !bind.is_empty()) {
+                        mounts.push(parse_bind(name, bind, home)?);
+                    }
+                }
+                Some("MOUNT") => {
+                    return Err(Failure::needs_setup(format!(
+                        "{name} is not supported. Use APPTAINER_BIND or singularity_binds."
+                    )));
+                }
+                _ => {}
+            }
+        }
+
+        let mut flags = Vec::new();
+        for (key, flag) in [("singularity_nv", "--nv"), ("singularity_fakeroot", "--fakeroot")] {
+            if settings.flag(key)? {
+                flags.push((key, flag.to_owned()));
+            }
+        }
+        // Limits need cgroups that few clusters delegate, so the defaults are not applied.
+        for (key, flag, unit) in [("container_cpu", "--cpus", ""), ("container_memory", "--memory", "M")] {
+            if let Some(amount) = settings.number(key)?.filter(|amount| *amount > 0.0 && settings.is_set(key))
+            {
+                flags.push((key, format!("{flag}={amount}{unit}")));
+            }
+        }
+        let overlay = match settings.path("singularity_overlay")? {
+            None => Overlay::Own,
+            Some(path) if path == Path::new("tmpfs") => Overlay::Memory,
+            Some(path) => Overlay::Given(path),
+        };
+        Ok(Self { image: Image::read(settings)?, overlay, mounts, flags })
+    }
+
+    pub fn plan(self, endpoint: String) -> Plan {
+        let mut shape = BTreeMap::from([("singularity_image".to_owned(), self.image.to_string())]);
+        shape.extend(self.flags.iter().map(|(key, flag)| ((*key).to_owned(), flag.clone())));
+        if !self.mounts.is_empty() {
+            shape.insert(
+                "singularity_binds".into(),
+                self.mounts.iter().map(bind_text).collect::<Vec<_>>().join(","),
+            );
+        }
+        match &self.overlay {
+            Overlay::Own => None,
+            Overlay::Memory => shape.insert("singularity_overlay".into(), "tmpfs".into()),
+            Overlay::Given(path) => shape.insert("singularity_overlay".into(), path.display().to_string()),
+        };
+        Plan { endpoint, shape, mounts: self.mounts, network: true, cost_per_hour: None }
+    }
+
+    pub fn refuse_our_state(&self, places: &Places) -> Result<()> {
+        self.mounts.iter().try_for_each(|mount| places.refuse_mount(&mount.host))
+    }
+
+    /// The arguments of `instance start` for mounts, devices and limits.
+    pub fn arguments(&self) -> Result<Vec<String>> {
+        let mut arguments: Vec<String> = self.flags.iter().map(|(_, flag)| flag.clone()).collect();
+        for mount in &self.mounts {
+            arguments.push(format!("--bind={}:{}", plain(&mount.host)?, target_text(mount)));
+        }
+        Ok(arguments)
+    }
+
+    /// The keys of the limits that were asked for.
+    pub fn limits(&self) -> Vec<&str> {
+        self.flags.iter().map(|(key, _)| *key).filter(|key| key.starts_with("container_")).collect()
+    }
+}
+
+/// A path that the runtime's lists will not split.
+pub fn plain(path: &Path) -> Result<&str> {
+    path.to_str().filter(|text| !text.contains([':', ',', '"', '\\', '\n'])).ok_or_else(|| {
+        let path = path.to_string_lossy();
+        Failure::new(format!(
+            "Apptainer cannot mount {}, as the path holds one of : , \" \\. Rename it.",
+            visible(&path)
+        ))
+    })
+}
+
+fn bind_text(mount: &Mount) -> String {
+    format!("{}:{}", mount.host.display(), target_text(mount))
+}
+
+fn target_text(mount: &Mount) -> String {
+    format!("{}:{}", mount.inside, if mount.writable { "rw" } else { "ro" })
+}
+
+fn parse_bind(origin: &str, bind: &str, home: &str) -> Result<Mount> {
+    let expanded = bind.strip_prefix("~/").map_or_else(|| bind.to_owned(), |rest| format!("{home}/{rest}"));
+    let (host, inside, mode) = match expanded.split(':').collect::<Vec<_>>()[..] {
+        [host] => (host, host, "rw"),
+        [host, inside] => (host, inside, "rw"),
+        [host, inside, mode] => (host, inside, mode),
+        _ => ("", "", ""),
+    };
+    if !host.starts_with('/')
+        || !inside.starts_with('/')
+        || bind.contains(',')
+        || !matches!(mode, "ro" | "rw")
+    {
+        let bind = visible(bind);
+        return Err(Failure::needs_setup(format!(
+            "{origin} has `{bind}`. Write HOST[:INSIDE[:ro]], with full paths."
+        )));
+    }
+    Ok(Mount { host: host.into(), inside: inside.into(), writable: mode == "rw" })
+}

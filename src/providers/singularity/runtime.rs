@@ -1,0 +1,114 @@
+//! The `apptainer` or `singularity` program, and the little of the caller's environment that it is given.
+
+use std::ffi::OsStr;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::process::Command;
+
+use crate::config::{Env, Settings};
+use crate::failure::{Failure, Result};
+use crate::provider::Context;
+use crate::shell::host;
+use crate::text::visible;
+
+/// Given to a build, and to nothing else.
+pub const REGISTRY_PASSWORDS: [&str; 2] = ["APPTAINER_DOCKER_PASSWORD", "SINGULARITY_DOCKER_PASSWORD"];
+
+/// What the runtime itself needs. `--cleanenv` keeps these out of the container.
+const NEEDED: [&str; 7] =
+    ["PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"];
+
+/// The caller's `APPTAINER_*` settings that would mount or write something that the guard has not been told
+/// of. `BIND`, `BINDPATH` and `MOUNT` take effect through the options instead.
+const WITHHELD: [&str; 10] = [
+    "BIND",
+    "BINDPATH",
+    "MOUNT",
+    "HOME",
+    "WORKDIR",
+    "OVERLAY",
+    "OVERLAYIMAGE",
+    "WRITABLE",
+    "WRITABLE_TMPFS",
+    "DOCKER_PASSWORD",
+];
+
+/// Unpacking a large image on a network file system is the slowest thing that this covers.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+#[derive(Clone)]
+pub struct Runtime {
+    pub program: PathBuf,
+    /// Where it lists its instances.
+    pub list_folder: String,
+}
+
+/// The runtime ignores `$HOME`, so it is told where the caller's would put the list.
+pub fn list_folder(env: &Env) -> String {
+    let chosen = env.get("APPTAINER_CONFIGDIR").or_else(|| env.get("SINGULARITY_CONFIGDIR")).cloned();
+    chosen.or_else(|| Some(format!("{}/.apptainer", env.get("HOME")?))).unwrap_or_default()
+}
+
+impl Runtime {
+    pub fn find(settings: &Settings) -> Result<Self> {
+        let env = settings.env();
+        let program = host::find_program("apptainer", env)
+            .or_else(|| host::find_program("singularity", env))
+            .ok_or_else(|| {
+                Failure::needs_setup(
+                    "Neither apptainer nor singularity is on PATH. Install Apptainer, or load its module.",
+                )
+            })?;
+        Ok(Self { program, list_folder: list_folder(env) })
+    }
+
+    pub fn command(&self, context: &Context) -> Command {
+        let is_passed =
+            |name: &str| match name.strip_prefix("APPTAINER").or_else(|| name.strip_prefix("SINGULARITY")) {
+                Some(rest) => {
+                    rest.starts_with("ENV_")
+                        || rest.strip_prefix('_').is_some_and(|key| !WITHHELD.contains(&key))
+                }
+                None => NEEDED.contains(&name),
+            };
+        let mut command = Command::new(&self.program);
+        command
+            .env_clear()
+            .envs(context.settings.env().iter().filter(|(name, _)| is_passed(name)))
+            .current_dir("/");
+        if !self.list_folder.is_empty() {
+            command.env("APPTAINER_CONFIGDIR", &self.list_folder);
+        }
+        command
+    }
+
+    /// Returns its stdout. `step` completes "Could not …".
+    pub async fn run(
+        &self,
+        context: &Context,
+        step: &str,
+        arguments: &[impl AsRef<OsStr>],
+    ) -> Result<String> {
+        host::stop_ignoring_signals();
+        let mut command = self.command(context);
+        command.args(arguments).stdin(Stdio::null()).process_group(0).kill_on_drop(true);
+        match tokio::time::timeout(PATIENCE, command.output()).await {
+            Ok(Ok(output)) if output.status.success() => {
+                Ok(String::from_utf8_lossy(&output.stdout).trim().into())
+            }
+            Ok(Ok(output)) => Err(self.failure(step, &String::from_utf8_lossy(&output.stderr))),
+            Ok(Err(error)) => Err(self.failure(step, &error.to_string())),
+            Err(_) => Err(self.failure(step, "it did not finish in 10 minutes")),
+        }
+    }
+
+    pub fn failure(&self, step: &str, complaint: &str) -> Failure {
+        let lines =
+            complaint.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("INFO:"));
+        let lines: Vec<_> = lines.take(8).collect();
+        let name = self.program.file_name().unwrap_or_default().display();
+        Failure::unavailable(format!("Could not {step}. {name} said: {}", visible(&lines.join(" "))))
+    }
+}

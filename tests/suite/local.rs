@@ -1,0 +1,101 @@
+//! The `local` backend.
+
+use std::path::Path;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::support::{BINARY, Finished, Scratch, Terminal, wait_for, wait_for_some};
+
+fn local() -> Scratch {
+    Scratch::new().config("terminal: {backend: local}\n")
+}
+
+pub fn kill_daemon(scratch: &Scratch) {
+    let pid = scratch.run(["daemon", "status", "--json"]).success().json()["pid"].as_i64().unwrap();
+    kill_process(Pid::from_raw(pid.try_into().unwrap()).unwrap(), Signal::KILL).unwrap();
+    wait_for("the daemon's death", || !is_alive(&pid.to_string()));
+}
+
+fn is_alive(pid: &str) -> bool {
+    match std::fs::read_to_string(format!("/proc/{pid}/stat")) {
+        Ok(stat) => !stat.contains(") Z "),
+        Err(_) => rustix::process::test_kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap()).is_ok(),
+    }
+}
+
+fn lines_of(file: &Path, count: usize) -> Vec<String> {
+    let text = wait_for_some("the command's file", || {
+        std::fs::read_to_string(file).ok().filter(|text| text.matches('\n').count() == count)
+    });
+    text.lines().map(String::from).collect()
+}
+
+#[test]
+fn passes_the_behaviour_suite() {
+    local().run(["backends", "test", "local"]).success();
+}
+
+#[test]
+fn a_list_of_words_changes_the_session_and_sees_it() {
+    let scratch = local().env("GIVEN", "yes");
+    let run = |words: &[&str]| scratch.run([&["exec", "--session", "s", "--"], words].concat());
+    for words in [&["cd", "/"][..], &["export", "A=1 2"], &["unset", "GIVEN"]] {
+        run(words).success();
+    }
+    assert_eq!(run(&["sh", "-c", "echo $PWD $A ${GIVEN-gone}"]).success().stdout, "/ 1 2 gone\n");
+    run(&["umask", "027"]).success();
+    assert_eq!(run(&["sh", "-c", "umask"]).success().stdout, "0027\n");
+    run(&["no-such-program"]).fails(127, &["no-such-program"]);
+}
+
+#[test]
+fn a_run_gets_the_callers_environment_and_its_tag() {
+    let scratch = local();
+    scratch.clone().env("FIRST", "1").run(["exec", "--", "true"]).success();
+    let listed = scratch.without_env("FIRST").run(["exec", "--", "env"]).success().stdout;
+    let names = listed.lines().filter_map(|line| Some(line.split_once('=')?.0));
+    let added: Vec<_> = names.filter(|name| !scratch.variables().contains_key(*name)).collect();
+    assert_eq!(added, ["HERMES_SANDBOX_RUN", "PWD"]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_signal_that_the_daemons_starter_ignored_is_not_ignored() {
+    let scratch = local();
+    let script = r#"trap '' INT USR1 HUP; exec "$0" exec -- grep SigIgn /proc/self/status"#;
+    let status = Finished::of(scratch.program("sh").args(["-c", script, BINARY])).success().stdout;
+    // The C library keeps the signals above 31 for itself.
+    assert_eq!(u64::from_str_radix(status["SigIgn:".len()..].trim(), 16).unwrap() & 0x7fff_ffff, 0);
+}
+
+#[test]
+fn killing_the_daemon_ends_foreground_runs_and_spares_background_jobs() {
+    let scratch = local();
+    let late = "until [ -e go ]; do [ -e job ] || exit; sleep 0.05; done; echo late && echo survived >after";
+    scratch.write("job", late);
+    scratch.run(["exec", "-c", "sh job &"]).success();
+    let running = scratch.spawn(["exec", "-c", "sleep 600 & echo $! >pids; echo $$ >>pids; echo up; wait"]);
+    running.wait_for_output("up");
+    let pids = lines_of(&scratch.work().join("pids"), 2);
+    kill_daemon(&scratch);
+    running.finish().fails(125, &[]);
+    wait_for("the run's end", || !pids.iter().any(|pid| is_alive(pid)));
+    scratch.write("go", "");
+    assert_eq!(lines_of(&scratch.work().join("after"), 1), ["survived"]);
+}
+
+#[test]
+fn the_terminal_controls_its_jobs_and_follows_resizes() {
+    exercise_terminal(&local().env("SHELL", "/bin/sh"));
+}
+
+pub fn exercise_terminal(scratch: &Scratch) {
+    let terminal = Terminal::start(&scratch.command(["shell"]), 80, 24);
+    terminal.send("sh -c 'echo a$((1+1)); exec sleep 600'\r");
+    terminal.wait_for_text("a2");
+    terminal.send("\x03");
+    terminal.wait_for_text("^C");
+    terminal.resize(100, 30);
+    terminal.send("until [ \"$(stty size)\" = '30 100' ]; do sleep 0.1; done; exit 7\r");
+    assert_eq!(terminal.wait_for_exit(), 7);
+}
