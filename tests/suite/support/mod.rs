@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 pub use approver::Approver;
 pub use process::{Finished, Running};
-pub use scratch::Scratch;
+pub use scratch::{Scratch, files_under};
 pub use terminal::Terminal;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_hermes-sandbox");
