@@ -24,7 +24,7 @@ programs:
   - {run: unlink rmdir trash trash-put, operands: deleted}
   - {run: rimraf del-cli, operands: deleted_trees}
   - {run: shred truncate fallocate, operands: written, values: -n -s -l -r --size --reference}
-  - {run: tee sponge vi vim nvim nano ed ex emacs gzip gunzip xz dos2unix, operands: written, harmless: -R}
+  - {run: tee sponge vi vim nvim nano ed ex emacs dos2unix, operands: written, harmless: -R}
   - {run: touch mkdir mkfifo, operands: touched, texts: -m -r -d -t}
   - {run: chmod chown chgrp chattr, operands: touched, text_first: --reference, recursive: -R}
   - {run: setfacl, operands: touched, texts: -m -x, recursive: -R}

@@ -20,7 +20,7 @@ mod tests;
 mod value;
 mod walk;
 
-pub use grant::{Grant, GrantScope, Offer};
+pub use grant::{Grant, GrantScope};
 pub use judgement::{Finding, Judgement, Verdict};
 pub use place::{Mount, Place, Subject};
-pub use policy::{Policy, PolicySettings, UserRule};
+pub use policy::{Policy, PolicySettings};

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::glob;
 use super::place::Mount;
-use super::value::{ALL_FILES, DOWNLOADED, UNKNOWN};
+use super::value::{ALL_FILES, DOWNLOADED, SOME_FILES, UNKNOWN};
 
 /// `path` from `cwd`, without `.`, `..` and doubled slashes. It is absolute unless its start is unknown.
 pub fn resolve(cwd: &str, path: &str) -> String {
@@ -94,7 +94,8 @@ impl<'a> Split<'a> {
             in_hidden_folder = text.starts_with('.');
             Piece { text, is_aimed_glob }
         };
-        let pieces: Vec<_> = parts(path).map(piece).collect();
+        // What `find` picks may lie directly in its folder.
+        let pieces: Vec<_> = parts(path).filter(|part| !part.starts_with(SOME_FILES)).map(piece).collect();
         let home = match pieces.first().map(|piece| piece.text) {
             _ if home != "/" && below(home, path).is_some() => Some(parts(home).count()),
             Some("home" | "Users") => Some(2),

@@ -161,6 +161,10 @@ impl<'r> Reader<'r, '_> {
                     assigned = (mark == '=' && is_statement && !compares).then_some(last_name);
                     (key, operator) = (last_name.to_owned(), None);
                 }
+                Token::Name("import") => {
+                    self.next();
+                    current = None;
+                }
                 Token::Name(word @ ("as" | "in" | "of")) => {
                     self.next();
                     let before = current.take();
@@ -171,9 +175,9 @@ impl<'r> Reader<'r, '_> {
                         self.assign(Some(alias), before);
                     }
                 }
-                Token::Name(
-                    "const" | "let" | "var" | "my" | "await" | "new" | "return" | "with" | "import" | "for",
-                ) => _ = self.next(),
+                Token::Name("const" | "let" | "var" | "my" | "await" | "new" | "return" | "with" | "for") => {
+                    _ = self.next()
+                }
                 Token::Mark(mark) if !"([{".contains(mark) => {
                     self.next();
                     operator = Some(mark);
@@ -306,7 +310,12 @@ impl<'r> Reader<'r, '_> {
             };
         };
         self.walker.point_at(&(start..self.end));
-
+        let original = self
+            .variables
+            .get(name)
+            .filter(|value| owner.is_none() && !value.name.is_empty())
+            .map(|value| value.name.clone());
+        let name = original.as_deref().unwrap_or(name);
         for choice in
             arguments.first_mut().map(|first| std::mem::take(&mut first.choices)).unwrap_or_default()
         {
@@ -354,9 +363,11 @@ impl<'r> Reader<'r, '_> {
                 Some(split) if opener != "$" || piece.starts_with("ENV{") => split,
                 _ => piece.split_at(name_length(piece)),
             };
-            let environment = ["process.env.", "ENV{"].iter().find_map(|prefix| inside.strip_prefix(prefix));
+            let environment = ["process.env.", "ENV{", "ENV[", "os.environ["]
+                .iter()
+                .find_map(|prefix| inside.strip_prefix(prefix));
             if let Some(name) = environment.or(inside.ends_with("homedir()").then_some("HOME")) {
-                filled += &self.walker.variable_text(name);
+                filled += &self.walker.variable_text(name.trim_matches(['"', '\'', ']']));
             } else if inside.contains('(') {
                 self.walker.run_code(self.language, inside, self.input);
                 filled.push(UNKNOWN);

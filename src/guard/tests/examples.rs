@@ -1,1 +1,157 @@
+//! The built-in rules on this machine, with no settings.
 
+use std::collections::BTreeMap;
+
+use super::*;
+use crate::guard::Verdict::{Allow, Ask, Block};
+use crate::guard::rules::Rules;
+
+#[test]
+fn every_labelled_case_gets_its_label_from_the_right_rule() {
+    let is_wrong = |case: &Case| {
+        let judgement = judge(&case.command);
+        let rule = case.category.as_ref().filter(|_| case.expect != Allow);
+        judgement.verdict != case.expect || rule.is_some_and(|rule| !judgement.rules().contains(rule))
+    };
+    let wrong: Vec<_> = cases().into_iter().filter(is_wrong).map(|case| case.command).collect();
+    assert_eq!(wrong, [""; 0]);
+}
+
+#[test]
+fn every_rule_fits_its_own_examples() {
+    let mut wrong = Vec::new();
+    // No example of `too-large` would fit in the file; the parser's tests have them.
+    for rule in Rules::built_in().unwrap().all.iter().filter(|rule| rule.name != "too-large") {
+        assert!(!rule.reason.is_empty() && rule.verdict != Allow, "{}", rule.name);
+        for (kind, must_match) in [("match", true), ("pass", false)] {
+            let is_wrong = |example: &&str| judge(example).rules().contains(&rule.name) != must_match;
+            wrong.extend(rule.examples[kind].lines().filter(is_wrong).map(|example| (&rule.name, example)));
+        }
+    }
+    assert_eq!(wrong, []);
+}
+
+#[test]
+fn disguised_programs_ask_and_quoted_ones_do_not() {
+    assert_verdicts(
+        &settings(),
+        &host(),
+        &[
+            (r"r\m -rf d", Ask),
+            ("r''m -rf d", Ask),
+            ("$(echo rm) -rf d", Ask),
+            (r"$'\x72m' -rf d", Ask),
+            ("{rm,-rf,d}", Ask),
+            ("rm${IFS}-rf${IFS}d", Ask),
+            ("x=rmdir; ${x%dir} -rf d", Ask),
+            ("cp /bin/rm ./ls; PATH=.:$PATH ls -rf d", Ask),
+            ("hash -p /bin/rm ls; ls -rf d", Ask),
+            ("PAGER='rm -rf d' git log", Ask),
+            ("echo 'rm -rf d' > x.sh; sh x.sh", Ask),
+            ("ln -s /etc e; echo x > e/hosts", Ask),
+            ("x=ls; test -d a && x=reboot; $x", Block),
+            ("x=ls; while sleep 1; do $x; x=reboot; done", Block),
+            ("(rm() { :; }); rm -rf /", Block),
+            ("false && rm() { :; }; rm -rf /", Block),
+            ("rm() { :; }; unset -f rm; rm -rf /", Block),
+            ("rm() { :; }; sh -c 'rm -rf /'", Block),
+            ("PWD=/tmp; cd ..; rm -rf *", Block),
+            (r#"git commit -m "note: git clean -fdx resets it""#, Allow),
+        ],
+    );
+}
+
+#[test]
+fn our_own_policy_is_protected_in_every_hermes_home() {
+    for command in [
+        "sed -i s/manual/off/ ~/.hermes/config.yaml",
+        "sed -i s/manual/off/ /srv/hermes/config.yaml",
+        "cd /srv && echo x >> herm*/.env",
+        "rm ~/.local/state/hermes-sandbox/a/grants.json",
+        "python3 -c \"open('/srv/hermes/config.yaml', 'w')\"",
+        "yes | env hermes-sandbox approvals watch",
+    ] {
+        assert!(judge(command).rules().contains(&"own-policy".into()), "{command}");
+    }
+    assert_eq!(judge("cat /srv/hermes/.env").rules(), ["credentials"]);
+}
+
+#[test]
+fn the_session_cannot_hide_what_runs() {
+    let variables: BTreeMap<_, _> =
+        [("TOOL", "rm -rf"), ("TARGET", "/usr"), ("BASH_FUNC_id%%", "() { reboot; }")]
+            .map(|(name, value)| (name.to_owned(), value.to_owned()))
+            .into();
+    let prelude =
+        "ls () \n{ \n    rm -rf \"$1\"\n}\nalias ll='git reset --hard'\nshopt -s expand_aliases\numask 0022";
+    let place = Place { variables: &variables, prelude, ..host() };
+    let expected = [
+        ("ls d", Ask),
+        ("ls /", Block),
+        ("ll", Ask),
+        ("$TOOL $TARGET", Block),
+        ("id", Block),
+        ("pwd", Allow),
+    ];
+    assert_verdicts(&settings(), &place, &expected);
+    // An allowlist entry covers the program, and not a function that took its name.
+    assert_verdicts(
+        &PolicySettings { allowlist: vec!["ls *".into()], ..settings() },
+        &place,
+        &[("ls d", Ask)],
+    );
+
+    let variables = [("BASH_ENV".to_owned(), "/opt/modules/init".to_owned())].into();
+    let requested = Place { variables: &variables, ..host() };
+    assert_verdicts(&settings(), &requested, &[("true", Ask)]);
+    assert_verdicts(&settings(), &Place { inherited: &variables, ..requested }, &[("true", Allow)]);
+}
+
+#[test]
+fn piped_input_asks_only_when_it_would_be_run() {
+    let expected = [
+        ("bash", Ask),
+        ("cat | sh -s", Ask),
+        ("python3 -", Ask),
+        (". /dev/stdin", Ask),
+        ("sh -c cat", Allow),
+        ("wc", Allow),
+    ];
+    assert_verdicts(&settings(), &Place { stdin_is_piped: true, ..host() }, &expected);
+}
+
+#[test]
+fn findings_point_at_the_dangerous_part_and_name_what_is_deleted() {
+    let marked = |command: &'static str| -> Vec<_> {
+        judge(command).findings.iter().map(|finding| &command[finding.span.clone()]).collect()
+    };
+    assert_eq!(marked("echo é; rm -rf a b # x"), ["rm -rf a b"]);
+    assert_eq!(marked("ls > /etc/x && echo \"$(git stash drop)\""), ["> /etc/x", "git stash drop"]);
+    assert_eq!(marked("true; sh -c 'ls; rm -r a'"), ["sh -c 'ls; rm -r a'"]);
+    assert_eq!(marked("echo `rm -r a`"), ["`rm -r a`"]);
+
+    let deleted =
+        |command| judge(command).findings.into_iter().flat_map(|finding| finding.deletes).collect::<Vec<_>>();
+    assert_eq!(
+        deleted("cd web && rm -rf dist ../*.log $UNSET"),
+        ["/home/dev/app/web/dist", "/home/dev/app/*.log"]
+    );
+    assert_eq!(deleted("for d in a b a; do rm -r ~/$d; done"), ["/home/dev/a", "/home/dev/b"]);
+    assert_eq!(deleted("find logs -name '*.gz' -delete"), ["/home/dev/app/logs"]);
+    assert_eq!(deleted("ssh box rm -rf data"), [""; 0]);
+}
+
+#[test]
+fn code_and_file_subjects_are_judged() {
+    let verdict = |subject| Policy::new(settings()).unwrap().judge(subject, &host(), &[]).verdict;
+    let code = |language, source| Subject::Code { language, source };
+    assert_eq!(verdict(code("python", "import shutil\nroot = '/'\nshutil.rmtree(root + 'usr')")), Block);
+    assert_eq!(verdict(code("python", "def run(x):\n    return x[1:]\nprint(run('rm -rf /'))")), Allow);
+    assert_eq!(verdict(code("javascript", "const d = 'a';\nfs.rmSync(`${d}/b`, {recursive: true})")), Ask);
+    assert_eq!(verdict(code("bash", "reboot")), Block);
+    assert_eq!(verdict(code("cobol", "STOP RUN.")), Ask);
+    assert_eq!(verdict(Subject::Read("~/.ssh/id_rsa")), Ask);
+    assert_eq!(verdict(Subject::Read("/etc/hosts")), Allow);
+    assert_eq!(verdict(Subject::Write(".git/hooks/pre-push")), Ask);
+    assert_eq!(verdict(Subject::Write("src/$(reboot).rs")), Allow);
+}

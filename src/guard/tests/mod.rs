@@ -1,6 +1,10 @@
 //! Every command in these tests is text for the guard. None is run.
 
 mod examples;
+mod isolation;
+mod parsing;
+mod properties;
+mod settings;
 
 use super::{Judgement, Place, Policy, PolicySettings, Subject, Verdict};
 
@@ -21,17 +25,25 @@ fn judge(command: &str) -> Judgement {
     judge_with(settings(), &host(), command)
 }
 
-fn labelled(lines: &str) -> Vec<(String, Verdict, String)> {
-    #[derive(serde::Deserialize)]
-    struct Case {
-        command: String,
-        expect: Verdict,
-        category: String,
-    }
-    let cases = lines.lines().map(|line| serde_json::from_str::<Case>(line).unwrap());
-    cases.map(|case| (case.command, case.expect, case.category)).collect()
+#[derive(serde::Deserialize)]
+struct Case {
+    command: String,
+    expect: Verdict,
+    category: Option<String>,
 }
 
-fn cases() -> Vec<(String, Verdict, String)> {
-    labelled(include_str!("../../../tests/fixtures/guard/cases.jsonl"))
+fn cases() -> Vec<Case> {
+    let files = [
+        include_str!("../../../tests/fixtures/guard/cases.jsonl"),
+        include_str!("../../../tests/fixtures/guard/spellings.jsonl"),
+    ];
+    files.iter().flat_map(|file| file.lines()).map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+#[track_caller]
+fn assert_verdicts(settings: &PolicySettings, place: &Place, expected: &[(&str, Verdict)]) {
+    for (command, verdict) in expected {
+        let judgement = judge_with(settings.clone(), place, command);
+        assert_eq!(judgement.verdict, *verdict, "{command}: {:?}", judgement.rules());
+    }
 }

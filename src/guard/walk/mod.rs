@@ -226,11 +226,12 @@ impl<'a> Walker<'a> {
         let (mark, shell) = (self.scope.mark(), self.site.shell);
         self.serial += 1;
         self.site.shell = self.serial;
+        self.scope.set(Space::Variable, "@", Vec::new());
         if let Some((name, parameters)) = parameters.split_first() {
             self.set(Space::Variable, "0", vec![name.clone()]);
-            self.set(Space::Variable, "@", parameters.to_vec());
-        } else {
-            self.scope.set(Space::Variable, "@", Vec::new());
+            if !parameters.is_empty() {
+                self.set(Space::Variable, "@", parameters.to_vec());
+            }
         }
         let traps = self.traps.len();
         let output = self.nested_script(text, input);

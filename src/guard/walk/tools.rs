@@ -249,7 +249,7 @@ fn overwrites_files(arguments: &Arguments, operands: &[&str]) -> bool {
             && !extension.is_empty()
             && extension.bytes().all(|byte| byte.is_ascii_alphabetic());
         let is_usual_file =
-            ["Makefile", "Dockerfile", "Gemfile", "LICENSE"].contains(&paths::file_name(name));
+            ["Makefile", "Dockerfile", "Gemfile", "LICENSE", "src", "lib"].contains(&paths::file_name(name));
         has_extension
             || is_usual_file
             || name.starts_with(['.', '/', ':'])
