@@ -110,7 +110,10 @@ fn start(wanted: &std::process::Command, size: TerminalSize) -> io::Result<(Asyn
     command.env_clear().envs(wanted.get_envs().filter_map(|(name, value)| Some((name, value?))));
     command.current_dir(wanted.get_current_dir().unwrap_or("/".as_ref()));
     command.stdin(slave.try_clone()?).stdout(slave.try_clone()?).stderr(slave);
-    Ok((AsyncFd::new(master)?, command.spawn()?))
+    // Its replacement is `unsafe`, to guard against descriptors that are not owned. This one is.
+    #[allow(deprecated)]
+    let master = AsyncFd::new(master)?;
+    Ok((master, command.spawn()?))
 }
 
 fn resize(master: &OwnedFd, size: TerminalSize) -> io::Result<()> {
