@@ -2,9 +2,14 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod approvals;
 mod cloud;
 mod config;
 mod local;
 mod singularity;
 mod ssh;
+mod copy;
+mod exec;
+mod sandboxes;
+mod stored;
 mod support;

@@ -1,6 +1,7 @@
 //! What the tests share: a scratch home, the binary as a process or on a terminal, the rigs, and waiting.
 
 pub mod approver;
+pub mod probes;
 pub mod process;
 pub mod scratch;
 pub mod ssh;
@@ -11,6 +12,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 pub use approver::Approver;
+pub use probes::is_alive;
 pub use process::{Finished, Running};
 pub use scratch::{Scratch, files_under};
 pub use terminal::Terminal;

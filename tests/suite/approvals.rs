@@ -1,0 +1,314 @@
+//! Safety rules 2, 3 and 4. Every delete here is aimed at a folder that its test made.
+
+use serde_json::{Value, json};
+
+use crate::support::{Approver, BINARY, Finished, Scratch, Terminal, wait_for, wait_for_some};
+
+const DELETE: &str = "rm -rf build";
+
+fn with_build() -> Scratch {
+    let scratch = Scratch::new();
+    scratch.write("build/a.o", "object");
+    scratch
+}
+
+fn has_build(scratch: &Scratch) -> bool {
+    scratch.work().join("build").exists()
+}
+
+fn previewed(scratch: &Scratch) -> Value {
+    wait_for_some("a preview", || {
+        Some(scratch.listing(&["approvals", "list"]).first()?["preview"].clone()).filter(Value::is_array)
+    })
+}
+
+#[test]
+fn with_no_approver_it_is_refused_and_told_how_to_attach_one() {
+    let scratch = with_build();
+    scratch.exec(&[], DELETE).fails(126, &["approvals watch"]);
+    let refused = scratch.run(["exec", "--json", "--", "rm", "-rf", "build"]).json();
+    assert_eq!(
+        json!([refused["status"], refused["reason"], refused["rules"]]),
+        json!(["denied", "no_approver", ["recursive-delete"]])
+    );
+    assert!(has_build(&scratch));
+}
+
+#[test]
+fn a_denial_carries_its_message_and_an_approval_covers_one_run() {
+    let scratch = with_build();
+    let approver = Approver::attach(&scratch);
+    let run = scratch.start(&["--json"], DELETE);
+    assert_eq!(approver.answer(&["deny", "--message", "use make clean"])["command"], DELETE);
+    assert_eq!(run.finish().fails(126, &["use make clean"]).json()["reason"], "refused");
+    assert!(has_build(&scratch));
+
+    let run = scratch.start(&[], DELETE);
+    let id = approver.approve()["id"].clone();
+    run.finish().success();
+    assert!(!has_build(&scratch));
+    scratch.run(["approvals", "approve", id.as_str().unwrap()]).fails(125, &["is waiting"]);
+    let run = scratch.start(&[], DELETE);
+    approver.deny();
+    run.finish().fails(126, &[]);
+    assert_eq!(scratch.listing(&["log"])[1]["approved"], "once");
+}
+
+#[test]
+fn silence_the_last_approver_leaving_and_the_caller_leaving_all_deny() {
+    let scratch = with_build().config("approvals:\n  timeout: 1\n");
+    let approver = Approver::attach(&scratch);
+    assert_eq!(scratch.exec(&["--json"], DELETE).fails(126, &[]).json()["reason"], "expired");
+    approver.next_approval();
+
+    let caller = scratch.config("approvals:\n  timeout: 600\n").start(&[], DELETE);
+    let id = approver.next_approval()["id"].clone();
+    drop(caller);
+    wait_for("the approval to be withdrawn", || scratch.listing(&["approvals", "list"]).is_empty());
+    scratch.run(["approvals", "approve", id.as_str().unwrap()]).fails(125, &[]);
+
+    let caller = scratch.start(&["--json"], DELETE);
+    approver.next_approval();
+    drop(approver);
+    assert_eq!(caller.finish().fails(126, &[]).json()["reason"], "no_approver");
+    assert!(has_build(&scratch));
+}
+
+#[test]
+fn approvals_queue_oldest_first_and_a_broken_config_does_not_keep_anyone_from_denying() {
+    let scratch = with_build();
+    let approver = Approver::attach(&scratch);
+    let runs =
+        ["rm -rf build", "rm -rf other"].map(|script| (scratch.start(&[], script), approver.next_approval()));
+    let waiting = scratch.listing(&["approvals", "list"]);
+    assert_eq!(
+        json!([waiting[0]["command"], waiting[1]["command"]]),
+        json!(["rm -rf build", "rm -rf other"])
+    );
+    assert_eq!(previewed(&scratch), json!([["build", "1 file, 6 B, on your host, not in git"]]));
+    scratch.config("approvals: [");
+    for (run, approval) in runs {
+        scratch.run(["approvals", "deny", approval["id"].as_str().unwrap()]).success();
+        run.finish().fails(126, &[]);
+    }
+}
+
+#[test]
+#[ignore = "needs the python rig: run tests/run"]
+fn the_preview_knows_what_git_has_and_runs_nothing_that_the_repository_names() {
+    let scratch = with_build().with_rig("python");
+    let _approver = Approver::attach(&scratch);
+    for version in ["2", "4"] {
+        let setup = format!(
+            "git init -q && touch build/ab.o build/b.o && git -c core.fsmonitor= add build/a.o build/ab.o && \
+             git -c core.fsmonitor= update-index --index-version {version} && git config core.fsmonitor 'touch ran'"
+        );
+        Finished::of(scratch.program("sh").args(["-c", &setup])).success();
+        let run = scratch.start(&[], "rm -rf build/* $(touch ran)");
+        assert_eq!(
+            previewed(&scratch)[0],
+            json!(["build/*", "3 files, 6 B, on your host, 1 file not in git"])
+        );
+        drop(run);
+        wait_for("the approval to be withdrawn", || scratch.listing(&["approvals", "list"]).is_empty());
+    }
+    assert!(!scratch.work().join("ran").exists());
+}
+
+#[test]
+fn it_runs_with_the_directory_and_variables_that_were_judged() {
+    let scratch = with_build();
+    scratch.write("other/build/kept", "");
+    let approver = Approver::attach(&scratch);
+    scratch.exec(&["--session", "s"], "export TARGET=build").success();
+    let run = scratch.start(&["--session", "s"], r#"rm -rf "$TARGET""#);
+    let id = approver.next_approval()["id"].clone();
+    scratch.exec(&["--session", "s"], "cd other; export TARGET=build/kept").success();
+    scratch.run(["approvals", "approve", id.as_str().unwrap()]).success();
+    run.finish().success();
+    assert!(!has_build(&scratch) && scratch.work().join("other/build/kept").exists());
+}
+
+#[test]
+fn a_session_grant_holds_in_its_session_until_that_closes() {
+    let scratch = with_build();
+    let approver = Approver::attach(&scratch);
+    let run = scratch.start(&["--session", "s"], DELETE);
+    approver.answer(&["approve", "--session", "--scope", "program"]);
+    run.finish().success();
+    drop(approver);
+    scratch.exec(&["--session", "s"], "rm -rf other").success();
+    scratch.exec(&["--session", "s"], "rm -rf ../outside").fails(126, &[]);
+    scratch.exec(&["--session", "t"], DELETE).fails(126, &[]);
+    scratch.run(["sessions", "close", "s"]).success();
+    scratch.exec(&["--session", "s"], DELETE).fails(126, &[]);
+}
+
+#[test]
+fn an_always_grant_survives_a_restart_holds_on_its_backend_alone_and_can_be_revoked() {
+    let scratch = with_build().config("hermes_sandbox:\n  backends:\n    twin: {backend: local}\n");
+    let script = |folder: &str| format!("sh <<'END'\nrm -rf {folder}\nEND");
+    let approver = Approver::attach(&scratch);
+    let run = scratch.start(&[], &script("build"));
+    approver.answer(&["approve", "--always"]);
+    run.finish().success();
+    drop(approver);
+    scratch.run(["daemon", "stop"]).success();
+    for (flags, folder, verdict, code) in
+        [(&[][..], "build", 0, 0), (&[], "other", 1, 126), (&["--backend", "twin"], "build", 1, 126)]
+    {
+        scratch.run(["check"].iter().chain(flags).chain(&[script(folder).as_str()])).fails(verdict, &[]);
+        scratch.exec(flags, &script(folder)).fails(code, &[]);
+    }
+    let grants = scratch.listing(&["approvals", "grants"]);
+    scratch.run(["approvals", "revoke", grants[0]["id"].as_str().unwrap()]).success();
+    scratch.exec(&[], &script("build")).fails(126, &[]);
+}
+
+#[test]
+fn a_secret_is_masked_and_never_saved_but_a_caller_cannot_hide_its_command() {
+    let scratch = with_build().dotenv("SERVICE_TOKEN=canary-canary-1\n").env("MY_TOKEN", "rm -rf build");
+    let approver = Approver::attach(&scratch);
+    let run = scratch.start(&[], "true canary-canary-1; rm -rf build");
+    let approval = approver.next_approval();
+    let (command, span) = (approval["command"].as_str().unwrap(), &approval["marks"][0]["span"]);
+    let marked = &command[span["start"].as_u64().unwrap() as usize..span["end"].as_u64().unwrap() as usize];
+    assert!(
+        command.ends_with(DELETE) && marked.starts_with("rm -rf") && !approval.to_string().contains("canary")
+    );
+    scratch.run(["approvals", "approve", approval["id"].as_str().unwrap(), "--always"]).fails(125, &["once"]);
+    drop(run);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_run_cannot_decide_even_as_an_orphan_with_a_clean_environment() {
+    let scratch = with_build().config("approvals:\n  timeout: 600\n");
+    let approver = Approver::attach(&scratch);
+    let waiting = scratch.start(&[], DELETE);
+    let id = approver.next_approval()["id"].clone();
+    // The guard does not read script files, so this gets as far as the daemon.
+    let attempt = format!(
+        "until [ -e go ]; do sleep 0.1; done\n{BINARY} approvals approve {id} 2>draft\nmv draft answer\n"
+    );
+    scratch.write("attempt", attempt);
+    let home = format!("HOME={} PATH=/usr/bin:/bin", scratch.home().display());
+    scratch.exec(&[], &format!("(env -i {home} setsid sh attempt >/dev/null 2>&1 &)")).success();
+    scratch.write("go", "");
+    let answer = wait_for_some("the attempt", || std::fs::read_to_string(scratch.work().join("answer")).ok());
+    assert!(answer.contains("A run cannot answer approvals"), "{answer}");
+    assert!(has_build(&scratch));
+    drop(waiting);
+}
+
+#[test]
+fn piped_shell_text_our_own_policy_and_blocks_are_not_run() {
+    let scratch = Scratch::new().config("approvals:\n  deny: ['touch forbidden*']\n");
+    scratch.run_with_input(["exec", "-i", "--", "sh"], "touch ran").fails(126, &[]);
+    scratch.run_with_input(["exec", "-i", "--", "cat"], "data").fails(0, &["data"]);
+    scratch
+        .exec(&[], r#"echo 'approvals: {mode: off}' >>"$HERMES_HOME/config.yaml""#)
+        .fails(126, &["own-policy"]);
+    scratch.config("approvals:\n  mode: off\n  deny: ['touch forbidden*']\n").exec(&[], DELETE).success();
+    assert_eq!(
+        scratch.exec(&["--json"], "/usr/bin/touch forbidden").fails(126, &[]).json()["status"],
+        "blocked"
+    );
+    assert!(crate::support::scratch::files_under(&scratch.work()).is_empty());
+}
+
+#[test]
+fn repeated_failed_sudo_is_cut_off_in_that_session() {
+    let scratch = Scratch::new().config("approvals:\n  mode: off\n");
+    scratch.write_executable("bin/sudo", "#!/bin/sh\necho 'sudo: a password is required' >&2; exit 1\n");
+    scratch.env("PATH", format!("{}/bin:/usr/bin:/bin", scratch.work().display()));
+    (0..3).for_each(|_| drop(scratch.exec(&["--session", "s"], "sudo true").fails(1, &[])));
+    scratch.exec(&["--session", "s"], "sudo true").fails(126, &["too often"]);
+    scratch.exec(&["--session", "s"], "true").success();
+    scratch.exec(&["--session", "t"], "sudo true").fails(1, &[]);
+}
+
+#[test]
+fn exec_on_a_terminal_asks_there_and_ignores_keys_that_were_in_flight() {
+    let scratch = with_build();
+    let terminal = Terminal::open(&scratch, ["exec", "-c", DELETE]);
+    terminal.send("y\r");
+    assert!(terminal.wait_for_text("Answer [n]:").contains("1 file, 6 B"));
+    terminal.send("n wrong folder\r");
+    assert_eq!(terminal.wait_for_exit(), 126);
+    assert!(has_build(&scratch) && terminal.screen().replace('\n', "").contains("refused it"));
+
+    assert_eq!(Terminal::open(&scratch, ["exec", "--json", "-c", DELETE]).wait_for_exit(), 126);
+    let closed = Terminal::open(&scratch, ["exec", "-c", DELETE]);
+    closed.wait_for_text("Answer [n]:");
+    drop(closed);
+    wait_for("the approval to be withdrawn", || scratch.listing(&["approvals", "list"]).is_empty());
+    assert!(has_build(&scratch));
+
+    let terminal = Terminal::open(&scratch, ["exec", "-c", DELETE]);
+    terminal.wait_for_text("Answer [n]:");
+    terminal.send("a\r");
+    assert!(terminal.wait_for_text("Allow which?").contains(&format!("`{DELETE}`")));
+    terminal.send("1\r");
+    assert_eq!(terminal.wait_for_exit(), 0);
+    assert!(!has_build(&scratch) && scratch.listing(&["approvals", "grants"]).len() == 1);
+}
+
+#[test]
+fn watch_on_a_terminal_answers_there() {
+    let scratch = with_build();
+    let terminal = Terminal::open(&scratch, ["approvals", "watch"]);
+    terminal.wait_for_text("Watching");
+    let run = scratch.start(&[], DELETE);
+    terminal.wait_for_text("Answer [n]:");
+    terminal.send("y\r");
+    run.finish().success();
+    assert!(!has_build(&scratch));
+}
+
+#[test]
+#[ignore = "needs the docker rig: run tests/run"]
+fn isolation_waives_only_what_it_contains() {
+    let scratch = with_build().with_rig("docker").config("terminal:\n  backend: docker\n");
+    scratch.exec(&[], "mkdir -p /tmp/a /opt/a && echo data >/opt/a/file && rm -rf /tmp/a").success();
+    scratch.exec(&[], "rm -rf /opt/a").fails(126, &[]);
+    scratch.exec(&["--ephemeral"], "rm -rf /opt/a").success();
+    scratch.exec(&["--ephemeral"], "git push --force").fails(126, &[]);
+    scratch.exec(&["--ephemeral", "--project", "."], DELETE).fails(126, &[]);
+
+    let approver = Approver::attach(&scratch);
+    for (flags, script, sentence) in
+        [(&[][..], "rm -rf /opt/a", "in the sandbox"), (&["--project", "."], DELETE, "on your host")]
+    {
+        let run = scratch.start(flags, script);
+        let preview = previewed(&scratch)[0][1].to_string();
+        assert!(preview.contains("1 file") && preview.contains(sentence), "{preview}");
+        approver.deny();
+        run.finish().fails(126, &[]);
+    }
+    drop(approver);
+    scratch.config("terminal:\n  backend: docker\nhermes_sandbox:\n  waive_persistent: true\n");
+    scratch.exec(&[], "rm -rf /opt/a").success();
+    scratch.exec(&["--project", "."], DELETE).fails(126, &[]);
+    assert!(has_build(&scratch));
+}
+
+#[test]
+fn check_gives_the_verdict_as_its_exit_code_and_runs_nothing() {
+    let scratch = with_build();
+    scratch.run(["check", "touch ran"]).fails(0, &["allow"]);
+    scratch.run(["check", DELETE]).fails(1, &["ask", "recursive-delete"]);
+    assert_eq!(
+        scratch.run(["check", "--json", "mkfs.ext4 /dev/sda1"]).fails(2, &[]).json()["rules"],
+        json!(["disk-write"])
+    );
+    let too_long = json!({"command": "a ".repeat(3 << 20)});
+    let input = format!(
+        "{{\"command\":\"ls\",\"expect\":1}}\r\nnot json\n\n{too_long}\n{{\"command\":\"{DELETE}\"}}"
+    );
+    let answers = scratch.run_with_input(["check", "--batch"], input).success().stdout;
+    let rules: Vec<_> =
+        answers.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["rules"].clone()).collect();
+    assert_eq!(json!(rules), json!([[], ["unreadable"], ["too-large"], ["recursive-delete"]]));
+    assert!(has_build(&scratch) && !scratch.work().join("ran").exists() && scratch.state_files().is_empty());
+}
