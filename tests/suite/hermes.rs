@@ -1,0 +1,180 @@
+//! The real Hermes Agent, with a scripted model, in a network namespace that has only loopback.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::support::{Approver, BINARY, Finished, Running, Scratch, Terminal};
+
+const MODEL: &str = "model:\n  provider: custom\n  base_url: http://127.0.0.1:8377/v1\n  default: mock\n  \
+                     api_key: fake\n  context_length: 128000\napprovals:\n  mode: manual\n  timeout: 600\n";
+const TOOLSETS: &str = "-t terminal,file,code_execution";
+
+/// A Hermes that has been using `backend`, and is not linked yet.
+pub fn with_hermes(backend: &str) -> Scratch {
+    let scratch = Scratch::new().with_rig("hermes").with_rig("docker");
+    let programs = Path::new(&scratch.variable("HERMES_BIN")).parent().unwrap().display().to_string();
+    scratch.env("PATH", format!("{programs}:/usr/bin:/bin:/usr/sbin:/sbin"));
+    scratch.config(format!("{MODEL}terminal:\n  backend: {backend}\n  docker_image: rig-python\n"))
+}
+
+/// `script` runs in a shell that has our alias, beside the model.
+fn scripted(scratch: &Scratch, steps: &Value, script: &str) -> Command {
+    let steps = scratch.write(scratch.root().join("steps.json"), steps.to_string());
+    let mut command = scratch.program("unshare");
+    command.args(rustix::process::geteuid().is_root().then_some("--net").or(Some("-rn")));
+    command.arg(scratch.variable("HERMES_PYTHON"));
+    command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/agents/scripted_hermes.py"));
+    command.args([steps, scratch.root().join("results.json")]);
+    command.args(["bash", "-c", &format!("eval \"$({BINARY} integrate alias)\"; {script}")]);
+    command
+}
+
+pub fn chat(scratch: &Scratch, steps: &Value, flags: &str) -> Running {
+    Running::start(&mut scripted(scratch, steps, &format!("hermes {flags} chat -Q -q go {TOOLSETS}")))
+}
+
+/// What the model was told of each step.
+pub fn told(scratch: &Scratch, chat: Running) -> Vec<Value> {
+    let finished = chat.finish().success();
+    let results =
+        fs::read_to_string(scratch.root().join("results.json")).unwrap_or_else(|_| panic!("{finished}"));
+    serde_json::from_str(&results).unwrap()
+}
+
+#[track_caller]
+fn assert_mentions(result: &Value, needles: &[&str]) {
+    assert!(needles.iter().all(|needle| result.to_string().contains(needle)), "{needles:?} in {result}");
+}
+
+#[test]
+#[ignore = "needs the hermes and docker rigs: run tests/run"]
+fn every_tool_runs_in_docker_and_the_person_is_asked_once() {
+    let scratch = with_hermes("docker");
+    scratch.run(["integrate", "hermes"]).fails(0, &["run on docker"]);
+    let approver = Approver::attach(&scratch);
+    let steps = json!([
+        ["write_file", {"path": "build/note.txt", "content": "hello 世界\n"}],
+        ["read_file", {"path": "build/note.txt"}],
+        ["patch", {"mode": "replace", "path": "build/note.txt", "old_string": "hello", "new_string": "bye"}],
+        ["execute_code", {"code": "from hermes_tools import terminal\nprint(17 * 23, terminal('cat build/note.txt')['output'])"}],
+        ["terminal", {"command": "cat note.txt; exit 4", "background": true, "workdir": "build"}],
+        ["process", {"action": "wait", "session_id": "{session_id}", "timeout": 100}],
+        ["terminal", {"command": "ls /.dockerenv; exit 3"}],
+        ["terminal", {"command": "rm -rf build"}],
+        ["terminal", {"command": "rm -rf build", "background": true}],
+        ["execute_code", {"code": "import shutil\nshutil.rmtree('/opt')"}],
+        ["write_file", {"path": "~/.bashrc", "content": "alias ls=true\n"}],
+        ["terminal", {"command": "ls build && rm -rf build && test ! -e ~/.bashrc"}],
+    ]);
+    // Yolo mode is not an approver.
+    let chat = chat(&scratch, &steps, "--yolo");
+    let asked = [(); 4].map(|()| approver.answer(&["deny", "-m", "keep it"]));
+    assert_eq!(approver.approve()["caller"], "Hermes Agent");
+    let told = told(&scratch, chat);
+
+    assert_eq!([&asked[0]["command"], &asked[1]["command"]], ["rm -rf build"; 2]);
+    assert_mentions(&asked[2]["command"], &["shutil.rmtree"]);
+    assert_mentions(&asked[3]["command"], &["write /", "/.bashrc"]);
+    assert_mentions(&told[1], &["hello 世界"]);
+    assert_mentions(&told[3], &["391 bye 世界"]);
+    assert_mentions(&told[5], &["bye 世界", "\"exit_code\":4"]);
+    assert_mentions(&told[6], &["\"output\":\"/.dockerenv\"", "\"exit_code\":3"]);
+    told[7..11].iter().for_each(|denial| assert_mentions(denial, &["keep it", "\"exit_code\":126"]));
+    assert_mentions(&told[11], &["note.txt", "\"exit_code\":0"]);
+
+    let (plumbing, shown): (Vec<_>, Vec<_>) =
+        scratch.listing(&["log", "-n", "10000"]).into_iter().partition(|run| run["plumbing"] == true);
+    // Every step but the wait, and the command that the code ran.
+    assert_eq!(shown.len(), 12, "{shown:#?}");
+    assert!(
+        plumbing.len() > 10
+            && plumbing.iter().all(|run| run["backend"] == "docker" && run["rules"] == json!([]))
+    );
+    assert!(scratch.listing(&["sessions"]).is_empty() && !scratch.work().join("build").exists());
+}
+
+#[test]
+#[ignore = "needs the hermes and docker rigs: run tests/run"]
+fn a_switch_is_told_to_the_agent_and_no_fault_falls_back_to_the_host() {
+    let scratch = with_hermes("local");
+    scratch.run(["integrate", "hermes"]).success();
+    let link = scratch.hermes_home().join("plugins/hermes-sandbox/link.json");
+    let steps = json!([
+        ["terminal", {"command": "pwd"}],
+        [null, [BINARY, "config", "set", "sandbox", "docker"]],
+        ["terminal", {"command": "ls /.dockerenv"}],
+        ["terminal", {"command": "rm -rf absent"}],
+        [null, [BINARY, "config", "set", "sandbox", "daytona"]],
+        ["terminal", {"command": "touch ran"}],
+        [null, ["rm", link]],
+        ["write_file", {"path": scratch.work().join("ran"), "content": ""}],
+    ]);
+    let told = told(&scratch, chat(&scratch, &steps, ""));
+    assert_eq!(told[0]["output"], json!(scratch.work()));
+    assert_mentions(&told[1], &["from local to docker", "\"exit_code\":0"]);
+    assert_mentions(&told[2], &["Nobody is there", "\"exit_code\":126"]);
+    assert_mentions(&told[3], &["DAYTONA_API_KEY", "\"exit_code\":125"]);
+    assert_mentions(&told[4], &["doctor", "\"exit_code\":125"]);
+    assert!(!scratch.work().join("ran").exists());
+}
+
+#[test]
+#[ignore = "needs the hermes and docker rigs: run tests/run"]
+fn hermess_own_prompt_is_an_approver_and_leaves_when_another_answers() {
+    let scratch = with_hermes("local");
+    scratch.run(["integrate", "hermes"]).success();
+    scratch.write("build/a", "");
+    let steps = json!([["terminal", {"command": "rm -rf other"}], ["terminal", {"command": "rm -rf build"}]]);
+    let terminal = Terminal::start(&scripted(&scratch, &steps, &format!("hermes chat {TOOLSETS}")), 120, 50);
+    terminal.wait_for_text("❯");
+    terminal.send("go");
+    terminal.wait_for_text("❯ go");
+    terminal.send("\r");
+    terminal.wait_for_text("other: does not exist");
+    scratch.run(["approvals", "deny", scratch.listing(&["approvals"])[0]["id"].as_str().unwrap()]).success();
+    terminal.wait_for_text("build: 1 file");
+    terminal.send("\r");
+    terminal.wait_for_text("The script has ended.");
+    assert!(!scratch.work().join("build").exists());
+}
+
+#[test]
+#[ignore = "needs the hermes and docker rigs: run tests/run"]
+fn the_alias_chooses_a_backend_for_good_or_for_one_chat() {
+    let scratch = with_hermes("local");
+    let shell = |script: &str| Finished::of(&mut scripted(&scratch, &json!([]), script));
+    shell("hermes config set sandbox docker").success();
+    shell("hermes --sandbox dokcer chat").fails(125, &["Did you mean `docker`?"]);
+    for flags in ["", "--sandbox local"] {
+        told(&scratch, chat(&scratch, &json!([["terminal", {"command": "true"}]]), flags));
+    }
+    let mut log = scratch.listing(&["log"]);
+    log.retain(|run| run["plumbing"] == false);
+    assert_eq!(log.iter().map(|run| &run["backend"]).collect::<Vec<_>>(), ["docker", "local"]);
+    assert_eq!(shell("hermes config get sandbox").stdout, "docker\n");
+}
+
+#[test]
+fn linking_is_previewed_repeatable_checked_and_undone() {
+    let config = "# notes\nterminal:\n  backend: local  # for now\nplugins:\n  enabled:\n    - other\n";
+    let dotenv = "SERVICE_TOKEN=canary-canary-1\nTERMINAL_ENV=local\n";
+    let scratch = Scratch::new().config(config).dotenv(dotenv);
+    let files =
+        || ["config.yaml", ".env"].map(|name| fs::read_to_string(scratch.hermes_home().join(name)).unwrap());
+    let plugin = scratch.hermes_home().join("plugins/hermes-sandbox");
+    let preview =
+        scratch.run(["integrate", "hermes", "--dry-run"]).fails(0, &["+ TERMINAL_ENV=hermes_sandbox"]);
+    assert!(files() == [config, dotenv] && !plugin.exists() && !preview.stdout.contains("canary"));
+
+    scratch.run(["integrate", "hermes"]).success();
+    scratch.run(["integrate", "hermes"]).fails(0, &["Nothing to change"]);
+    scratch.run(["doctor"]).fails(0, &["Hermes's commands run on local"]);
+    fs::remove_file(plugin.join("calls.py")).unwrap();
+    scratch.run(["doctor"]).fails(0, &["The plugin is missing"]);
+    scratch.run(["integrate", "hermes"]).success();
+    scratch.run(["integrate", "hermes", "--remove"]).success();
+    assert_eq!((files(), plugin.exists()), ([config, dotenv].map(String::from), false));
+}
