@@ -126,6 +126,7 @@ fn read_newest(folder: &Path, limit: usize, search: Option<&str>) -> Result<Vec<
         }
     }
     entries.reverse();
+    entries.sort_by_key(|entry| entry.run.time);
     Ok(entries)
 }
 

@@ -207,7 +207,7 @@ fn piped_shell_text_our_own_policy_and_blocks_are_not_run() {
     scratch.run_with_input(["exec", "-i", "--", "sh"], "touch ran").fails(126, &[]);
     scratch.run_with_input(["exec", "-i", "--", "cat"], "data").fails(0, &["data"]);
     scratch
-        .exec(&[], r#"echo 'approvals: {mode: off}' >>"$HERMES_HOME/config.yaml""#)
+        .exec(&["--json"], r#"echo 'approvals: {mode: off}' >>"$HERMES_HOME/config.yaml""#)
         .fails(126, &["own-policy"]);
     scratch.config("approvals:\n  mode: off\n  deny: ['touch forbidden*']\n").exec(&[], DELETE).success();
     assert_eq!(
