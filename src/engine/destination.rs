@@ -27,7 +27,7 @@ impl Destination {
                 "A session's name must have 1 to {LONGEST_SESSION_NAME} characters."
             )));
         }
-        let project = project(catalog, &backend, target)?;
+        let project = project(catalog, &backend, caller, target)?;
         let mounted = project.as_deref().filter(|_| backend.description.abilities.project);
         let plan = backend.provider.plan(&backend.settings, mounted)?;
         let persistent = !target.ephemeral && backend.settings.flag("container_persistent")?;
@@ -84,10 +84,19 @@ pub fn backend_name(catalog: &Catalog, caller: &Caller, target: &Target) -> Resu
     )))
 }
 
-/// The folder named by the request, or else, where one can be mounted, by `hermes_sandbox.project`.
-fn project(catalog: &Catalog, backend: &Backend, target: &Target) -> Result<Option<PathBuf>> {
+/// The folder named by the request, or else, where one can be mounted, by the backend's settings or
+/// `hermes_sandbox.project`.
+fn project(
+    catalog: &Catalog,
+    backend: &Backend,
+    caller: &Caller,
+    target: &Target,
+) -> Result<Option<PathBuf>> {
     let description = &backend.description;
     let Some(project) = &target.project else {
+        if let Some(folder) = backend.provider.implied_project(&backend.settings, caller.cwd.as_deref())? {
+            return existing_folder(&folder, "the backend's settings").map(Some);
+        }
         let saved = catalog.config.value("hermes_sandbox.project").and_then(|value| value.as_str());
         let saved = saved
             .filter(|folder| !folder.is_empty() && description.abilities.project && !description.is_host());

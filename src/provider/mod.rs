@@ -6,7 +6,7 @@ mod description;
 mod job;
 mod sandbox;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -32,6 +32,11 @@ pub trait Provider: Send + Sync {
     /// What `settings` ask for. Called before every run, so it starts no process and opens no connection.
     /// `project` is an existing, absolute host folder, and is given only where [`Abilities::project`] is set.
     fn plan(&self, settings: &Settings, project: Option<&Path>) -> Result<Plan>;
+
+    /// The folder that its own settings make the project of a request that names none.
+    fn implied_project(&self, _settings: &Settings, _caller_cwd: Option<&Path>) -> Result<Option<PathBuf>> {
+        Ok(None)
+    }
 
     /// Variables that its own settings forward into runs, beside `env_passthrough`.
     fn forwarded(&self, _settings: &Settings) -> Result<Vec<String>> {

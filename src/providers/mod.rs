@@ -3,6 +3,7 @@
 mod catalog;
 mod cloud;
 mod daytona;
+mod docker;
 mod e2b;
 mod local;
 mod managed_modal;
@@ -28,6 +29,7 @@ impl Default for Registry {
     fn default() -> Self {
         let built_in: Vec<Arc<dyn Provider>> = vec![
             Arc::new(local::Local::default()),
+            Arc::new(docker::Docker),
             Arc::new(ssh::Ssh),
             Arc::new(singularity::Singularity::default()),
             Arc::new(cloud::Cloud::new(modal::Modal)),

@@ -1,0 +1,207 @@
+//! The container that the settings ask for, before any engine has been consulted.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::endpoint::Endpoint;
+use super::extra_args;
+use super::image::Image;
+use super::volume::Volume;
+use crate::config::Settings;
+use crate::failure::{Failure, Result};
+use crate::provider::{Mount, Plan};
+use crate::shell::configured_directory;
+
+pub const WORKSPACE: &str = "/workspace";
+/// Threads count too, so a parallel build needs some hundreds.
+pub const PROCESS_LIMIT: i64 = 1024;
+/// What package managers need.
+const CAPABILITIES: [&str; 5] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID"];
+/// Waits on a stdin that never speaks. It is no `sleep`, which a command might kill by name.
+const IDLE: &str = "trap exit TERM; read -r _";
+
+pub struct Blueprint {
+    pub endpoint: Endpoint,
+    pub image: Image,
+    /// For `POST /containers/create`. It holds no variable of the user's.
+    pub body: Value,
+    pub volumes: Vec<Volume>,
+    /// In MB; zero is no limit.
+    pub disk: i64,
+    pub as_host_user: bool,
+    shape: BTreeMap<String, String>,
+}
+
+impl Blueprint {
+    pub fn new(settings: &Settings, project: Option<&Path>) -> Result<Self> {
+        refuse_unsupported(settings)?;
+        let image = Image::new(settings.text("docker_image")?.unwrap_or_default())?;
+        let cpus = settings.number("container_cpu")?.unwrap_or_default();
+        let memory = settings.integer("container_memory")?.unwrap_or_default();
+        let disk = settings.integer("container_disk")?.unwrap_or_default();
+        let shared_memory =
+            settings.text("docker_shm_size")?.map_or(Some(0), |size| extra_args::bytes(&size));
+        let shared_memory = shared_memory.ok_or_else(|| {
+            Failure::needs_setup("docker_shm_size is not a size. Write it like 512m or 1g.")
+        })?;
+        // Snap's AppArmor profile lets nothing start under either an init or no-new-privileges.
+        let is_snap = settings.flag("docker_snap_compat")?;
+        let has_network = settings.flag("docker_network")?;
+        let workspace = project.map(|project| Volume::bind(project, WORKSPACE, "The project"));
+        let as_host_user = workspace.is_some() || settings.flag("docker_run_as_host_user")?;
+        let directory = if workspace.is_some() { None } else { configured_directory(settings)? };
+
+        let body = json!({
+            "Image": image.name,
+            "Entrypoint": [""],
+            "Cmd": ["/bin/sh", "-c", IDLE],
+            "OpenStdin": true,
+            "StopSignal": "SIGTERM",
+            "Healthcheck": {"Test": ["NONE"]},
+            "WorkingDir": directory.as_deref().unwrap_or(WORKSPACE),
+            "HostConfig": {
+                "Init": !is_snap,
+                "CapDrop": ["ALL"],
+                "CapAdd": CAPABILITIES,
+                "SecurityOpt": if is_snap { json!([]) } else { json!(["no-new-privileges"]) },
+                "PidsLimit": PROCESS_LIMIT,
+                "NanoCpus": (cpus * 1e9) as i64,
+                "Memory": memory << 20,
+                "ShmSize": shared_memory,
+                "Tmpfs": {"/tmp": "rw,exec,nosuid,nodev,size=2g,mode=1777"},
+            },
+        });
+        let mut volumes = Vec::from_iter(workspace);
+        let specs = settings.list("docker_volumes")?;
+        for spec in &specs {
+            volumes.push(Volume::parse(spec, settings.env(), "docker_volumes")?);
+        }
+        let shape = [
+            ("docker_image", image.name.clone()),
+            ("container_cpu", cpus.to_string()),
+            ("container_memory", memory.to_string()),
+            ("container_disk", disk.to_string()),
+            ("cwd", directory.unwrap_or_default()),
+            ("docker_network", has_network.to_string()),
+            ("docker_run_as_host_user", as_host_user.to_string()),
+            ("docker_shm_size", shared_memory.to_string()),
+            ("docker_snap_compat", is_snap.to_string()),
+            ("docker_volumes", specs.join(" ")),
+        ];
+        let shape = shape.into_iter().map(|(key, value)| (key.into(), value)).collect();
+        let mut blueprint =
+            Self { endpoint: Endpoint::resolve(settings)?, image, body, volumes, disk, as_host_user, shape };
+        let flags = extra_args::apply(settings, &mut blueprint)?;
+        blueprint.shape.insert(extra_args::KEY.into(), flags);
+        blueprint.settle(has_network)?;
+        Ok(blueprint)
+    }
+
+    /// A field of `HostConfig`, or with a leading slash, of the container.
+    pub fn field(&mut self, name: &str) -> &mut Value {
+        match name.strip_prefix('/') {
+            Some(name) => &mut self.body[name],
+            None => &mut self.body["HostConfig"][name],
+        }
+    }
+
+    pub fn plan(self) -> Result<Plan> {
+        let host = &self.body["HostConfig"];
+        let mut mounts = Vec::new();
+        for volume in &self.volumes {
+            mounts.extend(volume.mount()?);
+        }
+        // Harm to a device, or to the host's shared memory, does not stay in the sandbox either.
+        let devices = host["Devices"].as_array().into_iter().flatten();
+        let devices = devices
+            .filter_map(|device| device["PathOnHost"].as_str().zip(device["PathInContainer"].as_str()));
+        let shared_memory = (host["IpcMode"] == "host").then_some(("/dev/shm", "/dev/shm"));
+        mounts.extend(devices.chain(shared_memory).map(|(host, inside)| Mount {
+            host: host.into(),
+            inside: inside.into(),
+            writable: true,
+        }));
+        let network = host["NetworkMode"] != "none";
+        Ok(Plan { endpoint: self.endpoint.host, shape: self.shape, mounts, network, cost_per_hour: None })
+    }
+
+    pub fn is_mounted(&self, path: &str) -> bool {
+        self.volumes.iter().any(|volume| Path::new(path).starts_with(&volume.inside))
+    }
+
+    /// Reconciles the keys with the extra arguments, which may have contradicted them.
+    fn settle(&mut self, has_network: bool) -> Result<()> {
+        if !has_network {
+            if self.field("NetworkMode").as_str().is_some_and(|network| network != "none") {
+                return Err(Failure::needs_setup(
+                    "docker_network is false, but docker_extra_args names a --network. Remove one of them.",
+                ));
+            }
+            *self.field("NetworkMode") = "none".into();
+        }
+        let name =
+            |capability: &Value| capability.as_str().unwrap_or_default().to_uppercase().replace("CAP_", "");
+        let dropped: Vec<_> =
+            self.field("CapDrop").as_array().into_iter().flatten().skip(1).map(name).collect();
+        if let Some(added) = self.field("CapAdd").as_array_mut() {
+            let asked_for = added.split_off(CAPABILITIES.len());
+            added.retain(|capability| {
+                !dropped.iter().any(|dropped| *dropped == name(capability) || dropped == "ALL")
+            });
+            added.extend(asked_for);
+        }
+        for volume in self.volumes.clone() {
+            if let Some(host) = volume.host().filter(|_| self.endpoint.is_remote()) {
+                return Err(Failure::new(format!(
+                    "{}: {} cannot be mounted, as the engine at {} is on another machine. Copy the files with `hermes-sandbox cp`.",
+                    volume.origin,
+                    host.display(),
+                    self.endpoint.host
+                )));
+            }
+            if let Some(temporary) = self.field("Tmpfs").as_object_mut() {
+                temporary.remove(volume.inside.trim_end_matches('/'));
+            }
+            let (field, entry) = volume.entry();
+            push(self.field(field), entry);
+        }
+        Ok(())
+    }
+}
+
+pub fn push(list: &mut Value, item: Value) {
+    match list {
+        Value::Array(items) => items.push(item),
+        _ => *list = json!([item]),
+    }
+}
+
+fn refuse_unsupported(settings: &Settings) -> Result<()> {
+    if settings.text("docker_shared_container_key")?.is_some() {
+        return Err(Failure::needs_setup(
+            "docker_shared_container_key is not supported: a sandbox belongs to one Hermes home. Unset it, and share files through docker_volumes.",
+        ));
+    }
+    if !settings.flag("docker_persist_across_processes")? && settings.flag("container_persistent")? {
+        return Err(Failure::needs_setup(
+            "docker_persist_across_processes is false, but the container holds the files that container_persistent keeps. Give both keys the same value.",
+        ));
+    }
+    Ok(())
+}
+
+/// `docker_mount_cwd_to_workspace`: the configured directory if the host has it, else the caller's.
+pub fn implied_project(settings: &Settings, caller_cwd: Option<&Path>) -> Result<Option<PathBuf>> {
+    const KEY: &str = "docker_mount_cwd_to_workspace";
+    if !settings.flag(KEY)? {
+        return Ok(None);
+    }
+    let configured = settings
+        .path("cwd")?
+        .filter(|path| path.is_absolute() && path.is_dir() && path != Path::new(WORKSPACE));
+    let gone =
+        || Failure::new(format!("{KEY} is set, but your current directory is gone. Change to another."));
+    configured.or(caller_cwd.map(Into::into)).map(Some).ok_or_else(gone)
+}

@@ -1,0 +1,164 @@
+//! Turns a blueprint into a running container, and leaves none behind when that fails.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use http::Method;
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::api::{Api, escape, is_not_found, refusal};
+use super::blueprint::{Blueprint, WORKSPACE};
+use super::connection::Connection;
+use super::container::{Container, ID_LABEL, OWNER_LABEL, PERSISTENT_LABEL};
+use super::host::{GUEST_HOME, Host, is_default_disk, no_disk_quota};
+use crate::failure::{Failure, FailureKind, Result};
+use crate::ids::SandboxId;
+use crate::provider::{Context, Sandbox, Spec};
+
+/// Gives the user `$1` the folders after `$2`, and a line in the password file `$2`, which git and ssh want.
+const WELCOME: &str = r#"user=$1 users=$2; shift 2
+for folder; do mkdir -p "$folder" && chown "$user" "$folder"; done
+[ -z "$users" ] || grep -q "^[^:]*:[^:]*:${user%:*}:" "$users" || echo "sandbox:x:$user::$HOME:/bin/sh" >>"$users""#;
+
+pub fn name(id: &SandboxId) -> String {
+    format!("hermes-sandbox-{id}")
+}
+
+pub async fn create(context: &Context, spec: &Spec) -> Result<Arc<dyn Sandbox>> {
+    let mut blueprint = Blueprint::new(&context.settings, spec.project.as_deref())?;
+    blueprint.volumes.iter().try_for_each(|volume| volume.refuse_our_state(&context.places))?;
+    let api = Api::connect(blueprint.endpoint.clone(), &context.settings).await?;
+    let host = Host::of(&api).await?;
+    let dropped = host.fit_limits(&mut blueprint)?;
+    if !dropped.is_empty() {
+        context.person.notice(format!(
+            "{} cannot limit {} here, so the sandbox runs without.",
+            api.title,
+            dropped.join(", ")
+        ));
+    }
+    let is_guest = host.fit_user(&mut blueprint);
+    blueprint.image.ensure(&api, context).await?;
+    let labels = blueprint.field("/Labels");
+    labels[OWNER_LABEL] = context.places.owner.as_str().into();
+    labels[ID_LABEL] = (*spec.id).into();
+    labels[PERSISTENT_LABEL] = spec.persistent.to_string().into();
+
+    let container = Container { id: submit(&api, &mut blueprint, &spec.id).await?, api };
+    let (started, _) =
+        tokio::join!(start(&container, &blueprint, is_guest, context), reap(&container.api, context));
+    if started.is_err() {
+        container.remove().await?;
+    }
+    started
+}
+
+/// Returns the new container's id.
+async fn submit(api: &Api, blueprint: &mut Blueprint, id: &SandboxId) -> Result<String> {
+    let path = format!("/containers/create?name={}&platform={}", name(id), escape(&blueprint.image.platform));
+    let mut created = api.post(&path, Some(&blueprint.body)).await;
+    let says = created.as_ref().err().and_then(refusal).unwrap_or_default().to_lowercase();
+    if (says.contains("storage") || says.contains("quota")) && !blueprint.field("StorageOpt").take().is_null()
+    {
+        if !is_default_disk(blueprint) {
+            return Err(no_disk_quota());
+        }
+        created = api.post(&path, Some(&blueprint.body)).await;
+    }
+    let created =
+        created.map_err(|error| api.failure("create a container from the docker_* settings", &error))?;
+    Ok(created["Id"].as_str().map_or_else(|| name(id), Into::into))
+}
+
+async fn start(
+    container: &Container,
+    blueprint: &Blueprint,
+    is_guest: bool,
+    context: &Context,
+) -> Result<Arc<dyn Sandbox>> {
+    container.act("start").await?;
+    let (sandbox, prepared) = tokio::join!(Connection::open(container, context), async {
+        check_binds(container, blueprint).await?;
+        welcome(container, blueprint, is_guest).await
+    });
+    let sandbox = sandbox.map_err(|failure| match failure.kind {
+        FailureKind::Gone => Failure::needs_setup(format!(
+            "A container of {} ended as soon as it started. Choose a docker_image that has /bin/sh and suits this machine; if Docker is a snap, set docker_snap_compat.",
+            blueprint.image.name
+        )),
+        _ => failure,
+    });
+    sandbox.and_then(|sandbox| prepared.map(|()| sandbox))
+}
+
+/// An engine in a VM or behind a tunnel looks local, but mounts its own folder of that name.
+async fn check_binds(container: &Container, blueprint: &Blueprint) -> Result<()> {
+    for volume in &blueprint.volumes {
+        let Some(host) = volume.host() else { continue };
+        let mut entries = std::fs::read_dir(host).into_iter().flatten().flatten();
+        let Some(name) = entries
+            .find_map(|entry| entry.file_name().into_string().ok().filter(|_| !entry.path().is_symlink()))
+        else {
+            continue;
+        };
+        let path = format!(
+            "/containers/{}/archive?path={}",
+            container.id,
+            escape(&format!("{}/{name}", volume.inside))
+        );
+        let is_missing =
+            container.api.request(Method::HEAD, &path, None).await.is_err_and(|error| is_not_found(&error));
+        if is_missing && host.join(name).exists() {
+            return Err(Failure::new(format!(
+                "{}: the engine at {} does not see the files in {}. Share that folder with its machine, or copy them with `hermes-sandbox cp`.",
+                volume.origin,
+                container.api.endpoint.host,
+                host.display()
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// The engine makes the working directory for root, and knows nothing of the host's user.
+async fn welcome(container: &Container, blueprint: &Blueprint, is_guest: bool) -> Result<()> {
+    let details = container.inspect().await?.unwrap_or_default();
+    let user = details["Config"]["User"].as_str().unwrap_or_default();
+    if matches!(user.split(':').next(), Some("" | "0" | "root")) {
+        return Ok(());
+    }
+    // Whatever is mounted is the host's, and is left as it is.
+    let ours =
+        |path: &'static str, is_wanted: bool| (is_wanted && !blueprint.is_mounted(path)).then_some(path);
+    let argv = ["/bin/sh", "-c", WELCOME, "-", user, ours("/etc/passwd", is_guest).unwrap_or_default()];
+    let argv = argv.into_iter().chain(ours(GUEST_HOME, is_guest)).chain(ours(WORKSPACE, true));
+    match container.exec(&argv.map(Into::into).collect::<Vec<_>>(), json!({"User": "0:0"})).await {
+        Ok((_, mut pipes)) => {
+            while let Some(Ok(_)) = pipes.output.next().await {}
+            Ok(())
+        }
+        Err(error) => Err(container.exec_failure(&error).await),
+    }
+}
+
+/// `docker_orphan_reaper`: removes our disposable containers that have lain stopped for twice the idle time.
+async fn reap(api: &Api, context: &Context) -> Result<()> {
+    if !context.settings.flag("docker_orphan_reaper")? {
+        return Ok(());
+    }
+    let lifetime = context.settings.integer("lifetime_seconds")?.unwrap_or_default().unsigned_abs();
+    for row in Container::list(api, &context.places.owner).await? {
+        if row["State"] == "exited" && row["Labels"][PERSISTENT_LABEL] == "false" {
+            let orphan = Container { api: api.clone(), id: row["Id"].as_str().unwrap_or_default().into() };
+            let details = orphan.inspect().await?.unwrap_or_default();
+            let ended =
+                details["State"]["FinishedAt"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
+            if ended.is_some_and(|ended| ended < Timestamp::now() - Duration::from_secs(2 * lifetime)) {
+                orphan.remove().await?;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,45 @@
+//! Reaches an engine at `ssh://` as the `docker` command does: through the caller's own `ssh`.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::Stdio;
+
+use bollard::errors::Error;
+use bollard::{API_DEFAULT_VERSION, BollardRequest, Docker};
+use futures_util::TryFutureExt;
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+
+use super::api::TIMEOUT_SECONDS;
+use crate::config::Env;
+
+pub fn open(host: &str, env: &Env) -> Result<Docker, Error> {
+    let (host, env) = (host.to_owned(), env.clone());
+    let connector = tower::service_fn(move |_| std::future::ready(dial(&host, &env)));
+    let client = Client::builder(TokioExecutor::new()).build(connector);
+    let transport = move |request: BollardRequest| client.request(request).map_err(Error::from);
+    Docker::connect_with_custom_transport(
+        transport,
+        Some("http://docker"),
+        TIMEOUT_SECONDS,
+        API_DEFAULT_VERSION,
+    )
+}
+
+/// The `ssh` process ends when the stream is dropped.
+fn dial(host: &str, env: &Env) -> io::Result<TokioIo<tokio::net::UnixStream>> {
+    let (ours, theirs) = UnixStream::pair()?;
+    tokio::process::Command::new("ssh")
+        .args(["-T", "-oBatchMode=yes", "-oConnectTimeout=30", "-oServerAliveInterval=15", "--", host])
+        .args(["docker", "system", "dial-stdio"])
+        .env_clear()
+        .envs(env)
+        .stdin(OwnedFd::from(theirs.try_clone()?))
+        .stdout(OwnedFd::from(theirs))
+        .stderr(Stdio::null())
+        .spawn()
+        .map_err(|error| io::Error::other(format!("could not run ssh ({error})")))?;
+    ours.set_nonblocking(true)?;
+    Ok(TokioIo::new(tokio::net::UnixStream::from_std(ours)?))
+}

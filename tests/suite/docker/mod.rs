@@ -1,0 +1,85 @@
+//! The Docker provider, on a real engine and on rootless Podman.
+
+mod engines;
+mod lifecycle;
+mod mounts;
+mod settings;
+mod spy;
+
+use serde_json::Value;
+
+use crate::support::{Finished, Scratch};
+
+#[track_caller]
+fn on(rig: &str) -> Scratch {
+    Scratch::new().with_rig(rig).env("TERMINAL_ENV", "docker")
+}
+
+/// Replaces the `terminal` keys, and removes the sandboxes that were made with the old ones.
+#[track_caller]
+fn reconfigure(scratch: &Scratch, keys: &str) -> Scratch {
+    scratch.run(["sandboxes", "prune", "--all"]).success();
+    scratch.config(format!("terminal: {{{keys}}}"))
+}
+
+/// What `script` prints in the warm sandbox, trimmed.
+#[track_caller]
+fn sh(scratch: &Scratch, script: &str) -> String {
+    scratch.run(["exec", "-c", script]).success().stdout.trim().into()
+}
+
+/// What the engine's own client prints, trimmed.
+#[track_caller]
+fn docker(scratch: &Scratch, args: &[&str]) -> String {
+    Finished::of(scratch.program("docker").args(args)).success().stdout.trim().into()
+}
+
+/// The name of the warm sandbox's container, which this starts if need be.
+#[track_caller]
+fn container(scratch: &Scratch) -> String {
+    let outcome = scratch.run(["exec", "--json", "--", "true"]).success().json();
+    format!("hermes-sandbox-{}", outcome["sandbox_id"].as_str().unwrap())
+}
+
+#[track_caller]
+fn inspect(scratch: &Scratch, container: &str) -> Value {
+    serde_json::from_str::<Value>(&docker(scratch, &["inspect", container])).unwrap()[0].take()
+}
+
+/// A filter for the engine's client that matches this user's containers alone.
+#[track_caller]
+fn owner_filter(scratch: &Scratch) -> String {
+    let details = inspect(scratch, &container(scratch));
+    format!(
+        "label=hermes-sandbox.owner={}",
+        details["Config"]["Labels"]["hermes-sandbox.owner"].as_str().unwrap()
+    )
+}
+
+#[track_caller]
+fn count(scratch: &Scratch, filter: &str) -> usize {
+    docker(scratch, &["ps", "--all", "--quiet", "--filter", filter]).lines().count()
+}
+
+/// The user whom `as_user` makes of root.
+const NOBODY: u32 = 65534;
+
+/// Runs the binary as a user who is not root, and gives them the scratch folders. Returns that user too.
+fn as_user(scratch: &Scratch, script: &str) -> (Finished, u32) {
+    use std::os::unix::process::CommandExt;
+
+    // The binary's own folder may be closed to others.
+    let binary = scratch.root().join("hermes-sandbox");
+    Finished::of(scratch.program("cp").arg(crate::support::BINARY).arg(&binary)).success();
+    let mut command = scratch.program("sh");
+    let cleanup = "trap '\"$0\" sandboxes prune --all >/dev/null; \"$0\" daemon stop >/dev/null' EXIT";
+    command.arg("-ec").arg(format!("{cleanup}\n{script}")).arg(binary);
+    let mut user = rustix::process::geteuid().as_raw();
+    if user == 0 {
+        user = NOBODY;
+        Finished::of(scratch.program("chown").args(["-R", &format!("{user}:{user}")]).arg(scratch.root()))
+            .success();
+        command.uid(user).gid(user);
+    }
+    (Finished::of(&mut command), user)
+}
