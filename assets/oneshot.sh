@@ -15,7 +15,7 @@ hs_finish() { printf '\nhs:x:%s:%s:\n' "$1" "$(hs_encode)"; }
 
 # hs_survey [DIRECTORY]: reports the home, where sessions start, the shell and the folders for our files.
 hs_survey() {
-  for hs_tool in base64 cat dd grep mkdir mkfifo rm sleep; do
+  for hs_tool in base64 cat dd grep mkdir mkfifo rm sed sleep; do
     command -v "$hs_tool" >/dev/null || { echo "the image has no $hs_tool" >&2; exit 127; }
   done
   # Memory first: our files hold secrets, and must work when the disk is full or /tmp is being emptied.

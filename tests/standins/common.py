@@ -152,13 +152,12 @@ class StandIn:
     def enter(self, operation: str) -> None:
         """Counts a call, and refuses it if a fault says so."""
         self.calls.append({"operation": operation, "time": time.time()})
-        match self.take_fault(operation, "throttle", "outage", "quota"):
-            case "throttle":
-                raise Refusal(429, "RATE_LIMITED", "too many requests", {"Retry-After": str(RETRY_AFTER)})
-            case "outage":
-                raise Refusal(502, "bad_gateway", "the upstream server failed")
-            case "quota":
-                raise self.quota
+        if kind := self.take_fault(operation, "throttle", "outage", "quota"):
+            raise {
+                "throttle": Refusal(429, "RATE_LIMITED", "slow down", {"Retry-After": str(RETRY_AFTER)}),
+                "outage": Refusal(502, "bad_gateway", "the upstream server failed"),
+                "quota": self.quota,
+            }[kind]
 
     def dispatch(self, method: str, path: str, request: Request) -> Reply:
         for name in dir(type(self)):
@@ -182,7 +181,9 @@ class StandIn:
         certificate, key = self.folder / "certificate.pem", self.folder / "key.pem"
         command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=standin"
         command += " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE -config /dev/null"
-        subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+        subprocess.run(
+            [*command.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True
+        )
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(certificate, key)
         return context, certificate

@@ -290,7 +290,10 @@ class Daytona(StandIn):
 
     @route("POST", "/toolbox/{}/processes/{}/stdin", "stdin")
     def stdin(self, request: Request, sandbox: str, id: str):
-        body, process = request.json(data=str, encoding=str | None, eof=bool | None), self.process(sandbox, id)
+        body, process = (
+            request.json(data=str, encoding=str | None, eof=bool | None),
+            self.process(sandbox, id),
+        )
         require(process.terminal is None or not body.get("eof"), "send ^D (0x04) as data instead")
         data = base64.b64decode(body["data"]) if body.get("encoding") == "base64" else body["data"].encode()
         if not process.write(data, body.get("eof", False)):

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::scenarios::GATED;
 use super::{Cloud, Vendor};
-use crate::support::wait_for;
+use crate::support::{Terminal, wait_for};
 
 static E2B: Vendor = Vendor {
     backend: "e2b",
@@ -170,4 +170,16 @@ fn spend_is_metered_and_a_budget_refuses_new_sandboxes() {
     wait_for("the budget to be spent", || spend() > Some(0.01));
     cloud.user.run(["exec", "--ephemeral", "-c", "true"]).fails(125, &["daily_budget"]);
     assert_eq!(cloud.calls("create").len(), 1);
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn a_terminal_leaves_no_process_or_file() {
+    let cloud = Cloud::start(&E2B);
+    let terminal = Terminal::open(&cloud.user, ["shell"]);
+    terminal.wait_for_text("#");
+    terminal.send("sleep 602 >/dev/null 2>&1 </dev/null & exit 7\r");
+    assert_eq!(terminal.wait_for_exit(), 7);
+    let left = cloud.exec("cat /proc/[0-9]*/cmdline | grep -ac 'sleep.60[2]'; ls -A /dev/shm | wc -l");
+    assert_eq!(left.success().stdout, "0\n1\n", "only this run's own folder may remain");
 }
