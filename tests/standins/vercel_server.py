@@ -206,13 +206,10 @@ class Vercel(StandIn):
         decoders = {name: codecs.getincrementaldecoder("utf-8")("replace") for name in ("stdout", "stderr")}
         for _, stream, data in process.follow():
             yield line({"stream": stream, "data": decoders[stream].decode(data)})
-            match self.take_fault("stream", "cut", "close"):
-                case "cut":
-                    yield b'{"stream":"stdout","da'
-                    raise HangUp
-                case "close":
-                    yield line({"stream": "error", "data": {"code": "sandbox_stream_closed", "message": ""}})
-                    raise HangUp
+            if fault := self.take_fault("stream", "cut", "close"):
+                closed = {"stream": "error", "data": {"code": "sandbox_stream_closed", "message": ""}}
+                yield line(closed) if fault == "close" else b'{"stream":"stdout","da'
+                raise HangUp
         if box.state != "running":
             raise HangUp
 
@@ -286,22 +283,19 @@ class Terminal:
         while data := self.peer.recv(1 << 16):
             self.socket.receive_data(data)
             for event in self.socket.events():
-                match event:
-                    case events.Request():
-                        require(event.target == f"/terminal?token={self.token}", "wrong path or token")
-                        require(
-                            b"authorization" not in dict(event.extra_headers), "the account's token was sent"
-                        )
-                        self.send(events.AcceptConnection())
-                    case events.BytesMessage():
-                        self.process.write(event.data)
-                    case events.TextMessage(message_finished=False):
-                        text += event.data
-                    case events.TextMessage():
-                        self.obey(json.loads(text + event.data))
+                if isinstance(event, events.Request):
+                    require(event.target == f"/terminal?token={self.token}", "wrong path or token")
+                    require(b"authorization" not in dict(event.extra_headers), "the account's token was sent")
+                    self.send(events.AcceptConnection())
+                elif isinstance(event, events.BytesMessage):
+                    self.process.write(event.data)
+                elif isinstance(event, events.TextMessage):
+                    text += event.data
+                    if event.message_finished:
+                        self.obey(json.loads(text))
                         text = ""
-                    case events.CloseConnection():
-                        return
+                elif isinstance(event, events.CloseConnection):
+                    return
 
     def obey(self, order):
         size = {"type": str, "cols": int, "rows": int}

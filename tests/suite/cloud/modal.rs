@@ -107,7 +107,7 @@ fn near_its_hard_lifetime_a_sandbox_warns_and_its_files_move_on() {
     let first = cloud.sandboxes()[0]["id"].clone();
     // Renewals come at most once a second, so after these the lifetime has run out.
     let runs = cloud.calls("run").len();
-    wait_for("the end of the lifetime", || cloud.calls("run").len() >= runs + 6);
+    wait_for("the end of the lifetime", || cloud.calls("run").len() >= runs + 8);
     assert_eq!(cloud.sandboxes()[0]["id"], first, "it was moved under a running command");
     cloud.touch("/tmp/go");
     let warned = running.finish().success().stderr;

@@ -77,8 +77,10 @@ fn a_stream_that_vercel_closes_again_and_again_is_replayed() {
     let cloud = Cloud::start(&VERCEL);
     cloud.exec("true").success();
     cloud.inject("stream", "close", 3);
-    assert_eq!(cloud.exec("echo one; echo two >&2; echo three").success().stdout, "one\nthree\n");
-    assert_eq!(cloud.calls("logs").len(), 3);
+    let running = cloud.user.spawn(["exec", "-c", GATED]);
+    wait_for("three replays", || cloud.calls("logs").len() >= 3);
+    cloud.touch("/tmp/go");
+    assert_eq!(running.finish().success().stdout, "begun\nended\n");
 }
 
 #[test]
