@@ -15,8 +15,10 @@ mod mcp;
 mod protocol;
 mod provider;
 mod providers;
+mod setup;
 mod shell;
 mod state;
 mod text;
+mod tui;
 
 pub use cli::main;

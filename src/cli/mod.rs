@@ -15,6 +15,7 @@ mod print;
 mod prompt;
 mod sandboxes;
 mod sessions;
+mod setup;
 mod shell;
 mod status;
 
@@ -53,6 +54,8 @@ pub struct Globals {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Choose a backend, give it credentials, and prove that it works
+    Setup(setup::Args),
     /// Run one command, streamed
     Exec(exec::Args),
     /// Open an interactive terminal in the sandbox
@@ -132,8 +135,11 @@ pub fn main() -> ExitCode {
 }
 
 async fn dispatch(command: Option<Command>, globals: &Globals) -> Result<u8> {
-    let Some(command) = command else { return backends::run(backends::Args::default(), globals).await };
+    let Some(command) = command else {
+        return crate::tui::run(client()?, globals.target()?).await.map(|()| 0);
+    };
     match command {
+        Command::Setup(args) => setup::run(args, globals).await,
         Command::Exec(args) => exec::run(args, globals).await,
         Command::Shell(args) => shell::run(args, globals).await,
         Command::Cp(args) => cp::run(args, globals).await,

@@ -1,0 +1,106 @@
+//! `setup`: the wizard on a terminal, and the same steps from flags without one.
+
+use super::prompt::{self, Attended};
+use super::{Globals, print};
+use crate::client::{Client, Incoming, decode};
+use crate::config::{Config, edit};
+use crate::failure::{Failure, OrFail, Result};
+use crate::protocol::{Action, BackendRow, Reply};
+use crate::setup::{self, Draft};
+use crate::text::{suggestion, visible};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Ask nothing: set up --backend, or else the recommended one
+    #[arg(long, short)]
+    yes: bool,
+    /// Add --backend as a named backend of this provider
+    #[arg(long, value_name = "NAME")]
+    provider: Option<String>,
+    /// A setting or credential; without a value, it is read from a line of stdin
+    #[arg(long = "set", value_name = "KEY[=VALUE]")]
+    settings: Vec<String>,
+    /// Do not ask before a command harms only a persistent sandbox's own files
+    #[arg(long)]
+    waive_persistent: bool,
+}
+
+pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
+    let mut client = super::client()?;
+    let has_answers =
+        args.yes || args.provider.is_some() || args.waive_persistent || !args.settings.is_empty();
+    if !has_answers && crate::tui::has_terminal() {
+        let summary = crate::tui::wizard(client, globals.target()?).await?;
+        print::line(&visible(summary.as_deref().unwrap_or("Setup was cancelled. Nothing was changed.")))?;
+        return Ok(if summary.is_some() { 0 } else { 130 });
+    }
+    let draft = draft(&client, args, globals).await?;
+    // Finds a mistyped key or value before anything is pulled or started.
+    draft.changes(&Config::load(client.home())?)?;
+    setup::warning(&draft.provider).inspect(|warning| print::note(warning));
+
+    client.caller.overrides = draft.overrides();
+    client.caller.can_ask = prompt::is_at_a_terminal();
+    let unsaved = |failure: Failure| Failure::of(failure.kind, format!("{failure} Nothing was saved."));
+    let proven = prove(&client, &draft).await.map_err(unsaved)?;
+    edit::apply(client.home(), &draft.changes_as_default(&Config::load(client.home())?)?)?;
+    print::line(&visible(&format!("{proven} It is now the default backend.")))?;
+    Ok(0)
+}
+
+async fn draft(client: &Client, args: Args, globals: &Globals) -> Result<Draft> {
+    if globals.backend.is_none() && (!args.yes || args.provider.is_some()) {
+        return Err(Failure::new(
+            "Name a backend with --backend, take the recommended one with --yes, or run `setup` alone in a \
+             terminal for the wizard.",
+        ));
+    }
+    let only = args.provider.clone().or(globals.backend.clone());
+    let rows: Vec<BackendRow> = client.call(Action::Backends { check: false, only: only.clone() }).await?;
+    let row = if only.is_some() { rows.first() } else { setup::recommended(&rows) }.ok_or_else(|| {
+        Failure::new("No isolated backend is ready. `hermes-sandbox backends` says what each one needs.")
+    })?;
+    let name = globals.backend.as_ref().filter(|_| args.provider.is_some()).unwrap_or(&row.name);
+    let mut draft = Draft::new(name, row.provider.clone());
+    for setting in args.settings {
+        let (key, value) = match setting.split_once('=') {
+            Some((key, value)) => (key, value.to_owned()),
+            None => (setting.as_str(), line_of_input(&setting)?),
+        };
+        let fields = || row.provider.fields.iter().chain(crate::config::common_fields());
+        if !fields().any(|field| field.key == key) {
+            let near = suggestion(key, fields().map(|field| field.key.as_str()));
+            return Err(Failure::new(format!("{} has no setting `{key}`.{near}", row.provider.name)));
+        }
+        draft.values.insert(key.into(), value);
+    }
+    if let Some(folder) = globals.target()?.project {
+        if !draft.can_mount() {
+            return Err(Failure::new(format!("`{name}` mounts no folder. Leave out --project.")));
+        }
+        draft.project = Some(setup::project_folder(&folder.to_string_lossy(), None, &client.caller.env)?);
+    }
+    draft.waive_persistent = args.waive_persistent.then_some(true);
+    Ok(draft)
+}
+
+fn line_of_input(key: &str) -> Result<String> {
+    // A terminal would echo a secret.
+    let line = if prompt::is_at_a_terminal() { None } else { std::io::stdin().lines().next() };
+    let missing = || Failure::new("`--set KEY` needs its value piped in. Or give it as `--set KEY=VALUE`.");
+    line.ok_or_else(missing)?.or_fail(&format!("read the value of {key}"))
+}
+
+async fn prove(client: &Client, draft: &Draft) -> Result<String> {
+    let mut request = Attended::open(client, draft.proof()).await?;
+    let mut output = Vec::new();
+    loop {
+        match request.next().await? {
+            Incoming::Output(chunk) => output.extend_from_slice(&chunk.bytes),
+            Incoming::Reply(Reply::Done(outcome)) => {
+                return draft.judge_proof(&decode(outcome)?, &String::from_utf8_lossy(&output));
+            }
+            Incoming::Reply(_) => {}
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Setting a backend up, without a screen: what to recommend, what to ask, how to prove it and what to save.
+//! The wizard, the forms and `setup`'s flags all go through a [`Draft`], which writes nothing itself.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::config::edit::{self, Change};
+use crate::config::{Config, Env, Field, FieldKind, Overrides, Presence, expand_tilde};
+use crate::failure::{Failure, Result};
+use crate::ids::random_hex;
+use crate::protocol::{Action, BackendRow, Outcome, RunRequest, Target};
+use crate::provider::{Command, Description, Readiness};
+
+pub const PROJECT: &str = "hermes_sandbox.project";
+pub const WAIVE_PERSISTENT: &str = "hermes_sandbox.waive_persistent";
+
+pub const HOST_WARNING: &str = "Commands run on this machine as you, with all your files and keys in reach. \
+    The guard prevents accidents here; it is not a security boundary.";
+
+/// The ready backend whose provider ranks itself highest; the first of equals.
+pub fn recommended(rows: &[BackendRow]) -> Option<&BackendRow> {
+    let ready = rows.iter().filter(|row| row.state == Some(Readiness::Ready));
+    ready.filter(|row| row.provider.recommendation > 0).rev().max_by_key(|row| row.provider.recommendation)
+}
+
+pub fn warning(provider: &Description) -> Option<&str> {
+    if provider.is_host() { Some(HOST_WARNING) } else { provider.warning.as_deref() }
+}
+
+/// A backend with changes that are not saved yet.
+pub struct Draft {
+    pub backend: String,
+    pub provider: Arc<Description>,
+    pub values: Overrides,
+    /// `Some(None)` clears the saved folder.
+    pub project: Option<Option<PathBuf>>,
+    pub waive_persistent: Option<bool>,
+    /// Half of what the proof prints; the sandbox's shell has to join the halves.
+    token: String,
+}
+
+impl Draft {
+    pub fn new(backend: &str, provider: Arc<Description>) -> Self {
+        let (backend, values, token) = (backend.to_lowercase(), Overrides::new(), random_hex(4));
+        Self { backend, provider, values, project: None, waive_persistent: None, token }
+    }
+
+    /// What the user has set for the provider's fields, as a person would type it. A secret is only noted.
+    pub fn saved_values(&self, config: &Config, env: &Env) -> Overrides {
+        let settings = config.settings(&self.backend, Arc::new(env.clone()), &Overrides::new());
+        let typed = |field: &Field| match settings.find(&field.key)?.value {
+            _ if field.kind == FieldKind::Secret => Some(String::new()),
+            Value::String(text) => Some(text),
+            other => Some(other.to_string()),
+        };
+        let set = self.provider.fields.iter().filter(|field| settings.is_set(&field.key));
+        set.filter_map(|field| Some((field.key.clone(), typed(field)?))).collect()
+    }
+
+    pub fn has_settings(&self) -> bool {
+        self.provider.fields.iter().any(|field| field.presence != Presence::Advanced)
+    }
+
+    pub fn can_mount(&self) -> bool {
+        self.provider.abilities.project && !self.provider.is_host()
+    }
+
+    /// What the agent may touch, as far as this provider leaves a choice.
+    pub fn access_fields(&self) -> Vec<Field> {
+        let folder = "The agent works in this folder of yours, and can change and delete its files. \
+            Leave it empty to share none.";
+        let waive = "Deleting or overwriting the sandbox's own files needs no approval, even when they are \
+            kept between runs. Your folders and anything outside still ask.";
+        let folder = Field::new(PROJECT, "Project folder", FieldKind::Text, folder);
+        let waive = Field::new(WAIVE_PERSISTENT, "Fewer questions", FieldKind::Flag, waive);
+        let offered = [(self.can_mount(), folder), (self.provider.skip_container_guards, waive)];
+        offered.into_iter().filter_map(|(is_offered, field)| is_offered.then_some(field)).collect()
+    }
+
+    /// For a request that tries the draft.
+    pub fn overrides(&self) -> Overrides {
+        let mut overrides = self.values.clone();
+        overrides.insert("backend".into(), self.provider.name.clone());
+        overrides
+    }
+
+    pub fn check(&self) -> Action {
+        Action::Backends { check: true, only: Some(self.backend.clone()) }
+    }
+
+    /// A real command, in a sandbox made for it alone.
+    pub fn proof(&self) -> Action {
+        let (backend, project) = (Some(self.backend.clone()), self.project.clone().flatten());
+        let target = Target { backend, project, session: None, ephemeral: true };
+        let script = format!("printf '%s-%s\\n' proof {}; uname -sm", self.token);
+        Action::Run(Box::new(RunRequest::new(target, Command::Script(script))))
+    }
+
+    /// A sentence about what the proof found, or why it failed.
+    pub fn judge_proof(&self, outcome: &Outcome, output: &str) -> Result<String> {
+        match output.split_once(&format!("proof-{}", self.token)) {
+            Some((_, system)) if outcome.succeeded() => {
+                Ok(format!("A real command ran on {} ({}).", self.backend, system.trim()))
+            }
+            _ => Err(Failure::new(outcome.message.clone().unwrap_or_else(|| {
+                let (code, output) = (outcome.exit_code, output.trim());
+                format!("The test command exited with {code} and printed `{output}`. It needs a POSIX shell.")
+            }))),
+        }
+    }
+
+    pub fn changes(&self, config: &Config) -> Result<Vec<Change>> {
+        let Description { name, fields, .. } = &*self.provider;
+        let mut changes = edit::backend_changes(config, &self.backend, name, fields, &self.values)?;
+        match &self.project {
+            Some(Some(folder)) => {
+                changes.push(Change::Set { path: PROJECT.into(), value: folder.to_string_lossy().into() });
+            }
+            Some(None) if config.value(PROJECT).is_some() => {
+                changes.push(Change::Unset { path: PROJECT.into() })
+            }
+            _ => {}
+        }
+        let is_waived = config.flag(WAIVE_PERSISTENT)?.unwrap_or(false);
+        if let Some(waive) = self.waive_persistent.filter(|waive| *waive != is_waived) {
+            changes.push(Change::Set { path: WAIVE_PERSISTENT.into(), value: waive.into() });
+        }
+        Ok(changes)
+    }
+
+    /// As [`Draft::changes`], and it becomes the default.
+    pub fn changes_as_default(&self, config: &Config) -> Result<Vec<Change>> {
+        Ok([self.changes(config)?, edit::default_backend_changes(config, &self.backend)].concat())
+    }
+}
+
+/// The existing folder that a person means by `typed`, if any.
+pub fn project_folder(typed: &str, cwd: Option<&Path>, env: &Env) -> Result<Option<PathBuf>> {
+    if typed.is_empty() {
+        return Ok(None);
+    }
+    let folder = cwd.unwrap_or(Path::new("/")).join(expand_tilde(typed, env)?);
+    let found = folder.canonicalize().ok().filter(|found| found.is_dir() && found.to_str().is_some());
+    found
+        .map(Some)
+        .ok_or_else(|| Failure::new(format!("{typed} is not a folder. Create it, or name another.")))
+}

@@ -1,0 +1,270 @@
+//! The state, and how the daemon's messages change it. It does no I/O: it returns effects.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use ratatui::text::Line;
+use serde::de::DeserializeOwned;
+
+use super::approval::Approvals;
+use super::effect::{Effect, Fetches, Message, Ticket, Topic};
+use super::keys::Pane;
+use super::popup::Popup;
+use super::session::Prompt;
+use super::sessions::Session;
+use super::trial::Trial;
+use super::widgets::{Canvas, Drawn, Listing, theme};
+use super::wizard::Wizard;
+use crate::client::decode;
+use crate::config::Config;
+use crate::failure::{Failure, Result};
+use crate::protocol::{Action, BackendRow, Caller, Event, GrantRow, LogEntry, Reply, SandboxRow, Target};
+use crate::text::{counted, span};
+
+/// However fast things change, listings are asked for no more often than this.
+const FETCH_PAUSE: SignedDuration = SignedDuration::from_millis(200);
+/// No event says that an engine has started, or a vendor has stopped a sandbox.
+const PROBE_PERIOD: SignedDuration = SignedDuration::from_secs(20);
+const TOAST_TIME: SignedDuration = SignedDuration::from_secs(6);
+const LOG_ROWS: usize = 500;
+
+pub struct App {
+    pub caller: Caller,
+    /// From `--backend` and `--project`.
+    pub target: Target,
+    pub now: Timestamp,
+    pub config: Result<Config>,
+    /// Absent until the daemon first answers, or fails to.
+    pub link: Option<Result<()>>,
+    pub focus: Pane,
+    pub backends: Listing<BackendRow>,
+    pub sessions: Listing<Session>,
+    pub sandboxes: Listing<SandboxRow>,
+    pub log: Listing<LogEntry>,
+    pub grants: Listing<GrantRow>,
+    pub prompt: Prompt,
+    pub shows_plumbing: bool,
+    pub approvals: Approvals,
+    pub popup: Option<Popup>,
+    pub wizard: Option<Wizard>,
+    pub trial: Option<Trial>,
+    pub trials_begun: u64,
+    /// With when it fades. An error stays until the next key.
+    pub toast: Option<(Line<'static>, Option<Timestamp>)>,
+    pub drawn: Drawn,
+    pub fetches: Fetches,
+    /// False while the terminal's window is in the background.
+    pub is_watched: bool,
+    pub has_quit: bool,
+    /// What the wizard did.
+    pub summary: Option<String>,
+    pub effects: Vec<Effect>,
+    fetched_at: Timestamp,
+    probed_at: Timestamp,
+}
+
+impl App {
+    pub fn new(caller: Caller, target: Target) -> Self {
+        Self {
+            caller,
+            target,
+            now: Timestamp::UNIX_EPOCH,
+            config: Err(Failure::new("The settings are still being read. Try again.")),
+            link: None,
+            focus: Pane::Backends,
+            backends: Listing::default(),
+            sessions: Listing::default(),
+            sandboxes: Listing::default(),
+            log: Listing::default(),
+            grants: Listing::default(),
+            prompt: Prompt::default(),
+            shows_plumbing: false,
+            approvals: Approvals::default(),
+            popup: None,
+            wizard: None,
+            trial: None,
+            trials_begun: 0,
+            toast: None,
+            drawn: Drawn::default(),
+            fetches: Fetches::default(),
+            is_watched: true,
+            has_quit: false,
+            summary: None,
+            effects: Vec::new(),
+            fetched_at: Timestamp::UNIX_EPOCH,
+            probed_at: Timestamp::UNIX_EPOCH,
+        }
+    }
+
+    pub fn update(&mut self, message: Message, now: Timestamp) -> Vec<Effect> {
+        self.now = now;
+        self.toast.take_if(|(_, fades)| fades.is_some_and(|fades| fades <= now));
+        match message {
+            Message::Input(event) => self.on_input(&event),
+            Message::Tick => {}
+            Message::Event(event) => self.on_event(event),
+            Message::Lost(failure) => {
+                self.link = Some(Err(failure));
+                self.approvals.withdraw(|_| true, now);
+                self.sessions.rows_mut().iter_mut().for_each(|session| session.transcript.abandon());
+            }
+            Message::Reply(Ticket::Trial(number), reply) => self.on_trial_reply(number, reply),
+            Message::Reply(ticket, reply) => self.on_reply(ticket, reply),
+            Message::Output(ticket, chunk) => self.on_trial_output(&ticket, &chunk),
+            Message::Config(config) => self.config = config,
+            Message::Saved(result) => self.on_saved(result),
+            Message::Resumed(result) => {
+                self.approvals.hold_keys(now);
+                result.unwrap_or_else(|failure| self.complain(failure));
+            }
+            Message::Quit => self.has_quit = true,
+        }
+        self.fetch_what_is_due();
+        std::mem::take(&mut self.effects)
+    }
+
+    /// When the screen next changes, or something is due, without any message.
+    pub fn wake_at(&self) -> Option<Timestamp> {
+        let fetch = self.due_topics().first().map(|_| self.fetched_at + FETCH_PAUSE);
+        let probe = (self.is_watched && self.is_connected()).then(|| self.probed_at + PROBE_PERIOD);
+        let toast = self.toast.as_ref().and_then(|(_, fades)| *fades);
+        [fetch, probe, toast, self.approvals.wake_at(self.now)].into_iter().flatten().min()
+    }
+
+    pub fn set_width(&mut self, columns: u16) {
+        self.approvals.lay_out(Canvas::popup_width(columns));
+    }
+
+    pub fn say(&mut self, text: impl Into<String>) {
+        self.toast = Some((theme::success(text), Some(self.now + TOAST_TIME)));
+    }
+
+    pub fn complain(&mut self, problem: impl ToString) {
+        self.toast = Some((theme::error(problem.to_string()), None));
+    }
+
+    pub fn age(&self, time: Timestamp) -> String {
+        span(Duration::from_secs(self.now.duration_since(time).as_secs().max(1).unsigned_abs()))
+    }
+
+    pub fn refresh(&mut self) {
+        self.probed_at = self.now;
+        self.effects.push(Effect::LoadConfig);
+        self.fetches.want(&[Topic::Backends, Topic::Sessions, Topic::Sandboxes, Topic::Log, Topic::Grants]);
+    }
+
+    fn is_connected(&self) -> bool {
+        self.link == Some(Ok(()))
+    }
+
+    fn on_event(&mut self, event: Event) {
+        match event {
+            Event::CaughtUp => {
+                self.link = Some(Ok(()));
+                self.refresh();
+            }
+            Event::Asking(approval) => {
+                if self.approvals.ask(*approval, self.now) {
+                    self.effects.push(Effect::Bell);
+                }
+            }
+            Event::Answered(id) => self.approvals.withdraw(|approval| approval.id == id, self.now),
+            Event::Changed => self.fetches.want(&[Topic::Sessions, Topic::Sandboxes, Topic::Grants]),
+            event => {
+                if matches!(event, Event::RunStarted(_) | Event::RunEnded(..)) {
+                    self.fetches.want(&[Topic::Log]);
+                }
+                self.on_run_event(event);
+            }
+        }
+    }
+
+    fn on_reply(&mut self, ticket: Ticket, reply: Result<Reply>) {
+        let done = match (&ticket, reply) {
+            (Ticket::Typed(target), reply) => return self.on_typed_reply(target, reply),
+            (_, Ok(Reply::Backend(row))) => return self.on_probe(*row),
+            (_, Ok(Reply::Done(value))) => Ok(value),
+            (_, Ok(_)) => return,
+            (_, Err(failure)) => Err(failure),
+        };
+        match (ticket, done) {
+            (Ticket::Listing(topic), done) => self.on_listing(topic, done),
+            (Ticket::Decision, Err(failure)) => {
+                self.approvals.reopen();
+                self.complain(failure);
+            }
+            (_, Err(failure)) => self.complain(failure),
+            (Ticket::Prune, Ok(removed)) => {
+                let count = removed.as_array().map_or(0, Vec::len);
+                self.say(format!("Pruned: {} gone.", counted(count as u64, "item")));
+            }
+            (Ticket::Errand(done), Ok(_)) if !done.is_empty() => self.say(done),
+            (_, Ok(_)) => {}
+        }
+    }
+
+    fn on_listing(&mut self, topic: Topic, done: Result<serde_json::Value>) {
+        fn rows<T: DeserializeOwned>(done: Result<serde_json::Value>) -> Result<Vec<T>> {
+            done.and_then(decode)
+        }
+        self.fetches.end(topic);
+        match topic {
+            Topic::Backends => {
+                self.backends.replace(rows(done));
+                self.suggest_in_wizard();
+            }
+            Topic::Sessions => self.on_sessions(rows(done)),
+            Topic::Sandboxes | Topic::SandboxStates => self.sandboxes.replace(rows(done)),
+            Topic::Grants => self.grants.replace(rows(done)),
+            Topic::Log => self.on_log(rows(done)),
+        }
+    }
+
+    fn on_saved(&mut self, result: Result<String>) {
+        match result {
+            Ok(done) => {
+                self.popup.take_if(|popup| matches!(popup, Popup::Editor(_)));
+                self.has_quit |= self.wizard.take().is_some_and(|wizard| wizard.is_alone);
+                self.end_trial();
+                self.summary = Some(done.clone());
+                self.say(done);
+                self.refresh();
+            }
+            Err(failure) => self.complain(failure),
+        }
+    }
+
+    /// What is out of sight stays stale until it is shown.
+    fn due_topics(&self) -> Vec<Topic> {
+        let shown: &[Topic] = match self.focus {
+            _ if !self.is_connected() => &[],
+            Pane::Backends | Pane::Sessions | Pane::Session => &[Topic::Backends, Topic::Sessions],
+            Pane::Sandboxes => &[Topic::Backends, Topic::Sandboxes, Topic::SandboxStates],
+            Pane::Log | Pane::Grants => &[Topic::Backends, Topic::Log, Topic::Grants],
+        };
+        shown.iter().copied().filter(|topic| self.fetches.is_due(*topic)).collect()
+    }
+
+    fn fetch_what_is_due(&mut self) {
+        if self.is_watched && self.is_connected() && self.now >= self.probed_at + PROBE_PERIOD {
+            self.refresh();
+        }
+        if self.now.duration_since(self.fetched_at).abs() < FETCH_PAUSE {
+            return;
+        }
+        for topic in self.due_topics() {
+            let search = Some(self.log.cursor.filter.value().to_owned()).filter(|text| !text.is_empty());
+            let action = match topic {
+                Topic::Backends => Action::Backends { check: false, only: None },
+                Topic::Sessions => Action::Sessions,
+                Topic::Sandboxes => Action::Sandboxes { refresh: false },
+                Topic::SandboxStates => Action::Sandboxes { refresh: true },
+                Topic::Log => Action::Log { limit: LOG_ROWS, search },
+                Topic::Grants => Action::Grants,
+            };
+            self.fetched_at = self.now;
+            self.fetches.begin(topic);
+            self.effects.push(Effect::Call(Ticket::Listing(topic), action));
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! The backend table.
+
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+
+use super::app::App;
+use super::effect::Effect;
+use super::keys::{Action, Pane};
+use super::popup::Popup;
+use super::sessions::OWN_SESSION;
+use super::widgets::theme::{self, ACCENT, faint, readiness};
+use super::widgets::{Canvas, Column, Listed, draw_table, split_bottom};
+use crate::config::{Overrides, edit};
+use crate::failure::Result;
+use crate::protocol::{self, BackendRow};
+use crate::provider::Readiness;
+use crate::setup::{self, Draft};
+
+const ABOUT_ROWS: usize = 2;
+
+impl Listed for BackendRow {
+    fn id(&self) -> &str {
+        &self.name
+    }
+
+    fn searched(&self) -> Option<String> {
+        let state = self.state.map_or("", Readiness::label);
+        Some(format!("{} {state} {}", self.title(), self.isolation.label()))
+    }
+}
+
+impl App {
+    /// A row keeps its last state while it is probed again.
+    pub fn on_probe(&mut self, row: BackendRow) {
+        let is_wanted = self.target.backend.as_ref().map_or(row.default, |name| *name == row.name);
+        let (name, rows) = (row.name.clone(), self.backends.rows_mut());
+        match rows.iter_mut().find(|known| known.name == name) {
+            Some(known) if row.state.is_some() => *known = row,
+            Some(_) => {}
+            None => {
+                rows.push(row);
+                if is_wanted {
+                    self.backends.select(&name);
+                }
+            }
+        }
+        self.suggest_in_wizard();
+    }
+
+    pub fn is_named(&self, row: &BackendRow) -> bool {
+        self.config.as_ref().is_ok_and(|config| config.named_backends().contains(&row.name))
+    }
+
+    pub fn act_on_backend(&mut self, action: Action) {
+        let Some(row) = self.backends.current().cloned() else { return };
+        let name = &row.name;
+        let result = match action {
+            Action::MakeDefault => self.make_default(&row),
+            Action::Remove => {
+                let saving = self
+                    .saving(|config| edit::remove_backend_changes(config, name), format!("Removed {name}."));
+                let text = "Its settings are deleted from config.yaml. Remove its sandboxes first, on the Sandboxes tab.";
+                saving.map(|effect| {
+                    self.popup =
+                        Some(Popup::confirm(format!("Remove {name}?"), text.into(), "Remove", effect))
+                })
+            }
+            Action::Open => return self.set_focus_on_own_session(),
+            Action::Add => return self.ask_for_name(),
+            Action::Shell => return self.effects.push(Effect::Shell(self.target_on(name, None))),
+            Action::Edit => {
+                let editor = self.editor_for(Draft::new(name, row.provider.clone()));
+                return self.popup = editor.map(|editor| Popup::Editor(Box::new(editor)));
+            }
+            Action::Check => {
+                self.popup = Some(Popup::reader(format!("Check {name}"), Vec::new()));
+                let check = protocol::Action::Backends { check: true, only: Some(name.clone()) };
+                return self.begin_trial(check, Overrides::new());
+            }
+            _ => return,
+        };
+        result.unwrap_or_else(|failure| self.complain(failure));
+    }
+
+    fn make_default(&mut self, row: &BackendRow) -> Result<()> {
+        let name = &row.name;
+        let caveat =
+            if row.state == Some(Readiness::Ready) { "" } else { " Commands fail until it is ready." };
+        let done = format!("{name} is now the default.{caveat}");
+        let effect = self.saving(|config| Ok(edit::default_backend_changes(config, name)), done)?;
+        let stronger = self.backends.all().iter().find(|old| old.default && old.isolation > row.isolation);
+        let moved = stronger.and_then(|old| {
+            let on_old = self.sessions.all().iter().filter(|it| it.is_open && it.backend() == old.name);
+            Some((old, on_old.filter_map(|it| it.target.session.as_ref()).find(|name| *name != OWN_SESSION)?))
+        });
+        let Some((old, session)) = moved else {
+            self.effects.push(effect);
+            return Ok(());
+        };
+        let text = format!(
+            "The session {session} is live on {} (isolation: {}). Its agent's next command would run on {name} \
+             (isolation: {}), without its files.\n{}",
+            old.name,
+            old.isolation.label(),
+            row.isolation.label(),
+            setup::warning(&row.provider).unwrap_or_default(),
+        );
+        self.popup =
+            Some(Popup::confirm("Move to weaker isolation?".into(), text, "Make it the default", effect));
+        Ok(())
+    }
+}
+
+pub fn name_cell(row: &BackendRow) -> Line<'static> {
+    vec![Span::styled(if row.default { "★ " } else { "  " }, ACCENT), Span::raw(row.title())].into()
+}
+
+/// What the probe said, then what a person should know. `remedy` follows a probe that is not ready.
+pub fn about(row: &BackendRow, remedy: &str) -> Vec<Line<'static>> {
+    let (name, detail) = (&row.name, row.detail.trim_end_matches('.'));
+    let best_for = Some(&row.provider.best_for).filter(|text| !text.is_empty());
+    let best_for =
+        best_for.map(|text| format!(" Best for {}.", text.trim_end_matches('.'))).unwrap_or_default();
+    let found = match row.state {
+        None => format!("{name}: probing…"),
+        Some(Readiness::Ready) => format!("{name}: {detail}."),
+        Some(_) => format!("{name}: {detail}.{remedy}"),
+    };
+    match setup::warning(&row.provider) {
+        Some(warning) if row.provider.is_host() && row.state == Some(Readiness::Ready) => {
+            vec![theme::warning(warning)]
+        }
+        _ => vec![vec![Span::raw(found), faint(best_for)].into()],
+    }
+}
+
+pub fn height(app: &App) -> usize {
+    app.backends.all().len().max(4) + 3 + ABOUT_ROWS
+}
+
+pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
+    const COLUMNS: [Column; 6] = [
+        Column::Fixed("  NAME", 0),
+        Column::Fixed("STATE", 0),
+        Column::Fixed("ISOLATION", 1),
+        Column::Fixed("LATENCY", 2),
+        Column::Fixed("COST", 3),
+        Column::Fixed("KEEPS FILES", 4),
+    ];
+    let has_focus = app.focus == Pane::Backends;
+    canvas.on_click(area, Action::Focus(Pane::Backends));
+    let inside = canvas.panel(area, "Backends", has_focus);
+    let Some(inside) = app.backends.draw_state(canvas, inside, "") else { return };
+    let cells = |row: &&BackendRow| {
+        let facts =
+            [row.isolation.label().into(), row.latency_label(), row.cost_label(), row.persistence.clone()];
+        [name_cell(row), readiness(row.state).into()].into_iter().chain(facts.map(Line::from)).collect()
+    };
+    let rows: Vec<Vec<_>> = app.backends.shown().iter().map(cells).collect();
+    let has_room = has_focus || usize::from(inside.height) > rows.len() + ABOUT_ROWS;
+    let (table, below) = split_bottom(inside, if has_room { ABOUT_ROWS } else { 0 });
+    draw_table(canvas, table, &COLUMNS, &rows, (Pane::Backends, app.backends.cursor.selected, has_focus));
+    if let Some(row) = app.backends.current() {
+        canvas.prose(below, &about(row, " Press e to set it up."));
+    }
+}

@@ -1,0 +1,89 @@
+//! All that passes between the state and the world: messages come in, effects go out.
+
+use std::collections::BTreeSet;
+
+use crate::config::edit::Change;
+use crate::config::{Config, Overrides};
+use crate::failure::{Failure, Result};
+use crate::protocol::{self, Event, Reply, Target};
+use crate::provider::Chunk;
+
+pub enum Message {
+    Input(crossterm::event::Event),
+    /// Time has passed.
+    Tick,
+    Event(Event),
+    /// The daemon cannot be reached. The runtime keeps trying.
+    Lost(Failure),
+    Reply(Ticket, Result<Reply>),
+    Output(Ticket, Chunk),
+    Config(Result<Config>),
+    /// What was done, or why it was not.
+    Saved(Result<String>),
+    /// The shell has ended, and the screen is ours again.
+    Resumed(Result<()>),
+    Quit,
+}
+
+pub enum Effect {
+    Call(Ticket, protocol::Action),
+    /// A call with unsaved settings. It withdraws the trial before it.
+    Trial(u64, protocol::Action, Overrides),
+    EndTrial,
+    LoadConfig,
+    /// With what to say once they are written.
+    Save(Vec<Change>, String),
+    Copy(String),
+    Bell,
+    Shell(Target),
+}
+
+/// Says what a reply is for.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Ticket {
+    Listing(Topic),
+    /// A command typed in this session.
+    Typed(Target),
+    Decision,
+    Trial(u64),
+    Prune,
+    /// Only its success matters, and this is what to say then.
+    Errand(String),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Topic {
+    Backends,
+    Sessions,
+    Sandboxes,
+    /// The sandboxes as their providers see them.
+    SandboxStates,
+    Log,
+    Grants,
+}
+
+/// Keeps to one request for each listing at a time, however often it changes.
+#[derive(Default)]
+pub struct Fetches {
+    stale: BTreeSet<Topic>,
+    loading: BTreeSet<Topic>,
+}
+
+impl Fetches {
+    pub fn want(&mut self, topics: &[Topic]) {
+        self.stale.extend(topics);
+    }
+
+    pub fn is_due(&self, topic: Topic) -> bool {
+        self.stale.contains(&topic) && !self.loading.contains(&topic)
+    }
+
+    pub fn begin(&mut self, topic: Topic) {
+        self.stale.remove(&topic);
+        self.loading.insert(topic);
+    }
+
+    pub fn end(&mut self, topic: Topic) {
+        self.loading.remove(&topic);
+    }
+}

@@ -1,0 +1,153 @@
+//! The Sandboxes tab.
+
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+
+use super::app::App;
+use super::effect::{Effect, Ticket};
+use super::keys::{Action, Pane};
+use super::popup::Popup;
+use super::widgets::theme::{BAD, CAUTION, FAINT, GOOD, faint, strong};
+use super::widgets::{Canvas, Column, Listed, draw_table, split_bottom};
+use crate::protocol::Action::{Prune, RemoveSandbox, StopSandbox};
+use crate::protocol::{SandboxRow, Target};
+use crate::provider::SandboxState;
+
+impl Listed for SandboxRow {
+    fn id(&self) -> &str {
+        &self.id
+    }
+
+    fn searched(&self) -> Option<String> {
+        Some(format!("{} {} {} {}", self.id, self.backend, self.state.label(), self.sessions.join(" ")))
+    }
+}
+
+impl App {
+    pub fn act_on_sandbox(&mut self, action: Action) {
+        let (title, text, verb, effect) = match (action, self.sandboxes.current()) {
+            (Action::Prune, _) => (
+                "Prune sandboxes?".into(),
+                "This removes leftovers, and every sandbox that is neither in use nor persistent.",
+                "Prune",
+                Effect::Call(Ticket::Prune, Prune { all: false }),
+            ),
+            (Action::RemoveAll, _) => (
+                "Prune persistent sandboxes too?".into(),
+                "This removes every sandbox that is not in use, with its files. It cannot be undone.",
+                "Prune all",
+                Effect::Call(Ticket::Prune, Prune { all: true }),
+            ),
+            (Action::Stop, Some(SandboxRow { id, backend, .. })) => (
+                format!("Stop {id} on {backend}?"),
+                "Its processes end. A persistent sandbox keeps its files, and its next command starts it again.",
+                "Stop",
+                Effect::Call(
+                    Ticket::Errand(format!("Stopped {id}.")),
+                    StopSandbox { sandbox: id.to_string() },
+                ),
+            ),
+            (Action::Remove, Some(SandboxRow { id, backend, .. })) => (
+                format!("Remove {id} on {backend}?"),
+                "Its processes end and its own files are deleted for good. Your mounted folders stay as they are.",
+                "Remove",
+                Effect::Call(
+                    Ticket::Errand(format!("Removed {id}.")),
+                    RemoveSandbox { sandbox: id.to_string() },
+                ),
+            ),
+            (Action::Shell, Some(row)) => {
+                // One that is not persistent is reached through the session that it belongs to.
+                let session = row.sessions.first().filter(|_| !row.persistent).cloned();
+                let (backend, project) = (Some(row.backend.clone()), row.project.clone());
+                return self.effects.push(Effect::Shell(Target {
+                    backend,
+                    project,
+                    session,
+                    ephemeral: false,
+                }));
+            }
+            _ => return,
+        };
+        self.popup = Some(Popup::confirm(title, text.into(), verb, effect));
+    }
+}
+
+fn dollars(amount: Option<f64>) -> Line<'static> {
+    amount.map_or_else(|| faint("–"), |amount| Span::raw(format!("~${amount:.2}"))).into()
+}
+
+pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
+    const COLUMNS: [Column; 8] = [
+        Column::Fixed("ID", 0),
+        Column::Fixed("BACKEND", 0),
+        Column::Fixed("STATE", 0),
+        Column::Fixed("AGE", 3),
+        Column::Fixed("IDLE", 2),
+        Column::Fixed("SPEND", 1),
+        Column::Fixed("TODAY", 4),
+        Column::Wide("SESSIONS"),
+    ];
+    let (top, bottom) = split_bottom(area, if app.sandboxes.current().is_some() { 6 } else { 0 });
+    let inside = canvas.panel(top, "Sandboxes", true);
+    if let Some(today) =
+        app.sandboxes.all().iter().filter_map(|row| row.spend_today).reduce(|sum, it| sum + it)
+    {
+        canvas.badge(inside, strong(format!("today ~${today:.2}")));
+    }
+    let empty =
+        "No sandboxes yet. A backend makes one for its first command: press 1, then enter on a backend.";
+    let Some(inside) = app.sandboxes.draw_state(canvas, inside, empty) else { return };
+    let age = |time: Option<_>| time.map_or_else(|| "?".into(), |time| app.age(time)).into();
+    let cells = |row: &&SandboxRow| {
+        let (symbol, style) = match row.state {
+            SandboxState::Pending => ('◐', CAUTION),
+            SandboxState::Running => ('●', GOOD),
+            SandboxState::Stopped => ('○', FAINT),
+            SandboxState::Gone => ('✗', BAD),
+        };
+        let state = Span::styled(format!("{symbol} {}", row.state.label()), style).into();
+        let (id, backend, sessions) =
+            (row.id.to_string().into(), row.backend.clone().into(), row.sessions.join(", ").into());
+        vec![
+            id,
+            backend,
+            state,
+            age(row.created),
+            age(row.last_used),
+            dollars(row.spend),
+            dollars(row.spend_today),
+            sessions,
+        ]
+    };
+    let rows: Vec<_> = app.sandboxes.shown().iter().map(cells).collect();
+    draw_table(canvas, inside, &COLUMNS, &rows, (Pane::Sandboxes, app.sandboxes.cursor.selected, true));
+
+    let Some(row) = app.sandboxes.current() else { return };
+    let inside = canvas.panel(bottom, &format!("{} on {}", row.id, row.backend), false);
+    let mounts = row.mounts.iter().map(|mount| {
+        format!(
+            "{} at {}{}",
+            mount.host.display(),
+            mount.inside,
+            if mount.writable { "" } else { " (read-only)" }
+        )
+    });
+    let files = match row.created {
+        None => "a leftover with our labels and no record; prune removes it",
+        _ if row.persistent => "kept until you remove it",
+        _ => "deleted when it closes",
+    };
+    let facts = [
+        ("Files", files.into()),
+        ("Mounts", mounts.reduce(|all, mount| format!("{all}, {mount}")).unwrap_or_else(|| "none".into())),
+        ("Network", if row.network { "on" } else { "off" }.into()),
+        (
+            "Rate",
+            row.cost_per_hour
+                .map_or_else(|| "not billed".into(), |rate| format!("~${rate:.2}/h while it runs")),
+        ),
+    ];
+    canvas
+        .rows(inside, &facts.map(|(label, value): (&str, String)| super::widgets::theme::fact(label, value)));
+}

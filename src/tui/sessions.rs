@@ -1,0 +1,199 @@
+//! The list of sessions: those that the daemon holds, and those whose runs were seen here.
+
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+
+use super::app::App;
+use super::effect::{Effect, Ticket};
+use super::keys::{Action, Pane};
+use super::popup::Popup;
+use super::transcript::{Transcript, ending};
+use super::widgets::theme::{self, GOOD, faint};
+use super::widgets::{Canvas, Column, Listed, draw_table};
+use crate::client::decode;
+use crate::failure::Result;
+use crate::protocol::{self, Event, Outcome, Reply, SessionRow, Target};
+
+pub const OWN_SESSION: &str = "you";
+/// Beyond this many, a closed session makes way for a new one.
+const MOST_SESSIONS: usize = 50;
+
+pub struct Session {
+    id: String,
+    /// Without a session's name, it gathers the backend's one-off runs.
+    pub target: Target,
+    pub caller: Option<String>,
+    pub cwd: Option<String>,
+    pub is_open: bool,
+    pub transcript: Transcript,
+}
+
+impl Session {
+    pub fn backend(&self) -> &str {
+        self.target.backend.as_deref().unwrap_or_default()
+    }
+
+    pub fn name(&self) -> &str {
+        self.target.session.as_deref().unwrap_or("one-off")
+    }
+}
+
+impl Listed for Session {
+    fn id(&self) -> &str {
+        &self.id
+    }
+
+    fn searched(&self) -> Option<String> {
+        Some(format!("{} {} {}", self.name(), self.backend(), self.caller.as_deref().unwrap_or_default()))
+    }
+}
+
+impl App {
+    /// `--project` goes only where it can be used.
+    pub fn target_on(&self, backend: &str, session: Option<&str>) -> Target {
+        let row = self.backends.all().iter().find(|row| row.name == backend);
+        let project = self.target.project.clone().filter(|_| row.is_none_or(|row| !row.provider.is_remote));
+        Target { backend: Some(backend.into()), project, session: session.map(Into::into), ephemeral: false }
+    }
+
+    /// A session opened here names no project until the daemon says which one the settings gave it.
+    fn session_for(&mut self, target: &Target, is_resolved: bool) -> &mut Session {
+        let is_it = |known: &Session| {
+            let is_unplaced = known.target.project.is_none() && known.caller.is_none() && !known.is_open;
+            (&known.target.backend, &known.target.session) == (&target.backend, &target.session)
+                && (known.target.project == target.project
+                    || if is_resolved { is_unplaced } else { target.project.is_none() })
+        };
+        if !self.sessions.all().iter().any(is_it) {
+            let selected = self.sessions.current().map(|session| session.id.clone()).unwrap_or_default();
+            let rows = self.sessions.rows_mut();
+            let is_spare =
+                |it: &Session| !it.is_open && it.id != selected && it.transcript.running().is_none();
+            if let Some(index) = rows.iter().position(is_spare).filter(|_| rows.len() >= MOST_SESSIONS) {
+                rows.remove(index);
+            }
+            let (id, target, transcript) = (format!("{target:?}"), target.clone(), Transcript::default());
+            rows.push(Session { id, target, caller: None, cwd: None, is_open: false, transcript });
+            self.sessions.select(&selected);
+        }
+        let rows = self.sessions.rows_mut();
+        let index = rows.iter().position(is_it).unwrap_or(0);
+        if is_resolved {
+            rows[index].target.project.clone_from(&target.project);
+        }
+        &mut rows[index]
+    }
+
+    pub fn open_own_session(&mut self) {
+        let Some(row) = self.backends.current() else { return };
+        let target = self.target_on(&row.name, Some(OWN_SESSION));
+        let id = self.session_for(&target, false).id.clone();
+        self.sessions.cursor.filter.reset();
+        self.sessions.select(&id);
+    }
+
+    pub fn set_focus_on_own_session(&mut self) {
+        self.open_own_session();
+        self.set_focus(Pane::Session);
+    }
+
+    pub fn on_sessions(&mut self, rows: Result<Vec<SessionRow>>) {
+        let Ok(rows) = rows else { return };
+        self.sessions.rows_mut().iter_mut().for_each(|session| session.is_open = false);
+        for SessionRow { name, backend, project, cwd, .. } in rows {
+            let target = Target { backend: Some(backend), project, session: Some(name), ephemeral: false };
+            let session = self.session_for(&target, true);
+            (session.is_open, session.cwd) = (true, cwd);
+        }
+    }
+
+    pub fn on_run_event(&mut self, event: Event) {
+        let run = match &event {
+            Event::RunStarted(info) => {
+                let (backend, project) = (Some(info.backend.clone()), info.project.clone());
+                let target = Target { backend, project, session: info.session.clone(), ephemeral: false };
+                let session = self.session_for(&target, true);
+                session.caller = Some(info.caller.clone());
+                session.is_open |= info.session.is_some();
+                session.transcript.start(info);
+                let id = session.id.clone();
+                // The pane follows the action, unless the person is using it.
+                if !info.plumbing && !matches!(self.focus, Pane::Sessions | Pane::Session) {
+                    self.sessions.select(&id);
+                }
+                return;
+            }
+            Event::RunProgress(run, _) | Event::RunOutput { run, .. } | Event::RunEnded(run, _) => {
+                run.clone()
+            }
+            _ => return,
+        };
+        let Some(session) = self.sessions.rows_mut().iter_mut().find(|it| it.transcript.has(&run)) else {
+            return;
+        };
+        match event {
+            Event::RunProgress(_, progress) => session.transcript.progress(&run, progress),
+            Event::RunOutput { text, skipped, .. } => session.transcript.output(&run, &text, skipped),
+            Event::RunEnded(_, outcome) => {
+                session.transcript.end(&run, &outcome);
+                session.cwd = outcome.cwd.or(session.cwd.take());
+            }
+            _ => {}
+        }
+    }
+
+    /// Viewers hear nothing of a request that failed before it became a run, nor of its notices.
+    pub fn on_typed_reply(&mut self, target: &Target, reply: Result<Reply>) {
+        let line = match reply {
+            Ok(Reply::Notice(text)) => theme::warning(text),
+            Ok(Reply::Done(outcome)) => match decode::<Outcome>(outcome) {
+                Ok(outcome) if outcome.run_id.is_none() => ending(&outcome),
+                _ => return,
+            },
+            Ok(_) => return,
+            Err(failure) => theme::error(failure.message),
+        };
+        self.session_for(target, false).transcript.note(line);
+    }
+
+    pub fn act_on_session(&mut self, action: Action) {
+        match (action, self.sessions.current()) {
+            (Action::Open, _) => self.set_focus(Pane::Session),
+            (Action::Shell, Some(session)) => self.effects.push(Effect::Shell(session.target.clone())),
+            (Action::Remove, Some(session)) if session.is_open => {
+                let (name, target) = (session.name(), session.target.clone());
+                let close = Effect::Call(
+                    Ticket::Errand(format!("Closed {name}.")),
+                    protocol::Action::CloseSession { target },
+                );
+                let text = "Its directory and exports are forgotten. If its sandbox is not persistent, that goes too.";
+                self.popup =
+                    Some(Popup::confirm(format!("Close the session {name}?"), text.into(), "Close", close));
+            }
+            (Action::Remove, Some(session)) => {
+                let id = session.id.clone();
+                self.sessions.rows_mut().retain(|session| session.id != id);
+                self.sessions.select(&id);
+            }
+            _ => self.act_in_session(action),
+        }
+    }
+}
+
+pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
+    let has_focus = app.focus == Pane::Sessions;
+    canvas.on_click(area, Action::Focus(Pane::Sessions));
+    let inside = canvas.panel(area, "Sessions", has_focus);
+    let Some(inside) = app.sessions.draw_state(canvas, inside, "None yet.") else { return };
+    let selected = app.sessions.cursor.selected;
+    let cells = |(index, session): (usize, &&Session)| {
+        vec![Line::from(vec![
+            Span::raw(if index == selected { "▸ " } else { "  " }),
+            if session.is_open { Span::raw(session.name().to_owned()) } else { faint(session.name()) },
+            Span::styled(if session.transcript.running().is_some() { " ●" } else { "" }, GOOD),
+            faint(format!(" {}", session.backend())),
+        ])]
+    };
+    let rows: Vec<_> = app.sessions.shown().iter().enumerate().map(cells).collect();
+    draw_table(canvas, inside, &[Column::Wide("")], &rows, (Pane::Sessions, selected, has_focus));
+}

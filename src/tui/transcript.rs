@@ -1,0 +1,174 @@
+//! A session's scrollback: its commands, their output and how they ended. It is bounded, oldest out first.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use ratatui::text::{Line, Span};
+
+use super::output::Decoder;
+use super::widgets::theme::{self, GOOD, KEY, faint, strong};
+use crate::ids::RunId;
+use crate::protocol::{Outcome, RunInfo, Status};
+use crate::provider::Progress;
+use crate::text::{size, span};
+
+const MOST_LINES: usize = 5000;
+const MOST_BYTES: usize = 2 << 20;
+const COMMAND_LINES: usize = 6;
+
+pub struct Entry {
+    pub line: Line<'static>,
+    /// The number of its run's first entry.
+    pub run: u64,
+    pub is_plumbing: bool,
+    /// For output: what stands between it and the next line, when copied.
+    ending: Option<&'static str>,
+}
+
+pub struct LiveRun {
+    pub id: RunId,
+    pub progress: Option<Progress>,
+    first: u64,
+    is_plumbing: bool,
+    decoder: Decoder,
+    /// The entry that holds its unfinished line.
+    open: Option<u64>,
+}
+
+/// Entries are numbered from the first ever, so a place in the scrollback holds still as it grows.
+#[derive(Default)]
+pub struct Transcript {
+    entries: VecDeque<Entry>,
+    dropped: u64,
+    bytes: usize,
+    live: Vec<LiveRun>,
+    /// How many of its runs were plumbing.
+    pub plumbing: u64,
+}
+
+fn weight(line: &Line<'_>) -> usize {
+    line.spans.iter().map(|span| span.content.len() + size_of::<Span<'_>>()).sum()
+}
+
+impl Transcript {
+    pub fn numbers(&self) -> std::ops::Range<u64> {
+        self.dropped..self.dropped + self.entries.len() as u64
+    }
+
+    pub fn get(&self, number: u64) -> Option<&Entry> {
+        self.entries.get(number.checked_sub(self.dropped)? as usize)
+    }
+
+    /// The newest run that has not ended.
+    pub fn running(&self) -> Option<&LiveRun> {
+        self.live.last()
+    }
+
+    pub fn has(&self, run: &RunId) -> bool {
+        self.live.iter().any(|live| live.id == *run)
+    }
+
+    pub fn note(&mut self, line: Line<'static>) {
+        self.put(None, Entry { line, run: self.numbers().end, is_plumbing: false, ending: None });
+    }
+
+    pub fn start(&mut self, info: &RunInfo) {
+        let (id, first, is_plumbing) = (info.run_id.clone(), self.numbers().end, info.plumbing);
+        let run = LiveRun { id, progress: None, first, is_plumbing, decoder: Decoder::default(), open: None };
+        for (index, text) in info.command.split('\n').take(COMMAND_LINES + 1).enumerate() {
+            let text: String =
+                if index < COMMAND_LINES { text.chars().take(1000).collect() } else { "…".into() };
+            let text = if is_plumbing { faint(text) } else { strong(text) };
+            self.add(&run, vec![Span::styled(if index == 0 { "$ " } else { "> " }, KEY), text].into());
+        }
+        self.plumbing += u64::from(is_plumbing);
+        self.live.push(run);
+    }
+
+    pub fn progress(&mut self, id: &RunId, progress: Progress) {
+        if let Some(run) = self.live.iter_mut().find(|live| live.id == *id) {
+            run.progress = Some(progress);
+        }
+    }
+
+    pub fn output(&mut self, id: &RunId, text: &str, skipped: u64) {
+        let Some(index) = self.live.iter().position(|live| live.id == *id) else { return };
+        let mut run = self.live.remove(index);
+        run.progress = None;
+        if skipped > 0 {
+            (run.decoder, run.open) = (Decoder::default(), None);
+            self.add(&run, faint(format!("… {} not shown here", size(skipped))).into());
+        }
+        let (first, is_plumbing) = (run.first, run.is_plumbing);
+        let entry = |line, is_cut| Entry {
+            line,
+            run: first,
+            is_plumbing,
+            ending: Some(if is_cut { "" } else { "\n" }),
+        };
+        for (line, is_cut) in run.decoder.read(text) {
+            self.put(run.open.take(), entry(line, is_cut));
+        }
+        if let Some(line) = run.decoder.unfinished() {
+            run.open = Some(self.put(run.open, entry(line, true)));
+        }
+        self.live.insert(index, run);
+    }
+
+    pub fn end(&mut self, id: &RunId, outcome: &Outcome) {
+        let Some(index) = self.live.iter().position(|live| live.id == *id) else { return };
+        let run = self.live.remove(index);
+        let took = span(Duration::from_millis(outcome.duration_ms));
+        if !outcome.succeeded() {
+            self.add(&run, ending(outcome));
+        } else if let Some(command) = self.get(run.first) {
+            let mut line = command.line.clone();
+            line.extend([Span::styled("  ✓ ", GOOD), faint(took)]);
+            self.put(
+                Some(run.first),
+                Entry { line, run: run.first, is_plumbing: run.is_plumbing, ending: None },
+            );
+        }
+    }
+
+    /// For when the daemon has gone.
+    pub fn abandon(&mut self) {
+        for run in std::mem::take(&mut self.live) {
+            self.add(&run, theme::error("The daemon was lost before this ended. It will not be repeated."));
+        }
+    }
+
+    /// One run's output, or with `None` everything that is shown.
+    pub fn text(&self, run: Option<u64>, with_plumbing: bool) -> String {
+        let shown = self.entries.iter().filter(|entry| with_plumbing || !entry.is_plumbing);
+        let wanted = shown.filter(|entry| run.is_none_or(|run| entry.run == run && entry.ending.is_some()));
+        wanted.map(|entry| entry.line.to_string() + entry.ending.unwrap_or("\n")).collect()
+    }
+
+    fn add(&mut self, run: &LiveRun, line: Line<'static>) {
+        self.put(None, Entry { line, run: run.first, is_plumbing: run.is_plumbing, ending: None });
+    }
+
+    /// Replaces that entry if it is still there, and else appends. Returns its number.
+    fn put(&mut self, number: Option<u64>, entry: Entry) -> u64 {
+        let number = number.filter(|number| self.numbers().contains(number)).unwrap_or(self.numbers().end);
+        self.bytes += weight(&entry.line);
+        match self.entries.get_mut((number - self.dropped) as usize) {
+            Some(old) => self.bytes -= weight(&std::mem::replace(old, entry).line),
+            None => self.entries.push_back(entry),
+        }
+        while self.entries.len() > MOST_LINES || self.bytes > MOST_BYTES {
+            self.bytes -= self.entries.pop_front().map_or(self.bytes, |oldest| weight(&oldest.line));
+            self.dropped += 1;
+        }
+        number
+    }
+}
+
+pub fn ending(outcome: &Outcome) -> Line<'static> {
+    theme::error(match (outcome.status, &outcome.message) {
+        (Status::Exited, _) => format!("exit {}", outcome.exit_code),
+        (status, Some(message)) => format!("{}: {}", status.label(), message.replace('\n', " ")),
+        (status, None) => status.label().into(),
+    })
+}

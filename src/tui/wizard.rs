@@ -1,0 +1,244 @@
+//! The setup wizard's screens. Nothing is saved until a real command has run and the person has said so.
+
+use ratatui::layout::{Margin, Rect};
+use ratatui::text::{Line, Span};
+
+use super::app::App;
+use super::backends::{about, name_cell};
+use super::editor::{self, Editor};
+use super::keys::{self, Action, Keys, Pane};
+use super::widgets::theme::{self, ACCENT, FAINT, GOOD, SELECTED, faint, readiness, strong};
+use super::widgets::{Canvas, Column, Cursor, Form, draw_table, split_bottom, split_top};
+use crate::config::Overrides;
+use crate::setup::{self, Draft, PROJECT, WAIVE_PERSISTENT};
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Step {
+    Choose,
+    Settings,
+    Access,
+    Prove,
+}
+
+const STEPS: [(Step, &str); 4] = [
+    (Step::Choose, "Backend"),
+    (Step::Settings, "Settings"),
+    (Step::Access, "Access"),
+    (Step::Prove, "Proof"),
+];
+
+pub struct Wizard {
+    /// It is the whole program, and not opened from the TUI.
+    pub is_alone: bool,
+    step: Step,
+    /// Until the person moves, the selection follows the recommendation.
+    has_moved: bool,
+    /// The chosen backend's settings and access forms. They outlive going back.
+    chosen: Option<(Editor, Form)>,
+}
+
+impl Wizard {
+    pub fn draft(&self) -> Option<&Draft> {
+        self.chosen.as_ref().map(|(editor, _)| &editor.draft)
+    }
+
+    pub fn form(&mut self) -> Option<&mut Form> {
+        match (self.step, &mut self.chosen) {
+            (Step::Settings, Some((editor, _))) => Some(&mut editor.form),
+            (Step::Access, Some((_, access))) => Some(access),
+            _ => None,
+        }
+    }
+
+    pub fn keys(&self) -> Vec<&'static Keys> {
+        match self.step {
+            Step::Choose => vec![&keys::MOVING, &keys::WIZARD],
+            Step::Settings => vec![&keys::TESTING, &keys::FORM],
+            Step::Access => vec![&keys::FORM],
+            Step::Prove => vec![&keys::WIZARD],
+        }
+    }
+
+    fn has(&self, step: Step) -> bool {
+        step != Step::Settings || self.draft().is_none_or(Draft::has_settings)
+    }
+}
+
+impl App {
+    pub fn open_wizard(&mut self, is_alone: bool) {
+        self.backends.cursor = Cursor::default();
+        self.wizard = Some(Wizard { is_alone, step: Step::Choose, has_moved: false, chosen: None });
+        self.suggest_in_wizard();
+    }
+
+    pub fn suggest_in_wizard(&mut self) {
+        let recommended = setup::recommended(self.backends.all()).map(|row| row.name.clone());
+        let is_open = self.wizard.as_ref().is_some_and(|wizard| !wizard.has_moved);
+        if let Some(name) = self.target.backend.clone().or(recommended).filter(|_| is_open) {
+            self.backends.select(&name);
+        }
+    }
+
+    pub fn wizard_can(&self, action: Action) -> bool {
+        action != Action::Refresh
+            || self.trial.as_ref().is_none_or(|trial| trial.has_ended && trial.proven.is_none())
+    }
+
+    pub fn act_in_wizard(&mut self, action: Action) {
+        let Some(mut wizard) = self.wizard.take() else { return };
+        wizard.has_moved |= self.backends.current().is_some();
+        let mut steps = STEPS.iter().map(|(step, _)| *step);
+        let next = match action {
+            Action::Quit => None,
+            Action::Back => steps.rfind(|step| *step < wizard.step && wizard.has(*step)),
+            _ if self.complete_step(&mut wizard, action) => {
+                steps.find(|step| *step > wizard.step && wizard.has(*step))
+            }
+            _ => Some(wizard.step),
+        };
+        if next != Some(wizard.step) {
+            self.end_trial();
+        }
+        let Some(next) = next else { return self.has_quit = wizard.is_alone };
+        if let Some(draft) = wizard.draft().filter(|_| next == Step::Prove && self.trial.is_none()) {
+            self.begin_trial(draft.proof(), draft.overrides());
+        }
+        wizard.step = next;
+        self.wizard = Some(wizard);
+    }
+
+    /// Returns whether the wizard can go on.
+    fn complete_step(&mut self, wizard: &mut Wizard, action: Action) -> bool {
+        match (wizard.step, &mut wizard.chosen) {
+            (Step::Settings, Some((editor, _))) => return self.act_in_editor(editor, action),
+            (Step::Access, Some((editor, access))) => {
+                return access.act(action) && self.take_access(&mut editor.draft, access);
+            }
+            (Step::Prove, Some((Editor { draft, .. }, _))) => {
+                match (action, self.trial.as_ref().and_then(|trial| trial.proven.as_ref())) {
+                    (Action::Open, Some(proven)) => {
+                        let done = format!("{proven} It is now the default backend.");
+                        self.save(|config| draft.changes_as_default(config), done);
+                    }
+                    (Action::Refresh, None) => self.end_trial(),
+                    _ => {}
+                }
+            }
+            _ if action == Action::Open => return self.choose(wizard).is_some(),
+            _ if action == Action::Refresh => self.refresh(),
+            _ => {
+                let (cursor, count) = self.backends.cursor_and_count();
+                cursor.step(action, count);
+            }
+        }
+        false
+    }
+
+    fn choose(&mut self, wizard: &mut Wizard) -> Option<()> {
+        let row = self.backends.current()?;
+        if wizard.draft().is_none_or(|draft| draft.backend != row.name) {
+            let editor = self.editor_for(Draft::new(&row.name, row.provider.clone()))?;
+            let config = self.config.as_ref().ok()?;
+            let saved = |key: &str| Some((key.to_owned(), config.text(key).ok()??));
+            let mut values: Overrides = [PROJECT, WAIVE_PERSISTENT].into_iter().filter_map(saved).collect();
+            values.extend(
+                self.target.project.as_ref().map(|folder| (PROJECT.into(), folder.display().to_string())),
+            );
+            let access = Form::new(&editor.draft.access_fields(), &values);
+            wizard.chosen = Some((editor, access));
+        }
+        Some(())
+    }
+
+    fn take_access(&self, draft: &mut Draft, form: &mut Form) -> bool {
+        draft.waive_persistent = form.value(WAIVE_PERSISTENT).map(|answer| answer == "yes");
+        let folder = |typed| setup::project_folder(typed, self.caller.cwd.as_deref(), &self.caller.env);
+        let project = form.value(PROJECT).map(folder).transpose();
+        project
+            .map(|project| draft.project = project)
+            .map_err(|failure| form.reject(PROJECT, failure.message))
+            .is_ok()
+    }
+}
+
+pub fn draw(app: &App, wizard: &Wizard, canvas: &mut Canvas<'_>, area: Rect) {
+    let inside = canvas.panel(area, "Setup", true).inner(Margin::new(1, 0));
+    let steps = STEPS.iter().enumerate().flat_map(|(index, (step, title))| {
+        let label = match *step {
+            step if step < wizard.step => Span::styled(format!(" ✓ {title} "), GOOD),
+            step => Span::styled(
+                format!(" {} {title} ", index + 1),
+                if step == wizard.step { SELECTED.bold() } else { FAINT },
+            ),
+        };
+        [faint(if index == 0 { "" } else { " ── " }), label]
+    });
+    let rest = canvas.rows(split_top(inside, 1).1, &[steps.collect(), Line::default()]);
+    let mut heading = |text: String| canvas.rows(rest, &[strong(text).into(), Line::default()]);
+    let (Some((editor, access)), true) = (&wizard.chosen, wizard.step != Step::Choose) else {
+        let rest = heading("Where should the agent's commands run?".into());
+        return draw_choices(app, canvas, rest);
+    };
+    let draft = &editor.draft;
+    let rest = heading(match wizard.step {
+        Step::Settings => format!("Settings for {}", draft.backend),
+        Step::Access => "What may the agent touch?".into(),
+        _ => format!("Does a command really run on {}?", draft.backend),
+    });
+    match wizard.step {
+        Step::Settings => editor::draw(app, editor, canvas, rest),
+        Step::Access => {
+            let mut lines: Vec<_> = setup::warning(&draft.provider).map(theme::warning).into_iter().collect();
+            if draft.provider.is_remote {
+                lines.push(
+                    "It sees no folder of this machine. Copy files there with `hermes-sandbox cp`.".into(),
+                );
+            }
+            lines.extend((!lines.is_empty()).then(Line::default));
+            lines.extend(access.is_empty().then(|| "Press enter to go on, or esc to go back.".into()));
+            let rest = canvas.prose(rest, &lines);
+            access.draw(canvas, split_top(rest, access.height(rest.width)).0);
+        }
+        _ => {
+            let rest = canvas.rows(rest, &app.trial_rows(rest.width));
+            let next = match &app.trial {
+                Some(trial) if trial.proven.is_some() => {
+                    "Press enter to save, and make it the default backend."
+                }
+                Some(trial) if trial.has_ended => {
+                    "Nothing was saved. Press esc to go back and correct it, or r to try again."
+                }
+                _ => "",
+            };
+            canvas.prose(rest, &[Line::default(), next.into()]);
+        }
+    }
+}
+
+fn draw_choices(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
+    let Some(area) = app.backends.draw_state(canvas, area, "") else { return };
+    let recommended = setup::recommended(app.backends.all()).map(|row| &row.name);
+    let cells = |row: &&crate::protocol::BackendRow| {
+        let mark =
+            Span::styled(if recommended == Some(&row.name) { "Recommended: " } else { "" }, ACCENT.bold());
+        let best_for = vec![mark, Span::raw(row.provider.best_for.clone())];
+        vec![
+            name_cell(row),
+            readiness(row.state).into(),
+            row.provider.isolation.label().into(),
+            best_for.into(),
+        ]
+    };
+    let rows: Vec<_> = app.backends.shown().iter().map(cells).collect();
+    let columns = [
+        Column::Fixed("  NAME", 0),
+        Column::Fixed("STATE", 0),
+        Column::Fixed("ISOLATION", 1),
+        Column::Wide("BEST FOR"),
+    ];
+    let table = split_top(split_bottom(area, 4).0, rows.len() + 1).0;
+    draw_table(canvas, table, &columns, &rows, (Pane::Backends, app.backends.cursor.selected, true));
+    if let Some(row) = app.backends.current() {
+        canvas.prose(split_top(area, usize::from(table.height) + 1).1, &about(row, ""));
+    }
+}
