@@ -59,6 +59,8 @@ pub struct App {
     /// What the wizard did.
     pub summary: Option<String>,
     pub effects: Vec<Effect>,
+    /// Listings wait for this, so that a row on screen can always be acted on.
+    has_read_config: bool,
     fetched_at: Timestamp,
     probed_at: Timestamp,
 }
@@ -91,6 +93,7 @@ impl App {
             has_quit: false,
             summary: None,
             effects: Vec::new(),
+            has_read_config: false,
             fetched_at: Timestamp::UNIX_EPOCH,
             probed_at: Timestamp::UNIX_EPOCH,
         }
@@ -111,7 +114,7 @@ impl App {
             Message::Reply(Ticket::Trial(number), reply) => self.on_trial_reply(number, reply),
             Message::Reply(ticket, reply) => self.on_reply(ticket, reply),
             Message::Output(ticket, chunk) => self.on_trial_output(&ticket, &chunk),
-            Message::Config(config) => self.config = config,
+            Message::Config(config) => (self.config, self.has_read_config) = (config, true),
             Message::Saved(result) => self.on_saved(result),
             Message::Resumed(result) => {
                 self.approvals.hold_keys(now);
@@ -237,7 +240,7 @@ impl App {
     /// What is out of sight stays stale until it is shown.
     fn due_topics(&self) -> Vec<Topic> {
         let shown: &[Topic] = match self.focus {
-            _ if !self.is_connected() => &[],
+            _ if !self.is_connected() || !self.has_read_config => &[],
             Pane::Backends | Pane::Sessions | Pane::Session => &[Topic::Backends, Topic::Sessions],
             Pane::Sandboxes => &[Topic::Backends, Topic::Sandboxes, Topic::SandboxStates],
             Pane::Log | Pane::Grants => &[Topic::Backends, Topic::Log, Topic::Grants],

@@ -183,8 +183,10 @@ impl Approvals {
             Step::Choosing if now < self.keys_count_from => {
                 canvas.line(controls, faint("Keys count after a second without typing…"));
             }
-            Step::Choosing => canvas.buttons(controls, &buttons(approval), Some(self.selected)),
-            Step::Sent => canvas.buttons(controls, &buttons(approval), None),
+            Step::Choosing => canvas.buttons(controls, &buttons(approval), self.selected),
+            Step::Sent => {
+                canvas.line(controls, faint("Sending your answer…"));
+            }
             Step::Explaining(message) => {
                 let rest = canvas.line(controls, Span::styled("Deny, and say: ", KEY));
                 draw_input(canvas, rest, message, "what the agent should do instead", true);

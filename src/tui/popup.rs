@@ -83,7 +83,7 @@ impl Popup {
                 let (text, buttons) = split_bottom(canvas.popup(title, rows.len() + 2, CAUTION), 1);
                 canvas.rows(text, &rows);
                 let choices = [("n", "Cancel", Action::Back), ("y", *verb, Action::Yes)];
-                canvas.buttons(buttons, &choices, Some((*is_on_yes).into()));
+                canvas.buttons(buttons, &choices, (*is_on_yes).into());
             }
             Self::Naming(form) => {
                 let inside = canvas.popup("Add a backend", form.height(width), ACCENT);

@@ -7,7 +7,7 @@ use super::app::App;
 use super::effect::{Effect, Ticket};
 use super::keys::{Action, Pane};
 use super::popup::Popup;
-use super::widgets::theme::{BAD, CAUTION, FAINT, GOOD, faint, strong};
+use super::widgets::theme::{BAD, CAUTION, FAINT, GOOD, fact, faint, strong};
 use super::widgets::{Canvas, Column, Listed, draw_table, split_bottom};
 use crate::protocol::Action::{Prune, RemoveSandbox, StopSandbox};
 use crate::protocol::{SandboxRow, Target};
@@ -125,13 +125,11 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
 
     let Some(row) = app.sandboxes.current() else { return };
     let inside = canvas.panel(bottom, &format!("{} on {}", row.id, row.backend), false);
+    let home = app.caller.env.get("HOME");
     let mounts = row.mounts.iter().map(|mount| {
-        format!(
-            "{} at {}{}",
-            mount.host.display(),
-            mount.inside,
-            if mount.writable { "" } else { " (read-only)" }
-        )
+        let under_home = home.and_then(|home| mount.host.strip_prefix(home).ok());
+        let host = under_home.map_or_else(|| mount.host.clone(), |rest| std::path::Path::new("~").join(rest));
+        format!("{} at {}{}", host.display(), mount.inside, if mount.writable { "" } else { " (read-only)" })
     });
     let files = match row.created {
         None => "a leftover with our labels and no record; prune removes it",
@@ -148,6 +146,5 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
                 .map_or_else(|| "not billed".into(), |rate| format!("~${rate:.2}/h while it runs")),
         ),
     ];
-    canvas
-        .rows(inside, &facts.map(|(label, value): (&str, String)| super::widgets::theme::fact(label, value)));
+    canvas.rows(inside, &facts.map(|(label, value): (&str, String)| fact(label, value)));
 }

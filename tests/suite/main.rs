@@ -19,3 +19,5 @@ mod ssh;
 mod stored;
 mod structure;
 mod support;
+mod tui;
+mod wizard;

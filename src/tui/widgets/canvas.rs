@@ -154,15 +154,12 @@ impl<'a> Canvas<'a> {
         self.line(area.inner(Margin::new(1, 0)), title);
     }
 
-    /// A row of buttons, each with its key. With none selected they are out of use.
-    pub fn buttons(&mut self, area: Rect, buttons: &[(&str, &str, Action)], selected: Option<usize>) {
+    /// A row of buttons, each with its key.
+    pub fn buttons(&mut self, area: Rect, buttons: &[(&str, &str, Action)], selected: usize) {
         let mut rest = area;
         for (index, (key, label, action)) in buttons.iter().enumerate() {
-            let (key_style, style) = match selected {
-                None => (FAINT, FAINT),
-                Some(selected) if selected == index => (SELECTED.bold(), SELECTED.bold()),
-                Some(_) => (KEY, PLAIN),
-            };
+            let (key_style, style) =
+                if index == selected { (SELECTED.bold(), SELECTED.bold()) } else { (KEY, PLAIN) };
             let spans =
                 vec![Span::styled(format!(" [{key}]"), key_style), Span::styled(format!(" {label} "), style)];
             let after = self.line(rest, spans);

@@ -1,0 +1,102 @@
+//! `setup`, walked on a pseudo-terminal and given by flags.
+
+use std::fs;
+
+use crate::support::{Scratch, Terminal};
+use crate::tui::ARMED;
+
+const SUBMIT: &str = "\x13";
+const PROVEN: &str = "A real command ran";
+
+fn config(scratch: &Scratch) -> String {
+    fs::read_to_string(scratch.hermes_home().join("config.yaml")).unwrap_or_default()
+}
+
+fn wizard(scratch: &Scratch, flags: &[&str]) -> Terminal {
+    let wizard = Terminal::open(scratch, [&["setup"], flags].concat());
+    wizard.wait_until("the backends", |screen| screen.contains("● ready") && !screen.contains("probing"));
+    wizard
+}
+
+#[test]
+fn warns_about_the_host_and_cancelling_changes_nothing() {
+    let scratch = Scratch::new();
+    let wizard = wizard(&scratch, &["--backend", "local"]);
+    wizard.send("\r");
+    let has_moved_on = |screen: &str| screen.contains("Settings for") || screen.contains("What may");
+    if wizard.wait_until("the next step", has_moved_on).contains("Settings for") {
+        wizard.send(SUBMIT);
+    }
+    wizard.wait_for_text("What may the agent touch?");
+    wizard.wait_for_text("boundary");
+    wizard.send(SUBMIT);
+    wizard.wait_for_text(PROVEN);
+    wizard.send("\x1b");
+    wizard.wait_for_text("What may the agent touch?");
+    wizard.send("\x03");
+    assert_eq!(wizard.wait_for_exit(), 130);
+    assert_eq!(config(&scratch), "");
+}
+
+#[test]
+#[ignore = "needs the docker rig: run tests/run"]
+fn recommends_docker_and_proves_it_with_a_project() {
+    let scratch = Scratch::new().with_rig("docker");
+    scratch.write("app/hello", "from the host");
+    let wizard = wizard(&scratch, &[]);
+    wizard.wait_for_text("Recommended");
+    wizard.send("\r");
+    wizard.wait_for_text("Settings for docker");
+    wizard.send(format!("{SUBMIT}nowhere{SUBMIT}"));
+    wizard.wait_for_text("nowhere is not a folder");
+    wizard.send("\x15app\t \r");
+    wizard.wait_for_text(PROVEN);
+    assert_eq!(config(&scratch), "");
+    wizard.send("\r");
+    assert_eq!(wizard.wait_for_exit(), 0);
+    assert!(config(&scratch).contains("waive_persistent: true"));
+    assert_eq!(scratch.run(["exec", "-c", "cat hello"]).success().stdout, "from the host");
+}
+
+#[test]
+#[ignore = "needs the ssh rig: run tests/run"]
+fn reaches_ssh_through_a_new_host_key_and_a_wrong_credential() {
+    let mut scratch = Scratch::new().with_rig("ssh");
+    let names = ["HOST", "USER", "PORT", "KEY"].map(|name| format!("TERMINAL_SSH_{name}"));
+    let [host, user, port, key] = names.clone().map(|name| scratch.variable(&name));
+    for name in &names {
+        scratch = scratch.without_env(name);
+    }
+    let wizard = wizard(&scratch, &["--backend", "ssh"]);
+    wizard.send("\r");
+    wizard.wait_for_text("Settings for ssh");
+    wizard.send(SUBMIT);
+    wizard.wait_for_text("This is needed");
+    wizard.send(format!("{host}\t{user}\t{port}\t\t\twrong-canary{SUBMIT}{SUBMIT}"));
+    assert!(wizard.wait_for_text(ARMED).contains("Trust this host?"));
+    wizard.send("y");
+    wizard.wait_until("a refusal", |screen| {
+        screen.contains("Nothing was saved") && !screen.contains("waiting")
+    });
+    wizard.send("\x1b");
+    wizard.wait_for_text("What may the agent touch?");
+    wizard.send("\x1b");
+    wizard.wait_for_text("••••");
+    wizard.send(format!("\x15\x1b[A\x1b[A\x1b[200~{key}\x1b[201~{SUBMIT}{SUBMIT}"));
+    wizard.wait_for_text(PROVEN);
+    wizard.send("\r");
+    assert_eq!(wizard.wait_for_exit(), 0);
+    assert!(!wizard.transcript().contains("canary"));
+    assert_eq!(scratch.run(["exec", "--", "id", "-un"]).success().stdout.trim(), user);
+}
+
+#[test]
+fn flags_save_only_what_was_proven() {
+    let scratch = Scratch::new();
+    scratch.run(["setup"]).fails(125, &["--backend"]);
+    scratch.run(["setup", "--backend", "ssh", "--set", "ssh_hots=x"]).fails(125, &["`ssh_host`"]);
+    scratch.run(["setup", "--backend", "ssh"]).fails(125, &["Nothing was saved"]);
+    assert_eq!(config(&scratch), "");
+    scratch.run(["setup", "--backend", "here", "--provider", "local"]).fails(0, &["not a security boundary"]);
+    assert_eq!(scratch.run(["exec", "--json", "--", "true"]).json()["backend"], "here");
+}
