@@ -1,0 +1,229 @@
+"""The benchmark's sections. `benches/run` starts this with Hermes's interpreter; docs/performance.md has the method."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import json
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from contenders import BACKENDS, Bench, quietly
+from screen import Screen
+
+GIB = 1 << 30
+CASES = Path(__file__).resolve().parent.parent / "tests/fixtures/guard/cases.jsonl"
+
+
+def timed(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def spawn(argv: Sequence[str]) -> None:
+    """A failure is often quicker than a success, so it ends the benchmark."""
+    if os.waitpid(os.posix_spawnp(argv[0], argv, os.environ), 0)[1] != 0:
+        raise RuntimeError(f"{argv} failed")
+
+
+def hermes_true(environment: Any) -> None:
+    if (result := environment.execute("true"))["returncode"] != 0:
+        raise RuntimeError(f"Hermes failed: {result}")
+
+
+def medians(contenders: Sequence[Callable[[], object]], rounds: int, pause: float = 0) -> list[float]:
+    """In seconds. The order is shuffled in each round, so that a busy moment falls on all alike."""
+    times: list[list[float]] = [[] for _ in contenders]
+    shuffler = random.Random(0)
+    for _ in range(rounds):
+        for index in shuffler.sample(range(len(contenders)), len(contenders)):
+            time.sleep(pause)
+            times[index].append(timed(contenders[index]))
+    return [statistics.median(each) for each in times]
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True)
+
+
+def heading(*cells: str) -> None:
+    print()
+    row(*cells)
+    print("|---" * len(cells) + "|")
+
+
+def megabytes(process: Path, field: str) -> float:
+    return next(int(line.split()[1]) for line in (process / "status").open() if line.startswith(field)) / 1000
+
+
+def cpu_seconds(process: Path) -> float:
+    return sum(int(task.read_text().split()[0]) for task in process.glob("task/*/schedstat")) / 1e9
+
+
+def warm(bench: Bench) -> None:
+    heading("Warm `true`", "ours, ms", "Hermes, ms", "plain, ms", "Hermes ÷ ours", "plain ÷ ours", "ours back to back, ms")
+    for backend in BACKENDS:
+        with bench.hermes(backend) as environment, bench.plain(backend) as prefix:
+            contenders: list[Callable[[], object]] = [
+                functools.partial(spawn, bench.ours(backend, "true")),
+                functools.partial(hermes_true, environment),
+                functools.partial(spawn, [*prefix, "true"]),
+            ]
+            medians(contenders, 3)
+            ours, hermes, plain = medians(contenders, 50, pause=0.02)
+            (unpaused,) = medians(contenders[:1], 50)
+        row(backend, ours * 1e3, hermes * 1e3, plain * 1e3, hermes / ours, plain / ours, unpaused * 1e3)
+
+
+def cold(bench: Bench) -> None:
+    heading("Cold start to first result", "ours, ms", "Hermes, ms", "Hermes ÷ ours")
+    for backend in BACKENDS:
+        ours, hermes = [], []
+        for _ in range(5):
+            bench.reset()
+            ours.append(timed(functools.partial(spawn, bench.ours(backend, "true"))))
+            time.sleep(0.1)
+            began = time.perf_counter()
+            with bench.hermes(backend) as environment:
+                hermes_true(environment)
+                hermes.append(time.perf_counter() - began)
+        us, them = statistics.median(ours), statistics.median(hermes)
+        row(backend, round(us * 1e3), round(them * 1e3), them / us)
+
+
+def pour(argv: Sequence[str], meanwhile: Callable[[], object] = lambda: None) -> None:
+    """Reads a command's output through a pipe, and makes sure that all of it came."""
+    with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as source:
+        counter = subprocess.Popen(["wc", "-c"], stdin=source.stdout, stdout=subprocess.PIPE)
+        meanwhile()
+        if int(counter.communicate()[0]) != GIB:
+            raise RuntimeError(f"{argv} lost output")
+
+
+def stream(bench: Bench) -> None:
+    heading("1 GiB of output", "ours, MB/s", "plain, MB/s", "ours ÷ plain", "slowest key, ms", "daemon's peak, MB")
+    command = ("head", "-c", str(GIB), "/dev/zero")
+    for backend in BACKENDS:
+        bench.reset()
+        spawn(bench.ours(backend, "true"))
+        keys: list[float] = []
+        with contextlib.closing(Screen(bench.binary)) as screen, bench.plain(backend) as prefix:
+
+            def press(screen: Screen = screen, keys: list[float] = keys) -> None:
+                time.sleep(0.2)
+                keys.append(screen.answer_time())
+
+            contenders = [functools.partial(pour, bench.ours(backend, *command), press)]
+            ours, plain = medians([*contenders, functools.partial(pour, [*prefix, *command])], 3)
+        rates = (round(GIB / 1e6 / seconds) for seconds in (ours, plain))
+        row(backend, *rates, plain / ours, round(max(keys) * 1e3), megabytes(bench.daemon(), "VmHWM"))
+
+
+def footprint(bench: Bench) -> None:
+    heading("At rest, after a run on each backend", "measured")
+    bench.reset()
+    frames = []
+    for _ in range(5):
+        with contextlib.closing(Screen(bench.binary)) as screen:
+            frames.append(screen.first_frame)
+    for backend in BACKENDS:
+        spawn(bench.ours(backend, "true"))
+    with contextlib.closing(Screen(bench.binary)) as screen:
+        processes = {"daemon": bench.daemon(), "TUI": Path("/proc", str(screen.process.pid))}
+        time.sleep(2)
+        before = {name: cpu_seconds(process) for name, process in processes.items()}
+        time.sleep(5)
+        for name, process in processes.items():
+            row(f"{name}: CPU in 5 s, ms", round(max(cpu_seconds(process) - before[name], 0) * 1e3, 1))
+        row("daemon: resident, MB", megabytes(processes["daemon"], "VmRSS"))
+    row("TUI: first frame, ms", statistics.median(frames) * 1e3)
+
+
+def endurance(bench: Bench) -> None:
+    heading("Runs in one Docker session", "median of the last 1,000, ms", "daemon, MB", "descriptors", "files")
+    bench.reset()
+    for thousands in range(1, 11):
+        (latency,) = medians([functools.partial(spawn, bench.ours("docker", "true"))], 1000)
+        if thousands in (1, 5, 10):
+            daemon, files = bench.daemon(), quietly(*bench.ours("docker", "find", "/tmp", "/dev/shm")).count("\n")
+            row(thousands * 1000, latency * 1e3, megabytes(daemon, "VmRSS"), len(os.listdir(daemon / "fd")), files)
+
+
+def log(bench: Bench) -> None:
+    heading("An audit log of a million entries", "ms")
+    spawn(bench.ours("local", "true"))
+    (path,) = bench.home.glob(".local/state/hermes-sandbox/*/*/audit.jsonl")
+    entry = path.read_text().splitlines()[-1]
+    before, after = entry.split(json.loads(entry)["run_id"])
+    with path.open("a") as file:
+        file.writelines(f"{before}{number:016x}{after}\n" for number in range(1_000_000))
+    for arguments in (("log",), ("log", "--search", "absent")):
+        row(f"`{' '.join(arguments)}`", medians([functools.partial(quietly, bench.binary, *arguments)], 3)[0] * 1e3)
+    path.unlink()
+
+
+def copy(bench: Bench) -> None:
+    heading("A 1 GiB `cp` round trip, compared byte for byte", "seconds", "client's peak, MB", "daemon's peak, MB")
+    with Path("original").open("wb") as file:
+        for _ in range(GIB >> 20):
+            file.write(os.urandom(1 << 20))
+    for backend in BACKENDS:
+        bench.reset()
+        peak, began = 0.0, time.perf_counter()
+        for source, destination in (("original", f"{backend}:there"), (f"{backend}:there", "back")):
+            with subprocess.Popen([bench.binary, "cp", source, destination], stdin=subprocess.DEVNULL) as client:
+                while client.poll() is None:
+                    with contextlib.suppress(OSError, StopIteration):
+                        peak = max(peak, megabytes(Path("/proc", str(client.pid)), "VmHWM"))
+                    time.sleep(0.05)
+        took = time.perf_counter() - began
+        quietly("cmp", "original", "back")
+        row(backend, took, peak, megabytes(bench.daemon(), "VmHWM"))
+        spawn(bench.ours(backend, "rm", "there"))
+        os.unlink("back")
+
+
+def guard(bench: Bench) -> None:
+    heading("The guard, mean for one command", "ours, µs", "Hermes, µs", "Hermes ÷ ours")
+    text, repeats = CASES.read_text(), 100
+    commands = [json.loads(line)["command"] for line in text.splitlines()]
+    approval = importlib.import_module("tools.approval")
+
+    def ours() -> None:
+        subprocess.run([bench.binary, "check", "--batch"], input=(text * repeats).encode(), stdout=subprocess.DEVNULL, check=True)
+
+    def hermes() -> None:
+        for command in commands:
+            approval.detect_hardline_command(command)
+            approval.detect_dangerous_command(command)
+
+    us, them = (seconds * 1e6 / len(commands) for seconds in medians([ours, hermes], 3))
+    row(f"{len(commands)} labelled commands", us / repeats, round(them), round(them * repeats / us))
+
+
+def main() -> None:
+    sections = {each.__name__: each for each in (warm, cold, stream, footprint, endurance, log, copy, guard)}
+    binary, rigs, *wanted = sys.argv[1:]
+    if unknown := set(wanted) - set(sections):
+        sys.exit(f"There is no section {', '.join(unknown)}. Choose from: {', '.join(sections)}.")
+    with tempfile.TemporaryDirectory(prefix="hs", dir="/tmp", ignore_cleanup_errors=True) as home:
+        bench = Bench(Path(binary), Path(rigs), Path(home))
+        try:
+            for name in wanted or sections:
+                sections[name](bench)
+        finally:
+            bench.reset()
+
+
+if __name__ == "__main__":
+    main()
