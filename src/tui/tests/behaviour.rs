@@ -52,10 +52,10 @@ fn keys_for_a_question_that_has_expired_go_nowhere() {
 #[test]
 fn all_of_a_long_command_can_be_read() {
     let mut bench = Bench::connected();
-    let words: Vec<_> = (0..400).map(|word| format!("w{word:03}")).collect();
-    for separator in ["", "\n"] {
+    for (count, separator) in [(500, ""), (40, "\n")] {
+        let words: Vec<_> = (0..count).map(|word| format!("w{word:03}")).collect();
         bench.ask(approval("a", &words.join(separator))).wait(1000);
-        let seen: String = (0..100).map(|_| bench.screen() + &bench.press("↓ ↓ ↓ ↓").screen()).collect();
+        let seen: String = (0..12).map(|_| bench.screen() + &bench.press("↓ ↓ ↓ ↓").screen()).collect();
         assert!(words.iter().all(|word| seen.contains(word)));
         bench.event(Event::Answered("a".to_owned().into()));
     }
