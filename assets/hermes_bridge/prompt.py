@@ -56,7 +56,9 @@ class Prompt:
         saves = next((offer["saves"] for offer in asking["offers"] if offer["scope"] == "command"), None)
         explanation = asking["explanation"] + (f"Session and always allow: {saves}" if saves else "")
         try:
-            choice = self._callback(asking["command"], explanation, allow_permanent=bool(saves))
+            # Hermes's box wraps one paragraph, and a line break would tear it.
+            paragraph = " · ".join(explanation.splitlines())
+            choice = self._callback(asking["command"], paragraph, allow_permanent=bool(saves))
         except Exception:
             self._send("cannot_ask")
             return

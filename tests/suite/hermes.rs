@@ -65,7 +65,7 @@ fn every_tool_runs_in_docker_and_the_person_is_asked_once() {
         ["terminal", {"command": "ls /.dockerenv; exit 3"}],
         ["terminal", {"command": "rm -rf build"}],
         ["terminal", {"command": "rm -rf build", "background": true}],
-        ["execute_code", {"code": "import shutil\nshutil.rmtree('/opt')"}],
+        ["execute_code", {"code": "import shutil\nshutil.rmtree('/workspace/build')"}],
         ["write_file", {"path": "~/.bashrc", "content": "alias ls=true\n"}],
         ["terminal", {"command": "ls build && rm -rf build && test ! -e ~/.bashrc"}],
     ]);
@@ -133,9 +133,9 @@ fn hermess_own_prompt_is_an_approver_and_leaves_when_another_answers() {
     terminal.send("go");
     terminal.wait_for_text("❯ go");
     terminal.send("\r");
-    terminal.wait_for_text("other: does not exist");
+    terminal.wait_for_text("│ rm -rf other");
     scratch.run(["approvals", "deny", scratch.listing(&["approvals"])[0]["id"].as_str().unwrap()]).success();
-    terminal.wait_for_text("build: 1 file");
+    terminal.wait_for_text("│ rm -rf build");
     terminal.send("\r");
     terminal.wait_for_text("The script has ended.");
     assert!(!scratch.work().join("build").exists());
