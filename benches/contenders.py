@@ -28,7 +28,9 @@ class Bench:
         path = "/usr/bin:/bin:/usr/sbin:/sbin:/usr/local/bin"
         os.environ.clear()
         for rig in ("docker", "ssh", "apptainer", "hermes"):
-            os.environ.update(line.split("=", 1) for line in (rigs / rig / "env").read_text().splitlines())
+            os.environ.update(
+                line.partition("=")[::2] for line in (rigs / rig / "env").read_text().splitlines()
+            )
         os.environ.update(
             PATH=f"{os.environ.pop('PATH_PREFIX')}:{path}",
             HOME=str(home),
@@ -62,7 +64,11 @@ class Bench:
     @contextlib.contextmanager
     def hermes(self, backend: str) -> Iterator[Any]:
         """One of Hermes's environments, as its terminal tool would make it."""
-        module, env, options = importlib.import_module(f"tools.environments.{backend}"), os.environ, self._ssh_options
+        module, env, options = (
+            importlib.import_module(f"tools.environments.{backend}"),
+            os.environ,
+            self._ssh_options,
+        )
         if backend == "local":
             environment = module.LocalEnvironment(cwd=os.getcwd())
         elif backend == "docker":
@@ -87,13 +93,23 @@ class Bench:
 
     @contextlib.contextmanager
     def plain(self, backend: str) -> Iterator[list[str]]:
-        """What goes in front of a command to run it with the backend's own tool, in a place that is already up."""
+        """What goes before a command to run it with the backend's own tool, in a place that is up."""
         env, name = os.environ, f"bench-{secrets.token_hex(4)}"
         if backend == "local":
             yield []
             return
         if backend == "docker":
-            quietly("docker", "run", "-d", "--network=none", "--name", name, env["TERMINAL_DOCKER_IMAGE"], "sleep", "1d")
+            quietly(
+                "docker",
+                "run",
+                "-d",
+                "--network=none",
+                "--name",
+                name,
+                env["TERMINAL_DOCKER_IMAGE"],
+                "sleep",
+                "1d",
+            )
             prefix, stop = ["docker", "exec", name], ["docker", "rm", "--force", name]
         elif backend == "singularity":
             quietly("apptainer", "instance", "start", "--containall", env["TERMINAL_SINGULARITY_IMAGE"], name)

@@ -1,4 +1,4 @@
-"""The benchmark's sections. `benches/run` starts this with Hermes's interpreter; docs/performance.md has the method."""
+"""The benchmark's sections, run by Hermes's interpreter. docs/performance.md has the method."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def timed(work: Callable[[], object]) -> float:
 
 def spawn(argv: Sequence[str]) -> None:
     """A failure is often quicker than a success, so it ends the benchmark."""
-    if os.waitpid(os.posix_spawnp(argv[0], argv, os.environ), 0)[1] != 0:
+    if os.waitpid(os.posix_spawnp(argv[0], list(argv), os.environ), 0)[1] != 0:
         raise RuntimeError(f"{argv} failed")
 
 
@@ -53,7 +53,10 @@ def medians(contenders: Sequence[Callable[[], object]], rounds: int, pause: floa
 
 
 def row(*cells: object) -> None:
-    print("| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True)
+    print(
+        "| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells) + " |",
+        flush=True,
+    )
 
 
 def heading(*cells: str) -> None:
@@ -71,7 +74,15 @@ def cpu_seconds(process: Path) -> float:
 
 
 def warm(bench: Bench) -> None:
-    heading("Warm `true`", "ours, ms", "Hermes, ms", "plain, ms", "Hermes ÷ ours", "plain ÷ ours", "ours back to back, ms")
+    heading(
+        "Warm `true`",
+        "ours, ms",
+        "Hermes, ms",
+        "plain, ms",
+        "Hermes ÷ ours",
+        "plain ÷ ours",
+        "ours back to back, ms",
+    )
     for backend in BACKENDS:
         with bench.hermes(backend) as environment, bench.plain(backend) as prefix:
             contenders: list[Callable[[], object]] = [
@@ -111,7 +122,9 @@ def pour(argv: Sequence[str], meanwhile: Callable[[], object] = lambda: None) ->
 
 
 def stream(bench: Bench) -> None:
-    heading("1 GiB of output", "ours, MB/s", "plain, MB/s", "ours ÷ plain", "slowest key, ms", "daemon's peak, MB")
+    heading(
+        "1 GiB of output", "ours, MB/s", "plain, MB/s", "ours ÷ plain", "slowest key, ms", "daemon's peak, MB"
+    )
     command = ("head", "-c", str(GIB), "/dev/zero")
     for backend in BACKENDS:
         bench.reset()
@@ -150,13 +163,24 @@ def footprint(bench: Bench) -> None:
 
 
 def endurance(bench: Bench) -> None:
-    heading("Runs in one Docker session", "median of the last 1,000, ms", "daemon, MB", "descriptors", "files")
+    heading(
+        "Runs in one Docker session", "median of the last 1,000, ms", "daemon, MB", "descriptors", "files"
+    )
     bench.reset()
     for thousands in range(1, 11):
         (latency,) = medians([functools.partial(spawn, bench.ours("docker", "true"))], 1000)
         if thousands in (1, 5, 10):
-            daemon, files = bench.daemon(), quietly(*bench.ours("docker", "find", "/tmp", "/dev/shm")).count("\n")
-            row(thousands * 1000, latency * 1e3, megabytes(daemon, "VmRSS"), len(os.listdir(daemon / "fd")), files)
+            daemon, files = (
+                bench.daemon(),
+                quietly(*bench.ours("docker", "find", "/tmp", "/dev/shm")).count("\n"),
+            )
+            row(
+                thousands * 1000,
+                latency * 1e3,
+                megabytes(daemon, "VmRSS"),
+                len(os.listdir(daemon / "fd")),
+                files,
+            )
 
 
 def log(bench: Bench) -> None:
@@ -168,12 +192,17 @@ def log(bench: Bench) -> None:
     with path.open("a") as file:
         file.writelines(f"{before}{number:016x}{after}\n" for number in range(1_000_000))
     for arguments in (("log",), ("log", "--search", "absent")):
-        row(f"`{' '.join(arguments)}`", medians([functools.partial(quietly, bench.binary, *arguments)], 3)[0] * 1e3)
+        row(
+            f"`{' '.join(arguments)}`",
+            medians([functools.partial(quietly, bench.binary, *arguments)], 3)[0] * 1e3,
+        )
     path.unlink()
 
 
 def copy(bench: Bench) -> None:
-    heading("A 1 GiB `cp` round trip, compared byte for byte", "seconds", "client's peak, MB", "daemon's peak, MB")
+    heading(
+        "A 1 GiB `cp` round trip, compared byte for byte", "seconds", "client's peak, MB", "daemon's peak, MB"
+    )
     with Path("original").open("wb") as file:
         for _ in range(GIB >> 20):
             file.write(os.urandom(1 << 20))
@@ -181,7 +210,9 @@ def copy(bench: Bench) -> None:
         bench.reset()
         peak, began = 0.0, time.perf_counter()
         for source, destination in (("original", f"{backend}:there"), (f"{backend}:there", "back")):
-            with subprocess.Popen([bench.binary, "cp", source, destination], stdin=subprocess.DEVNULL) as client:
+            with subprocess.Popen(
+                [bench.binary, "cp", source, destination], stdin=subprocess.DEVNULL
+            ) as client:
                 while client.poll() is None:
                     with contextlib.suppress(OSError, StopIteration):
                         peak = max(peak, megabytes(Path("/proc", str(client.pid)), "VmHWM"))
@@ -200,7 +231,12 @@ def guard(bench: Bench) -> None:
     approval = importlib.import_module("tools.approval")
 
     def ours() -> None:
-        subprocess.run([bench.binary, "check", "--batch"], input=(text * repeats).encode(), stdout=subprocess.DEVNULL, check=True)
+        subprocess.run(
+            [bench.binary, "check", "--batch"],
+            input=(text * repeats).encode(),
+            stdout=subprocess.DEVNULL,
+            check=True,
+        )
 
     def hermes() -> None:
         for command in commands:

@@ -18,7 +18,9 @@ class Screen:
         self._seen = b""
         self._changed = threading.Condition()
         began = time.perf_counter()
-        self.process = subprocess.Popen(["setsid", "--ctty", binary], stdin=theirs, stdout=theirs, stderr=theirs)
+        self.process = subprocess.Popen(
+            ["setsid", "--ctty", binary], stdin=theirs, stdout=theirs, stderr=theirs
+        )
         os.close(theirs)
         threading.Thread(target=self._read, daemon=True).start()
         self._wait_for(b"Backends")

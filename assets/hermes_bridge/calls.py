@@ -71,7 +71,9 @@ def watch_tool_calls(current_environment: Callable[[], SandboxEnvironment | None
             # Hermes would report a refused background command as started.
             status = "blocked" if call.refusal.was_refused else "error"
             text, code = call.refusal.text, call.refusal.exit_code
-            answer = json.dumps({"output": text, "exit_code": code, "error": call.refusal.message, "status": status})
+            answer = json.dumps(
+                {"output": text, "exit_code": code, "error": call.refusal.message, "status": status}
+            )
         news = environment.take_news() if _fields(answer) else ""
         return json.dumps({"notice": news, **_fields(answer)}, ensure_ascii=False) if news else answer
 
@@ -121,7 +123,8 @@ def _subjects(environment: SandboxEnvironment, call: ToolCall) -> list[Message]:
         arguments["path"] = absolute[path]
     if patch:
         arguments["patch"] = PATCH_HEADER.sub(
-            lambda header: header[1] + " -> ".join(absolute[each.strip()] for each in header[2].split("->")), patch
+            lambda header: header[1] + " -> ".join(absolute[each.strip()] for each in header[2].split("->")),
+            patch,
         )
     return [{FILE_TOOLS[call.name]: {"path": each}} for each in dict.fromkeys(resolved)]
 

@@ -143,7 +143,10 @@ class Run:
                     self.send("interrupt")
 
     def _read(self) -> None:
-        with contextlib.suppress(OSError, ValueError), self._process.stdout or contextlib.nullcontext(()) as lines:
+        with (
+            contextlib.suppress(OSError, ValueError),
+            self._process.stdout or contextlib.nullcontext(()) as lines,
+        ):
             for line in lines:
                 self._messages.put(json.loads(line))
         self._messages.put(None)

@@ -29,7 +29,9 @@ class Prompt:
         current = getattr(importlib.import_module("tools.terminal_tool"), "_get_approval_callback", None)
         callback = current() if current else None
         chat = getattr(callback, "__self__", None)
-        is_on_screen = hasattr(chat, "_approval_state") and getattr(getattr(chat, "_app", None), "is_running", False)
+        is_on_screen = hasattr(chat, "_approval_state") and getattr(
+            getattr(chat, "_app", None), "is_running", False
+        )
         return cls(callback, send) if is_on_screen and sys.__stdin__ and sys.__stdin__.isatty() else None
 
     def show(self, asking: dict[str, Any]) -> None:

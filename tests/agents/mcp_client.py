@@ -8,8 +8,9 @@ import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from mcp import ClientSession, StdioServerParameters, types
 from mcp.client.stdio import stdio_client
+
+from mcp import ClientSession, StdioServerParameters, types
 
 PROGRAM = sys.argv[2]
 
@@ -22,12 +23,19 @@ def ours(*arguments):
 async def connected(pinned=None, **options):
     """Starts the server as `integrate mcp` says to, with the few variables that the SDK passes on."""
     server = pinned or ours("integrate", "mcp", "--backend", "local")["mcpServers"]["hermes-sandbox"]
-    async with stdio_client(StdioServerParameters(**server)) as streams, ClientSession(*streams, **options) as session:
+    async with (
+        stdio_client(StdioServerParameters(**server)) as streams,
+        ClientSession(*streams, **options) as session,
+    ):
         assert (await session.initialize()).server_info.name == "hermes-sandbox"
 
         async def call(tool, progress=None, **arguments):
             result = await session.call_tool(tool, arguments, progress_callback=progress)
-            return {**(result.structured_content or {}), "text": result.content[0].text, "failed": result.is_error}
+            return {
+                **(result.structured_content or {}),
+                "text": result.content[0].text,
+                "failed": result.is_error,
+            }
 
         yield session, call
 
@@ -45,16 +53,28 @@ async def started(name):
 async def tools():
     async with connected() as (session, call):
         names = {tool.name for tool in (await session.list_tools()).tools}
-        assert names >= {"run_command", "start_job", "read_job", "kill_job", "read_file", "write_file", "list_backends"}
+        assert names >= {
+            "run_command",
+            "start_job",
+            "read_job",
+            "kill_job",
+            "read_file",
+            "write_file",
+            "list_backends",
+        }
         assert not [name for name in names if "approv" in name]
 
         ran = await call("run_command", command="mkdir sub; cd sub; export KEPT=1; echo out; exit 3")
         assert (ran["exit_code"], ran["stdout"], ran["text"]) == (3, "out\n", "out\n[exit code 3]"), ran
         assert (await call("run_command", command="echo $KEPT"))["stdout"] == "1\n"
-        assert (await call("run_command", command="echo $KEPT$PWD", session="other", cwd="/"))["stdout"] == "/\n"
+        assert (await call("run_command", command="echo $KEPT$PWD", session="other", cwd="/"))[
+            "stdout"
+        ] == "/\n"
         assert (await call("run_command", command="sleep 600", timeout=0.2))["status"] == "timed_out"
         long = await call("run_command", command="seq 1000000")
-        assert long["truncated"] and long["output"].startswith("1\n") and long["output"].endswith("\n1000000\n")
+        assert (
+            long["truncated"] and long["output"].startswith("1\n") and long["output"].endswith("\n1000000\n")
+        )
         assert len(long["text"]) < 51000
         assert "command" in (await call("run_command"))["text"]
 

@@ -31,7 +31,9 @@ def next_message(request):
     tool, arguments = steps.pop(0)
     job = next((result["session_id"] for result in reversed(results) if "session_id" in result), "")
     function = {"name": tool, "arguments": json.dumps(arguments).replace("{session_id}", job)}
-    return {"tool_calls": [{"index": 0, "id": f"call{len(steps)}", "type": "function", "function": function}]}, "tool_calls"
+    return {
+        "tool_calls": [{"index": 0, "id": f"call{len(steps)}", "type": "function", "function": function}]
+    }, "tool_calls"
 
 
 class Model(BaseHTTPRequestHandler):
@@ -46,7 +48,10 @@ class Model(BaseHTTPRequestHandler):
         message["role"] = "assistant"
         if request.get("stream"):
             choices = [{"delta": message}, {"delta": {}, "finish_reason": reason}]
-            events = [json.dumps({"id": "a", "model": "mock", "choices": [{"index": 0, **each}]}) for each in choices]
+            events = [
+                json.dumps({"id": "a", "model": "mock", "choices": [{"index": 0, **each}]})
+                for each in choices
+            ]
             kind, body = "text/event-stream", "".join(f"data: {event}\n\n" for event in [*events, "[DONE]"])
         else:
             choice = {"index": 0, "message": message, "finish_reason": reason}
