@@ -31,10 +31,10 @@ rig_busybox_root() {
 
 # rig_bash_root FOLDER: what a slim Debian image has. Like one, it has no `ps`.
 rig_bash_root() {
-    local programs
+    local files
     rig_skeleton "$1"
-    mapfile -t programs < <(dpkg -L bash dash coreutils diffutils findutils grep gzip sed tar | grep -E '^(/usr)?/bin/.')
-    rig_copy_programs "$1" "${programs[@]}" /usr/bin/awk /usr/bin/setsid
+    mapfile -t files < <(dpkg -L bash dash coreutils diffutils findutils grep gzip sed tar | grep -E '^(/usr)?/bin/.')
+    rig_copy_programs "$1" "${files[@]}" /usr/bin/awk /usr/bin/setsid
 }
 
 # rig_python_root FOLDER: that, and Debian's Python.
