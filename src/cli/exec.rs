@@ -1,23 +1,19 @@
 //! `exec`: one run, with its streams kept apart and byte-exact.
 
-use std::io::{self, Read};
-use std::os::fd::BorrowedFd;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
-use bytes::Bytes;
 use clap::ArgGroup;
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::Errno;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::prompt::{self, Attended};
-use super::{Globals, print};
-use crate::client::{Capture, Client, Incoming, Sender, decode};
+use super::{Globals, print, stdio};
+use crate::client::{Capture, Client, Incoming, decode};
 use crate::config::Env;
 use crate::failure::{Failure, OrFail, Result};
 use crate::protocol::{Action, Followup, Outcome, Reply, RunRequest, Status, Target};
-use crate::provider::{Chunk, Command, Stream};
+use crate::provider::Command;
 
 /// Bytes of each stream that `--json` keeps.
 const JSON_LIMIT: usize = 1 << 20;
@@ -99,27 +95,41 @@ impl Args {
     }
 }
 
-async fn stream(client: &Client, request: RunRequest, mut capture: Option<&mut Capture>) -> Result<Outcome> {
+enum Sink<'a> {
+    Capture(&'a mut Capture),
+    /// With the socket from which long pieces are poured.
+    OwnStreams(Arc<OwnedFd>),
+}
+
+async fn stream(client: &Client, request: RunRequest, capture: Option<&mut Capture>) -> Result<Outcome> {
     let has_input = request.has_input;
     let mut interrupts = signal(SignalKind::interrupt()).or_fail("listen for Ctrl-C")?;
     let mut connection = Attended::open(client, Action::Run(Box::new(request))).await?;
     let sender = connection.sender();
+    let mut sink = match capture {
+        Some(capture) => Sink::Capture(capture),
+        None => {
+            Sink::OwnStreams(Arc::new(connection.connection.leave_long_stdout().or_fail("read the output")?))
+        }
+    };
     let following = async {
         let mut _feeding = None;
         loop {
-            match (connection.next().await?, &mut capture) {
-                (Incoming::Output(chunk), Some(capture)) => capture.push(&chunk),
-                (Incoming::Output(chunk), None) => match write(chunk).await {
-                    Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                        return Ok(Outcome {
-                            exit_code: BROKEN_PIPE,
-                            ..Outcome::new(Status::Interrupted, None)
-                        });
+            match (connection.next().await?, &mut sink) {
+                (Incoming::Output(chunk), Sink::Capture(capture)) => capture.push(&chunk),
+                (Incoming::Output(chunk), Sink::OwnStreams(socket)) => {
+                    match stdio::write(chunk, socket, connection.connection.take_rest()).await {
+                        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                            return Ok(Outcome {
+                                exit_code: BROKEN_PIPE,
+                                ..Outcome::new(Status::Interrupted, None)
+                            });
+                        }
+                        written => written.or_fail("write the command's output")?,
                     }
-                    written => written.or_fail("write the command's output")?,
-                },
+                }
                 (Incoming::Reply(Reply::Started(_)), _) if has_input => {
-                    _feeding = Some(feed_stdin(connection.sender()))
+                    _feeding = Some(stdio::feed_stdin(connection.sender()))
                 }
                 (Incoming::Reply(Reply::Done(outcome)), _) => return decode(outcome),
                 _ => {}
@@ -136,71 +146,4 @@ async fn stream(client: &Client, request: RunRequest, mut capture: Option<&mut C
         outcome = following => outcome,
         () = interrupting => Ok(Outcome::new(Status::Interrupted, Some("Interrupted.".into()))),
     }
-}
-
-/// Writes without a buffer. Only a write that could wait for a slow reader leaves this thread.
-async fn write(chunk: Chunk) -> io::Result<()> {
-    const NEVER_BLOCKS: usize = 512;
-    let descriptor = match chunk.stream {
-        Stream::Stdout => rustix::stdio::stdout(),
-        Stream::Stderr => rustix::stdio::stderr(),
-    };
-    let has_room =
-        || poll(&mut [PollFd::new(&descriptor, PollFlags::OUT)], Some(&Default::default())) == Ok(1);
-    if chunk.bytes.len() <= NEVER_BLOCKS && has_room() {
-        return write_all(descriptor, &chunk.bytes);
-    }
-    tokio::task::spawn_blocking(move || write_all(descriptor, &chunk.bytes)).await?
-}
-
-fn write_all(descriptor: BorrowedFd, mut bytes: &[u8]) -> io::Result<()> {
-    while !bytes.is_empty() {
-        match rustix::io::write(descriptor, bytes) {
-            Ok(written) => bytes = bytes.get(written..).unwrap_or_default(),
-            // Whoever shares the descriptor may have made it non-blocking.
-            Err(Errno::AGAIN | Errno::INTR) => {
-                _ = poll(&mut [PollFd::new(&descriptor, PollFlags::OUT)], None)
-            }
-            Err(error) => return Err(error.into()),
-        }
-    }
-    Ok(())
-}
-
-/// Sends this process's stdin to the run, until the handle is dropped.
-pub fn feed_stdin(sender: Sender) -> AbortOnDropHandle<Result<()>> {
-    let (chunks, mut read) = mpsc::channel(2);
-    std::thread::spawn(move || {
-        let mut buffer = vec![0; 256 << 10];
-        loop {
-            match io::stdin().read(&mut buffer) {
-                Ok(0) => return,
-                Ok(length)
-                    if chunks.blocking_send(Ok(Bytes::copy_from_slice(&buffer[..length]))).is_err() =>
-                {
-                    return;
-                }
-                Ok(_) => {}
-                Err(error)
-                    if matches!(error.kind(), io::ErrorKind::Interrupted | io::ErrorKind::WouldBlock) =>
-                {
-                    let _ = poll(&mut [PollFd::new(&io::stdin(), PollFlags::IN)], None);
-                }
-                Err(error) => return drop(chunks.blocking_send(Err(error))),
-            }
-        }
-    });
-    AbortOnDropHandle::new(tokio::spawn(async move {
-        while let Some(chunk) = read.recv().await {
-            match chunk {
-                Ok(bytes) => sender.input(&bytes).await?,
-                Err(error) => {
-                    // The command must not take half of its input for the whole.
-                    print::note(&format!("Could not read stdin: {error}."));
-                    return sender.send(Followup::Interrupt).await;
-                }
-            }
-        }
-        sender.send(Followup::InputEnd).await
-    }))
 }

@@ -18,6 +18,7 @@ mod sessions;
 mod setup;
 mod shell;
 mod status;
+mod stdio;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -29,7 +29,7 @@ pub fn is_at_a_terminal() -> bool {
 
 /// A request whose notices, progress and questions are dealt with on the terminal.
 pub struct Attended {
-    connection: Connection,
+    pub connection: Connection,
     status: StatusLine,
     can_ask: bool,
     question: Option<(watch::Sender<Approval>, BoxFuture<'static, Result<()>>)>,

@@ -3,8 +3,8 @@
 use crossterm::terminal::{disable_raw_mode, enable_raw_mode};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::exec::feed_stdin;
 use super::prompt::{self, Attended};
+use super::stdio::feed_stdin;
 use super::{Globals, print};
 use crate::client::{Incoming, decode};
 use crate::failure::{Failure, OrFail, Result};

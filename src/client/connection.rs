@@ -1,6 +1,7 @@
 //! One request's connection to the daemon.
 
 use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -97,6 +98,17 @@ impl Connection {
             _ => {}
         }
         Ok(Incoming::Reply(reply))
+    }
+
+    /// Makes a long piece of stdout arrive as its start alone, so that the rest need not pass through memory.
+    /// After each piece, the caller must read [`Connection::take_rest`]'s bytes from the socket.
+    pub fn leave_long_stdout(&mut self) -> io::Result<OwnedFd> {
+        self.reader.leaves_long_stdout = true;
+        self.reader.source().as_ref().as_fd().try_clone_to_owned()
+    }
+
+    pub fn take_rest(&mut self) -> usize {
+        std::mem::take(&mut self.reader.left)
     }
 
     pub fn sender(&self) -> Sender {

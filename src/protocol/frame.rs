@@ -14,6 +14,7 @@ pub const HEADER_LENGTH: usize = 5;
 const LONGEST_PAYLOAD: usize = 64 << 20;
 /// A claimed length is believed only this far ahead of the bytes that have arrived.
 const READ_AHEAD: usize = 1 << 20;
+const SMALLEST_READ: usize = 8 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -76,11 +77,15 @@ pub async fn write(writer: &mut (impl AsyncWrite + Unpin), kind: Kind, payload: 
 pub struct Reader<R> {
     source: R,
     buffer: BytesMut,
+    /// Give only the start of a long frame of stdout, for a caller that takes the rest from the source itself.
+    pub leaves_long_stdout: bool,
+    /// Bytes of the last frame that were left in the source. They must be taken before the next is read.
+    pub left: usize,
 }
 
 impl<R: AsyncRead + Unpin> Reader<R> {
     pub fn new(source: R) -> Self {
-        Self { source, buffer: BytesMut::new() }
+        Self { source, buffer: BytesMut::new(), leaves_long_stdout: false, left: 0 }
     }
 
     pub fn source(&self) -> &R {
@@ -94,12 +99,16 @@ impl<R: AsyncRead + Unpin> Reader<R> {
             if let Some(header) = self.buffer.first_chunk() {
                 let (kind, length) = Kind::parse(*header)?;
                 missing = (HEADER_LENGTH + length).saturating_sub(self.buffer.len());
-                if missing == 0 {
+                let is_left = self.leaves_long_stdout
+                    && kind == Kind::Output(Stream::Stdout)
+                    && missing > SMALLEST_READ;
+                if missing == 0 || is_left {
+                    self.left = missing;
                     self.buffer.advance(HEADER_LENGTH);
-                    return Ok(Some((kind, self.buffer.split_to(length).freeze())));
+                    return Ok(Some((kind, self.buffer.split_to(length - missing).freeze())));
                 }
             }
-            self.buffer.reserve(missing.clamp(8192, READ_AHEAD));
+            self.buffer.reserve(missing.clamp(SMALLEST_READ, READ_AHEAD));
             if self.source.read_buf(&mut self.buffer).await? == 0 {
                 return Ok(None);
             }

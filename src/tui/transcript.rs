@@ -168,7 +168,7 @@ impl Transcript {
 pub fn ending(outcome: &Outcome) -> Line<'static> {
     theme::error(match (outcome.status, &outcome.message) {
         (Status::Exited, _) => format!("exit {}", outcome.exit_code),
-        (status, Some(message)) => format!("{}: {}", status.label(), message.replace('\n', " ")),
+        (_, Some(message)) => message.replace('\n', " "),
         (status, None) => status.label().into(),
     })
 }

@@ -83,7 +83,8 @@ impl Vendor for Daytona {
         description.strip_env_keys.push("DAYTONA_JWT_TOKEN".into());
         description.abilities.pty = true;
         Description {
-            best_for: "long-lived workspaces that sleep when idle".into(),
+            typical_latency_ms: Some(300.0),
+            best_for: "an agent that lives elsewhere, and sleeps when idle".into(),
             setup_instructions: vec![format!("Create an API key at {KEY_SOURCE}.")],
             persistence: "sleeps, wakes".into(),
             ..description

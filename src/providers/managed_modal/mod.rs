@@ -57,6 +57,7 @@ impl Vendor for ManagedModal {
         let common =
             cloud::description("managed_modal", "Managed Modal", [&[token][..], &Wish::fields()].concat());
         Description {
+            typical_latency_ms: Some(200.0),
             best_for: "Nous subscribers who have no Modal account".into(),
             warning: Some(
                 "Commands and files pass through Nous's gateway, and use your subscription.".into(),

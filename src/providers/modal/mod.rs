@@ -61,6 +61,7 @@ impl Vendor for Modal {
         fields.splice(2..2, Wish::fields());
         let common = cloud::description("modal", "Modal", fields);
         Description {
+            typical_latency_ms: Some(200.0),
             best_for: "bursts and GPUs".into(),
             setup_instructions: vec![
                 "Make a token at modal.com/settings, and enter its id and secret.".into(),

@@ -53,6 +53,7 @@ impl Vendor for Vercel {
         let common = cloud::description("vercel_sandbox", "Vercel Sandbox", fields);
         Description {
             aliases: vec!["vercel".into()],
+            typical_latency_ms: Some(200.0),
             best_for: "web projects that already live on Vercel".into(),
             setup_instructions: vec![
                 "Make a token at vercel.com/account/tokens, and enter it with your team and project ids."
