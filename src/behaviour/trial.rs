@@ -61,7 +61,10 @@ impl Trial {
         if self.folder.is_empty() {
             return Ok(());
         }
-        let listing = self.script("ls -p").await?.text()?;
+        // Not `ls`, which under busybox prints `?` for what is not ASCII.
+        let list =
+            r#"for name in *; do if [ -d "$name" ]; then name=$name/; fi; printf '%s\n' "$name"; done"#;
+        let listing = self.script(list).await?.text()?;
         let (mut folders, files): (Vec<_>, Vec<_>) = listing
             .lines()
             .map(|name| format!("{}/{name}", self.folder))

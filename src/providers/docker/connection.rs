@@ -20,6 +20,8 @@ use crate::text::is_variable_name;
 
 /// What a shell reports for a hang-up.
 const HUNG_UP: i32 = 129;
+/// Before API 1.42 a terminal starts with no size, and a resize may come too late for the command.
+const SIZE_FIRST: &str = r#"case $(stty size 2>/dev/null) in ''|'0 0') stty rows "$1" cols "$2" 2>/dev/null; esac; shift 2; exec "$@""#;
 
 pub struct Connection {
     container: Container,
@@ -56,7 +58,9 @@ impl Sandbox for Connection {
 
     async fn terminal(&self, context: &Context, job: Job, size: TerminalSize) -> Result<Terminal> {
         let job = with_variables(job, &context.settings)?;
-        let argv = self.channels.stage_terminal(context, &job).await?;
+        let (rows, columns) = (size.rows.to_string(), size.columns.to_string());
+        let mut argv = Vec::from(["/bin/sh", "-c", SIZE_FIRST, "sh", &rows, &columns].map(String::from));
+        argv.extend(self.channels.stage_terminal(context, &job).await?);
         let options = json!({"Tty": true, "ConsoleSize": [size.rows, size.columns]});
         let (id, pipes) = match self.container.exec(&argv, options).await {
             Ok(started) => started,
@@ -127,7 +131,7 @@ impl TerminalExec {
             }
         };
         let resizing = async {
-            // Before API 1.42 a terminal cannot be given a size until it has started.
+            // For an image that has no `stty`.
             sizes.mark_changed();
             while sizes.changed().await.is_ok() {
                 let TerminalSize { columns, rows } = *sizes.borrow_and_update();

@@ -1,6 +1,7 @@
 //! One of our containers: its labels, its state, and the processes started in it.
 
 use std::io;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bollard::container::LogOutput;
@@ -73,10 +74,16 @@ impl Container {
 
     /// Says what became of it, if that is the cause of `failure`.
     pub async fn explain(&self, failure: Failure) -> Failure {
-        let state = match self.inspect().await {
-            Ok(Some(details)) if details["State"]["Status"] == "running" => return failure,
-            Ok(details) => details.unwrap_or_default()["State"].take(),
-            Err(unreachable) => return Failure::gone(unreachable.message),
+        // Its processes end a moment before the engine says that it has.
+        let mut looks_left = 20;
+        let state = loop {
+            match self.inspect().await.map(|details| details.unwrap_or_default()["State"].take()) {
+                Err(unreachable) => return Failure::gone(unreachable.message),
+                Ok(state) if state["Status"] != "running" => break state,
+                Ok(_) if looks_left == 0 => return failure,
+                Ok(_) => looks_left -= 1,
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
         };
         let fate = match state["Status"].as_str() {
             None | Some("removing" | "dead") => {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bollard::query_parameters::UploadToContainerOptions;
 use futures_util::StreamExt;
 use http::Method;
 use jiff::Timestamp;
@@ -13,14 +14,14 @@ use super::blueprint::{Blueprint, WORKSPACE};
 use super::connection::Connection;
 use super::container::{Container, ID_LABEL, OWNER_LABEL, PERSISTENT_LABEL};
 use super::host::{GUEST_HOME, Host, is_default_disk, no_disk_quota};
-use crate::failure::{Failure, FailureKind, Result};
+use crate::failure::{Failure, FailureKind, OrFail, Result};
 use crate::ids::SandboxId;
 use crate::provider::{Context, Sandbox, Spec};
 
-/// Gives the user `$1` the folders after `$2`, and a line in the password file `$2`, which git and ssh want.
-const WELCOME: &str = r#"user=$1 users=$2; shift 2
-for folder; do mkdir -p "$folder" && chown "$user" "$folder"; done
-[ -z "$users" ] || grep -q "^[^:]*:[^:]*:${user%:*}:" "$users" || echo "sandbox:x:$user::$HOME:/bin/sh" >>"$users""#;
+/// Opens the folder `$3` to the user `$1`, and lists them in the password file `$2`, as git and ssh want.
+/// Root has no capabilities in another user's container, so `chown` may fail.
+const WELCOME: &str = r#"[ -z "$3" ] || chown "$1" "$3" || chmod 1777 "$3"
+[ -z "$2" ] || grep -q "^[^:]*:[^:]*:${1%:*}:" "$2" || echo "sandbox:x:$1::$HOME:/bin/sh" >>"$2""#;
 
 pub fn name(id: &SandboxId) -> String {
     format!("hermes-sandbox-{id}")
@@ -132,15 +133,40 @@ async fn welcome(container: &Container, blueprint: &Blueprint, is_guest: bool) -
     // Whatever is mounted is the host's, and is left as it is.
     let ours =
         |path: &'static str, is_wanted: bool| (is_wanted && !blueprint.is_mounted(path)).then_some(path);
-    let argv = ["/bin/sh", "-c", WELCOME, "-", user, ours("/etc/passwd", is_guest).unwrap_or_default()];
-    let argv = argv.into_iter().chain(ours(GUEST_HOME, is_guest)).chain(ours(WORKSPACE, true));
-    match container.exec(&argv.map(Into::into).collect::<Vec<_>>(), json!({"User": "0:0"})).await {
+    if is_guest && details["HostConfig"]["ReadonlyRootfs"] != true {
+        give_folders(container, [ours(GUEST_HOME, true), ours(WORKSPACE, true)]).await?;
+    }
+    let [users, folder] =
+        [ours("/etc/passwd", is_guest), ours(WORKSPACE, !is_guest)].map(Option::unwrap_or_default);
+    let argv = ["/bin/sh", "-c", WELCOME, "sh", user, users, folder].map(String::from);
+    match container.exec(&argv, json!({"User": "0:0"})).await {
         Ok((_, mut pipes)) => {
             while let Some(Ok(_)) = pipes.output.next().await {}
             Ok(())
         }
         Err(error) => Err(container.exec_failure(&error).await),
     }
+}
+
+/// Makes `folders` the host user's. The engine unpacks an archive with the owners that it names.
+async fn give_folders(container: &Container, folders: [Option<&str>; 2]) -> Result<()> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for folder in folders.into_iter().flatten() {
+        let mut header = tar::Header::new_ustar();
+        header.set_entry_type(tar::EntryType::Directory);
+        header.set_size(0);
+        header.set_mode(0o755);
+        header.set_mtime(Timestamp::now().as_second().unsigned_abs());
+        header.set_uid(rustix::process::geteuid().as_raw().into());
+        header.set_gid(rustix::process::getegid().as_raw().into());
+        archive
+            .append_data(&mut header, folder.trim_start_matches('/'), std::io::empty())
+            .or_fail("pack a folder")?;
+    }
+    let body = bollard::body_full(archive.into_inner().or_fail("pack a folder")?.into());
+    let options = UploadToContainerOptions { path: "/".into(), ..UploadToContainerOptions::default() };
+    let uploaded = container.api.docker.upload_to_container(&container.id, Some(options), body).await;
+    uploaded.map_err(|error| container.api.failure("make your home in the container", &error))
 }
 
 /// `docker_orphan_reaper`: removes our disposable containers that have lain stopped for twice the idle time.

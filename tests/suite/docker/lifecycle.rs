@@ -115,7 +115,7 @@ fn a_container_removed_behind_our_back_is_reported_and_replaced() {
     let run = scratch.spawn(["exec", "-c", "echo up; sleep 600"]);
     run.wait_for_output("up");
     docker(&scratch, &["rm", "--force", &first]);
-    run.finish().fails(125, &["container"]);
+    run.finish().fails(125, &["The next "]);
     sh(&scratch, "test ! -e kept");
 
     docker(&scratch, &["rm", "--force", &container(&scratch)]);
