@@ -92,8 +92,8 @@ pub fn looks_secret(name: &str) -> bool {
     const WORDS: [&str; 9] =
         ["key", "pass", "passphrase", "credential", "credentials", "auth", "dsn", "pat", "cookie"];
     const ENDINGS: [&str; 6] = ["token", "secret", "password", "passwd", "apikey", "authorization"];
-    const HARMLESS: [&str; 6] = ["_sock", "_path", "_file", "_dir", "_mode", "ssh_key"];
-    let name = name.to_ascii_lowercase();
+    const HARMLESS: [&str; 6] = ["_sock", "_path", "_file", "_dir", "_mode", "_ssh_key"];
+    let name = format!("_{}", name.to_ascii_lowercase());
     let is_telling =
         |word: &str| WORDS.contains(&word) || ENDINGS.iter().any(|ending| word.ends_with(ending));
     name.split(['_', '-']).any(is_telling) && !HARMLESS.iter().any(|ending| name.ends_with(ending))

@@ -96,3 +96,9 @@ on!(
     Scratch::new().with_rig("docker").config("terminal: {backend: docker, docker_image: rig-busybox}"),
     #[ignore = "needs the docker rig: run tests/run"]
 );
+on!(ssh, crate::support::ssh::ready(&Scratch::new()).env("TERMINAL_ENV", "ssh"), #[ignore = "needs the ssh rig: run tests/run"]);
+on!(
+    singularity,
+    Scratch::new().with_rig("apptainer").env("TERMINAL_ENV", "singularity"),
+    #[ignore = "needs the apptainer rig: run tests/run"]
+);

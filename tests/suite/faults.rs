@@ -11,7 +11,7 @@ use std::process::Stdio;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Approver, BINARY, Finished, Running, Scratch, is_alive, wait_for};
+use crate::support::{Approver, BINARY, Finished, Running, Scratch, Terminal, is_alive, wait_for};
 
 /// Counts its starts, and leaves a child for the kill to find.
 const LONG_RUN: &str = "echo start >>starts; sleep 600 & echo $! >child; echo $$ >shell; wait";
@@ -68,6 +68,22 @@ fn the_caller_is_killed_or_interrupted_even_with_its_input_backed_up() {
         assert_ran_once_and_left_nothing(&scratch);
         wait_for("the log to say so", || scratch.listing(&["log"])[0]["status"] == "interrupted");
     }
+}
+
+#[test]
+fn the_tui_is_killed_under_its_own_run_and_an_approval() {
+    let scratch = Scratch::new();
+    scratch.write("build/a", "");
+    let tui = Terminal::open(&scratch, [""; 0]);
+    tui.wait_for_text("● ready");
+    tui.send(format!("\r{LONG_RUN}\r"));
+    scratch.pid_in("shell");
+    let waiting = scratch.start(&[], "rm -rf build");
+    tui.wait_for_text("Approve this command?");
+    tui.signal(Signal::KILL);
+    waiting.finish().fails(126, &["Nobody is there"]);
+    assert_ran_once_and_left_nothing(&scratch);
+    assert!(scratch.work().join("build/a").exists());
 }
 
 #[test]

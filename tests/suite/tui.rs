@@ -28,7 +28,7 @@ fn denies_then_approves(scratch: &Scratch, flags: &[&str]) {
     tui.send("n");
     caller.finish().fails(126, &[]);
     assert!(file.exists());
-    tui.wait_until("the modal to close", |screen| !screen.contains(ARMED) && screen.contains("denied"));
+    tui.wait_until("the modal to close", |screen| !screen.contains(ARMED) && screen.contains("Denied:"));
 
     let caller = exec();
     tui.wait_for_text(ARMED);
@@ -100,7 +100,7 @@ fn typed_commands_stay_in_their_pane_and_a_flood_can_be_interrupted() {
     tui.send("yes flood-$((1+2))\r");
     tui.wait_for_text("flood-3");
     tui.send("\x03");
-    tui.wait_for_text("✗ interrupted");
+    tui.wait_for_text("✗ Interrupted");
 }
 
 #[test]
