@@ -96,7 +96,7 @@ fn hermess_files_are_synced_when_they_change_and_only_then() {
     let scratch = on_docker("  credential_files: [token.json]\n").dotenv("PRIVATE=1\n");
     let put = |name: &str, text: &str| scratch.write(scratch.hermes_home().join(name), text);
     let sees = |expected: &str| {
-        let script = "cd ~/.hermes && cat skills/a/SKILL.md cache/web/page token.json .env skills/link 2>&-";
+        let script = "cd ~/.hermes && cat skills/a/SKILL.md cache/web/page token.json skills/link 2>&-; ls -A | grep env";
         wait_for(expected, || scratch.exec(&[], script).stdout == expected);
     };
     put("skills/a/SKILL.md", "skill ");

@@ -53,7 +53,10 @@ impl Engine {
         let catalog = self.last_good_catalog(&call.env).await?;
         self.adopt(&catalog);
         let backends: Vec<_> = slots.iter().map(|slot| slot.backend_in(&catalog).ok()).collect();
-        for (backend, found) in self.survey(call, backends.iter().flatten().cloned()).await {
+        // The default backend is asked for leftovers even when nothing of it is on record.
+        let mut asked = ready(&catalog, catalog.chosen_default().ok().flatten()).await;
+        asked.extend(backends.iter().flatten().cloned());
+        for (backend, found) in self.survey(call, asked.into_iter()).await {
             for ((slot, row), own) in slots.iter().zip(&mut rows).zip(&backends) {
                 if own.as_ref().is_some_and(|own| endpoint(own) == endpoint(&backend)) {
                     row.state = self.reconcile(slot, found.iter().find(|found| found.id == row.id));
@@ -206,14 +209,8 @@ impl Engine {
 
     /// Removes, at every endpoint that is set up, what has our labels but no record.
     async fn remove_leftovers(&self, call: &Call, catalog: &Catalog, only: Option<&str>) -> Vec<SandboxRow> {
-        let backends =
-            catalog.names().into_iter().filter_map(|name| catalog.backend(&name, &Overrides::new()).ok());
-        let ready =
-            join_all(backends.filter(|backend| !backend.description.is_host()).map(|backend| async {
-                (backend.provider.probe(&backend.settings).await.state == Readiness::Ready).then_some(backend)
-            }));
         let mut removed = Vec::new();
-        for (backend, found) in self.survey(call, ready.await.into_iter().flatten()).await {
+        for (backend, found) in self.survey(call, ready(catalog, catalog.names()).await.into_iter()).await {
             for found in self.leftovers(found).iter().filter(|found| only.is_none_or(|id| *found.id == *id)) {
                 match backend.provider.destroy(&self.unattended(&backend), &found.id, &found.handle).await {
                     Ok(()) => removed
@@ -316,6 +313,15 @@ impl Record {
             name: Some(name.clone()),
         })
     }
+}
+
+/// Those of `names` that are set up and have sandboxes of their own.
+async fn ready(catalog: &Catalog, names: impl IntoIterator<Item = String>) -> Vec<Backend> {
+    let backends = names.into_iter().filter_map(|name| catalog.backend(&name, &Overrides::new()).ok());
+    let probed = backends.filter(|backend| !backend.description.is_host()).map(|backend| async {
+        (backend.provider.probe(&backend.settings).await.state == Readiness::Ready).then_some(backend)
+    });
+    join_all(probed).await.into_iter().flatten().collect()
 }
 
 fn endpoint(backend: &Backend) -> (String, String) {
