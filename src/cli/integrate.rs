@@ -73,7 +73,13 @@ async fn link_hermes(client: &Client, args: HermesArgs, globals: &Globals) -> Re
     let backend = named.first().map(|row| row.name.as_str());
     let work = if args.remove { Work::remove(client) } else { Work::install(client, backend) }?;
     let changes = work.describe()?;
-    let say = |text: &str| if args.quiet { Ok(print::note(text)) } else { print::line(text) };
+    let say = |text: &str| {
+        if !args.quiet {
+            return print::line(text);
+        }
+        print::note(text);
+        Ok(())
+    };
     match (changes.is_empty(), args.quiet) {
         (true, true) => return Ok(()),
         (true, false) => say("Nothing to change.")?,

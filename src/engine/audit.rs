@@ -193,7 +193,7 @@ mod tests {
         assert!(read_newest(folder.path(), 1000, None).unwrap() == expected);
         assert_eq!(read_newest(folder.path(), 2, None).unwrap(), expected[298..]);
         assert_eq!(read_newest(folder.path(), 9, Some("\"number 12\"")).unwrap(), expected[12..13]);
-        assert_eq!(read_newest(folder.path(), 9, Some("caller")).unwrap(), []);
+        assert!(read_newest(folder.path(), 9, Some("caller")).unwrap().is_empty());
     }
 
     #[test]

@@ -61,6 +61,7 @@ impl<'a> Place<'a> {
     }
 
     /// This machine, with no session and no input.
+    #[allow(dead_code, reason = "the tests, the benchmark and the fuzzer use it")]
     pub fn host(cwd: &'a str, home: &'a str) -> Self {
         static NO_VARIABLES: BTreeMap<String, String> = BTreeMap::new();
         Self {

@@ -138,6 +138,6 @@ mod tests {
         assert!(growing.is_sorted_by(|earlier, later| earlier < later));
         let asked = |seconds| pauses(Effect::Once, Outcome::Postponed, Some(Duration::from_secs(seconds)));
         assert_eq!(asked(40), [Duration::from_secs(40); 2]);
-        assert_eq!(asked(u64::MAX), []);
+        assert!(asked(u64::MAX).is_empty());
     }
 }

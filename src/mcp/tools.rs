@@ -153,9 +153,9 @@ fn ran(captured: &Captured) -> CallToolResult {
     let mut result = CallToolResult::success(vec![ContentBlock::text(text)]);
     let mut fields = json!(captured);
     // Some clients show the model these in place of the text, where the output once is enough.
-    fields
-        .as_object_mut()
-        .map(|fields| fields.retain(|key, _| !captured.truncated || !key.starts_with("std")));
+    if let Some(fields) = fields.as_object_mut().filter(|_| captured.truncated) {
+        fields.retain(|key, _| !key.starts_with("std"));
+    }
     (result.structured_content, result.is_error) = (Some(fields), Some(outcome.status != Status::Exited));
     result
 }

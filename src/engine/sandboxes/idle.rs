@@ -60,7 +60,8 @@ impl Engine {
             };
             let seconds = backend.settings.number("lifetime_seconds").ok().flatten();
             let lifetime =
-                Duration::from_secs_f64(seconds.unwrap_or(DEFAULT_LIFETIME_SECONDS).max(1.0).min(1e8));
+                Duration::try_from_secs_f64(seconds.unwrap_or(DEFAULT_LIFETIME_SECONDS).clamp(1.0, 1e8))
+                    .unwrap_or(Duration::MAX);
             let until_idle =
                 || match Timestamp::now().duration_since(locked(&slot.record).last_used).try_into() {
                     Ok(unused) if !slot.is_in_use() => lifetime.saturating_sub(unused),

@@ -25,6 +25,7 @@ const STEP_LIMIT: Duration = Duration::from_secs(60);
 
 type Agent = AgentClient<UnixStream>;
 
+#[allow(clippy::large_enum_variant, reason = "there are a few of them, for the length of one login")]
 enum Credential {
     /// The agent signs for `held`.
     Agent {
