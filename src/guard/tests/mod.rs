@@ -36,6 +36,7 @@ fn cases() -> Vec<Case> {
     let files = [
         include_str!("../../../tests/fixtures/guard/cases.jsonl"),
         include_str!("../../../tests/fixtures/guard/spellings.jsonl"),
+        include_str!("../../../tests/fixtures/guard/fresh.jsonl"),
     ];
     files.iter().flat_map(|file| file.lines()).map(|line| serde_json::from_str(line).unwrap()).collect()
 }

@@ -151,7 +151,7 @@ fn a_long_plain_script_is_followed_to_its_end() {
 }
 
 #[test]
-fn text_that_would_take_exponential_work_asks() {
+fn text_that_would_take_exponential_work_cannot_hide_a_block() {
     let calls: String = (0..40).map(|level| format!("f{level}() {{ f{0}; f{0}; }}\n", level + 1)).collect();
     let loops = format!("{}ls{}", "for a in 1 2 3; do ".repeat(40), "; done".repeat(40));
     for command in [
@@ -160,7 +160,9 @@ fn text_that_would_take_exponential_work_asks() {
         format!("echo {}", "{a,b}".repeat(60)),
         format!("a=x; {}", "a=$a$a; ".repeat(60)),
     ] {
-        let judgement = judge(&command);
-        assert_eq!((judgement.verdict, judgement.rules()), (Ask, vec!["unreadable".to_owned()]));
+        let off = crate::guard::PolicySettings { off: true, ..Default::default() };
+        assert_ne!(judge(&command).verdict, Allow);
+        let judgement = judge_with(off, &host(), &format!("{command}\nreboot"));
+        assert_eq!(judgement.verdict, Block, "{command}");
     }
 }

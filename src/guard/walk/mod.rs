@@ -266,7 +266,8 @@ impl<'a> Walker<'a> {
         if self.fuel > 0 && cost >= self.fuel {
             // Noting this takes fuel too.
             self.fuel = usize::MAX;
-            self.raise_because("unreadable", "its loops and expansions are too much to follow");
+            // What follows goes unread and may hold a block, so no answer or setting may let it run.
+            self.raise_because("too-large", "its loops and expansions are too much to follow");
             self.fuel = 0;
         }
         self.fuel = self.fuel.saturating_sub(cost);
