@@ -179,3 +179,18 @@ fn what_cannot_be_read_or_loosens_the_policy_is_never_remembered() {
         assert_eq!(granted(&[Grant::Rule { rule: rule.into() }], command, &host()), Ask);
     }
 }
+
+#[test]
+fn a_program_grant_does_not_follow_an_option_out_of_its_folder() {
+    for (here, elsewhere) in [
+        ("terraform destroy", "terraform -chdir=/srv/prod destroy"),
+        ("pulumi destroy", "pulumi destroy --cwd=/srv/prod"),
+        ("git reset --hard", "git -C /srv/prod reset --hard"),
+    ] {
+        let offers = offered(here, &host());
+        let (_, grants) = offers.iter().find(|(scope, _)| *scope == GrantScope::Program).unwrap();
+        assert_eq!(granted(grants, here, &host()), Allow);
+        assert_eq!(granted(grants, elsewhere, &host()), Ask, "{elsewhere}");
+    }
+    assert_eq!(judge("cd /; terraform -chdir=/srv/a/b destroy; rm -rf usr").verdict, Block);
+}

@@ -103,6 +103,13 @@ impl Walker<'_> {
             self.site.program =
                 subcommand.map_or_else(|| call.name.to_owned(), |word| format!("{} {word}", call.name));
             if call.program.recursive.is_empty() {
+                // A grant for one folder must not cover a stack that is kept in another.
+                if let Some(folder) =
+                    call.arguments.values(["-chdir", "--chdir", "--cwd", "--working-dir"]).last()
+                {
+                    let folder = self.resolve(folder);
+                    self.change_directory(folder);
+                }
                 self.note_on_host(rule, None, false);
                 continue;
             }
