@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::config::{Env, expand_tilde};
 use crate::failure::{Failure, Result};
 use crate::provider::Mount;
-use crate::state::{Places, resolve_links};
+use crate::state::Places;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Volume {
@@ -116,20 +116,8 @@ impl Volume {
 
     /// Covering our files up would not do: a run could rename their parent and put its own in their place.
     pub fn refuse_our_state(&self, places: &Places) -> Result<()> {
-        let Some(host) = self.host().map(resolve_links) else { return Ok(()) };
-        for ours in
-            [Some(places.root.as_path()), places.socket.parent()].into_iter().flatten().map(resolve_links)
-        {
-            if ours.starts_with(&host) || host.starts_with(&ours) {
-                return Err(Failure::new(format!(
-                    "{}: mounting {} would let a command reach hermes-sandbox's own state in {} and approve itself. Mount a folder that does not hold it.",
-                    self.origin,
-                    host.display(),
-                    ours.display()
-                )));
-            }
-        }
-        Ok(())
+        let Some(host) = self.host() else { return Ok(()) };
+        places.refuse_mount(host).map_err(|failure| Failure::new(format!("{}: {failure}", self.origin)))
     }
 
     /// Its key in `HostConfig` and its entry there. `Binds` alone takes options, but makes up a missing source.
