@@ -215,14 +215,18 @@ fn a_run_inherits_only_listed_secrets_and_none_is_stored() {
     assert!(!stored.is_empty() && !stored.concat().contains("canary"));
 }
 
-#[test]
-fn a_full_disk_leaves_both_files_whole() {
-    for (yaml, dotenv) in [(YAML, ""), ("a: 1\n", DOTENV)] {
-        let user = Scratch::new().config(yaml).dotenv(dotenv);
-        let script = r#"trap '' XFSZ; ulimit -f 1; exec "$0" config set terminal.timeout 5"#;
-        Finished::of(user.program("sh").args(["-c", script, BINARY])).fails(125, &["Could not write"]);
-        assert_eq!([file(&user, "config.yaml"), file(&user, ".env")], [yaml, dotenv]);
-        assert_eq!(fs::read_dir(user.hermes_home()).unwrap().count(), 2);
+mod faults {
+    use super::*;
+
+    #[test]
+    fn a_full_disk_leaves_both_files_whole() {
+        for (yaml, dotenv) in [(YAML, ""), ("a: 1\n", DOTENV)] {
+            let user = Scratch::new().config(yaml).dotenv(dotenv);
+            let script = r#"trap '' XFSZ; ulimit -f 1; exec "$0" config set terminal.timeout 5"#;
+            Finished::of(user.program("sh").args(["-c", script, BINARY])).fails(125, &["Could not write"]);
+            assert_eq!([file(&user, "config.yaml"), file(&user, ".env")], [yaml, dotenv]);
+            assert_eq!(fs::read_dir(user.hermes_home()).unwrap().count(), 2);
+        }
     }
 }
 

@@ -228,18 +228,22 @@ fn a_silent_host_fails_in_bounded_time() {
     running.finish().fails(125, &["connection"]);
 }
 
-#[test]
-#[ignore = "needs the ssh rig: run tests/run"]
-fn a_dropped_connection_fails_one_run_and_keeps_the_session() {
-    let scratch = user();
-    let server = Server::start(&scratch, "");
-    let in_session = |script| scratch.spawn(["exec", "--session", "work", "-c", script]);
-    in_session(r#"made=$(mktemp -d ~/drop.XXXXXX); cd "$made"; export KEPT=yes"#).finish().success();
-    let running = in_session("echo once >> runs; echo started; sleep 200");
-    running.wait_for_output("started");
-    server.drop_connections();
-    running.finish().fails(125, &["connection"]);
-    assert_eq!(in_session(r#"cat runs; echo "$KEPT""#).finish().success().stdout, "once\nyes\n");
+mod faults {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the ssh rig: run tests/run"]
+    fn a_dropped_connection_fails_one_run_and_keeps_the_session() {
+        let scratch = user();
+        let server = Server::start(&scratch, "");
+        let in_session = |script| scratch.spawn(["exec", "--session", "work", "-c", script]);
+        in_session(r#"made=$(mktemp -d ~/drop.XXXXXX); cd "$made"; export KEPT=yes"#).finish().success();
+        let running = in_session("echo once >> runs; echo started; sleep 200");
+        running.wait_for_output("started");
+        server.drop_connections();
+        running.finish().fails(125, &["connection"]);
+        assert_eq!(in_session(r#"cat runs; echo "$KEPT""#).finish().success().stdout, "once\nyes\n");
+    }
 }
 
 #[test]
