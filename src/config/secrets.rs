@@ -78,6 +78,22 @@ pub fn check_forwarded(list: &str, names: &[String], provider_keys: &[String]) -
     }
 }
 
+/// Refuses a provider's secret within a variable that the settings give by value, as `${NAME}` can put it.
+pub fn check_given(settings: &Settings, given: &Env, provider_keys: &[String]) -> Result<()> {
+    for (name, value) in given {
+        let is_within = |key: &&String| {
+            // The caller's value counts even where `.env` outranks it.
+            let secrets = settings.variable(key).into_iter().chain(settings.env().get(*key).cloned());
+            secrets.filter(|secret| secret.len() >= SHORTEST_SECRET).any(|secret| value.contains(&secret))
+        };
+        if let Some(key) = provider_keys.iter().find(is_within) {
+            let place = format!("the value of {name} in the settings of {}", settings.backend());
+            return Err(withheld(&place, key, "a provider's secret"));
+        }
+    }
+    Ok(())
+}
+
 fn withheld(list: &str, name: &str, what: &str) -> Failure {
     Failure::needs_setup(format!("{name} is {what}, which no run may inherit. Remove it from {list}."))
 }

@@ -134,6 +134,11 @@ impl Scene {
 /// The variables that a run inherits, by safety rule 5.
 pub fn inherited(catalog: &Catalog, destination: &Destination) -> Result<Env> {
     let (backend, secret_keys) = (&destination.backend, catalog.secret_keys());
+    secrets::check_given(
+        &backend.settings,
+        &backend.provider.given_variables(&backend.settings)?,
+        &secret_keys,
+    )?;
     let mut env = secrets::inherited(&backend.settings, &secret_keys, backend.description.is_host())?;
     env.extend(secrets::forward(
         &backend.settings,

@@ -38,6 +38,11 @@ pub trait Provider: Send + Sync {
         Ok(None)
     }
 
+    /// The variables that the settings give every run by value, for the engine to check for secrets.
+    fn given_variables(&self, _settings: &Settings) -> Result<crate::config::Env> {
+        Ok(Default::default())
+    }
+
     /// Variables that its own settings forward into runs, beside `env_passthrough`.
     fn forwarded(&self, _settings: &Settings) -> Result<Vec<String>> {
         Ok(Vec::new())

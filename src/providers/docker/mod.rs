@@ -69,6 +69,10 @@ impl Provider for Docker {
         blueprint::implied_project(settings, caller_cwd)
     }
 
+    fn given_variables(&self, settings: &Settings) -> Result<crate::config::Env> {
+        connection::variables(settings)
+    }
+
     fn forwarded(&self, settings: &Settings) -> Result<Vec<String>> {
         Ok([settings.list("docker_forward_env")?, extra_args::variables(settings)?.1].concat())
     }

@@ -139,3 +139,19 @@ fn variables_reach_the_run_and_no_config_argument_list_or_file() {
         assert!(!String::from_utf8_lossy(&content).contains(&canary), "{}", file.display());
     }
 }
+
+#[test]
+#[ignore = "needs the docker rig: run tests/run"]
+fn a_providers_secret_is_not_expanded_into_a_run() {
+    for setting in
+        ["docker_env: {X: 'Bearer ${DAYTONA_API_KEY}'}", "docker_extra_args: ['-e', 'X=${DAYTONA_API_KEY}']"]
+    {
+        let user = crate::support::Scratch::new()
+            .with_rig("docker")
+            .config(&format!("terminal:\n  backend: docker\n  {setting}\n"))
+            .dotenv("DAYTONA_API_KEY=canary-0005\n");
+        let finished = user.run(["exec", "-c", "echo $X"]);
+        assert!(!finished.stdout.contains("canary") && !finished.stderr.contains("canary"));
+        finished.fails(125, &["DAYTONA_API_KEY is a provider's secret", "the value of X"]);
+    }
+}
