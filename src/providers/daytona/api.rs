@@ -18,6 +18,8 @@ use crate::text::visible;
 pub const KEY: &str = "DAYTONA_API_KEY";
 pub const KEY_SOURCE: &str = "https://app.daytona.io";
 pub const ADDRESS: &str = "DAYTONA_V2_API_URL";
+/// Where the SDK looks for a server of the older API, in its order.
+const OLDER_ADDRESSES: [&str; 3] = ["DAYTONA_V0_API_URL", "DAYTONA_API_URL", "DAYTONA_SERVER_URL"];
 const LONGEST_IMPORT: Duration = Duration::from_secs(1800);
 pub const LONGEST_TRANSITION: Duration = Duration::from_secs(600);
 
@@ -46,12 +48,13 @@ fn interpret(refusal: &mut Refusal) {
 pub fn account(settings: &Settings) -> Result<(String, SecretString)> {
     let key = credential(settings, KEY, KEY_SOURCE)?;
     // A self-hosted server's key must not be sent to the public cloud.
-    let is_self_hosted = |url: String| !url.starts_with("https://app.daytona.io/");
+    let older = OLDER_ADDRESSES.into_iter().find_map(|name| Some((name, settings.variable(name)?)));
     if settings.variable(ADDRESS).is_none()
-        && settings.variable("DAYTONA_API_URL").is_some_and(is_self_hosted)
+        && let Some((name, url)) = older
+        && !url.starts_with("https://app.daytona.io/")
     {
         return Err(Failure::needs_setup(format!(
-            "DAYTONA_API_URL names a server of Daytona's older API, and this backend speaks v2. \
+            "{name} names a server of Daytona's older API, and this backend speaks v2. \
              Unset it, or set {ADDRESS}."
         )));
     }

@@ -53,9 +53,13 @@ fn leftovers_are_found_where_there_is_no_search() {
 #[ignore = "needs the cloud rig: run tests/run"]
 fn a_self_hosted_servers_key_is_not_sent_to_the_public_cloud() {
     let cloud = Cloud::start(&DAYTONA);
-    cloud.user.env("DAYTONA_API_URL", cloud.user.variable("DAYTONA_V2_API_URL"));
+    let address = cloud.user.variable("DAYTONA_V2_API_URL");
     cloud.user.without_env("DAYTONA_V2_API_URL");
-    let row = cloud.row(&[]);
-    assert_eq!(row["state"], "needs_setup");
-    assert!(row["detail"].as_str().unwrap().contains("DAYTONA_API_URL"));
+    for name in ["DAYTONA_V0_API_URL", "DAYTONA_API_URL", "DAYTONA_SERVER_URL"] {
+        cloud.user.env(name, &address);
+        let row = cloud.row(&[]);
+        assert_eq!(row["state"], "needs_setup");
+        assert!(row["detail"].as_str().unwrap().contains(name), "{row}");
+        cloud.user.without_env(name);
+    }
 }
