@@ -161,15 +161,34 @@ fn sessions_start_in_the_configured_directory() {
 
 #[test]
 #[ignore = "needs the cloud rig: run tests/run"]
-fn spend_is_metered_and_a_budget_refuses_new_sandboxes() {
+fn spend_is_metered_and_a_budget_warns_then_refuses() {
     let cloud = Cloud::start(&E2B);
-    let money = "hermes_sandbox: {daily_budget: 0.01, prices: {e2b: {vcpu: 360000}}}";
-    cloud.user.config(format!("terminal: {{backend: e2b}}\napprovals: {{mode: off}}\n{money}\n"));
-    cloud.exec("true").success();
+    // A zone where it is about noon, as midnight would reset the day's spend.
+    cloud.user.env("TZ", format!("NOON{}", jiff::Timestamp::now().as_second() / 3600 % 24 - 12));
+    let allow = |dollars: f64| {
+        let money = format!("daily_budget: {dollars:.4}, prices: {{e2b: {{vcpu: 360000}}}}");
+        cloud.user.config(format!(
+            "terminal: {{backend: e2b}}\napprovals: {{mode: off}}\nhermes_sandbox: {{{money}}}\n"
+        ));
+    };
+    let start = || cloud.user.run(["exec", "--ephemeral", "-c", "true"]);
     let spend = || cloud.user.run(["sandboxes", "list", "--json"]).json()[0]["spend_today"].as_f64();
-    wait_for("the budget to be spent", || spend() > Some(0.01));
-    cloud.user.run(["exec", "--ephemeral", "-c", "true"]).fails(125, &["daily_budget"]);
-    assert_eq!(cloud.calls("create").len(), 1);
+    allow(1e9);
+    assert!(!cloud.exec("true").success().stderr.contains("budget"));
+    wait_for("a dollar to be spent", || spend() > Some(1.0));
+
+    // A stopped sandbox costs nothing, so the figure holds still.
+    super::modal::stop(&cloud);
+    let spent = spend().unwrap();
+    let table = cloud.user.run(["sandboxes", "list"]).success().stdout;
+    assert!(table.contains(&format!("${spent:.2}")), "{spent}: {table}");
+
+    allow(spent * 0.9);
+    start().fails(125, &["Raise hermes_sandbox.daily_budget"]);
+    assert_eq!((cloud.calls("create").len(), spend()), (1, Some(spent)));
+    allow(spent * 1.1);
+    let warned = start().success().stderr;
+    assert!(warned.contains(&format!("An estimated ${spent:.2} of today's")), "{warned}");
 }
 
 #[test]
