@@ -11,6 +11,7 @@ mod exec;
 mod integrate;
 mod log;
 mod manual;
+mod plugins;
 mod print;
 mod prompt;
 mod sandboxes;
@@ -77,6 +78,8 @@ enum Command {
     Log(log::Args),
     /// Read and change settings
     Config(config::Args),
+    /// Install, enable or remove provider plugins
+    Plugins(plugins::Args),
     /// Find what is wrong, and say how to mend it
     Doctor(doctor::Args),
     /// Serve an MCP client on stdin and stdout
@@ -151,6 +154,7 @@ async fn dispatch(command: Option<Command>, globals: &Globals) -> Result<u8> {
         Command::Sandboxes(args) => sandboxes::run(args, globals).await,
         Command::Log(args) => log::run(args).await,
         Command::Config(args) => config::run(args, globals).await,
+        Command::Plugins(args) => plugins::run(args).await,
         Command::Doctor(args) => doctor::run(args, globals).await,
         Command::Mcp => crate::mcp::serve(Client::new("MCP client")?, globals.target()?).await.map(|()| 0),
         Command::Integrate(args) => integrate::run(args, globals).await,

@@ -14,6 +14,8 @@ use crate::failure::{Failure, Result};
 
 /// The `terminal.backend` that sends Hermes's commands through us.
 pub const BRIDGE: &str = "hermes_sandbox";
+/// The Hermes plugin that provides it.
+pub const BRIDGE_PLUGIN: &str = "hermes-sandbox";
 pub(super) const BACKENDS: &str = "hermes_sandbox.backends";
 pub(super) const BRIDGED_BACKEND: &str = "hermes_sandbox.backend";
 pub(super) const BACKEND_VARIABLE: &str = "TERMINAL_ENV";

@@ -163,7 +163,8 @@ impl Checker {
         cwd: Option<&str>,
     ) -> Result<Self> {
         let registry = Registry::default();
-        let catalog = registry.catalog(Config::load(home)?, Arc::new(caller.env.clone())).await;
+        let (config, env) = (Config::load(home)?, Arc::new(caller.env.clone()));
+        let catalog = registry.catalog_for(config, env, target.backend.as_deref()).await;
         let destination = Destination::resolve(&catalog, caller, target)?;
         let facts = super::sandboxes::Sandboxes::load(places).known_facts(&destination);
         let mut start = destination.start(caller, facts.as_ref())?;

@@ -20,7 +20,7 @@ mod viewers;
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 pub use call::{Call, Inbox, Outbox, Outgoing};
@@ -35,7 +35,7 @@ use crate::failure::{Failure, OrFail, Result};
 use crate::ids::RunId;
 use crate::protocol::{self, Action, DaemonStatus, Event, Reply, Target};
 use crate::providers::{Catalog, Registry};
-use crate::state::Places;
+use crate::state::{Places, locked};
 
 /// How long interrupted runs have to end before their sandboxes are stopped under them.
 const RUNS_END_DEADLINE: Duration = Duration::from_secs(5);
@@ -224,9 +224,4 @@ pub fn log(text: &str) {
 
 fn done(result: impl Serialize) -> Result<Value> {
     serde_json::to_value(result).or_fail("encode the reply")
-}
-
-/// Every update under our locks is a single step, so a panic elsewhere leaves nothing half done.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -61,7 +61,8 @@ impl Engine {
         }
         let attempt = async {
             validate(&request)?;
-            let catalog = self.catalog(&call.env).await?;
+            let backend = request.target.backend.as_deref().or(call.caller.default_backend.as_deref());
+            let catalog = self.registry.catalog_for(self.config.current()?, call.env.clone(), backend).await;
             self.adopt(&catalog);
             let destination = Destination::resolve(&catalog, &call.caller, &request.target)?;
             let mut run = Run::new(self, call, &request, &catalog, &destination)?;

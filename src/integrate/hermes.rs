@@ -9,12 +9,11 @@ use serde_json::Value;
 use crate::client::Client;
 use crate::config::edit::{self, Change};
 use crate::config::secrets::Mask;
-use crate::config::{BRIDGE, Config, Env};
+use crate::config::{BRIDGE, BRIDGE_PLUGIN as PLUGIN, Config, Env};
 use crate::failure::{Failure, Result};
 use crate::provider::Check;
 use crate::state::{Store, write_atomically};
 
-const PLUGIN: &str = "hermes-sandbox";
 const FORMAT_VERSION: u32 = 1;
 const VARIABLE: &str = "TERMINAL_ENV";
 const OUR_DEFAULT: &str = "hermes_sandbox.backend";

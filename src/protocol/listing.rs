@@ -71,6 +71,9 @@ pub struct SessionRow {
 pub struct SandboxRow {
     pub id: SandboxId,
     pub backend: String,
+    /// Which engine, host, account or plugin has it.
+    #[serde(default)]
+    pub endpoint: String,
     pub state: SandboxState,
     pub persistent: bool,
     pub project: Option<PathBuf>,

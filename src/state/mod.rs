@@ -4,6 +4,7 @@ mod files;
 mod store;
 
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use files::{create_private_directory, lock, write_atomically};
 pub use store::Store;
@@ -80,4 +81,9 @@ pub fn resolve_links(path: &Path) -> PathBuf {
         (Some(parent), Some(name)) => resolve_links(parent).join(name),
         _ => path.to_owned(),
     })
+}
+
+/// Every update under our locks is a single step, so a panic elsewhere leaves nothing half done.
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

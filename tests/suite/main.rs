@@ -12,6 +12,7 @@ mod faults;
 mod hermes;
 mod local;
 mod mcp;
+mod plugins;
 mod sandboxes;
 mod singularity;
 mod ssh;

@@ -67,8 +67,12 @@ struct View<'a> {
 
 pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
     let client = super::client()?;
-    let catalog =
-        Registry::default().catalog(Config::load(client.home())?, Arc::new(client.caller.env.clone())).await;
+    let (config, env) = (Config::load(client.home())?, Arc::new(client.caller.env.clone()));
+    let wanted = match &args.command {
+        Some(Command::Set { key, value, .. }) if key.ends_with("backend") || key == "sandbox" => value,
+        _ => &globals.backend,
+    };
+    let catalog = Registry::default().catalog_for(config, env, wanted.as_deref()).await;
     let backend =
         globals.backend.as_ref().map(|name| catalog.backend(name, &Overrides::new())).transpose()?;
     let mask = Mask::new(&catalog.config, &catalog.env, &catalog.secret_keys());

@@ -289,6 +289,7 @@ impl Engine {
         SandboxRow {
             id: id.clone(),
             backend: record.backend.clone(),
+            endpoint: plan.endpoint.clone(),
             state: record.state,
             persistent: record.spec.persistent,
             project: record.spec.project.clone(),
@@ -333,6 +334,7 @@ fn leftover_row(backend: &Backend, found: &Found) -> SandboxRow {
     SandboxRow {
         id: found.id.clone(),
         backend: backend.name.clone(),
+        endpoint: endpoint(backend).1,
         state: found.state,
         persistent: false,
         project: None,
