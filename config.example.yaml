@@ -53,3 +53,9 @@ hermes_sandbox:
   daily_budget: 5              # estimated dollars; past it, no billed sandbox starts
   prices:                      # dollars an hour, where yours differ from the list price
     daytona: {vcpu: 0.04}
+
+  code:
+    folder: knowledge/hermes/Code   # where code artifacts are kept, under the Hermes home
+  # make:                      # `hermes-sandbox make setup` writes the rest of this
+  #   api_shells:              # what an artifact may call; anything but GET asks
+  #     - {scenario: 4321, methods: [GET, POST], paths: [v1/users/me/messages]}

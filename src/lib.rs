@@ -3,6 +3,7 @@
 mod behaviour;
 mod cli;
 mod client;
+mod code;
 mod config;
 mod daemon;
 mod engine;

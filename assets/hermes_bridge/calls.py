@@ -15,7 +15,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from . import artifacts
 from .link import Message, Result, Run
+from .make_api_shell import ADDRESS
 
 if TYPE_CHECKING:
     from .environment import SandboxEnvironment
@@ -83,6 +85,8 @@ def watch_tool_calls(current_environment: Callable[[], SandboxEnvironment | None
 
 def _carry_out(environment: SandboxEnvironment, call: ToolCall, dispatch: Callable[[], Any]) -> Any:
     """Has what the model asked for judged, lets Hermes do it, and reports how that went."""
+    if call.name == "write_file" and call.arguments.get("path") == ADDRESS:
+        return artifacts.answer(call.arguments["content"])
     with contextlib.ExitStack() as stack:
         runs = []
         for subject in _subjects(environment, call):
@@ -93,6 +97,8 @@ def _carry_out(environment: SandboxEnvironment, call: ToolCall, dispatch: Callab
                 break
         if call.refusal:
             return None
+        if call.name == "execute_code":
+            call.arguments["code"] = artifacts.with_helper(str(call.arguments.get("code") or ""))
         answer = dispatch()
         fields = _fields(answer)
         exit_code = fields.get("exit_code", 1 if fields.get("error") else 0)

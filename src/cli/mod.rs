@@ -3,6 +3,7 @@
 mod approvals;
 mod backends;
 mod check;
+mod code;
 mod config;
 mod cp;
 mod daemon;
@@ -10,6 +11,7 @@ mod doctor;
 mod exec;
 mod integrate;
 mod log;
+mod make;
 mod manual;
 mod plugins;
 mod print;
@@ -82,6 +84,10 @@ enum Command {
     Plugins(plugins::Args),
     /// Find what is wrong, and say how to mend it
     Doctor(doctor::Args),
+    /// Keep and run code artifacts
+    Code(code::Args),
+    /// Set up and mend the hosted E2B Code Shell on Make
+    Make(make::Args),
     /// Serve an MCP client on stdin and stdout
     Mcp,
     /// Connect Hermes Agent or an MCP client
@@ -157,6 +163,8 @@ async fn dispatch(command: Option<Command>, globals: &Globals) -> Result<u8> {
         Command::Plugins(args) => plugins::run(args).await,
         Command::Doctor(args) => doctor::run(args, globals).await,
         Command::Mcp => crate::mcp::serve(Client::new("MCP client")?, globals.target()?).await.map(|()| 0),
+        Command::Code(args) => code::run(args, globals).await,
+        Command::Make(args) => make::run(args).await,
         Command::Integrate(args) => integrate::run(args, globals).await,
         Command::Bridge => crate::integrate::bridge::serve().await.map(|()| 0),
         Command::Daemon(args) => daemon::run(args).await,

@@ -10,6 +10,7 @@ use super::{Config, Env, Settings, value};
 use crate::failure::{Failure, Result};
 use crate::text::is_variable_name;
 
+pub const MAKE_TOKEN: &str = "MAKE_API_KEY";
 pub const STARS: &str = "********";
 /// Starring out anything shorter would garble ordinary text.
 const SHORTEST_SECRET: usize = 6;

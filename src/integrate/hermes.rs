@@ -25,7 +25,10 @@ macro_rules! assets {
     ($($name:literal),*) => { &[$(($name, include_str!(concat!("../../assets/hermes_bridge/", $name)))),*] };
 }
 const FILES: &[(&str, &str)] =
-    assets!["plugin.yaml", "__init__.py", "calls.py", "environment.py", "link.py", "prompt.py", "routes.py"];
+    assets!["plugin.yaml", "__init__.py", "artifacts.py", "calls.py", "environment.py", "link.py", "make_api_shell.py", "prompt.py", "routes.py"];
+
+const SKILL: &str = include_str!("../../assets/code/SKILL.md");
+const SKILL_FILE: &str = "skills/hermes-sandbox-code/SKILL.md";
 
 /// `link.json`, beside the plugin, which reads it too.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -62,6 +65,7 @@ fn store(home: &Path) -> Store<Link> {
 }
 
 fn files_are_current(home: &Path) -> bool {
+ fs::read_to_string(home.join(SKILL_FILE)).is_ok_and(|found| found == SKILL) &&
     FILES
         .iter()
         .all(|(name, text)| fs::read_to_string(folder(home).join(name)).is_ok_and(|found| found == *text))
@@ -139,7 +143,7 @@ impl Work {
         let mut lines = Vec::new();
         if self.touches_plugin {
             let verb = if self.link.is_some() { "+" } else { "-" };
-            lines.push(format!("{verb} {}/", folder(&self.home).display()));
+            lines.extend([folder(&self.home), self.home.join(SKILL_FILE)].map(|path| format!("{verb} {}", path.display())));
         }
         let mask = Mask::new(&Config::load(&self.home)?, &Env::new(), &[]);
         for rewrite in
@@ -159,7 +163,11 @@ impl Work {
     /// The plugin is there for as long as the config names it, so an interruption leaves Hermes working.
     pub fn apply(self) -> Result<()> {
         let folder = folder(&self.home);
+        let skill = self.home.join(SKILL_FILE);
+        let skill_folder = skill.parent().unwrap_or(&skill);
         let Some(link) = self.link else {
+            // Whatever else the user has put in the skill's folder stays.
+            let _ = fs::remove_file(&skill).and_then(|()| fs::remove_dir(skill_folder));
             edit::apply(&self.home, &self.changes)?;
             for path in self.absent_sections {
                 let is_empty = |value: &Value| {
@@ -175,6 +183,8 @@ impl Work {
             };
         };
         if self.touches_plugin {
+            fs::create_dir_all(skill_folder).map_err(|error| Failure::file("create", skill_folder, &error))?;
+            write_atomically(&skill, SKILL.as_bytes(), 0o644)?;
             store(&self.home).update(|stored| *stored = link)?;
             FILES
                 .iter()

@@ -73,10 +73,10 @@ struct WriteFile {
 }
 
 #[derive(JsonSchema)]
-struct Nothing {}
+pub struct Nothing {}
 
 pub fn list() -> Vec<Tool> {
-    vec![
+    let mut tools = vec![
         tool::<RunCommand>(
             "run_command",
             "Run a shell command in the sandbox. Long output keeps its start and its end.",
@@ -90,7 +90,9 @@ pub fn list() -> Vec<Tool> {
         tool::<ReadFile>("read_file", "Read a text file in the sandbox."),
         tool::<WriteFile>("write_file", "Create or replace a text file in the sandbox, with its folders."),
         tool::<Nothing>("list_backends", "List the backends that you may use."),
-    ]
+    ];
+    tools.extend(super::code::list());
+    tools
 }
 
 pub fn tool<Arguments: JsonSchema>(name: &'static str, description: &'static str) -> Tool {
@@ -118,6 +120,7 @@ pub async fn call(call: &ToolCall<'_>, name: &str, arguments: Value) -> Result<C
             .map(CallToolResult::structured),
         "read_file" => read_file(call, parse(arguments)?).await,
         "write_file" => write_file(call, parse(arguments)?).await,
+        "write_code" | "list_code" | "run_code" => super::code::call(call, name, arguments).await,
         "list_backends" => list_backends(call).await,
         _ => Err(Failure::new(format!("There is no tool `{}`.", visible(name)))),
     }

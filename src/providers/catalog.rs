@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::config::secrets::MAKE_TOKEN;
 use crate::config::{Config, Env, Overrides, Settings};
 use crate::failure::{Failure, Result};
 use crate::provider::{Description, Provider};
@@ -86,8 +87,8 @@ impl Catalog {
         Ok(Backend { name, provider: provider.clone(), description: description.clone(), settings })
     }
 
-    /// Every provider's secrets, whether it is selected or not.
+    /// Every provider's secrets, whether it is selected or not, and Make's.
     pub fn secret_keys(&self) -> Vec<String> {
-        self.descriptions().flat_map(|description| description.strip_env_keys.iter().cloned()).collect()
+        self.descriptions().flat_map(|description| description.strip_env_keys.iter().cloned()).chain([MAKE_TOKEN.into()]).collect()
     }
 }

@@ -42,6 +42,9 @@ pub struct App {
     pub sandboxes: Listing<SandboxRow>,
     pub log: Listing<LogEntry>,
     pub grants: Listing<GrantRow>,
+    pub artifacts: Listing<super::code::Artifact>,
+    /// Whether the hosted Code Shell was sound when it was last checked, and the report.
+    pub shell_health: Option<(bool, String)>,
     pub prompt: Prompt,
     pub shows_plumbing: bool,
     pub approvals: Approvals,
@@ -79,6 +82,8 @@ impl App {
             sandboxes: Listing::default(),
             log: Listing::default(),
             grants: Listing::default(),
+            artifacts: Listing::default(),
+            shell_health: None,
             prompt: Prompt::default(),
             shows_plumbing: false,
             approvals: Approvals::default(),
@@ -120,6 +125,7 @@ impl App {
                 self.approvals.hold_keys(now);
                 result.unwrap_or_else(|failure| self.complain(failure));
             }
+            Message::Code(answer) => self.on_code(answer),
             Message::Quit => self.has_quit = true,
         }
         self.fetch_what_is_due();
@@ -153,6 +159,9 @@ impl App {
     pub fn refresh(&mut self) {
         self.probed_at = self.now;
         self.effects.push(Effect::LoadConfig);
+        if self.focus == Pane::Code {
+            self.effects.push(Effect::Code(super::code::Errand::List));
+        }
         self.fetches.want(&[Topic::Backends, Topic::Sessions, Topic::Sandboxes, Topic::Log, Topic::Grants]);
     }
 

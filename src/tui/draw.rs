@@ -10,7 +10,7 @@ use super::app::App;
 use super::keys::{Action, Binding, Pane, TABS};
 use super::widgets::theme::{self, ACCENT, CAUTION, GOOD, KEY, PLAIN, SELECTED, faint, strong};
 use super::widgets::{Canvas, Drawn, split_bottom, split_top, wrap_words};
-use super::{activity, backends, sandboxes, session, sessions, wizard};
+use super::{activity, backends, code, sandboxes, session, sessions, wizard};
 
 const SMALLEST: (u16, u16) = (60, 16);
 
@@ -47,6 +47,7 @@ fn draw_screen(app: &App, canvas: &mut Canvas<'_>) {
         (Some(wizard), _) => wizard::draw(app, wizard, canvas, body),
         (_, Pane::Backends | Pane::Sessions | Pane::Session) => draw_home(app, canvas, body),
         (_, Pane::Sandboxes) => sandboxes::draw(app, canvas, body),
+        (_, Pane::Code) => code::draw(app, canvas, body),
         (_, Pane::Log | Pane::Grants) => activity::draw(app, canvas, body),
     }
     canvas.foot = note.len() + 1;

@@ -22,6 +22,7 @@ pub enum Message {
     Saved(Result<String>),
     /// The shell has ended, and the screen is ours again.
     Resumed(Result<()>),
+    Code(super::code::Answer),
     Quit,
 }
 
@@ -36,6 +37,7 @@ pub enum Effect {
     Copy(String),
     Bell,
     Shell(Target),
+    Code(super::code::Errand),
 }
 
 /// Says what a reply is for.

@@ -28,6 +28,7 @@ impl App {
             Pane::Sandboxes => &keys::SANDBOXES,
             Pane::Log => &keys::LOG,
             Pane::Grants => &keys::GRANTS,
+            Pane::Code => &keys::CODE,
         };
         vec![own, &keys::MOVING, &keys::GLOBAL]
     }
@@ -48,6 +49,7 @@ impl App {
             (Pane::Sandboxes, Action::Shell | Action::Stop | Action::Remove) => {
                 self.sandboxes.current().is_some()
             }
+            (Pane::Code, Action::Open | Action::Run { .. }) => self.artifacts.current().is_some(),
             (Pane::Grants, Action::Open | Action::Remove | Action::RemoveAll) => {
                 self.grants.current().is_some()
             }
@@ -167,6 +169,7 @@ impl App {
                 Pane::Sandboxes => self.act_on_sandbox(action),
                 Pane::Log => self.act_on_log(action),
                 Pane::Grants => self.act_on_grant(action),
+                Pane::Code => self.act_on_code(action),
             },
         }
     }
@@ -178,6 +181,9 @@ impl App {
         self.cursor().0.is_filtering = false;
         self.prompt.follow();
         self.focus = pane;
+        if pane == Pane::Code {
+            self.effects.push(super::effect::Effect::Code(super::code::Errand::List));
+        }
         if pane == Pane::Session && self.sessions.current().is_none() {
             self.open_own_session();
         }
@@ -194,7 +200,7 @@ impl App {
 
     fn is_filtering(&self) -> bool {
         let lists = [&self.backends.cursor, &self.sessions.cursor, &self.sandboxes.cursor, &self.log.cursor];
-        lists.into_iter().chain([&self.grants.cursor, &self.prompt.search]).any(|cursor| cursor.is_filtering)
+        lists.into_iter().chain([&self.grants.cursor, &self.artifacts.cursor, &self.prompt.search]).any(|cursor| cursor.is_filtering)
     }
 
     /// The focused pane's cursor, and how many rows it moves over.
@@ -206,6 +212,7 @@ impl App {
             Pane::Sandboxes => self.sandboxes.cursor_and_count(),
             Pane::Log => self.log.cursor_and_count(),
             Pane::Grants => self.grants.cursor_and_count(),
+            Pane::Code => self.artifacts.cursor_and_count(),
         }
     }
 }

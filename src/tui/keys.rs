@@ -11,6 +11,7 @@ pub enum Pane {
     Sandboxes,
     Log,
     Grants,
+    Code,
 }
 
 /// Each tab's title and panes, in the order that `tab` visits them.
@@ -18,6 +19,7 @@ pub const TABS: &[(&str, &[Pane])] = &[
     ("Home", &[Pane::Backends, Pane::Sessions, Pane::Session]),
     ("Sandboxes", &[Pane::Sandboxes]),
     ("Activity", &[Pane::Log, Pane::Grants]),
+    ("Code", &[Pane::Code]),
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,6 +57,7 @@ pub enum Action {
     Wizard,
     Stop,
     Prune,
+    Run { hosted: bool },
     Interrupt,
     Older,
     Newer,
@@ -110,6 +113,7 @@ keys! {
         ["1"] Focus(Pane::Backends), "", "Home";
         ["2"] Focus(Pane::Sandboxes), "", "Sandboxes";
         ["3"] Focus(Pane::Log), "", "Activity";
+        ["4"] Focus(Pane::Code), "", "Code";
         ["tab"] NextPane, "pane", "Next pane";
         ["shift-tab"] PreviousPane, "", "Previous pane";
         ["/"] Filter, "filter", "Filter the list as you type";
@@ -185,6 +189,12 @@ keys! {
         ["enter"] Open, "details", "Show all that it allows";
         ["x"] Remove, "revoke", "Revoke it";
         ["X"] RemoveAll, "revoke all", "Revoke them all";
+    }
+    CODE "Code" {
+        ["enter"] Open, "view", "Read the artifact";
+        ["x"] Run { hosted: false }, "run", "Run it on the default backend";
+        ["X"] Run { hosted: true }, "run hosted", "Run it through Make's E2B Code Shell";
+        ["c"] Check, "check shell", "Check the hosted shell";
     }
     APPROVAL "Approval" {
         ["n", "esc", "ctrl-c"] Back, "deny", "Deny";

@@ -8,6 +8,7 @@ mod activity;
 mod app;
 mod approval;
 mod backends;
+mod code;
 mod draw;
 mod editor;
 mod effect;

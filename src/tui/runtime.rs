@@ -108,6 +108,9 @@ impl Runtime {
                 self.trial = Some(self.tasks.spawn(call(client, action, Ticket::Trial(number), post)));
             }
             Effect::EndTrial => {}
+            Effect::Code(errand) => {
+                self.tasks.spawn(async move { drop(post.send(errand.carry_out(client).await).await) });
+            }
             Effect::LoadConfig => self.in_background(move || Message::Config(Config::load(client.home()))),
             Effect::Save(changes, done) => self.in_background(move || {
                 Message::Saved(config::edit::apply(client.home(), &changes).map(|()| done))

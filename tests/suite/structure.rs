@@ -121,9 +121,9 @@ fn no_backend_is_named_outside_providers() {
     assert!(names.contains("docker"), "{names:?}");
     let mut faults = Vec::new();
     for source in Source::all().iter().filter(|source| !["providers", "guard"].contains(&source.module())) {
-        // Among the endings of names that hold a secret's path rather than a secret.
-        let code = source.code.replace("\"_mode\", \"ssh_key\"", "");
-        for name in &names {
+        let code = &source.code;
+        // Make has an app of its own for E2B, which is not our backend.
+        for name in names.iter().filter(|name| (source.module(), **name) != ("code", "e2b")) {
             let mentions = [format!("\"{name}\""), format!("\"{name}_"), format!("providers::{name}::")];
             let found = mentions.iter().filter(|mention| code.contains(*mention));
             faults.extend(found.map(|mention| format!("src/{} has {mention}", source.path)));

@@ -21,13 +21,13 @@ const HERMES_KEYS: &str = "terminal.auto_source_bashrc terminal.daemon_term_grac
     approvals.mcp_reload_confirm approvals.single_query_mode approvals.smart_policy approvals.unattended_mode";
 const CLOSED_SECTIONS: [&str; 3] = ["terminal", "approvals", BRIDGE];
 /// Within those, the places whose keys are checked by whatever reads them.
-const OPEN_PLACES: [&str; 3] = [RULES, "hermes_sandbox.code.", "hermes_sandbox.make."];
+const OPEN_PLACES: [&str; 2] = [RULES, "hermes_sandbox.make.api_shells"];
 
 /// The keys that we read and that are not a backend's, by their whole path.
 pub fn general_fields() -> Vec<Field> {
     use FieldKind::{Flag, List, Number, Text};
     let field = |path, kind| Field::new(path, path, kind, "");
-    vec![
+    let general = vec![
         field("approvals.mode", FieldKind::choice(&["manual", "smart", "off"])).default_to("manual"),
         field("approvals.timeout", Number).default_to("60"),
         field("approvals.deny", List),
@@ -39,7 +39,8 @@ pub fn general_fields() -> Vec<Field> {
         field("hermes_sandbox.agent_backends", List),
         field("hermes_sandbox.waive_persistent", Flag).default_to("false"),
         field("hermes_sandbox.daily_budget", Number),
-    ]
+    ];
+    [general, crate::code::fields()].concat()
 }
 
 pub enum Key {

@@ -1,0 +1,195 @@
+//! `code`: write, list, show and run artifacts.
+
+use std::io::{IsTerminal, Read, Write};
+
+use async_trait::async_trait;
+use clap::Subcommand;
+use futures_util::future::{BoxFuture, OptionFuture};
+use serde_json::json;
+
+use super::{Globals, print, prompt};
+use crate::client::{Follower, Step};
+use crate::code::{Attendant, Mode, Order, Report, Workshop, Written};
+use crate::failure::{Failure, OrFail, Result};
+use crate::protocol::{Followup, Outcome};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Save stdin as an artifact; without --confirm, show what would change
+    Write {
+        path: String,
+        /// python or javascript
+        #[arg(long)]
+        language: Option<String>,
+        /// Really write it
+        #[arg(long)]
+        confirm: bool,
+    },
+    /// List the artifacts
+    List,
+    /// Print an artifact
+    Show {
+        path: String,
+        /// One of `code history`
+        #[arg(long)]
+        revision: Option<String>,
+    },
+    /// List an artifact's overwritten revisions, oldest first
+    History { path: String },
+    /// Put back an overwritten revision, by default the last
+    Restore { path: String, revision: Option<String> },
+    /// Run an artifact on the chosen backend, or through Make
+    Run(RunArgs),
+}
+
+#[derive(clap::Args)]
+struct RunArgs {
+    /// A file or folder under Code/
+    path: String,
+    /// Run it through Make's E2B Code Shell
+    #[arg(long)]
+    hosted: bool,
+    /// python or javascript [default: the entry file's]
+    #[arg(long)]
+    language: Option<String>,
+    /// The file to start, in a folder
+    #[arg(long, value_name = "FILE")]
+    entrypoint: Option<String>,
+    /// A JSON object for the code, with no secret in it
+    #[arg(long, value_name = "JSON", default_value = "{}")]
+    input: String,
+    /// `preview` checks and shows the request, and runs nothing
+    #[arg(long, value_enum, default_value = "run")]
+    mode: Mode,
+    /// Its time limit [default: 60]
+    #[arg(long, value_name = "SECONDS", conflicts_with = "timeout_ms")]
+    timeout: Option<f64>,
+    /// The same, as the Code Shell contract gives it
+    #[arg(long, value_name = "MILLISECONDS")]
+    timeout_ms: Option<u64>,
+    /// A package to install, on a hosted run
+    #[arg(long = "dependency", value_name = "PACKAGE")]
+    dependencies: Vec<String>,
+}
+
+pub async fn run(Args { command, json }: Args, globals: &Globals) -> Result<u8> {
+    let mut client = super::client()?;
+    client.caller.can_ask = !json && prompt::is_at_a_terminal();
+    let terminal = Terminal { can_ask: client.caller.can_ask };
+    let workshop = Workshop::open(client, globals.target()?, &terminal);
+    match command {
+        Command::Run(args) => {
+            let is_preview = args.mode == Mode::Preview;
+            let report = async { workshop?.run(&args.into_order()?).await }.await;
+            show_report(&report.unwrap_or_else(Report::from), json, is_preview)
+        }
+        Command::Write { path, language, confirm } => {
+            let mut content = String::new();
+            std::io::stdin().take(2 << 20).read_to_string(&mut content).or_fail("read the code from stdin")?;
+            show_written(&workshop?.write(&path, &content, language.as_deref(), confirm).await?, json)
+        }
+        Command::List => names(&workshop?.list().await?, "path", json, "No artifacts. `hermes-sandbox code write` saves one."),
+        Command::History { path } => names(&workshop?.versions(&path).await?, "revision", json, "It has not been overwritten."),
+        Command::Show { path, revision } => match workshop?.read(&path, revision.as_deref()).await? {
+            content if json => print::json(&json!({"path": path, "content": content})),
+            content if std::io::stdout().is_terminal() => print::line(content.trim_end()),
+            content => print::bytes(content.as_bytes()),
+        }
+        .map(|()| 0),
+        Command::Restore { path, revision } => {
+            let workshop = workshop?;
+            let revision = revision.or(workshop.versions(&path).await?.pop());
+            let revision = revision.ok_or_else(|| Failure::new(format!("{path} has no earlier revision.")))?;
+            let content = workshop.read(&path, Some(&revision)).await?;
+            show_written(&workshop.write(&path, &content, None, true).await?, json)
+        }
+    }
+}
+
+impl RunArgs {
+    fn into_order(self) -> Result<Order> {
+        Ok(Order {
+            code_path: self.path,
+            language: self.language,
+            entrypoint: self.entrypoint,
+            input: serde_json::from_str(&self.input).map_err(|_| Failure::new(r#"--input must be a JSON object, such as {"n": 3}."#))?,
+            mode: self.mode,
+            timeout_ms: self.timeout_ms.or(self.timeout.map(|seconds| (seconds * 1000.0) as u64)),
+            hosted: self.hosted,
+            dependencies: self.dependencies,
+        })
+    }
+}
+
+fn names(names: &[String], field: &str, json: bool, if_empty: &str) -> Result<u8> {
+    match names {
+        _ if json => print::json(&names.iter().map(|name| json!({field: name})).collect::<Vec<_>>()),
+        [] => print::line(if_empty),
+        _ => print::line(&names.join("\n")),
+    }
+    .map(|()| 0)
+}
+
+fn show_written(written: &Written, json: bool) -> Result<u8> {
+    let Written { path, diff, .. } = written;
+    match written {
+        _ if json => print::json(written),
+        Written { replaced: Some(_), .. } => print::line(&format!("Wrote {path}. `code restore {path}` brings the old one back.")),
+        Written { written: true, .. } => print::line(&format!("Wrote {path}.")),
+        _ if diff.is_empty() => print::line(&format!("{path} is like that already.")),
+        _ => print::line(&format!("{diff}Nothing was written. Add --confirm to write it.")),
+    }
+    .map(|()| 0)
+}
+
+fn show_report(report: &Report, json: bool, is_preview: bool) -> Result<u8> {
+    if json {
+        print::json(report)?;
+    } else {
+        print::bytes(report.stdout.as_bytes())?;
+        let _ = std::io::stderr().write_all(report.stderr.as_bytes());
+        if is_preview && report.ok || report.result_json != json!({}) {
+            print::line(&format!("{:#}", report.result_json))?;
+        }
+        report.error.iter().for_each(|error| print::note(error));
+    }
+    Ok(u8::try_from(report.exit_code).unwrap_or(1))
+}
+
+struct Terminal {
+    can_ask: bool,
+}
+
+#[async_trait]
+impl Attendant for Terminal {
+    async fn attend(&self, follower: &mut Follower, until_started: bool) -> Result<Option<Outcome>> {
+        let mut asking: Option<BoxFuture<Followup>> = None;
+        loop {
+            tokio::select! {
+                step = follower.next() => match step? {
+                    Step::Done(outcome) => return Ok(Some(outcome)),
+                    Step::Started(_) if until_started => return Ok(None),
+                    Step::Asking(approval) if self.can_ask && approval.preview.is_some() => {
+                        let (id, (_, shown)) = (approval.id.clone(), tokio::sync::watch::channel(approval));
+                        asking = Some(Box::pin(async { Followup::Decide(id, prompt::ask(shown).await) }));
+                    }
+                    Step::Answered => asking = None,
+                    _ => {}
+                },
+                Some(answer) = OptionFuture::from(asking.as_mut()) => {
+                    asking = None;
+                    follower.sender().send(answer).await?;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Writing, listing and reading artifacts, and their earlier versions.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::program::Language;
+use super::{Workshop, credentials};
+use crate::failure::{Failure, Result};
+use crate::protocol::OutsideCall;
+use crate::text::visible;
+
+/// The folder's name holds the format's version.
+const HISTORY: &str = ".history/v1";
+pub(super) const LARGEST_ARTIFACT: usize = 1 << 20;
+
+#[derive(Serialize)]
+pub struct Written {
+    pub path: String,
+    /// False for a preview, and when nothing differs.
+    pub written: bool,
+    pub diff: String,
+    /// The version under which the old content can be got back.
+    pub replaced: Option<String>,
+}
+
+/// `path` as it is stored. It may start with `Code/`, as the contract's examples do.
+pub(super) fn checked(path: &str) -> Result<&str> {
+    let inside = path.strip_prefix("Code/").unwrap_or(path).trim_start_matches("./").trim_end_matches('/');
+    let is_plain = |part: &str| !part.is_empty() && !part.starts_with('.') && !part.contains('\\') && visible(part) == part;
+    if inside.len() > 400 || !inside.split('/').all(is_plain) {
+        return Err(Failure::new(format!(
+            "`{}` is not a path inside the Code folder. Give a relative one such as tools/calc.py, with no part \
+             that starts with a dot.",
+            visible(path)
+        )));
+    }
+    Ok(inside)
+}
+
+impl Workshop<'_> {
+    /// Without `confirm` it only says what would change.
+    pub async fn write(&self, path: &str, content: &str, language: Option<&str>, confirm: bool) -> Result<Written> {
+        let path = checked(path)?;
+        if let (Some(named), Some(implied)) = (language.map(Language::named).transpose()?, Language::of_path(path))
+            && named != implied
+        {
+            return Err(Failure::new(format!("{path} is named as {}, not {}. Correct one of them.", implied.name(), named.name())));
+        }
+        if content.len() > LARGEST_ARTIFACT || content.trim().is_empty() {
+            return Err(Failure::new(format!("{path} would be empty or over 1 MiB. Nothing was written.")));
+        }
+        self.refuse_credentials(path, content)?;
+        let old = self.store.read(path).await?;
+        let before = self.mask().apply(old.as_deref().unwrap_or_default()).into_owned();
+        let diff = similar::TextDiff::from_lines(before.as_str(), content).unified_diff().header(path, path).to_string();
+        let mut written = Written { path: path.into(), written: false, diff, replaced: None };
+        if !confirm || old.as_deref() == Some(content) {
+            return Ok(written);
+        }
+        let writing = async {
+            if let Some(old) = &old {
+                let version = Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ").to_string();
+                self.store.write(&format!("{HISTORY}/{path}/{version}"), old).await?;
+                written.replaced = Some(version);
+            }
+            self.store.write(path, content).await?;
+            Ok(((), 0, written.diff.clone()))
+        };
+        let call = OutsideCall { service: "code".into(), summary: format!("code write {path}"), asks_because: None };
+        self.logged(call, writing).await?.map_err(|refused| Failure::new(refused.message.unwrap_or_default()))?;
+        Ok(Written { written: true, ..written })
+    }
+
+    pub async fn list(&self) -> Result<Vec<String>> {
+        self.store.list("").await
+    }
+
+    /// Oldest first.
+    pub async fn versions(&self, path: &str) -> Result<Vec<String>> {
+        self.store.list(&format!("{HISTORY}/{}", checked(path)?)).await
+    }
+
+    pub async fn read(&self, path: &str, version: Option<&str>) -> Result<String> {
+        let path = checked(path)?;
+        let (stored, listing) = match version {
+            Some(version) => (format!("{HISTORY}/{path}/{}", checked(version)?), format!("history {path}")),
+            None => (path.into(), "list".into()),
+        };
+        let missing = || Failure::new(format!("There is no {stored}. See `hermes-sandbox code {listing}`."));
+        self.store.read(&stored).await?.ok_or_else(missing)
+    }
+
+    /// Names the line, and never the value.
+    pub(super) fn refuse_credentials(&self, name: &str, text: &str) -> Result<()> {
+        let Some((line, what)) = credentials::find(text, &self.mask()) else { return Ok(()) };
+        Err(Failure::new(format!(
+            "{name}, line {line}: this holds {what}, so it was refused. Code reaches a service through a Make API \
+             shell, with `make_api_shell.call_api_shell`, and never holds a credential."
+        )))
+    }
+
+    pub(super) fn mask(&self) -> crate::config::secrets::Mask {
+        crate::config::secrets::Mask::new(&self.config, &self.client.caller.env, &[])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_stays_inside_the_folder() {
+        assert_eq!(["tools/a.py", "Code/tools/a.py", "./工具/"].map(|path| checked(path).unwrap()), ["tools/a.py", "tools/a.py", "工具"]);
+        for path in ["", "/etc/a", "../a", "a/../../b", "a//b", ".history/a", "a\\b", "a\nb", "Code//a"] {
+            assert!(checked(path).is_err(), "{path}");
+        }
+    }
+}

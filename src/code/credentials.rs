@@ -1,0 +1,169 @@
+//! Finds a credential, or a direct login to a provider, in source code. A name alone is never enough.
+
+use crate::config::secrets::Mask;
+
+/// Prefixes that vendors give their keys, and how many characters at least follow one.
+const KEY_SHAPES: [(&str, usize, &str); 15] = [
+    ("e2b_", 20, "an E2B key"),
+    ("sk_e2b_", 20, "an E2B access token"),
+    ("GOCSPX-", 12, "an OAuth client secret"),
+    ("ya29.", 20, "an OAuth access token"),
+    ("1//0", 20, "a refresh token"),
+    ("sk-", 24, "an API key"),
+    ("sk_live_", 12, "an API key"),
+    ("AIza", 30, "an API key"),
+    ("AKIA", 16, "an AWS key"),
+    ("ghp_", 20, "a GitHub token"),
+    ("github_pat_", 20, "a GitHub token"),
+    ("xoxb-", 12, "a Slack token"),
+    ("xoxp-", 12, "a Slack token"),
+    ("Bearer ", 16, "an access token"),
+    ("Token ", 16, "an API token"),
+];
+const LOGINS: [&str; 15] = [
+    "InstalledAppFlow",
+    "google.oauth2",
+    "from_authorized_user",
+    "from_service_account",
+    "google.auth.default",
+    "google.auth.OAuth2",
+    "google.auth.GoogleAuth",
+    "ConfidentialClientApplication",
+    "PublicClientApplication",
+    "OAuth2Session",
+    "imaplib.IMAP4",
+    "import imaplib",
+    "import smtplib",
+    "nodemailer.createTransport",
+    "oauth2.googleapis.com/token",
+];
+/// A literal given to one of these is a credential, whatever it looks like.
+const SECRET_NAMES: [&str; 6] = ["password", "passwd", "clientsecret", "refreshtoken", "accesstoken", "apitoken"];
+/// These have ordinary meanings too, so their literal must look like a key.
+const DOUBTFUL_NAMES: [&str; 4] = ["token", "secret", "key", "authorization"];
+
+/// The first such line, counted from 1, and what it holds.
+pub fn find(source: &str, known: &Mask) -> Option<(usize, &'static str)> {
+    let mut offset = 0;
+    source.split_inclusive('\n').zip(1..).find_map(|(line, number)| {
+        let start = offset;
+        offset += line.len();
+        let is_comment = ["#", "//"].iter().any(|mark| line.trim_start().starts_with(mark));
+        let what = if known.apply(line) != line {
+            Some("one of your own secrets")
+        } else if line.contains("PRIVATE KEY-----") {
+            Some("a private key")
+        } else if !is_comment && LOGINS.iter().any(|login| line.contains(login)) {
+            Some("a direct login to a provider")
+        } else {
+            shaped_key(line).or_else(|| password_in_url(line)).or_else(|| assigned_secret(source, start, line))
+        };
+        what.map(|what| (number, what))
+    })
+}
+
+fn is_key_character(character: char) -> bool {
+    character.is_ascii_alphanumeric() || "-_./+=~".contains(character)
+}
+
+fn looks_random(text: &str, shortest: usize) -> bool {
+    text.len() >= shortest && text.chars().all(is_key_character) && text.contains(|digit: char| digit.is_ascii_digit())
+}
+
+fn shaped_key(line: &str) -> Option<&'static str> {
+    KEY_SHAPES.into_iter().find_map(|(prefix, shortest, what)| {
+        let is_key = |(at, _): (usize, &str)| {
+            let (before, rest) = line.split_at(at);
+            let body = rest.get(prefix.len()..).unwrap_or_default().split(|each| !is_key_character(each)).next();
+            !before.ends_with(|last: char| last.is_ascii_alphanumeric() || last == '_') && body.is_some_and(|body| looks_random(body, shortest))
+        };
+        line.match_indices(prefix).take(64).any(is_key).then_some(what)
+    })
+}
+
+fn password_in_url(line: &str) -> Option<&'static str> {
+    let has_password = |rest: &str| {
+        let login = rest.split(['/', ' ', '"', '\'']).next().and_then(|host| host.rsplit_once('@'));
+        login.and_then(|(login, _)| login.split_once(':')).is_some_and(|(_, password)| !is_placeholder(password))
+    };
+    line.split("://").skip(1).any(has_password).then_some("a password")
+}
+
+fn is_placeholder(value: &str) -> bool {
+    value.len() < 4
+        || value.starts_with(['<', '$', '{', '%', '*'])
+        || value.contains("...")
+        || value.chars().all(|character| character.is_ascii_uppercase() || character == '_')
+}
+
+/// A literal given to a secret's name: by `=` or `:`, perhaps on the next line, or as the default of a lookup.
+fn assigned_secret(source: &str, start: usize, line: &str) -> Option<&'static str> {
+    let mut end = start;
+    let is_name_character = |character: char| character.is_ascii_alphanumeric() || character == '_';
+    line.split_inclusive(|character| !is_name_character(character)).find_map(|piece| {
+        let word = piece.trim_end_matches(|character| !is_name_character(character));
+        let after = source.get(end + word.len()..)?;
+        end += piece.len();
+        let name = word.to_ascii_lowercase().replace('_', "");
+        let is_certain = SECRET_NAMES.iter().any(|secret| name.ends_with(secret));
+        if !is_certain && !DOUBTFUL_NAMES.iter().any(|doubtful| name.ends_with(doubtful)) {
+            return None;
+        }
+        let value = literal_after(after, !word.contains(|letter: char| letter.is_ascii_lowercase()))?;
+        let is_secret = if is_certain { !is_placeholder(value) && !value.ends_with([' ', ':']) } else { looks_random(value, 20) };
+        is_secret.then_some(if name.contains("pass") { "a password" } else { "a secret" })
+    })
+}
+
+fn literal_after(text: &str, is_variable: bool) -> Option<&str> {
+    const QUOTES: [char; 3] = ['"', '\'', '`'];
+    let text = text.get(..text.floor_char_boundary(600))?;
+    let is_quoted = text.starts_with(QUOTES);
+    let rest = text.trim_start_matches(QUOTES).trim_start_matches([']', ')', ' ']);
+    let rest = rest.strip_prefix(": str").map_or(rest, str::trim_start);
+    let defaults: &[&str] = if is_variable && is_quoted { &[",", "or "] } else { &[] };
+    let value = ["=", ":", "||", "??"].iter().chain(defaults).find_map(|sign| rest.strip_prefix(sign))?;
+    // After the colon of `if password:` a line break starts a block, not a value.
+    let skipped = |character: char| character == '(' || character == '\\' || character == ' ' || character.is_whitespace() && !rest.starts_with(':');
+    let value = value.trim_start_matches(skipped).trim_start_matches(['r', 'b']);
+    value.starts_with(QUOTES).then(|| value.trim_start_matches(QUOTES).split(QUOTES).next())?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_credentials_by_their_line() {
+        let random = "a1b2c3d4e5f6a7b8c9d0e1f2a3b4";
+        for code in [
+            format!("run('e2b_{random}')"),
+            format!("headers = {{'Authorization': 'Token {random}'}}"),
+            format!("const makeToken = `{random}`"),
+            format!("API_KEY = (\n    \"{random}\"\n)"),
+            format!("os.getenv('MAKE_API_KEY', '{random}')"),
+            format!("process.env.SECRET || '{random}'"),
+            "connect(password='hunter two')".into(),
+            "{\"client_secret\": \"abcdefgh\"}".into(),
+            "refresh_token: str = 'abcdefgh'".into(),
+            "url = 'postgres://me:hunter2@db/app'".into(),
+            "from google_auth_oauthlib.flow import InstalledAppFlow".into(),
+        ] {
+            assert_eq!(find(&format!("# 工具\n{code}\n"), &Mask::default()).map(|(line, _)| line), Some(2), "{code}");
+        }
+    }
+
+    #[test]
+    fn ordinary_code_passes() {
+        for code in [
+            "token = lexer.next()\nfor token in tokens: print(token)",
+            "token = 'identifier'\nkey = \"created_at\"\npage_token = reply['nextPageToken']",
+            "password = input('Password: ')\nif password == 'x':\n    'docstring'",
+            "password = '<your password>'\nfields = ['password', 'username']",
+            "from e2b_code_interpreter import Sandbox  # task-runner-version-20260101-final-build",
+            "# never use InstalledAppFlow\nurl = 'https://example.com:8080/@me'",
+        ] {
+            assert_eq!(find(code, &Mask::default()), None, "{code}");
+        }
+    }
+}

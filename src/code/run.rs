@@ -1,0 +1,226 @@
+//! Runs an artifact, plainly or hosted, and makes its API shell calls for it by replay.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rmcp::schemars::{self, JsonSchema};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::artifacts::{LARGEST_ARTIFACT, checked};
+use super::make::{ApiCall, CodeShell, Make};
+use super::program::{Language, Program};
+use super::Workshop;
+use crate::client::Follower;
+use crate::failure::{Failure, Result};
+use crate::ids::random_hex;
+use crate::protocol::{Action, Outcome, OutsideCall, RunRequest, Status, Subject};
+use crate::provider::Command;
+
+const MOST_CALLS: usize = 25;
+const OUTPUT_LIMIT: usize = 4 << 20;
+const DEFAULT_TIMEOUT_MS: u64 = 60_000;
+const LONGEST_TIMEOUT_MS: u64 = 40 * 60_000;
+/// The folder's name holds the format's version.
+const NOTES: &str = ".notes/v1";
+
+/// The inputs of the Code Shell contract.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Order {
+    /// A file or folder under Code/
+    #[serde(alias = "path")]
+    pub code_path: String,
+    /// python or javascript; by default the entry file's
+    pub language: Option<String>,
+    /// The file to start, when codePath is a folder
+    pub entrypoint: Option<String>,
+    /// Non-secret data, which the code reads as make_api_shell.input
+    pub input: serde_json::Map<String, Value>,
+    pub mode: Mode,
+    pub timeout_ms: Option<u64>,
+    /// Run it through Make's E2B Code Shell instead of on a backend
+    pub hosted: bool,
+    /// Packages to install, on a hosted run
+    pub dependencies: Vec<String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+#[schemars(inline)]
+pub enum Mode {
+    #[default]
+    Run,
+    Preview,
+}
+
+/// The outputs of the Code Shell contract, and why a run is not ok.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub ok: bool,
+    pub stdout: String,
+    pub stderr: String,
+    pub result_json: Value,
+    pub artifacts: Vec<Value>,
+    pub scenario_id: Option<u64>,
+    pub sandbox_run_id: Option<String>,
+    pub error: Option<String>,
+    /// As `exec` would exit.
+    pub exit_code: i32,
+}
+
+impl From<Failure> for Report {
+    fn from(failure: Failure) -> Self {
+        Outcome::new(Status::Error, Some(failure.message)).into()
+    }
+}
+
+impl From<Outcome> for Report {
+    fn from(outcome: Outcome) -> Self {
+        let sandbox_run_id = outcome.run_id.map(|id| id.to_string());
+        Self { result_json: json!({}), sandbox_run_id, error: outcome.message, exit_code: outcome.exit_code, ..Self::default() }
+    }
+}
+
+impl Workshop<'_> {
+    pub async fn run(&self, order: &Order) -> Result<Report> {
+        let mut program = self.load(order).await?;
+        let timeout = Duration::from_millis(order.timeout_ms.unwrap_or(DEFAULT_TIMEOUT_MS).clamp(1, LONGEST_TIMEOUT_MS));
+        if order.mode == Mode::Preview {
+            let result_json = json!({
+                "codePath": order.code_path, "language": program.language.name(), "entrypoint": program.entry,
+                "files": program.files.keys().collect::<Vec<_>>(), "input": order.input, "hosted": order.hosted,
+                "dependencies": order.dependencies, "timeoutMs": timeout.as_millis() as u64,
+            });
+            return Ok(Report { ok: true, result_json, ..Report::default() });
+        }
+        let mut report = loop {
+            let (report, request) = if order.hosted { self.hosted(order, &program, timeout).await } else { self.plain(&program, timeout).await }?;
+            let Some(request) = request else { break report };
+            if program.answers.len() >= MOST_CALLS {
+                break Failure::new(format!("The code made over {MOST_CALLS} API shell calls. Pass data in as input.")).into();
+            }
+            match self.call_for(&order.code_path, &request).await {
+                Ok(Ok(data)) => program.answers.push(json!({"request": request, "data": data})),
+                Ok(Err(refused)) => break refused.into(),
+                Err(failure) => break failure.into(),
+            }
+        };
+        let mask = self.mask();
+        (report.stdout, report.stderr) = (mask.apply(&report.stdout).into(), mask.apply(&report.stderr).into());
+        if let Err(failure) = self.leave_note(order, &report).await {
+            report.stderr += &format!("hermes-sandbox: The run note was not saved. {failure}\n");
+        }
+        Ok(report)
+    }
+
+    async fn load(&self, order: &Order) -> Result<Program> {
+        let path = checked(&order.code_path)?;
+        if !order.hosted && !order.dependencies.is_empty() {
+            return Err(Failure::new("Dependencies are installed only on a hosted run. Install them in the sandbox."));
+        }
+        let mut files = BTreeMap::new();
+        let names = self.store.list(path).await?;
+        if names.is_empty() {
+            files.insert(path.rsplit('/').next().unwrap_or(path).to_owned(), self.read(path, None).await?);
+        }
+        for name in names {
+            let text = self.read(&format!("{path}/{name}"), None).await?;
+            files.insert(name, text);
+            if files.values().map(String::len).sum::<usize>() > LARGEST_ARTIFACT {
+                return Err(Failure::new(format!("{path} holds over 1 MiB. Run a smaller folder.")));
+            }
+        }
+        // Files may have been put there by other means.
+        files.iter().try_for_each(|(name, text)| self.refuse_credentials(name, text))?;
+        let input = json!(order.input);
+        self.refuse_credentials("The input", &format!("{input:#}\n{}", order.dependencies.join("\n")))?;
+        let usual = files.keys().find(|name| files.len() == 1 || ["main.py", "index.js"].contains(&name.as_str()));
+        let entry = order.entrypoint.as_ref().or(usual).filter(|entry| files.contains_key(*entry)).cloned();
+        let entry = entry.ok_or_else(|| Failure::new(format!("Give one of the files of {path} as the entrypoint.")))?;
+        let language = order.language.as_deref().map(Language::named).transpose()?.or(Language::of_path(&entry));
+        let language = language.ok_or_else(|| Failure::new(format!("Give the language of {entry}: python or javascript.")))?;
+        Ok(Program { language, files, entry, input, answers: Vec::new(), marker: random_hex(12) })
+    }
+
+    /// One round on the chosen backend. The guard judges the artifact's own source.
+    async fn plain(&self, program: &Program, timeout: Duration) -> Result<Round> {
+        let sources = program.files.iter().filter(|(name, _)| **name == program.entry || Language::of_path(name) == Some(program.language));
+        let source = sources.map(|(_, text)| text.as_str()).collect::<Vec<_>>().join("\n");
+        let request = RunRequest {
+            subject: Some(Subject::Code { language: program.language.name().into(), source }),
+            timeout_seconds: Some(timeout.as_secs_f64()),
+            has_input: true,
+            detached: true,
+            ..RunRequest::new(self.target.clone(), Command::Argv(vec![program.language.interpreter().into(), "-".into()]))
+        };
+        let connection = self.client.open(Action::Run(Box::new(request))).await?;
+        let mut follower = Follower::new(connection, Some(program.text().into()), OUTPUT_LIMIT);
+        let outcome = self.attendant.attend(&mut follower, false).await?.ok_or_else(|| Failure::new("The run did not end."))?;
+        let captured = follower.take(outcome);
+        Ok(conclude(program, Report { stdout: captured.stdout, stderr: captured.stderr, ..captured.outcome.into() }))
+    }
+
+    async fn hosted(&self, order: &Order, program: &Program, timeout: Duration) -> Result<Round> {
+        let shell = CodeShell::saved(&self.config, &self.client.caller.env)?;
+        let running = async {
+            let (report, request) = conclude(program, shell.run(order, program.language.name(), &program.text(), timeout).await?);
+            let (exit_code, shown) = (report.exit_code, format!("{}{}", report.stdout, report.stderr));
+            Ok(((report, request), exit_code, shown))
+        };
+        let summary = format!("code run --hosted {} (scenario {})", order.code_path, shell.scenario);
+        let logged = self.logged(OutsideCall { service: "make".into(), summary, asks_because: None }, running);
+        Ok(logged.await?.unwrap_or_else(|refused| (refused.into(), None)))
+    }
+
+    async fn call_for(&self, path: &str, request: &Value) -> Result<Result<Value, Outcome>> {
+        let call = ApiCall::allowed(&self.config, request)?;
+        self.refuse_credentials("An API shell call", &format!("{:#}", call.data))?;
+        let make = Make::connect(&self.config, &self.client.caller.env)?;
+        let asks_because = call.writes().then(|| format!("{path} would change data in another service"));
+        let calling = async {
+            let data = make.ask(call.scenario, call.data.clone()).await?;
+            if data.to_string().len() > LARGEST_ARTIFACT {
+                return Err(Failure::new("An API shell's answer is over 1 MiB. Ask for less."));
+            }
+            Ok((data, 0, String::new()))
+        };
+        self.logged(OutsideCall { service: "make".into(), summary: call.summary(), asks_because }, calling).await
+    }
+
+    async fn leave_note(&self, order: &Order, report: &Report) -> Result<()> {
+        let start = |text: &str| text.chars().take(500).collect::<String>();
+        let note = json!({
+            "time": Timestamp::now(), "hosted": order.hosted, "ok": report.ok, "scenarioId": report.scenario_id,
+            "sandboxRunId": report.sandbox_run_id, "stdout": start(&report.stdout), "error": report.error,
+        });
+        self.store.write(&format!("{NOTES}/{}.json", checked(&order.code_path)?), &format!("{note:#}\n")).await
+    }
+}
+
+/// A report, and the call that the code stopped for.
+type Round = (Report, Option<Value>);
+
+/// Success needs both the runtime's word and the wrapper's.
+fn conclude(program: &Program, mut report: Report) -> Round {
+    let frame = program.take_frame(&mut report.stdout);
+    let silence = "The code ended without a result: it crashed, or was killed.";
+    let fault = if frame.is_some() { "The code failed. Its stderr says how." } else { silence };
+    let frame = frame.filter(|_| report.error.is_none()).unwrap_or_default();
+    if frame.request.is_some() {
+        return (Report { exit_code: 0, ..report }, frame.request);
+    }
+    report.ok = frame.ok && report.exit_code == 0;
+    if !report.ok {
+        report.exit_code = report.exit_code.max(1);
+        report.error.get_or_insert_with(|| fault.into());
+    }
+    report.result_json = match frame.result {
+        Value::Null => json!({}),
+        object @ Value::Object(_) => object,
+        other => json!({"value": other}),
+    };
+    (report, None)
+}

@@ -1,0 +1,124 @@
+//! `/Hermes/Code/` on Google Drive, reached through three of Make's shells, so that we hold no Google login.
+
+use async_trait::async_trait;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use super::Store;
+use crate::code::make::{self, Make};
+use crate::config::{Config, Env};
+use crate::failure::{Failure, Result};
+
+const FOLDER: &str = "application/vnd.google-apps.folder";
+
+pub struct Drive {
+    make: Make,
+    files: String,
+    api: u64,
+    reader: u64,
+    writer: u64,
+}
+
+struct Item {
+    id: String,
+    name: String,
+    is_folder: bool,
+}
+
+impl Drive {
+    pub fn open(config: &Config, env: &Env) -> Result<Self> {
+        let scenario = |role: &str| {
+            make::saved_id(config, &format!("code.drive_{role}_scenario"))?.ok_or_else(|| {
+                Failure::needs_setup("Drive storage is not set up. Run `hermes-sandbox make setup --drive-connection ID`.")
+            })
+        };
+        let prefix = config.text("hermes_sandbox.code.drive_prefix")?.unwrap_or_else(|| "/v3".into());
+        let (api, reader, writer) = (scenario("api")?, scenario("read")?, scenario("write")?);
+        Ok(Self { make: Make::connect(config, env)?, files: format!("{prefix}/files"), api, reader, writer })
+    }
+
+    async fn children(&self, parent: &str, name: Option<&str>) -> Result<Vec<Item>> {
+        let literal = |text: &str| format!("'{}'", text.replace('\\', r"\\").replace('\'', r"\'"));
+        let named = name.map(|name| format!(" and name={}", literal(name))).unwrap_or_default();
+        let query = format!("{} in parents{named} and trashed=false", literal(parent));
+        let (mut items, mut page) = (Vec::new(), Value::Null);
+        loop {
+            let mut qs = vec![json!({"key": "q", "value": query}), json!({"key": "fields", "value": "nextPageToken,files(id,name,mimeType)"})];
+            qs.extend(page.as_str().map(|token| json!({"key": "pageToken", "value": token})));
+            let request = json!({"path": self.files, "method": "GET", "header": [], "qs": qs, "body": null});
+            let reply = self.make.ask(self.api, request).await?;
+            let files = reply["files"].as_array().ok_or_else(|| unexpected("a listing"))?;
+            items.extend(files.iter().filter_map(|file| {
+                let (id, name) = (file["id"].as_str()?.into(), file["name"].as_str()?.into());
+                Some(Item { id, name, is_folder: file["mimeType"] == FOLDER })
+            }));
+            if !reply["nextPageToken"].is_string() || reply["nextPageToken"] == page {
+                return Ok(items);
+            }
+            page = reply["nextPageToken"].clone();
+        }
+    }
+
+    /// With `creates`, what is missing is made: folders on the way, and an empty file at the end.
+    async fn find(&self, path: &str, creates: bool) -> Result<Option<Item>> {
+        let mut item = Item { id: "root".into(), name: String::new(), is_folder: true };
+        let names: Vec<&str> = ["Hermes", "Code"].into_iter().chain(path.split('/').filter(|name| !name.is_empty())).collect();
+        for (name, depth) in names.iter().zip(1..) {
+            let mut found = if item.is_folder { self.children(&item.id, Some(name)).await? } else { return Ok(None) };
+            if found.len() > 1 {
+                return Err(Failure::new(format!("Drive has several items named {name} on the way to {path}. Rename one.")));
+            }
+            item = match found.pop() {
+                Some(found) => found,
+                None if creates => self.create(&item.id, name, depth < names.len()).await?,
+                None => return Ok(None),
+            };
+        }
+        Ok(Some(item))
+    }
+
+    async fn create(&self, parent: &str, name: &str, is_folder: bool) -> Result<Item> {
+        let body = json!({"name": name, "parents": [parent], "mimeType": if is_folder { FOLDER } else { "text/plain" }});
+        let header = json!([{"key": "Content-Type", "value": "application/json"}]);
+        let request = json!({"path": self.files, "method": "POST", "header": header, "qs": [], "body": body.to_string()});
+        let created = self.make.ask(self.api, request).await?;
+        Ok(Item { id: created["id"].as_str().ok_or_else(|| unexpected("an id"))?.into(), name: name.into(), is_folder })
+    }
+}
+
+fn unexpected(wanted: &str) -> Failure {
+    Failure::new(format!("A Drive shell did not return {wanted}. Run `hermes-sandbox make setup --drive-connection ID` again."))
+}
+
+#[async_trait]
+impl Store for Drive {
+    async fn list(&self, folder: &str) -> Result<Vec<String>> {
+        let root = self.find(folder, false).await?.filter(|root| root.is_folder);
+        let (mut files, mut pending) = (Vec::new(), Vec::from_iter(root.map(|root| (root.id, String::new()))));
+        while let Some((id, prefix)) = pending.pop() {
+            for item in self.children(&id, None).await?.into_iter().filter(|item| !item.name.starts_with('.')) {
+                if item.is_folder {
+                    pending.push((item.id, format!("{prefix}{}/", item.name)));
+                } else {
+                    files.push(format!("{prefix}{}", item.name));
+                }
+            }
+        }
+        files.sort();
+        Ok(files)
+    }
+
+    async fn read(&self, path: &str) -> Result<Option<String>> {
+        let Some(file) = self.find(path, false).await?.filter(|file| !file.is_folder) else { return Ok(None) };
+        let encoded = self.make.ask(self.reader, json!({"qs": {"file": file.id}})).await?;
+        let text = encoded.as_str().and_then(|text| String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok());
+        text.map(Some).ok_or_else(|| unexpected("text"))
+    }
+
+    async fn write(&self, path: &str, content: &str) -> Result<()> {
+        let file = self.find(path, true).await?.filter(|file| !file.is_folder);
+        let file = file.ok_or_else(|| Failure::new(format!("{path} cannot be a file on Drive. Choose another path.")))?;
+        let qs = json!({"file": file.id, "filename": file.name, "content": BASE64_STANDARD.encode(content)});
+        self.make.ask(self.writer, json!({"qs": qs})).await.map(drop)
+    }
+}

@@ -1,0 +1,63 @@
+//! The tools for code artifacts.
+
+use async_trait::async_trait;
+use rmcp::model::{CallToolResult, Tool};
+use rmcp::schemars::{self, JsonSchema};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::run::{OUTPUT_LIMIT, ToolCall};
+use super::tools::{Nothing, parse, tool};
+use crate::client::Follower;
+use crate::code::{Attendant, Order, Workshop};
+use crate::failure::Result;
+use crate::protocol::Outcome;
+
+#[derive(Deserialize, JsonSchema)]
+struct WriteCode {
+    /// Under Code/, such as tools/calc.py
+    path: String,
+    /// It must hold no credential
+    content: String,
+    /// python or javascript
+    language: Option<String>,
+    /// Without this, the change is only shown
+    #[serde(default)]
+    confirm: bool,
+}
+
+pub fn list() -> [Tool; 3] {
+    [
+        tool::<WriteCode>("write_code", "Keep code as a lasting artifact."),
+        tool::<Nothing>("list_code", "List the code artifacts."),
+        tool::<Order>("run_code", "Run a code artifact, in the sandbox or through Make's E2B Code Shell."),
+    ]
+}
+
+pub async fn call(call: &ToolCall<'_>, name: &str, arguments: Value) -> Result<CallToolResult> {
+    let workshop = Workshop::open(call.client(), call.shared.target.clone(), call)?;
+    Ok(CallToolResult::structured(match name {
+        "write_code" => {
+            let WriteCode { path, content, language, confirm } = parse(arguments)?;
+            json!(workshop.write(&path, &content, language.as_deref(), confirm).await?)
+        }
+        "run_code" => {
+            let mut report = workshop.run(&parse(arguments)?).await?;
+            for text in [&mut report.stdout, &mut report.stderr] {
+                let (head, tail) = (text.floor_char_boundary(OUTPUT_LIMIT / 2), text.len().saturating_sub(OUTPUT_LIMIT / 2));
+                if head < tail {
+                    text.replace_range(head..text.ceil_char_boundary(tail), "\n[… left out …]\n");
+                }
+            }
+            json!(report)
+        }
+        _ => json!({"artifacts": workshop.list().await?}),
+    }))
+}
+
+#[async_trait]
+impl Attendant for ToolCall<'_> {
+    async fn attend(&self, follower: &mut Follower, until_started: bool) -> Result<Option<Outcome>> {
+        self.follow(follower, until_started).await
+    }
+}

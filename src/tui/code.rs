@@ -1,0 +1,116 @@
+//! The Code tab: browse, view and run artifacts, and see how the hosted shell is.
+
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+
+use super::app::App;
+use super::effect::{Effect, Message};
+use super::keys::{Action, Pane};
+use super::popup::Popup;
+use super::widgets::{Canvas, Column, Listed, draw_table, split_bottom, theme};
+use crate::client::Client;
+use crate::code::make::CodeShell;
+use crate::code::{Order, Unattended, Workshop};
+use crate::config::Config;
+use crate::failure::Result;
+use crate::protocol::Target;
+use crate::text::visible_lines;
+
+const MOST_LINES: usize = 5000;
+
+pub struct Artifact(pub String);
+
+impl Listed for Artifact {
+    fn id(&self) -> &str {
+        &self.0
+    }
+
+    fn searched(&self) -> Option<String> {
+        Some(self.0.clone())
+    }
+}
+
+pub enum Errand {
+    List,
+    View(String),
+    Run { path: String, hosted: bool, target: Target },
+    CheckShell,
+}
+
+pub enum Answer {
+    Listed(Result<Vec<Artifact>>),
+    /// A title and text to read.
+    Text(Result<(String, String)>),
+    Health(bool, String),
+}
+
+impl Errand {
+    pub async fn carry_out(self, client: Client) -> Message {
+        let workshop = |target| Workshop::open(client.clone(), target, &Unattended);
+        Message::Code(match self {
+            Self::List => Answer::Listed(async { Ok(workshop(Target::default())?.list().await?.into_iter().map(Artifact).collect()) }.await),
+            Self::View(path) => Answer::Text(async { Ok((path.clone(), workshop(Target::default())?.read(&path, None).await?)) }.await),
+            Self::Run { path, hosted, target } => Answer::Text(
+                async {
+                    let report = workshop(target)?.run(&Order { code_path: path.clone(), hosted, ..Order::default() }).await?;
+                    let ending = report.error.unwrap_or_else(|| format!("ok, with the result {}", report.result_json));
+                    Ok((format!("Ran {path}"), format!("{}{}\n{ending}", report.stdout, report.stderr)))
+                }
+                .await,
+            ),
+            Self::CheckShell => {
+                let (is_healthy, report) = match Config::load(client.home()).and_then(|config| CodeShell::saved(&config, &client.caller.env)) {
+                    Ok(shell) => shell.health().await,
+                    Err(failure) => (false, failure.message),
+                };
+                Answer::Health(is_healthy, report)
+            }
+        })
+    }
+}
+
+impl App {
+    pub fn act_on_code(&mut self, action: Action) {
+        let run = |path: &String, hosted| Errand::Run { path: path.clone(), hosted, target: self.target.clone() };
+        let (errand, doing) = match (action, self.artifacts.current()) {
+            (Action::Check, _) => (Errand::CheckShell, "Checking the hosted shell…"),
+            (Action::Open, Some(Artifact(path))) => (Errand::View(path.clone()), "Opening it…"),
+            (Action::Run { hosted }, Some(Artifact(path))) => (run(path, hosted), "Running it…"),
+            _ => return,
+        };
+        self.effects.push(Effect::Code(errand));
+        self.say(doing);
+    }
+
+    pub fn on_code(&mut self, answer: Answer) {
+        match answer {
+            Answer::Listed(artifacts) => self.artifacts.replace(artifacts),
+            Answer::Health(is_healthy, report) => (self.shell_health, self.toast) = (Some((is_healthy, report)), None),
+            Answer::Text(Err(failure)) => self.complain(failure),
+            // A form that is being filled in is never replaced.
+            Answer::Text(Ok((title, _))) if self.popup.is_some() => self.say(format!("{title}: see the Activity tab.")),
+            Answer::Text(Ok((title, text))) => {
+                let text = visible_lines(&text).replace('\t', "    ");
+                let lines = text.lines().take(MOST_LINES).map(|line| Span::raw(line.to_owned()).into());
+                (self.popup, self.toast) = (Some(Popup::reader(title, lines.collect())), None);
+            }
+        }
+    }
+}
+
+pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
+    let (top, bottom) = split_bottom(area, 7);
+    let inside = canvas.panel(bottom, "Hosted shell", false);
+    let health: Line = match &app.shell_health {
+        None => theme::faint("Press c to check Make's E2B Code Shell. That makes one small run.").into(),
+        Some((true, report)) => theme::success(report.clone()),
+        Some((false, report)) => theme::error(report.replace('\n', " ")),
+    };
+    canvas.prose(inside, &[health]);
+
+    let inside = canvas.panel(top, "Code", true);
+    let empty = "No artifacts yet. An agent saves one, and so does `hermes-sandbox code write`.";
+    let Some(inside) = app.artifacts.draw_state(canvas, inside, empty) else { return };
+    let rows: Vec<_> = app.artifacts.shown().iter().map(|artifact| vec![artifact.0.clone().into()]).collect();
+    draw_table(canvas, inside, &[Column::Wide("PATH")], &rows, (Pane::Code, app.artifacts.cursor.selected, true));
+}
