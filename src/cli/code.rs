@@ -94,11 +94,21 @@ pub async fn run(Args { command, json }: Args, globals: &Globals) -> Result<u8> 
         }
         Command::Write { path, language, confirm } => {
             let mut content = String::new();
-            std::io::stdin().take(2 << 20).read_to_string(&mut content).or_fail("read the code from stdin")?;
+            std::io::stdin()
+                .take(2 << 20)
+                .read_to_string(&mut content)
+                .or_fail("read the code from stdin")?;
             show_written(&workshop?.write(&path, &content, language.as_deref(), confirm).await?, json)
         }
-        Command::List => names(&workshop?.list().await?, "path", json, "No artifacts. `hermes-sandbox code write` saves one."),
-        Command::History { path } => names(&workshop?.versions(&path).await?, "revision", json, "It has not been overwritten."),
+        Command::List => names(
+            &workshop?.list().await?,
+            "path",
+            json,
+            "No artifacts. `hermes-sandbox code write` saves one.",
+        ),
+        Command::History { path } => {
+            names(&workshop?.versions(&path).await?, "revision", json, "It has not been overwritten.")
+        }
         Command::Show { path, revision } => match workshop?.read(&path, revision.as_deref()).await? {
             content if json => print::json(&json!({"path": path, "content": content})),
             content if std::io::stdout().is_terminal() => print::line(content.trim_end()),
@@ -108,7 +118,8 @@ pub async fn run(Args { command, json }: Args, globals: &Globals) -> Result<u8> 
         Command::Restore { path, revision } => {
             let workshop = workshop?;
             let revision = revision.or(workshop.versions(&path).await?.pop());
-            let revision = revision.ok_or_else(|| Failure::new(format!("{path} has no earlier revision.")))?;
+            let revision =
+                revision.ok_or_else(|| Failure::new(format!("{path} has no earlier revision.")))?;
             let content = workshop.read(&path, Some(&revision)).await?;
             show_written(&workshop.write(&path, &content, None, true).await?, json)
         }
@@ -121,7 +132,8 @@ impl RunArgs {
             code_path: self.path,
             language: self.language,
             entrypoint: self.entrypoint,
-            input: serde_json::from_str(&self.input).map_err(|_| Failure::new(r#"--input must be a JSON object, such as {"n": 3}."#))?,
+            input: serde_json::from_str(&self.input)
+                .map_err(|_| Failure::new(r#"--input must be a JSON object, such as {"n": 3}."#))?,
             mode: self.mode,
             timeout_ms: self.timeout_ms.or(self.timeout.map(|seconds| (seconds * 1000.0) as u64)),
             hosted: self.hosted,
@@ -143,7 +155,9 @@ fn show_written(written: &Written, json: bool) -> Result<u8> {
     let Written { path, diff, .. } = written;
     match written {
         _ if json => print::json(written),
-        Written { replaced: Some(_), .. } => print::line(&format!("Wrote {path}. `code restore {path}` brings the old one back.")),
+        Written { replaced: Some(_), .. } => {
+            print::line(&format!("Wrote {path}. `code restore {path}` brings the old one back."))
+        }
         Written { written: true, .. } => print::line(&format!("Wrote {path}.")),
         _ if diff.is_empty() => print::line(&format!("{path} is like that already.")),
         _ => print::line(&format!("{diff}Nothing was written. Add --confirm to write it.")),

@@ -77,19 +77,30 @@ pub async fn run(Args { command, yes }: Args) -> Result<u8> {
 
 async fn set_up(client: &Client, config: &Config, args: Setup, yes: bool) -> Result<CodeShell> {
     let env = &client.caller.env;
-    let variable = |name| config.variable(name, env).map(|(value, _)| value).filter(|value| !value.is_empty());
+    let variable =
+        |name| config.variable(name, env).map(|(value, _)| value).filter(|value| !value.is_empty());
     let is_form = args.zone.is_none() && std::io::stdin().is_terminal();
     let fill = |label: &str, known: Option<String>, is_secret| match known {
         known if is_form => field(label, known, is_secret),
-        known => known.ok_or_else(|| Failure::new("Give --zone and --team, with the token in MAKE_API_KEY, or run this on a terminal.")),
+        known => known.ok_or_else(|| {
+            Failure::new("Give --zone and --team, with the token in MAKE_API_KEY, or run this on a terminal.")
+        }),
     };
-    let zone = args.zone.clone().or(config.text("hermes_sandbox.make.zone")?).or_else(|| variable("MAKE_ZONE"));
+    let zone =
+        args.zone.clone().or(config.text("hermes_sandbox.make.zone")?).or_else(|| variable("MAKE_ZONE"));
     let zone = fill("Zone, such as eu1.make.com", zone, false)?;
     let token = fill("API token, from your profile's API access page", variable(make::TOKEN), true)?;
-    let team = fill("Team, the number in Make's address bar", args.team.or(saved_id(config, "make.team_id")?).map(|id| id.to_string()), false)?;
-    let team: u64 = team.parse().map_err(|_| Failure::new("The team must be a number. Nothing was changed."))?;
+    let team = fill(
+        "Team, the number in Make's address bar",
+        args.team.or(saved_id(config, "make.team_id")?).map(|id| id.to_string()),
+        false,
+    )?;
+    let team: u64 =
+        team.parse().map_err(|_| Failure::new("The team must be a number. Nothing was changed."))?;
     let runner_url = args.runner_url.or(config.text("hermes_sandbox.make.runner_url")?);
-    let runner_url = runner_url.map(|url| crate::http::plain_url("The runner URL", &url, "https://runner.example/run")).transpose()?;
+    let runner_url = runner_url
+        .map(|url| crate::http::plain_url("The runner URL", &url, "https://runner.example/run"))
+        .transpose()?;
 
     let make = Make::new(config, env, &zone, &token.as_str().into(), team)?;
     let set = |key: &str, value: Value| Change::Set { path: format!("hermes_sandbox.{key}"), value };
@@ -99,17 +110,27 @@ async fn set_up(client: &Client, config: &Config, args: Setup, yes: bool) -> Res
     if let Some(url) = &runner_url {
         changes.push(set("make.runner_url", url.as_str().into()));
     } else {
-        match make.connection(saved_id(config, "make.connection_id")?, config.text("hermes_sandbox.make.request_id")?).await? {
+        match make
+            .connection(
+                saved_id(config, "make.connection_id")?,
+                config.text("hermes_sandbox.make.request_id")?,
+            )
+            .await?
+        {
             Provisioned::Connection(id) => connection = Some(id),
             Provisioned::Requested { id, page } => {
                 changes.push(set("make.request_id", id.into()));
                 edit::apply(client.home(), &changes)?;
                 let page = page.unwrap_or_else(|| "the open credential request in Make".into());
-                return Err(Failure::needs_setup(format!("Make needs your E2B API key. Enter it at {page} and then run this again.")));
+                return Err(Failure::needs_setup(format!(
+                    "Make needs your E2B API key. Enter it at {page} and then run this again."
+                )));
             }
         }
     }
-    let found = make.provide_code_shell(connection, runner_url.as_deref(), saved_id(config, "make.scenario_id")?).await?;
+    let found = make
+        .provide_code_shell(connection, runner_url.as_deref(), saved_id(config, "make.scenario_id")?)
+        .await?;
     changes.extend(connection.map(|id| set("make.connection_id", id.into())));
     changes.push(set("make.scenario_id", found.scenario.into()));
     // Saved before the proof, so that `doctor` and `repair` can work on a shell that fails it.
@@ -131,8 +152,15 @@ async fn mend(make: &Make, diagnosis: &Diagnosis, yes: bool) -> Result<()> {
     if diagnosis.faults.is_empty() {
         return Ok(());
     }
-    print::line(&format!("Scenario {} needs these changes:\n  {}", diagnosis.scenario, diagnosis.faults.join("\n  ")))?;
-    if yes || std::io::stdin().is_terminal() && field("Make them? y or n", Some("n".into()), false)?.eq_ignore_ascii_case("y") {
+    print::line(&format!(
+        "Scenario {} needs these changes:\n  {}",
+        diagnosis.scenario,
+        diagnosis.faults.join("\n  ")
+    ))?;
+    if yes
+        || std::io::stdin().is_terminal()
+            && field("Make them? y or n", Some("n".into()), false)?.eq_ignore_ascii_case("y")
+    {
         return make.repair(diagnosis).await;
     }
     Err(Failure::new("The scenario was not changed. Add --yes to make these changes."))

@@ -26,7 +26,9 @@ pub struct Written {
 /// `path` as it is stored. It may start with `Code/`, as the contract's examples do.
 pub(super) fn checked(path: &str) -> Result<&str> {
     let inside = path.strip_prefix("Code/").unwrap_or(path).trim_start_matches("./").trim_end_matches('/');
-    let is_plain = |part: &str| !part.is_empty() && !part.starts_with('.') && !part.contains('\\') && visible(part) == part;
+    let is_plain = |part: &str| {
+        !part.is_empty() && !part.starts_with('.') && !part.contains('\\') && visible(part) == part
+    };
     if inside.len() > 400 || !inside.split('/').all(is_plain) {
         return Err(Failure::new(format!(
             "`{}` is not a path inside the Code folder. Give a relative one such as tools/calc.py, with no part \
@@ -39,12 +41,23 @@ pub(super) fn checked(path: &str) -> Result<&str> {
 
 impl Workshop<'_> {
     /// Without `confirm` it only says what would change.
-    pub async fn write(&self, path: &str, content: &str, language: Option<&str>, confirm: bool) -> Result<Written> {
+    pub async fn write(
+        &self,
+        path: &str,
+        content: &str,
+        language: Option<&str>,
+        confirm: bool,
+    ) -> Result<Written> {
         let path = checked(path)?;
-        if let (Some(named), Some(implied)) = (language.map(Language::named).transpose()?, Language::of_path(path))
+        if let (Some(named), Some(implied)) =
+            (language.map(Language::named).transpose()?, Language::of_path(path))
             && named != implied
         {
-            return Err(Failure::new(format!("{path} is named as {}, not {}. Correct one of them.", implied.name(), named.name())));
+            return Err(Failure::new(format!(
+                "{path} is named as {}, not {}. Correct one of them.",
+                implied.name(),
+                named.name()
+            )));
         }
         if content.len() > LARGEST_ARTIFACT || content.trim().is_empty() {
             return Err(Failure::new(format!("{path} would be empty or over 1 MiB. Nothing was written.")));
@@ -52,7 +65,10 @@ impl Workshop<'_> {
         self.refuse_credentials(path, content)?;
         let old = self.store.read(path).await?;
         let before = self.mask().apply(old.as_deref().unwrap_or_default()).into_owned();
-        let diff = similar::TextDiff::from_lines(before.as_str(), content).unified_diff().header(path, path).to_string();
+        let diff = similar::TextDiff::from_lines(before.as_str(), content)
+            .unified_diff()
+            .header(path, path)
+            .to_string();
         let mut written = Written { path: path.into(), written: false, diff, replaced: None };
         if !confirm || old.as_deref() == Some(content) {
             return Ok(written);
@@ -66,8 +82,11 @@ impl Workshop<'_> {
             self.store.write(path, content).await?;
             Ok(((), 0, written.diff.clone()))
         };
-        let call = OutsideCall { service: "code".into(), summary: format!("code write {path}"), asks_because: None };
-        self.logged(call, writing).await?.map_err(|refused| Failure::new(refused.message.unwrap_or_default()))?;
+        let call =
+            OutsideCall { service: "code".into(), summary: format!("code write {path}"), asks_because: None };
+        self.logged(call, writing)
+            .await?
+            .map_err(|refused| Failure::new(refused.message.unwrap_or_default()))?;
         Ok(Written { written: true, ..written })
     }
 
@@ -110,7 +129,10 @@ mod tests {
 
     #[test]
     fn a_path_stays_inside_the_folder() {
-        assert_eq!(["tools/a.py", "Code/tools/a.py", "./工具/"].map(|path| checked(path).unwrap()), ["tools/a.py", "tools/a.py", "工具"]);
+        assert_eq!(
+            ["tools/a.py", "Code/tools/a.py", "./工具/"].map(|path| checked(path).unwrap()),
+            ["tools/a.py", "tools/a.py", "工具"]
+        );
         for path in ["", "/etc/a", "../a", "a/../../b", "a//b", ".history/a", "a\\b", "a\nb", "Code//a"] {
             assert!(checked(path).is_err(), "{path}");
         }

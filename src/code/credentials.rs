@@ -38,7 +38,8 @@ const LOGINS: [&str; 15] = [
     "oauth2.googleapis.com/token",
 ];
 /// A literal given to one of these is a credential, whatever it looks like.
-const SECRET_NAMES: [&str; 6] = ["password", "passwd", "clientsecret", "refreshtoken", "accesstoken", "apitoken"];
+const SECRET_NAMES: [&str; 6] =
+    ["password", "passwd", "clientsecret", "refreshtoken", "accesstoken", "apitoken"];
 /// These have ordinary meanings too, so their literal must look like a key.
 const DOUBTFUL_NAMES: [&str; 4] = ["token", "secret", "key", "authorization"];
 
@@ -56,7 +57,9 @@ pub fn find(source: &str, known: &Mask) -> Option<(usize, &'static str)> {
         } else if !is_comment && LOGINS.iter().any(|login| line.contains(login)) {
             Some("a direct login to a provider")
         } else {
-            shaped_key(line).or_else(|| password_in_url(line)).or_else(|| assigned_secret(source, start, line))
+            shaped_key(line)
+                .or_else(|| password_in_url(line))
+                .or_else(|| assigned_secret(source, start, line))
         };
         what.map(|what| (number, what))
     })
@@ -67,15 +70,19 @@ fn is_key_character(character: char) -> bool {
 }
 
 fn looks_random(text: &str, shortest: usize) -> bool {
-    text.len() >= shortest && text.chars().all(is_key_character) && text.contains(|digit: char| digit.is_ascii_digit())
+    text.len() >= shortest
+        && text.chars().all(is_key_character)
+        && text.contains(|digit: char| digit.is_ascii_digit())
 }
 
 fn shaped_key(line: &str) -> Option<&'static str> {
     KEY_SHAPES.into_iter().find_map(|(prefix, shortest, what)| {
         let is_key = |(at, _): (usize, &str)| {
             let (before, rest) = line.split_at(at);
-            let body = rest.get(prefix.len()..).unwrap_or_default().split(|each| !is_key_character(each)).next();
-            !before.ends_with(|last: char| last.is_ascii_alphanumeric() || last == '_') && body.is_some_and(|body| looks_random(body, shortest))
+            let body =
+                rest.get(prefix.len()..).unwrap_or_default().split(|each| !is_key_character(each)).next();
+            !before.ends_with(|last: char| last.is_ascii_alphanumeric() || last == '_')
+                && body.is_some_and(|body| looks_random(body, shortest))
         };
         line.match_indices(prefix).take(64).any(is_key).then_some(what)
     })
@@ -84,7 +91,9 @@ fn shaped_key(line: &str) -> Option<&'static str> {
 fn password_in_url(line: &str) -> Option<&'static str> {
     let has_password = |rest: &str| {
         let login = rest.split(['/', ' ', '"', '\'']).next().and_then(|host| host.rsplit_once('@'));
-        login.and_then(|(login, _)| login.split_once(':')).is_some_and(|(_, password)| !is_placeholder(password))
+        login
+            .and_then(|(login, _)| login.split_once(':'))
+            .is_some_and(|(_, password)| !is_placeholder(password))
     };
     line.split("://").skip(1).any(has_password).then_some("a password")
 }
@@ -110,7 +119,11 @@ fn assigned_secret(source: &str, start: usize, line: &str) -> Option<&'static st
             return None;
         }
         let value = literal_after(after, !word.contains(|letter: char| letter.is_ascii_lowercase()))?;
-        let is_secret = if is_certain { !is_placeholder(value) && !value.ends_with([' ', ':']) } else { looks_random(value, 20) };
+        let is_secret = if is_certain {
+            !is_placeholder(value) && !value.ends_with([' ', ':'])
+        } else {
+            looks_random(value, 20)
+        };
         is_secret.then_some(if name.contains("pass") { "a password" } else { "a secret" })
     })
 }
@@ -124,7 +137,12 @@ fn literal_after(text: &str, is_variable: bool) -> Option<&str> {
     let defaults: &[&str] = if is_variable && is_quoted { &[",", "or "] } else { &[] };
     let value = ["=", ":", "||", "??"].iter().chain(defaults).find_map(|sign| rest.strip_prefix(sign))?;
     // After the colon of `if password:` a line break starts a block, not a value.
-    let skipped = |character: char| character == '(' || character == '\\' || character == ' ' || character.is_whitespace() && !rest.starts_with(':');
+    let skipped = |character: char| {
+        character == '('
+            || character == '\\'
+            || character == ' '
+            || character.is_whitespace() && !rest.starts_with(':')
+    };
     let value = value.trim_start_matches(skipped).trim_start_matches(['r', 'b']);
     value.starts_with(QUOTES).then(|| value.trim_start_matches(QUOTES).split(QUOTES).next())?
 }
@@ -149,7 +167,11 @@ mod tests {
             "url = 'postgres://me:hunter2@db/app'".into(),
             "from google_auth_oauthlib.flow import InstalledAppFlow".into(),
         ] {
-            assert_eq!(find(&format!("# 工具\n{code}\n"), &Mask::default()).map(|(line, _)| line), Some(2), "{code}");
+            assert_eq!(
+                find(&format!("# 工具\n{code}\n"), &Mask::default()).map(|(line, _)| line),
+                Some(2),
+                "{code}"
+            );
         }
     }
 

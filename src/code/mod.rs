@@ -75,7 +75,9 @@ impl<'a> Workshop<'a> {
             }
         };
         let (outcome, shown) = match &result {
-            Ok((_, exit_code, shown)) => (Outcome { exit_code: *exit_code, ..Outcome::new(Status::Exited, None) }, shown.as_str()),
+            Ok((_, exit_code, shown)) => {
+                (Outcome { exit_code: *exit_code, ..Outcome::new(Status::Exited, None) }, shown.as_str())
+            }
             Err(failure) => (Outcome::new(Status::Error, Some(failure.message.clone())), ""),
         };
         // The work is done, so a lost daemon must not make it look as if it were not.

@@ -20,7 +20,10 @@ impl Language {
         match name.to_lowercase().as_str() {
             "python" | "python3" | "py" => Ok(Self::Python),
             "javascript" | "js" | "node" => Ok(Self::JavaScript),
-            _ => Err(Failure::new(format!("The language must be python or javascript, not `{}`.", visible(name)))),
+            _ => Err(Failure::new(format!(
+                "The language must be python or javascript, not `{}`.",
+                visible(name)
+            ))),
         }
     }
 
@@ -80,7 +83,8 @@ impl Program {
         let end = stdout.rfind(&self.marker)?;
         let start = stdout.get(..end)?.rfind(&self.marker)?;
         let encoded = stdout.get(start + self.marker.len()..end)?;
-        let frame = BASE64_STANDARD.decode(encoded).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let frame =
+            BASE64_STANDARD.decode(encoded).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
         stdout.replace_range(start..end + self.marker.len(), "");
         frame
     }

@@ -8,10 +8,10 @@ use rmcp::schemars::{self, JsonSchema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::Workshop;
 use super::artifacts::{LARGEST_ARTIFACT, checked};
 use super::make::{ApiCall, CodeShell, Make};
 use super::program::{Language, Program};
-use super::Workshop;
 use crate::client::Follower;
 use crate::failure::{Failure, Result};
 use crate::ids::random_hex;
@@ -80,14 +80,22 @@ impl From<Failure> for Report {
 impl From<Outcome> for Report {
     fn from(outcome: Outcome) -> Self {
         let sandbox_run_id = outcome.run_id.map(|id| id.to_string());
-        Self { result_json: json!({}), sandbox_run_id, error: outcome.message, exit_code: outcome.exit_code, ..Self::default() }
+        Self {
+            result_json: json!({}),
+            sandbox_run_id,
+            error: outcome.message,
+            exit_code: outcome.exit_code,
+            ..Self::default()
+        }
     }
 }
 
 impl Workshop<'_> {
     pub async fn run(&self, order: &Order) -> Result<Report> {
         let mut program = self.load(order).await?;
-        let timeout = Duration::from_millis(order.timeout_ms.unwrap_or(DEFAULT_TIMEOUT_MS).clamp(1, LONGEST_TIMEOUT_MS));
+        let timeout = Duration::from_millis(
+            order.timeout_ms.unwrap_or(DEFAULT_TIMEOUT_MS).clamp(1, LONGEST_TIMEOUT_MS),
+        );
         if order.mode == Mode::Preview {
             let result_json = json!({
                 "codePath": order.code_path, "language": program.language.name(), "entrypoint": program.entry,
@@ -97,10 +105,17 @@ impl Workshop<'_> {
             return Ok(Report { ok: true, result_json, ..Report::default() });
         }
         let mut report = loop {
-            let (report, request) = if order.hosted { self.hosted(order, &program, timeout).await } else { self.plain(&program, timeout).await }?;
+            let (report, request) = if order.hosted {
+                self.hosted(order, &program, timeout).await
+            } else {
+                self.plain(&program, timeout).await
+            }?;
             let Some(request) = request else { break report };
             if program.answers.len() >= MOST_CALLS {
-                break Failure::new(format!("The code made over {MOST_CALLS} API shell calls. Pass data in as input.")).into();
+                break Failure::new(format!(
+                    "The code made over {MOST_CALLS} API shell calls. Pass data in as input."
+                ))
+                .into();
             }
             match self.call_for(&order.code_path, &request).await {
                 Ok(Ok(data)) => program.answers.push(json!({"request": request, "data": data})),
@@ -109,7 +124,8 @@ impl Workshop<'_> {
             }
         };
         let mask = self.mask();
-        (report.stdout, report.stderr) = (mask.apply(&report.stdout).into(), mask.apply(&report.stderr).into());
+        (report.stdout, report.stderr) =
+            (mask.apply(&report.stdout).into(), mask.apply(&report.stderr).into());
         if let Err(failure) = self.leave_note(order, &report).await {
             report.stderr += &format!("hermes-sandbox: The run note was not saved. {failure}\n");
         }
@@ -119,7 +135,9 @@ impl Workshop<'_> {
     async fn load(&self, order: &Order) -> Result<Program> {
         let path = checked(&order.code_path)?;
         if !order.hosted && !order.dependencies.is_empty() {
-            return Err(Failure::new("Dependencies are installed only on a hosted run. Install them in the sandbox."));
+            return Err(Failure::new(
+                "Dependencies are installed only on a hosted run. Install them in the sandbox.",
+            ));
         }
         let mut files = BTreeMap::new();
         let names = self.store.list(path).await?;
@@ -137,41 +155,60 @@ impl Workshop<'_> {
         files.iter().try_for_each(|(name, text)| self.refuse_credentials(name, text))?;
         let input = json!(order.input);
         self.refuse_credentials("The input", &format!("{input:#}\n{}", order.dependencies.join("\n")))?;
-        let usual = files.keys().find(|name| files.len() == 1 || ["main.py", "index.js"].contains(&name.as_str()));
+        let usual =
+            files.keys().find(|name| files.len() == 1 || ["main.py", "index.js"].contains(&name.as_str()));
         let entry = order.entrypoint.as_ref().or(usual).filter(|entry| files.contains_key(*entry)).cloned();
-        let entry = entry.ok_or_else(|| Failure::new(format!("Give one of the files of {path} as the entrypoint.")))?;
-        let language = order.language.as_deref().map(Language::named).transpose()?.or(Language::of_path(&entry));
-        let language = language.ok_or_else(|| Failure::new(format!("Give the language of {entry}: python or javascript.")))?;
+        let entry = entry
+            .ok_or_else(|| Failure::new(format!("Give one of the files of {path} as the entrypoint.")))?;
+        let language =
+            order.language.as_deref().map(Language::named).transpose()?.or(Language::of_path(&entry));
+        let language = language
+            .ok_or_else(|| Failure::new(format!("Give the language of {entry}: python or javascript.")))?;
         Ok(Program { language, files, entry, input, answers: Vec::new(), marker: random_hex(12) })
     }
 
     /// One round on the chosen backend. The guard judges the artifact's own source.
     async fn plain(&self, program: &Program, timeout: Duration) -> Result<Round> {
-        let sources = program.files.iter().filter(|(name, _)| **name == program.entry || Language::of_path(name) == Some(program.language));
+        let sources = program
+            .files
+            .iter()
+            .filter(|(name, _)| **name == program.entry || Language::of_path(name) == Some(program.language));
         let source = sources.map(|(_, text)| text.as_str()).collect::<Vec<_>>().join("\n");
         let request = RunRequest {
             subject: Some(Subject::Code { language: program.language.name().into(), source }),
             timeout_seconds: Some(timeout.as_secs_f64()),
             has_input: true,
             detached: true,
-            ..RunRequest::new(self.target.clone(), Command::Argv(vec![program.language.interpreter().into(), "-".into()]))
+            ..RunRequest::new(
+                self.target.clone(),
+                Command::Argv(vec![program.language.interpreter().into(), "-".into()]),
+            )
         };
         let connection = self.client.open(Action::Run(Box::new(request))).await?;
         let mut follower = Follower::new(connection, Some(program.text().into()), OUTPUT_LIMIT);
-        let outcome = self.attendant.attend(&mut follower, false).await?.ok_or_else(|| Failure::new("The run did not end."))?;
+        let outcome = self
+            .attendant
+            .attend(&mut follower, false)
+            .await?
+            .ok_or_else(|| Failure::new("The run did not end."))?;
         let captured = follower.take(outcome);
-        Ok(conclude(program, Report { stdout: captured.stdout, stderr: captured.stderr, ..captured.outcome.into() }))
+        Ok(conclude(
+            program,
+            Report { stdout: captured.stdout, stderr: captured.stderr, ..captured.outcome.into() },
+        ))
     }
 
     async fn hosted(&self, order: &Order, program: &Program, timeout: Duration) -> Result<Round> {
         let shell = CodeShell::saved(&self.config, &self.client.caller.env)?;
         let running = async {
-            let (report, request) = conclude(program, shell.run(order, program.language.name(), &program.text(), timeout).await?);
+            let (report, request) =
+                conclude(program, shell.run(order, program.language.name(), &program.text(), timeout).await?);
             let (exit_code, shown) = (report.exit_code, format!("{}{}", report.stdout, report.stderr));
             Ok(((report, request), exit_code, shown))
         };
         let summary = format!("code run --hosted {} (scenario {})", order.code_path, shell.scenario);
-        let logged = self.logged(OutsideCall { service: "make".into(), summary, asks_because: None }, running);
+        let logged =
+            self.logged(OutsideCall { service: "make".into(), summary, asks_because: None }, running);
         Ok(logged.await?.unwrap_or_else(|refused| (refused.into(), None)))
     }
 
@@ -187,7 +224,8 @@ impl Workshop<'_> {
             }
             Ok((data, 0, String::new()))
         };
-        self.logged(OutsideCall { service: "make".into(), summary: call.summary(), asks_because }, calling).await
+        self.logged(OutsideCall { service: "make".into(), summary: call.summary(), asks_because }, calling)
+            .await
     }
 
     async fn leave_note(&self, order: &Order, report: &Report) -> Result<()> {
@@ -196,7 +234,9 @@ impl Workshop<'_> {
             "time": Timestamp::now(), "hosted": order.hosted, "ok": report.ok, "scenarioId": report.scenario_id,
             "sandboxRunId": report.sandbox_run_id, "stdout": start(&report.stdout), "error": report.error,
         });
-        self.store.write(&format!("{NOTES}/{}.json", checked(&order.code_path)?), &format!("{note:#}\n")).await
+        self.store
+            .write(&format!("{NOTES}/{}.json", checked(&order.code_path)?), &format!("{note:#}\n"))
+            .await
     }
 }
 

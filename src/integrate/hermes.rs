@@ -24,8 +24,17 @@ const SECTIONS: [&str; 4] = ["plugins.enabled", "plugins", "terminal", "hermes_s
 macro_rules! assets {
     ($($name:literal),*) => { &[$(($name, include_str!(concat!("../../assets/hermes_bridge/", $name)))),*] };
 }
-const FILES: &[(&str, &str)] =
-    assets!["plugin.yaml", "__init__.py", "artifacts.py", "calls.py", "environment.py", "link.py", "make_api_shell.py", "prompt.py", "routes.py"];
+const FILES: &[(&str, &str)] = assets![
+    "plugin.yaml",
+    "__init__.py",
+    "artifacts.py",
+    "calls.py",
+    "environment.py",
+    "link.py",
+    "make_api_shell.py",
+    "prompt.py",
+    "routes.py"
+];
 
 const SKILL: &str = include_str!("../../assets/code/SKILL.md");
 const SKILL_FILE: &str = "skills/hermes-sandbox-code/SKILL.md";
@@ -65,10 +74,10 @@ fn store(home: &Path) -> Store<Link> {
 }
 
 fn files_are_current(home: &Path) -> bool {
- fs::read_to_string(home.join(SKILL_FILE)).is_ok_and(|found| found == SKILL) &&
-    FILES
-        .iter()
-        .all(|(name, text)| fs::read_to_string(folder(home).join(name)).is_ok_and(|found| found == *text))
+    fs::read_to_string(home.join(SKILL_FILE)).is_ok_and(|found| found == SKILL)
+        && FILES
+            .iter()
+            .all(|(name, text)| fs::read_to_string(folder(home).join(name)).is_ok_and(|found| found == *text))
 }
 
 impl Work {
@@ -143,7 +152,10 @@ impl Work {
         let mut lines = Vec::new();
         if self.touches_plugin {
             let verb = if self.link.is_some() { "+" } else { "-" };
-            lines.extend([folder(&self.home), self.home.join(SKILL_FILE)].map(|path| format!("{verb} {}", path.display())));
+            lines.extend(
+                [folder(&self.home), self.home.join(SKILL_FILE)]
+                    .map(|path| format!("{verb} {}", path.display())),
+            );
         }
         let mask = Mask::new(&Config::load(&self.home)?, &Env::new(), &[]);
         for rewrite in
@@ -183,7 +195,8 @@ impl Work {
             };
         };
         if self.touches_plugin {
-            fs::create_dir_all(skill_folder).map_err(|error| Failure::file("create", skill_folder, &error))?;
+            fs::create_dir_all(skill_folder)
+                .map_err(|error| Failure::file("create", skill_folder, &error))?;
             write_atomically(&skill, SKILL.as_bytes(), 0o644)?;
             store(&self.home).update(|stored| *stored = link)?;
             FILES

@@ -44,7 +44,8 @@ pub async fn call(call: &ToolCall<'_>, name: &str, arguments: Value) -> Result<C
         "run_code" => {
             let mut report = workshop.run(&parse(arguments)?).await?;
             for text in [&mut report.stdout, &mut report.stderr] {
-                let (head, tail) = (text.floor_char_boundary(OUTPUT_LIMIT / 2), text.len().saturating_sub(OUTPUT_LIMIT / 2));
+                let (head, tail) =
+                    (text.floor_char_boundary(OUTPUT_LIMIT / 2), text.len().saturating_sub(OUTPUT_LIMIT / 2));
                 if head < tail {
                     text.replace_range(head..text.ceil_char_boundary(tail), "\n[… left out …]\n");
                 }

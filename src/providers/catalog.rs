@@ -89,6 +89,9 @@ impl Catalog {
 
     /// Every provider's secrets, whether it is selected or not, and Make's.
     pub fn secret_keys(&self) -> Vec<String> {
-        self.descriptions().flat_map(|description| description.strip_env_keys.iter().cloned()).chain([MAKE_TOKEN.into()]).collect()
+        self.descriptions()
+            .flat_map(|description| description.strip_env_keys.iter().cloned())
+            .chain([MAKE_TOKEN.into()])
+            .collect()
     }
 }

@@ -48,18 +48,28 @@ impl Errand {
     pub async fn carry_out(self, client: Client) -> Message {
         let workshop = |target| Workshop::open(client.clone(), target, &Unattended);
         Message::Code(match self {
-            Self::List => Answer::Listed(async { Ok(workshop(Target::default())?.list().await?.into_iter().map(Artifact).collect()) }.await),
-            Self::View(path) => Answer::Text(async { Ok((path.clone(), workshop(Target::default())?.read(&path, None).await?)) }.await),
+            Self::List => Answer::Listed(
+                async { Ok(workshop(Target::default())?.list().await?.into_iter().map(Artifact).collect()) }
+                    .await,
+            ),
+            Self::View(path) => Answer::Text(
+                async { Ok((path.clone(), workshop(Target::default())?.read(&path, None).await?)) }.await,
+            ),
             Self::Run { path, hosted, target } => Answer::Text(
                 async {
-                    let report = workshop(target)?.run(&Order { code_path: path.clone(), hosted, ..Order::default() }).await?;
-                    let ending = report.error.unwrap_or_else(|| format!("ok, with the result {}", report.result_json));
+                    let report = workshop(target)?
+                        .run(&Order { code_path: path.clone(), hosted, ..Order::default() })
+                        .await?;
+                    let ending =
+                        report.error.unwrap_or_else(|| format!("ok, with the result {}", report.result_json));
                     Ok((format!("Ran {path}"), format!("{}{}\n{ending}", report.stdout, report.stderr)))
                 }
                 .await,
             ),
             Self::CheckShell => {
-                let (is_healthy, report) = match Config::load(client.home()).and_then(|config| CodeShell::saved(&config, &client.caller.env)) {
+                let (is_healthy, report) = match Config::load(client.home())
+                    .and_then(|config| CodeShell::saved(&config, &client.caller.env))
+                {
                     Ok(shell) => shell.health().await,
                     Err(failure) => (false, failure.message),
                 };
@@ -71,7 +81,8 @@ impl Errand {
 
 impl App {
     pub fn act_on_code(&mut self, action: Action) {
-        let run = |path: &String, hosted| Errand::Run { path: path.clone(), hosted, target: self.target.clone() };
+        let run =
+            |path: &String, hosted| Errand::Run { path: path.clone(), hosted, target: self.target.clone() };
         let (errand, doing) = match (action, self.artifacts.current()) {
             (Action::Check, _) => (Errand::CheckShell, "Checking the hosted shell…"),
             (Action::Open, Some(Artifact(path))) => (Errand::View(path.clone()), "Opening it…"),
@@ -85,10 +96,14 @@ impl App {
     pub fn on_code(&mut self, answer: Answer) {
         match answer {
             Answer::Listed(artifacts) => self.artifacts.replace(artifacts),
-            Answer::Health(is_healthy, report) => (self.shell_health, self.toast) = (Some((is_healthy, report)), None),
+            Answer::Health(is_healthy, report) => {
+                (self.shell_health, self.toast) = (Some((is_healthy, report)), None)
+            }
             Answer::Text(Err(failure)) => self.complain(failure),
             // A form that is being filled in is never replaced.
-            Answer::Text(Ok((title, _))) if self.popup.is_some() => self.say(format!("{title}: see the Activity tab.")),
+            Answer::Text(Ok((title, _))) if self.popup.is_some() => {
+                self.say(format!("{title}: see the Activity tab."))
+            }
             Answer::Text(Ok((title, text))) => {
                 let text = visible_lines(&text).replace('\t', "    ");
                 let lines = text.lines().take(MOST_LINES).map(|line| Span::raw(line.to_owned()).into());
@@ -112,5 +127,11 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
     let empty = "No artifacts yet. An agent saves one, and so does `hermes-sandbox code write`.";
     let Some(inside) = app.artifacts.draw_state(canvas, inside, empty) else { return };
     let rows: Vec<_> = app.artifacts.shown().iter().map(|artifact| vec![artifact.0.clone().into()]).collect();
-    draw_table(canvas, inside, &[Column::Wide("PATH")], &rows, (Pane::Code, app.artifacts.cursor.selected, true));
+    draw_table(
+        canvas,
+        inside,
+        &[Column::Wide("PATH")],
+        &rows,
+        (Pane::Code, app.artifacts.cursor.selected, true),
+    );
 }

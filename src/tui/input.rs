@@ -200,7 +200,10 @@ impl App {
 
     fn is_filtering(&self) -> bool {
         let lists = [&self.backends.cursor, &self.sessions.cursor, &self.sandboxes.cursor, &self.log.cursor];
-        lists.into_iter().chain([&self.grants.cursor, &self.artifacts.cursor, &self.prompt.search]).any(|cursor| cursor.is_filtering)
+        lists
+            .into_iter()
+            .chain([&self.grants.cursor, &self.artifacts.cursor, &self.prompt.search])
+            .any(|cursor| cursor.is_filtering)
     }
 
     /// The focused pane's cursor, and how many rows it moves over.

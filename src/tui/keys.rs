@@ -57,7 +57,9 @@ pub enum Action {
     Wizard,
     Stop,
     Prune,
-    Run { hosted: bool },
+    Run {
+        hosted: bool,
+    },
     Interrupt,
     Older,
     Newer,

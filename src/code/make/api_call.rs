@@ -37,23 +37,31 @@ pub struct ApiCall {
 impl ApiCall {
     pub fn allowed(config: &Config, request: &Value) -> Result<Self> {
         let wanted = Wanted::deserialize(request).map_err(|_| {
-            Failure::new("An API shell call takes a scenario's number and a path, and objects for qs and header.")
+            Failure::new(
+                "An API shell call takes a scenario's number and a path, and objects for qs and header.",
+            )
         })?;
         let (path, query) = wanted.path.split_once('?').unwrap_or((&wanted.path, ""));
         let method = wanted.method.to_uppercase();
         // Any of these could carry a call past its prefix, or hide its real method.
-        let is_plain = !["..", "//", "\\", "%2e", "%2f", "%5c"].iter().any(|trick| path.to_lowercase().contains(trick))
-            && !wanted.header.iter().flatten().any(|(name, _)| name.to_lowercase().contains("method"));
+        let is_plain =
+            !["..", "//", "\\", "%2e", "%2f", "%5c"].iter().any(|trick| path.to_lowercase().contains(trick))
+                && !wanted.header.iter().flatten().any(|(name, _)| name.to_lowercase().contains("method"));
         let is_under = |prefix: &String| {
             let rest = path.trim_start_matches('/').strip_prefix(prefix.trim_matches('/'));
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
         let allows = |shell: &Allowed| {
             shell.scenario == wanted.scenario_id
-                && shell.methods.as_ref().map_or(method == "GET", |all| all.iter().any(|each| each.eq_ignore_ascii_case(&method)))
+                && shell
+                    .methods
+                    .as_ref()
+                    .map_or(method == "GET", |all| all.iter().any(|each| each.eq_ignore_ascii_case(&method)))
                 && shell.paths.as_ref().is_none_or(|all| all.iter().any(is_under))
         };
-        if !is_plain || !config.read::<Vec<Allowed>>("hermes_sandbox.make.api_shells")?.iter().flatten().any(allows) {
+        if !is_plain
+            || !config.read::<Vec<Allowed>>("hermes_sandbox.make.api_shells")?.iter().flatten().any(allows)
+        {
             return Err(Failure::new(format!(
                 "Code may not call {method} {path} on scenario {}. The user can allow it under hermes_sandbox.make.api_shells.",
                 wanted.scenario_id
@@ -61,7 +69,11 @@ impl ApiCall {
         }
         let mut qs = pairs(wanted.qs);
         let from_path = reqwest::Url::parse(&format!("http://query.invalid/?{query}"));
-        qs.extend(from_path.iter().flat_map(|url| url.query_pairs().map(|(key, value)| json!({"key": key, "value": value}))));
+        qs.extend(
+            from_path
+                .iter()
+                .flat_map(|url| url.query_pairs().map(|(key, value)| json!({"key": key, "value": value}))),
+        );
         let data = json!({"path": path, "method": method, "header": pairs(wanted.header), "qs": qs, "body": wanted.body});
         Ok(Self { scenario: wanted.scenario_id, data })
     }
@@ -73,7 +85,9 @@ impl ApiCall {
     /// All of it, for the person who approves it.
     pub fn summary(&self) -> String {
         let text = |key: &str| self.data[key].as_str().unwrap_or_default();
-        let given = ["qs", "header", "body"].into_iter().filter(|key| !self.data[*key].is_null() && self.data[*key] != json!([]));
+        let given = ["qs", "header", "body"]
+            .into_iter()
+            .filter(|key| !self.data[*key].is_null() && self.data[*key] != json!([]));
         let details: String = given.map(|key| format!("\n{key}: {}", self.data[key])).collect();
         format!("{} {} (scenario {}){details}", text("method"), text("path"), self.scenario)
     }

@@ -22,16 +22,34 @@ pub struct Shape {
 }
 
 impl Shape {
-    fn bound(name: &'static str, module: &'static str, connection: u64, mapper: Value, returns: &'static str) -> Self {
-        Self { name, module, version: 4, parameters: json!({"__IMTCONN__": connection}), mapper, returns, more_inputs: &[] }
+    fn bound(
+        name: &'static str,
+        module: &'static str,
+        connection: u64,
+        mapper: Value,
+        returns: &'static str,
+    ) -> Self {
+        Self {
+            name,
+            module,
+            version: 4,
+            parameters: json!({"__IMTCONN__": connection}),
+            mapper,
+            returns,
+            more_inputs: &[],
+        }
     }
 
     pub fn on_e2b(connection: u64) -> Self {
         let fields = ["execLanguage", "inputFormat", "code", "dependencies", "timeoutSeconds"];
-        let mapper: Map<_, _> = fields.iter().map(|field| (field.to_string(), format!("{{{{START.qs.{field}}}}}").into())).collect();
+        let mapper: Map<_, _> = fields
+            .iter()
+            .map(|field| (field.to_string(), format!("{{{{START.qs.{field}}}}}").into()))
+            .collect();
         // Make's verifier wants the first binding, and the module reads only the second.
         let parameters = json!({"__IMTCONN__": connection, "account": connection});
-        let shape = Self::bound("Hermes E2B Code Shell", E2B_MODULE, connection, mapper.into(), "{{MODULE.logs}}");
+        let shape =
+            Self::bound("Hermes E2B Code Shell", E2B_MODULE, connection, mapper.into(), "{{MODULE.logs}}");
         Self { version: 0, parameters, ..shape }
     }
 
@@ -43,7 +61,14 @@ impl Shape {
         });
         Self {
             parameters: json!({"authenticationType": "noAuth", "tlsType": "", "proxyKeychain": ""}),
-            more_inputs: &[("codePath", "text"), ("language", "text"), ("entrypoint", "text"), ("input", "any"), ("mode", "text"), ("timeoutMs", "number")],
+            more_inputs: &[
+                ("codePath", "text"),
+                ("language", "text"),
+                ("entrypoint", "text"),
+                ("input", "any"),
+                ("mode", "text"),
+                ("timeoutMs", "number"),
+            ],
             ..Self::bound("Hermes E2B Runner Code Shell", "http:MakeRequest", 0, mapper, "{{MODULE.data}}")
         }
     }
@@ -60,15 +85,46 @@ impl Shape {
             "data": "{{toBinary(START.qs.content; \"base64\")}}",
         });
         [
-            ("api", Self::bound("Hermes Drive API Shell", "google-drive:makeApiCall", connection, api, "{{MODULE.body}}")),
-            ("read", Self::bound("Hermes Drive Read Shell", "google-drive:getAFile", connection, read, "{{base64(MODULE.data)}}")),
-            ("write", Self::bound("Hermes Drive Write Shell", "google-drive:updateAFile", connection, write, "{{MODULE.id}}")),
+            (
+                "api",
+                Self::bound(
+                    "Hermes Drive API Shell",
+                    "google-drive:makeApiCall",
+                    connection,
+                    api,
+                    "{{MODULE.body}}",
+                ),
+            ),
+            (
+                "read",
+                Self::bound(
+                    "Hermes Drive Read Shell",
+                    "google-drive:getAFile",
+                    connection,
+                    read,
+                    "{{base64(MODULE.data)}}",
+                ),
+            ),
+            (
+                "write",
+                Self::bound(
+                    "Hermes Drive Write Shell",
+                    "google-drive:updateAFile",
+                    connection,
+                    write,
+                    "{{MODULE.id}}",
+                ),
+            ),
         ]
     }
 
     pub fn interface(&self) -> Value {
-        let generic = [("path", "text"), ("method", "text"), ("header", "any"), ("qs", "any"), ("body", "any")];
-        let inputs = generic.iter().chain(self.more_inputs).map(|(name, kind)| json!({"name": name, "type": kind, "required": false, "label": name}));
+        let generic =
+            [("path", "text"), ("method", "text"), ("header", "any"), ("qs", "any"), ("body", "any")];
+        let inputs = generic
+            .iter()
+            .chain(self.more_inputs)
+            .map(|(name, kind)| json!({"name": name, "type": kind, "required": false, "label": name}));
         json!({"input": inputs.collect::<Vec<_>>(), "output": [{"name": "data", "type": "any"}]})
     }
 
@@ -89,9 +145,16 @@ impl Shape {
 
     /// Gives one line for each value that it changed.
     pub fn mend(&self, blueprint: &mut Value) -> Result<Vec<String>> {
-        let foreign = || Failure::new(format!("The scenario is not just a start, {} and a return. Mend it in Make, or run `make setup` for a new one.", self.module));
+        let foreign = || {
+            Failure::new(format!(
+                "The scenario is not just a start, {} and a return. Mend it in Make, or run `make setup` for a new one.",
+                self.module
+            ))
+        };
         let mut flow = flow_of(blueprint).clone();
-        let [start, middle, end] = flow.as_array_mut().map(Vec::as_mut_slice).ok_or_else(foreign)? else { return Err(foreign()) };
+        let [start, middle, end] = flow.as_array_mut().map(Vec::as_mut_slice).ok_or_else(foreign)? else {
+            return Err(foreign());
+        };
         if start["module"] != START || middle["module"] != self.module || end["module"] != RETURN {
             return Err(foreign());
         }

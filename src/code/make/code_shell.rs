@@ -55,9 +55,18 @@ impl CodeShell {
                     other => other.as_str().unwrap_or_default().to_owned(),
                 };
                 let artifacts = data["artifacts"].as_array().cloned().unwrap_or_default();
-                Report { stdout: text(&data["stdout"]), stderr: text(&data["stderr"]), artifacts, ..Report::default() }
+                Report {
+                    stdout: text(&data["stdout"]),
+                    stderr: text(&data["stderr"]),
+                    artifacts,
+                    ..Report::default()
+                }
             }
-            Err(said) => self.make.service.advise(crate::failure::FailureKind::Other, "run the code", &said, advice(&said)).into(),
+            Err(said) => self
+                .make
+                .service
+                .advise(crate::failure::FailureKind::Other, "run the code", &said, advice(&said))
+                .into(),
         };
         Ok(Report { scenario_id: Some(self.scenario), sandbox_run_id: Some(execution.id), ..report })
     }
@@ -76,7 +85,10 @@ impl CodeShell {
             }
             self.prove().await
         };
-        report.await.map_or_else(|failure| (false, failure.message), |()| (true, format!("Scenario {scenario} is sound, and ran a test program.")))
+        report.await.map_or_else(
+            |failure| (false, failure.message),
+            |()| (true, format!("Scenario {scenario} is sound, and ran a test program.")),
+        )
     }
 
     /// Only a real run shows that the key and the wiring work.
@@ -85,7 +97,9 @@ impl CodeShell {
         match self.run(&order, "python", "print(17 * 23)", Duration::from_secs(30)).await? {
             Report { error: Some(error), .. } => Err(Failure::new(error)),
             report if report.stdout.trim() == "391" => Ok(()),
-            _ => Err(Failure::new("The Code Shell ran and gave a wrong answer. See the scenario's history in Make.")),
+            _ => Err(Failure::new(
+                "The Code Shell ran and gave a wrong answer. See the scenario's history in Make.",
+            )),
         }
     }
 }

@@ -34,7 +34,11 @@ static VOICE: Voice = Voice {
 
 fn interpret(refusal: &mut Refusal) {
     let details = refusal.body["detail"].as_str().into_iter();
-    let suberrors = refusal.body["suberrors"].as_array().into_iter().flatten().filter_map(|each| each["message"].as_str());
+    let suberrors = refusal.body["suberrors"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|each| each["message"].as_str());
     let more: Vec<&str> = details.chain(suberrors).filter(|more| *more != refusal.message).collect();
     refusal.message = [vec![refusal.message.as_str()], more].concat().join(": ");
     if refusal.message.contains(BUSY) {
@@ -64,7 +68,8 @@ pub struct Execution {
 
 impl Make {
     pub fn connect(config: &Config, env: &Env) -> Result<Self> {
-        let variable = |name| config.variable(name, env).map(|(value, _)| value).filter(|value| !value.is_empty());
+        let variable =
+            |name| config.variable(name, env).map(|(value, _)| value).filter(|value| !value.is_empty());
         let zone = config.text("hermes_sandbox.make.zone")?.or_else(|| variable("MAKE_ZONE"));
         match (zone, variable(TOKEN), saved_id(config, "make.team_id")?) {
             (Some(zone), Some(token), Some(team)) => Self::new(config, env, &zone, &token.into(), team),
@@ -79,11 +84,16 @@ impl Make {
             host if host.contains('.') => format!("https://{host}"),
             name => format!("https://{name}.make.com"),
         };
-        let site = plain_url("The zone", site.trim_end_matches('/').trim_end_matches("/api/v2"), "eu1.make.com")?;
+        let site =
+            plain_url("The zone", site.trim_end_matches('/').trim_end_matches("/api/v2"), "eu1.make.com")?;
         let is_api_key = token.expose_secret().split('-').map(str::len).eq([8, 4, 4, 4, 12]);
-        let service = Service::new(&config.settings("", env.clone().into(), &Overrides::new()), &VOICE, &format!("{site}/api/v2"))?
-            .header("user-agent", concat!("hermes-sandbox/", env!("CARGO_PKG_VERSION")))?
-            .secret_header("authorization", if is_api_key { "Token " } else { "Bearer " }, token)?;
+        let service = Service::new(
+            &config.settings("", env.clone().into(), &Overrides::new()),
+            &VOICE,
+            &format!("{site}/api/v2"),
+        )?
+        .header("user-agent", concat!("hermes-sandbox/", env!("CARGO_PKG_VERSION")))?
+        .secret_header("authorization", if is_api_key { "Token " } else { "Bearer " }, token)?;
         Ok(Self { service, site, team })
     }
 
@@ -96,14 +106,20 @@ impl Make {
     }
 
     async fn patch(&self, step: &str, path: &str, body: Value) -> Result<Value, Fault> {
-        self.service.call(step, Effect::Repeatable, self.service.request(Method::PATCH, path).json(&body)).await
+        self.service
+            .call(step, Effect::Repeatable, self.service.request(Method::PATCH, path).json(&body))
+            .await
     }
 
     /// The team's `scenarios` or `connections`. Replies give no total, and may hold fewer than were asked for.
     async fn list(&self, kind: &str) -> Result<Vec<Value>> {
         let mut all: Vec<Value> = Vec::new();
         loop {
-            let page = format!("/{kind}?teamId={}&pg[sortBy]=id&pg[limit]={PAGE}&pg[offset]={}", self.team, all.len());
+            let page = format!(
+                "/{kind}?teamId={}&pg[sortBy]=id&pg[limit]={PAGE}&pg[offset]={}",
+                self.team,
+                all.len()
+            );
             let reply = self.get(&format!("list the team's {kind}"), &page).await?;
             let mut items = reply[kind].as_array().cloned().unwrap_or_default();
             items.retain(|item| all.iter().all(|known| known["id"] != item["id"]));
@@ -129,12 +145,17 @@ impl Make {
                     tokio::time::sleep(next_pause()).await;
                 }
                 Err(fault) if fault.outcome == Outcome::Unknown => {
-                    return Err(Failure::new(format!("{} It may have run, so it was not sent again.", fault.failure)));
+                    return Err(Failure::new(format!(
+                        "{} It may have run, so it was not sent again.",
+                        fault.failure
+                    )));
                 }
                 started => break started?,
             }
         };
-        let id = started["executionId"].as_str().ok_or_else(|| Failure::new("Make started a run and gave no id for it."))?;
+        let id = started["executionId"]
+            .as_str()
+            .ok_or_else(|| Failure::new("Make started a run and gave no id for it."))?;
         let path = format!("/scenarios/{scenario}/executions/{}", segment(id));
         began = Instant::now();
         while began.elapsed() < limit + SLACK {
@@ -145,19 +166,25 @@ impl Make {
             };
             let data = match state["status"].as_str() {
                 Some("SUCCESS" | "WARNING") => Ok(state["outputs"]["data"].clone()),
-                Some("ERROR") => Err(state["error"]["message"].as_str().unwrap_or("it gave no reason").to_owned()),
+                Some("ERROR") => {
+                    Err(state["error"]["message"].as_str().unwrap_or("it gave no reason").to_owned())
+                }
                 _ => continue,
             };
             return Ok(Execution { id: id.into(), data });
         }
         let _ = self.post("stop the run", &format!("{path}/stop"), json!({})).await;
-        Err(Failure::new(format!("Make's run {id} did not end in time, and was not sent again. See the scenario's history.")))
+        Err(Failure::new(format!(
+            "Make's run {id} did not end in time, and was not sent again. See the scenario's history."
+        )))
     }
 
     /// Runs an API shell, and gives its data.
     pub async fn ask(&self, scenario: u64, data: Value) -> Result<Value> {
         let advice = "See its history in Make.";
-        let failed = |said: String| self.service.advise(FailureKind::Other, &format!("run scenario {scenario}"), &said, advice);
+        let failed = |said: String| {
+            self.service.advise(FailureKind::Other, &format!("run scenario {scenario}"), &said, advice)
+        };
         self.execute(scenario, data, Duration::ZERO).await?.data.map_err(failed)
     }
 }

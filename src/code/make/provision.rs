@@ -13,7 +13,10 @@ const APP: &str = "e2b";
 pub enum Provisioned {
     Connection(u64),
     /// The person must type the key into Make. `page` is known only when the request is new.
-    Requested { id: String, page: Option<String> },
+    Requested {
+        id: String,
+        page: Option<String>,
+    },
 }
 
 /// What is wrong with a shell, and its blueprint as it should be.
@@ -27,9 +30,16 @@ pub struct Diagnosis {
 impl Make {
     /// Reuses a working E2B connection, or else asks for one, once.
     pub async fn connection(&self, saved: Option<u64>, request: Option<String>) -> Result<Provisioned> {
-        let modules = self.get("look up the E2B app", &format!("/credential-requests/apps/{APP}/0/modules-with-credentials")).await;
-        let declared = modules.ok().and_then(|reply| Some(reply["appModules"][0]["type"].as_str()?.to_owned()));
-        let kinds: Vec<&str> = declared.as_deref().unwrap_or(APP).trim_start_matches("account:").split(',').collect();
+        let modules = self
+            .get(
+                "look up the E2B app",
+                &format!("/credential-requests/apps/{APP}/0/modules-with-credentials"),
+            )
+            .await;
+        let declared =
+            modules.ok().and_then(|reply| Some(reply["appModules"][0]["type"].as_str()?.to_owned()));
+        let kinds: Vec<&str> =
+            declared.as_deref().unwrap_or(APP).trim_start_matches("account:").split(',').collect();
         let mut candidates = self.list("connections").await?;
         candidates.retain(|each| kinds.iter().any(|kind| each["accountName"] == *kind));
         candidates.sort_by_key(|each| each["id"].as_u64() != saved);
@@ -40,7 +50,10 @@ impl Make {
             }
         }
         if let Some(id) = request {
-            match self.get("follow the request", &format!("/credential-requests/requests/{}/detail", segment(&id))).await {
+            match self
+                .get("follow the request", &format!("/credential-requests/requests/{}/detail", segment(&id)))
+                .await
+            {
                 Ok(reply) if reply["requestDetail"]["credentials"][0]["state"] != "declined" => {
                     return Ok(Provisioned::Requested { id, page: None });
                 }
@@ -54,16 +67,31 @@ impl Make {
             "description": "Enter the bare E2B API key, which starts with e2b_. Not an sk_e2b_ access token, and no Bearer or quotes.",
             "credentials": [{"appName": APP, "appVersion": 0, "appModules": [E2B_MODULE.rsplit(':').next()]}],
         });
-        let reply = self.post("request an E2B connection", "/credential-requests/actions/create", body).await.map_err(|fault| {
-            let by_hand = format!(" Or add an E2B connection yourself at {}/{}/connections, then run this again.", self.site, self.team);
-            Failure::new(fault.failure.message + &by_hand)
-        })?;
+        let reply = self
+            .post("request an E2B connection", "/credential-requests/actions/create", body)
+            .await
+            .map_err(|fault| {
+                let by_hand = format!(
+                    " Or add an E2B connection yourself at {}/{}/connections, then run this again.",
+                    self.site, self.team
+                );
+                Failure::new(fault.failure.message + &by_hand)
+            })?;
         let text = |value: &Value| value.as_str().map(String::from);
-        Ok(Provisioned::Requested { id: text(&reply["request"]["id"]).unwrap_or_default(), page: text(&reply["publicUri"]) })
+        Ok(Provisioned::Requested {
+            id: text(&reply["request"]["id"]).unwrap_or_default(),
+            page: text(&reply["publicUri"]),
+        })
     }
 
-    pub async fn provide_code_shell(&self, connection: Option<u64>, runner_url: Option<&str>, saved: Option<u64>) -> Result<Diagnosis> {
-        let shape = runner_url.map_or_else(|| Shape::on_e2b(connection.unwrap_or_default()), Shape::on_runner);
+    pub async fn provide_code_shell(
+        &self,
+        connection: Option<u64>,
+        runner_url: Option<&str>,
+        saved: Option<u64>,
+    ) -> Result<Diagnosis> {
+        let shape =
+            runner_url.map_or_else(|| Shape::on_e2b(connection.unwrap_or_default()), Shape::on_runner);
         self.provide(&shape, connection, saved).await
     }
 
@@ -78,8 +106,12 @@ impl Make {
     /// A new scenario is ready. One that was there already is only diagnosed, as others may be using it.
     async fn provide(&self, shape: &Shape, connection: Option<u64>, saved: Option<u64>) -> Result<Diagnosis> {
         let mut candidates = self.list("scenarios").await?;
-        let uses_e2b = |each: &Value| shape.module == E2B_MODULE && each["usedPackages"].as_array().is_some_and(|all| all.contains(&APP.into()));
-        candidates.retain(|each| each["id"].as_u64() == saved || each["name"] == shape.name || uses_e2b(each));
+        let uses_e2b = |each: &Value| {
+            shape.module == E2B_MODULE
+                && each["usedPackages"].as_array().is_some_and(|all| all.contains(&APP.into()))
+        };
+        candidates
+            .retain(|each| each["id"].as_u64() == saved || each["name"] == shape.name || uses_e2b(each));
         candidates.sort_by_key(|each| each["id"].as_u64() != saved);
         for scenario in candidates.iter().filter_map(|each| each["id"].as_u64()) {
             let blueprint = self.blueprint(scenario).await?;
@@ -94,7 +126,9 @@ impl Make {
             "metadata": specs(&interface),
         });
         let created = self.post("create the scenario", "/scenarios?confirmed=true", body).await?;
-        let scenario = created["scenario"]["id"].as_u64().ok_or_else(|| Failure::new("Make gave the new scenario no id."))?;
+        let scenario = created["scenario"]["id"]
+            .as_u64()
+            .ok_or_else(|| Failure::new("Make gave the new scenario no id."))?;
         self.put_to_work(scenario, &interface).await?;
         self.diagnose(scenario, shape, self.blueprint(scenario).await?).await
     }
@@ -107,11 +141,21 @@ impl Make {
         let (mut faults, interface) = (shape.mend(&mut blueprint)?, shape.interface());
         let deployed = self.get("read the interface", &format!("/scenarios/{scenario}/interface")).await?;
         for side in ["input", "output"] {
-            let is_deployed = |field: &&Value| deployed["interface"][side].as_array().into_iter().flatten().any(|each| each["name"] == field["name"]);
-            let missing = interface[side].as_array().into_iter().flatten().filter(|field| !is_deployed(field));
-            faults.extend(missing.map(|field| format!("interface {side} {}: missing → added", field["name"])));
+            let is_deployed = |field: &&Value| {
+                deployed["interface"][side]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .any(|each| each["name"] == field["name"])
+            };
+            let missing =
+                interface[side].as_array().into_iter().flatten().filter(|field| !is_deployed(field));
+            faults
+                .extend(missing.map(|field| format!("interface {side} {}: missing → added", field["name"])));
         }
-        if self.get("read the scenario", &format!("/scenarios/{scenario}")).await?["scenario"]["isActive"] != true {
+        if self.get("read the scenario", &format!("/scenarios/{scenario}")).await?["scenario"]["isActive"]
+            != true
+        {
             faults.push("scenario: off → on".into());
         }
         Ok(Diagnosis { scenario, faults, blueprint, interface })
@@ -125,12 +169,20 @@ impl Make {
     }
 
     async fn put_to_work(&self, scenario: u64, interface: &Value) -> Result<()> {
-        self.patch("set the interface", &format!("/scenarios/{scenario}/interface"), json!({"interface": interface})).await?;
+        self.patch(
+            "set the interface",
+            &format!("/scenarios/{scenario}/interface"),
+            json!({"interface": interface}),
+        )
+        .await?;
         self.switch(scenario, "start", "already running").await
     }
 
     async fn switch(&self, scenario: u64, verb: &str, already: &str) -> Result<()> {
-        match self.post(&format!("{verb} the scenario"), &format!("/scenarios/{scenario}/{verb}"), json!({})).await {
+        match self
+            .post(&format!("{verb} the scenario"), &format!("/scenarios/{scenario}/{verb}"), json!({}))
+            .await
+        {
             Err(fault) if !fault.failure.message.contains(already) => Err(fault.into()),
             _ => Ok(()),
         }
@@ -155,12 +207,18 @@ impl CodeShell {
     pub async fn set_key(&self, key: &SecretString) -> Result<()> {
         let connection = self.bound_connection(&self.make.blueprint(self.scenario).await?)?;
         let make = Make { service: self.make.service.clone().hiding(key), ..self.make.clone() };
-        make.post("store the key", &format!("/connections/{connection}/set-data"), json!({"apiKey": key.expose_secret()})).await?;
+        make.post(
+            "store the key",
+            &format!("/connections/{connection}/set-data"),
+            json!({"apiKey": key.expose_secret()}),
+        )
+        .await?;
         Ok(())
     }
 
     fn bound_connection(&self, blueprint: &Value) -> Result<u64> {
-        let unbound = || Failure::needs_setup("The scenario has no E2B connection. Run `hermes-sandbox make setup`.");
+        let unbound =
+            || Failure::needs_setup("The scenario has no E2B connection. Run `hermes-sandbox make setup`.");
         connection_of(blueprint).or(self.connection).ok_or_else(unbound)
     }
 }
@@ -169,9 +227,15 @@ impl CodeShell {
 pub fn tidy_key(pasted: &str) -> Result<SecretString> {
     let is_wrapping = |character: char| character.is_whitespace() || "\"'`“”‘’".contains(character);
     let bare = pasted.trim_matches(is_wrapping);
-    let bare = bare.strip_prefix("Bearer ").or(bare.strip_prefix("bearer ")).unwrap_or(bare).trim_matches(is_wrapping);
+    let bare = bare
+        .strip_prefix("Bearer ")
+        .or(bare.strip_prefix("bearer "))
+        .unwrap_or(bare)
+        .trim_matches(is_wrapping);
     if bare.starts_with("sk_e2b_") {
-        return Err(Failure::new("That is an E2B access token (sk_e2b_), the wrong kind. Copy the API key, which starts with e2b_."));
+        return Err(Failure::new(
+            "That is an E2B access token (sk_e2b_), the wrong kind. Copy the API key, which starts with e2b_.",
+        ));
     }
     if !bare.starts_with("e2b_") || bare.contains(char::is_whitespace) {
         return Err(Failure::new("That is not an E2B API key, which starts with e2b_. Nothing was changed."));

@@ -29,7 +29,9 @@ impl Drive {
     pub fn open(config: &Config, env: &Env) -> Result<Self> {
         let scenario = |role: &str| {
             make::saved_id(config, &format!("code.drive_{role}_scenario"))?.ok_or_else(|| {
-                Failure::needs_setup("Drive storage is not set up. Run `hermes-sandbox make setup --drive-connection ID`.")
+                Failure::needs_setup(
+                    "Drive storage is not set up. Run `hermes-sandbox make setup --drive-connection ID`.",
+                )
             })
         };
         let prefix = config.text("hermes_sandbox.code.drive_prefix")?.unwrap_or_else(|| "/v3".into());
@@ -43,7 +45,10 @@ impl Drive {
         let query = format!("{} in parents{named} and trashed=false", literal(parent));
         let (mut items, mut page) = (Vec::new(), Value::Null);
         loop {
-            let mut qs = vec![json!({"key": "q", "value": query}), json!({"key": "fields", "value": "nextPageToken,files(id,name,mimeType)"})];
+            let mut qs = vec![
+                json!({"key": "q", "value": query}),
+                json!({"key": "fields", "value": "nextPageToken,files(id,name,mimeType)"}),
+            ];
             qs.extend(page.as_str().map(|token| json!({"key": "pageToken", "value": token})));
             let request = json!({"path": self.files, "method": "GET", "header": [], "qs": qs, "body": null});
             let reply = self.make.ask(self.api, request).await?;
@@ -62,11 +67,15 @@ impl Drive {
     /// With `creates`, what is missing is made: folders on the way, and an empty file at the end.
     async fn find(&self, path: &str, creates: bool) -> Result<Option<Item>> {
         let mut item = Item { id: "root".into(), name: String::new(), is_folder: true };
-        let names: Vec<&str> = ["Hermes", "Code"].into_iter().chain(path.split('/').filter(|name| !name.is_empty())).collect();
+        let names: Vec<&str> =
+            ["Hermes", "Code"].into_iter().chain(path.split('/').filter(|name| !name.is_empty())).collect();
         for (name, depth) in names.iter().zip(1..) {
-            let mut found = if item.is_folder { self.children(&item.id, Some(name)).await? } else { return Ok(None) };
+            let mut found =
+                if item.is_folder { self.children(&item.id, Some(name)).await? } else { return Ok(None) };
             if found.len() > 1 {
-                return Err(Failure::new(format!("Drive has several items named {name} on the way to {path}. Rename one.")));
+                return Err(Failure::new(format!(
+                    "Drive has several items named {name} on the way to {path}. Rename one."
+                )));
             }
             item = match found.pop() {
                 Some(found) => found,
@@ -82,21 +91,29 @@ impl Drive {
         let header = json!([{"key": "Content-Type", "value": "application/json"}]);
         let request = json!({"path": self.files, "method": "POST", "header": header, "qs": [], "body": body.to_string()});
         let created = self.make.ask(self.api, request).await?;
-        Ok(Item { id: created["id"].as_str().ok_or_else(|| unexpected("an id"))?.into(), name: name.into(), is_folder })
+        Ok(Item {
+            id: created["id"].as_str().ok_or_else(|| unexpected("an id"))?.into(),
+            name: name.into(),
+            is_folder,
+        })
     }
 }
 
 fn unexpected(wanted: &str) -> Failure {
-    Failure::new(format!("A Drive shell did not return {wanted}. Run `hermes-sandbox make setup --drive-connection ID` again."))
+    Failure::new(format!(
+        "A Drive shell did not return {wanted}. Run `hermes-sandbox make setup --drive-connection ID` again."
+    ))
 }
 
 #[async_trait]
 impl Store for Drive {
     async fn list(&self, folder: &str) -> Result<Vec<String>> {
         let root = self.find(folder, false).await?.filter(|root| root.is_folder);
-        let (mut files, mut pending) = (Vec::new(), Vec::from_iter(root.map(|root| (root.id, String::new()))));
+        let (mut files, mut pending) =
+            (Vec::new(), Vec::from_iter(root.map(|root| (root.id, String::new()))));
         while let Some((id, prefix)) = pending.pop() {
-            for item in self.children(&id, None).await?.into_iter().filter(|item| !item.name.starts_with('.')) {
+            for item in self.children(&id, None).await?.into_iter().filter(|item| !item.name.starts_with('.'))
+            {
                 if item.is_folder {
                     pending.push((item.id, format!("{prefix}{}/", item.name)));
                 } else {
@@ -109,15 +126,19 @@ impl Store for Drive {
     }
 
     async fn read(&self, path: &str) -> Result<Option<String>> {
-        let Some(file) = self.find(path, false).await?.filter(|file| !file.is_folder) else { return Ok(None) };
+        let Some(file) = self.find(path, false).await?.filter(|file| !file.is_folder) else {
+            return Ok(None);
+        };
         let encoded = self.make.ask(self.reader, json!({"qs": {"file": file.id}})).await?;
-        let text = encoded.as_str().and_then(|text| String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok());
+        let text =
+            encoded.as_str().and_then(|text| String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok());
         text.map(Some).ok_or_else(|| unexpected("text"))
     }
 
     async fn write(&self, path: &str, content: &str) -> Result<()> {
         let file = self.find(path, true).await?.filter(|file| !file.is_folder);
-        let file = file.ok_or_else(|| Failure::new(format!("{path} cannot be a file on Drive. Choose another path.")))?;
+        let file = file
+            .ok_or_else(|| Failure::new(format!("{path} cannot be a file on Drive. Choose another path.")))?;
         let qs = json!({"file": file.id, "filename": file.name, "content": BASE64_STANDARD.encode(content)});
         self.make.ask(self.writer, json!({"qs": qs})).await.map(drop)
     }

@@ -17,7 +17,9 @@ impl Folder {
     fn locate(&self, path: &str) -> Result<PathBuf> {
         let found = resolve_links(&self.0.join(path));
         if !found.starts_with(resolve_links(&self.0)) {
-            return Err(Failure::new(format!("{path} leads out of the Code folder through a link. Remove the link.")));
+            return Err(Failure::new(format!(
+                "{path} leads out of the Code folder through a link. Remove the link."
+            )));
         }
         Ok(found)
     }
@@ -30,12 +32,16 @@ impl Store for Folder {
         let (mut files, mut pending) = (Vec::new(), vec![String::new()]);
         while let Some(prefix) = pending.pop() {
             let entries = match fs::read_dir(root.join(&prefix)) {
-                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => continue,
+                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                    continue;
+                }
                 entries => entries.map_err(|error| Failure::file("list", &root.join(&prefix), &error))?,
             };
             for entry in entries.flatten() {
                 match (entry.file_name().to_str().filter(|name| !name.starts_with('.')), entry.file_type()) {
-                    (Some(name), Ok(kind)) if kind.is_dir() && name != "__pycache__" => pending.push(format!("{prefix}{name}/")),
+                    (Some(name), Ok(kind)) if kind.is_dir() && name != "__pycache__" => {
+                        pending.push(format!("{prefix}{name}/"))
+                    }
                     (Some(name), Ok(kind)) if kind.is_file() => files.push(format!("{prefix}{name}")),
                     _ => {}
                 }
@@ -51,7 +57,8 @@ impl Store for Folder {
             return Ok(None);
         }
         let mut text = String::new();
-        let read = fs::File::open(&file).and_then(|file| file.take(LARGEST_ARTIFACT as u64 + 1).read_to_string(&mut text));
+        let read = fs::File::open(&file)
+            .and_then(|file| file.take(LARGEST_ARTIFACT as u64 + 1).read_to_string(&mut text));
         if read.map_err(|error| Failure::file("read", &file, &error))? > LARGEST_ARTIFACT {
             return Err(Failure::new(format!("{path} is over 1 MiB, the limit for an artifact.")));
         }

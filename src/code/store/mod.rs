@@ -23,7 +23,8 @@ pub fn open(config: &Config, env: &Env) -> Result<Box<dyn Store>> {
     match config.text("hermes_sandbox.code.store")?.as_deref() {
         Some("drive") => Ok(Box::new(drive::Drive::open(config, env)?)),
         Some("folder") | None => {
-            let folder = config.text("hermes_sandbox.code.folder")?.unwrap_or_else(|| "knowledge/hermes/Code".into());
+            let folder =
+                config.text("hermes_sandbox.code.folder")?.unwrap_or_else(|| "knowledge/hermes/Code".into());
             Ok(Box::new(folder::Folder(config.home().join(expand_tilde(&folder, env)?))))
         }
         Some(_) => Err(Failure::new("hermes_sandbox.code.store must be `folder` or `drive`.")),
