@@ -98,7 +98,9 @@ fn project(
             return existing_folder(&folder, "the backend's settings").map(Some);
         }
         let saved = catalog.config.value("hermes_sandbox.project").and_then(|value| value.as_str());
-        let saved = saved
+        let unsaved = caller.overrides.get("hermes_sandbox.project").map(String::as_str);
+        let saved = unsaved
+            .or(saved)
             .filter(|folder| !folder.is_empty() && description.abilities.project && !description.is_host());
         let expanded = saved.map(|folder| match (folder.strip_prefix("~/"), catalog.env.get("HOME")) {
             (Some(rest), Some(home)) => Path::new(home).join(rest),

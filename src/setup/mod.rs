@@ -83,6 +83,10 @@ impl Draft {
     pub fn overrides(&self) -> Overrides {
         let mut overrides = self.values.clone();
         overrides.insert("backend".into(), self.provider.name.clone());
+        if self.project == Some(None) {
+            // Or the proof would mount the saved folder, which may be gone.
+            overrides.insert(PROJECT.into(), String::new());
+        }
         overrides
     }
 

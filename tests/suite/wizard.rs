@@ -59,6 +59,20 @@ fn recommends_docker_and_proves_it_with_a_project() {
 }
 
 #[test]
+#[ignore = "needs the docker rig: run tests/run"]
+fn a_saved_folder_that_is_gone_can_be_cleared() {
+    let scratch = Scratch::new().with_rig("docker").config("hermes_sandbox:\n  project: ~/gone\n");
+    let wizard = wizard(&scratch, &["--backend", "docker"]);
+    wizard.send("\r");
+    wizard.wait_for_text("Settings for docker");
+    wizard.send(format!("{SUBMIT}\x15{SUBMIT}"));
+    wizard.wait_for_text(PROVEN);
+    wizard.send("\r");
+    assert_eq!(wizard.wait_for_exit(), 0);
+    assert!(!config(&scratch).contains("gone"));
+}
+
+#[test]
 #[ignore = "needs the ssh rig: run tests/run"]
 fn reaches_ssh_through_a_new_host_key_and_a_wrong_credential() {
     let mut scratch = Scratch::new().with_rig("ssh");
