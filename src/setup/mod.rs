@@ -29,6 +29,17 @@ pub fn warning(provider: &Description) -> Option<&str> {
     if provider.is_host() { Some(HOST_WARNING) } else { provider.warning.as_deref() }
 }
 
+/// A provider's advice, for a person who is in the wizard or the TUI already.
+pub fn pointing_to_form(advice: &str) -> String {
+    const WORDINGS: [(&str, &str); 4] = [
+        ("run `hermes-sandbox setup`", "fill in its form"),
+        ("Run `hermes-sandbox setup`", "Fill in its form"),
+        ("with `hermes-sandbox setup`", "in its form"),
+        ("`hermes-sandbox setup` takes", "Its form takes"),
+    ];
+    WORDINGS.into_iter().fold(advice.to_owned(), |text, (command, form)| text.replace(command, form))
+}
+
 /// A backend with changes that are not saved yet.
 pub struct Draft {
     pub backend: String,

@@ -117,7 +117,7 @@ pub fn name_cell(row: &BackendRow) -> Line<'static> {
 
 /// What the probe said, then what a person should know. `remedy` follows a probe that is not ready.
 pub fn about(row: &BackendRow, remedy: &str) -> Vec<Line<'static>> {
-    let (name, detail) = (&row.name, row.detail.trim_end_matches('.'));
+    let (name, detail) = (&row.name, setup::pointing_to_form(row.detail.trim_end_matches('.')));
     let best_for = Some(&row.provider.best_for).filter(|text| !text.is_empty());
     let best_for =
         best_for.map(|text| format!(" Best for {}.", text.trim_end_matches('.'))).unwrap_or_default();

@@ -11,6 +11,7 @@ use crate::config::Overrides;
 use crate::failure::Result;
 use crate::protocol::{Action, BackendRow, Reply};
 use crate::provider::{Check, Chunk, Progress, Readiness};
+use crate::setup::pointing_to_form;
 
 /// More than any proof prints.
 const LONGEST_OUTPUT: usize = 4096;
@@ -64,7 +65,7 @@ impl App {
                 done.and_then(decode).map(|rows: Vec<BackendRow>| rows.iter().flat_map(checked).collect())
             }
         };
-        trial.findings.extend(findings.unwrap_or_else(|failure| vec![theme::error(failure.message)]));
+        trial.findings.extend(findings.unwrap_or_else(|failure| vec![problem(&failure.message)]));
     }
 
     pub fn trial_rows(&self, width: u16) -> Vec<Line<'static>> {
@@ -79,14 +80,18 @@ impl App {
     }
 }
 
+fn problem(advice: &str) -> Line<'static> {
+    theme::error(pointing_to_form(advice))
+}
+
 fn checked(row: &BackendRow) -> Vec<Line<'static>> {
     let finding = |Check { label, result }: &Check| match result {
         Ok(found) => theme::success(format!("{label}: {found}")),
-        Err(failure) => theme::error(format!("{label}: {failure}")),
+        Err(failure) => problem(&format!("{label}: {failure}")),
     };
     match row.state {
         _ if !row.checks.is_empty() => row.checks.iter().map(finding).collect(),
         Some(Readiness::Ready) => vec![theme::success(&row.detail)],
-        _ => vec![theme::error(&row.detail)],
+        _ => vec![problem(&row.detail)],
     }
 }

@@ -105,6 +105,18 @@ fn reaches_ssh_through_a_new_host_key_and_a_wrong_credential() {
 }
 
 #[test]
+fn advice_points_to_the_form_and_not_to_the_wizard_itself() {
+    let scratch = Scratch::new();
+    for backend in ["ssh", "modal", "daytona", "vercel_sandbox", "e2b"] {
+        let wizard = wizard(&scratch, &["--backend", backend]);
+        wizard.wait_until("advice about the form", |screen| {
+            let words: Vec<_> = screen.split_whitespace().filter(|word| *word != "│").collect();
+            words.join(" ").contains("in its form")
+        });
+    }
+}
+
+#[test]
 fn flags_save_only_what_was_proven() {
     let scratch = Scratch::new();
     scratch.run(["setup"]).fails(125, &["--backend"]);
