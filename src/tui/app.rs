@@ -40,6 +40,8 @@ pub struct App {
     pub backends: Listing<BackendRow>,
     pub sessions: Listing<Session>,
     pub sandboxes: Listing<SandboxRow>,
+    /// In dollars, removed sandboxes included.
+    pub spend_today: f64,
     pub log: Listing<LogEntry>,
     pub grants: Listing<GrantRow>,
     pub artifacts: Listing<super::code::Artifact>,
@@ -80,6 +82,7 @@ impl App {
             backends: Listing::default(),
             sessions: Listing::default(),
             sandboxes: Listing::default(),
+            spend_today: 0.0,
             log: Listing::default(),
             grants: Listing::default(),
             artifacts: Listing::default(),
@@ -206,10 +209,10 @@ impl App {
                 self.complain(failure);
             }
             (_, Err(failure)) => self.complain(failure),
-            (Ticket::Prune, Ok(removed)) => {
-                let count = removed.as_array().map_or(0, Vec::len);
-                self.say(format!("Pruned: {} gone.", counted(count as u64, "item")));
-            }
+            (Ticket::Prune, Ok(removed)) => match removed.as_array().map_or(0, Vec::len) {
+                0 => self.say("There was nothing to prune."),
+                count => self.say(format!("Pruned {}.", counted(count as u64, "item"))),
+            },
             (Ticket::Errand(done), Ok(_)) if !done.is_empty() => self.say(done),
             (_, Ok(_)) => {}
         }
@@ -226,7 +229,11 @@ impl App {
                 self.suggest_in_wizard();
             }
             Topic::Sessions => self.on_sessions(rows(done)),
-            Topic::Sandboxes | Topic::SandboxStates => self.sandboxes.replace(rows(done)),
+            Topic::Sandboxes | Topic::SandboxStates => {
+                self.sandboxes.replace(rows(done));
+                self.fetches.want(&[Topic::Spend]);
+            }
+            Topic::Spend => self.on_status(done.and_then(decode)),
             Topic::Grants => self.grants.replace(rows(done)),
             Topic::Log => self.on_log(rows(done)),
         }
@@ -251,7 +258,7 @@ impl App {
         let shown: &[Topic] = match self.focus {
             _ if !self.is_connected() || !self.has_read_config => &[],
             Pane::Backends | Pane::Sessions | Pane::Session => &[Topic::Backends, Topic::Sessions],
-            Pane::Sandboxes => &[Topic::Backends, Topic::Sandboxes, Topic::SandboxStates],
+            Pane::Sandboxes => &[Topic::Backends, Topic::Sandboxes, Topic::SandboxStates, Topic::Spend],
             Pane::Log | Pane::Grants => &[Topic::Backends, Topic::Log, Topic::Grants],
         };
         shown.iter().copied().filter(|topic| self.fetches.is_due(*topic)).collect()
@@ -271,6 +278,7 @@ impl App {
                 Topic::Sessions => Action::Sessions,
                 Topic::Sandboxes => Action::Sandboxes { refresh: false },
                 Topic::SandboxStates => Action::Sandboxes { refresh: true },
+                Topic::Spend => Action::Status,
                 Topic::Log => Action::Log { limit: LOG_ROWS, search },
                 Topic::Grants => Action::Grants,
             };

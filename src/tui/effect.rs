@@ -60,6 +60,7 @@ pub enum Topic {
     Sandboxes,
     /// The sandboxes as their providers see them.
     SandboxStates,
+    Spend,
     Log,
     Grants,
 }

@@ -9,8 +9,9 @@ use super::keys::{Action, Pane};
 use super::popup::Popup;
 use super::widgets::theme::{BAD, CAUTION, FAINT, GOOD, fact, faint, strong};
 use super::widgets::{Canvas, Column, Listed, draw_table, split_bottom};
+use crate::failure::Result;
 use crate::protocol::Action::{Prune, RemoveSandbox, StopSandbox};
-use crate::protocol::{SandboxRow, Target};
+use crate::protocol::{DaemonStatus, SandboxRow, Target};
 use crate::provider::SandboxState;
 
 impl Listed for SandboxRow {
@@ -24,6 +25,11 @@ impl Listed for SandboxRow {
 }
 
 impl App {
+    /// After a failure, which the listing reports, the last figure stays.
+    pub fn on_status(&mut self, status: Result<DaemonStatus>) {
+        self.spend_today = status.map_or(self.spend_today, |status| status.spend_today);
+    }
+
     pub fn act_on_sandbox(&mut self, action: Action) {
         let (title, text, verb, effect) = match (action, self.sandboxes.current()) {
             (Action::Prune, _) => (
@@ -90,10 +96,8 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
     ];
     let (top, bottom) = split_bottom(area, if app.sandboxes.current().is_some() { 6 } else { 0 });
     let inside = canvas.panel(top, "Sandboxes", true);
-    if let Some(today) =
-        app.sandboxes.all().iter().filter_map(|row| row.spend_today).reduce(|sum, it| sum + it)
-    {
-        canvas.badge(inside, strong(format!("today ~${today:.2}")));
+    if app.spend_today > 0.0 {
+        canvas.badge(inside, strong(format!("today ~${:.2}", app.spend_today)));
     }
     let empty =
         "No sandboxes yet. A backend makes one for its first command: press 1, then enter on a backend.";

@@ -84,6 +84,14 @@ fn scrollback_is_searched_copied_and_holds_still() {
 }
 
 #[test]
+fn the_spend_of_the_day_includes_removed_sandboxes() {
+    let mut bench = Bench::connected();
+    bench.press("2").list(Topic::Sandboxes, json!([])).wait(1000);
+    assert!(bench.effects.iter().any(|effect| matches!(effect, Effect::Call(_, Action::Status))));
+    assert!(bench.spent(1.5).screen().contains("today ~$1.50"));
+}
+
+#[test]
 fn no_color_leaves_no_colour() {
     let is_coloured = |bench: &mut Bench| {
         bench.draw(80, 24).content.iter().any(|cell| cell.fg != ratatui::style::Color::Reset)

@@ -85,6 +85,12 @@ impl Bench {
         self.send(Message::Reply(Ticket::Listing(topic), Ok(Reply::Done(rows))))
     }
 
+    fn spent(&mut self, dollars: f64) -> &mut Self {
+        let status = json!({"pid": 1, "release": "1", "protocol": 1, "socket": "socket", "started": NOON, "runs": 0,
+            "sessions": 0, "sandboxes": 0, "approvers": 1, "spend_today": dollars});
+        self.list(Topic::Spend, status)
+    }
+
     fn wait(&mut self, milliseconds: i64) -> &mut Self {
         self.now += SignedDuration::from_millis(milliseconds);
         self.send(Message::Tick)

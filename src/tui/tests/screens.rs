@@ -77,6 +77,7 @@ fn tabs() {
     bench.press("2").list(Topic::Sandboxes, json!([])).snapshot("sandboxes_empty");
     bench
         .list(Topic::Sandboxes, json!([sandbox]))
+        .spent(0.2)
         .snapshot("sandboxes")
         .press("x")
         .snapshot("remove_sandbox")
