@@ -58,7 +58,7 @@ fn a_message_reaches_the_caller_and_a_grant_can_be_revoked() {
     tui.wait_for_text(ARMED);
     tui.send("\x1b[200~y\x1b[201~muse make clean\r");
     caller.finish().fails(126, &["use make clean"]);
-    tui.wait_for_text("Denied:");
+    tui.wait_until("the modal to close", |screen| !screen.contains(ARMED) && screen.contains("Denied:"));
 
     let caller = scratch.spawn(["exec", "-c", "rm -rf build"]);
     tui.wait_for_text(ARMED);
