@@ -85,6 +85,10 @@ async def tools():
         assert "Nobody is there" in (await call("write_file", path="~/.bashrc", content="x"))["text"]
         assert "credentials" in (await call("read_file", path="~/.ssh/id_rsa"))["text"]
 
+        assert (await call("write_code", path="calc.py", content="print(17 * 23)", confirm=True))["written"]
+        assert (await call("list_code"))["artifacts"] == ["calc.py"]
+        assert (await call("run_code", codePath="calc.py"))["stdout"] == "391\n"
+
         job = (await call("start_job", command="echo first; echo $$ >../pid; sleep 600"))["job_id"]
         process, output = await started("pid"), ""
         while not output:

@@ -178,3 +178,17 @@ fn linking_is_previewed_repeatable_checked_and_undone() {
     scratch.run(["integrate", "hermes", "--remove"]).success();
     assert_eq!((files(), plugin.exists()), ([config, dotenv].map(String::from), false));
 }
+
+#[test]
+#[ignore = "needs the hermes and docker rigs: run tests/run"]
+fn code_in_a_container_keeps_an_artifact_on_the_host_and_runs_it() {
+    let scratch = with_hermes("docker");
+    scratch.run(["integrate", "hermes"]).success();
+    let code = "import make_api_shell as make\n\
+                make.write_code_artifact('tools/calc.py', 'print(17 * 23)\\n', language='python', confirm=True)\n\
+                print(make.run_code_artifact('tools/calc.py')['stdout'])\n\
+                make.write_code_artifact('../out.py', 'pass', confirm=True)";
+    let told = told(&scratch, chat(&scratch, &json!([["execute_code", {"code": code}]]), ""));
+    assert_mentions(&told[0], &["391", "not a path inside the Code folder"]);
+    assert_eq!(scratch.run(["code", "show", "tools/calc.py"]).stdout, "print(17 * 23)\n");
+}

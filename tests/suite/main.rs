@@ -4,6 +4,7 @@
 
 mod approvals;
 mod cloud;
+mod code;
 mod config;
 mod copy;
 mod docker;

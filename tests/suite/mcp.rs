@@ -5,9 +5,9 @@ use crate::support::{BINARY, Finished, Scratch};
 macro_rules! scenarios {
     ($($name:ident),*) => {$(
         #[test]
-        #[ignore = "needs the mcp rig: run tests/run"]
+        #[ignore = "needs the mcp and python rigs: run tests/run"]
         fn $name() {
-            let scratch = Scratch::new().with_rig("mcp");
+            let scratch = Scratch::new().with_rig("mcp").with_rig("python");
             let client = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/agents/mcp_client.py");
             Finished::of(scratch.program(scratch.variable("MCP_PYTHON")).args([client, stringify!($name), BINARY])).success();
         }
