@@ -8,12 +8,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from . import calls, routes
+from . import calls, link, routes
 
 
 def register(ctx: Any) -> None:
     # First, as without it the model's own commands could not be told from Hermes's plumbing.
     calls.watch_tool_calls(routes.current_environment)
+    # Now, while the config is still the one that Hermes copied from.
+    link.copied_settings()
     if hasattr(ctx, "register_terminal_environment_provider"):
         ctx.register_terminal_environment_provider(routes.make_provider())
     else:

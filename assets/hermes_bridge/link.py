@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import json
 import os
@@ -48,7 +49,20 @@ class Result:
 def launch(*arguments: str, **options: Any) -> subprocess.Popen[bytes]:
     """Starts the program that installed this plugin, in the Hermes home that it pinned."""
     link = json.loads(Path(__file__).with_name("link.json").read_text(encoding="utf-8"))["content"]
-    return subprocess.Popen([link["program"], *arguments], env={**os.environ, **link["env"]}, **options)
+    env = dict(os.environ.items() - copied_settings())
+    return subprocess.Popen([link["program"], *arguments], env={**env, **link["env"]}, **options)
+
+
+@functools.cache
+def copied_settings() -> set[tuple[str, str]]:
+    """The variables that Hermes fills from its defaults, and from the config that it started with.
+
+    Passed on, its defaults would count as the user's choices, and a key removed later would stay in force.
+    """
+    config = importlib.import_module("hermes_cli.config")
+    copy = optional("hermes_cli.config", "apply_terminal_config_to_env")
+    sources = (config.DEFAULT_CONFIG, config.read_raw_config()) if copy else ()
+    return {variable for source in sources for variable in copy(env={}, config=source).items()}
 
 
 def optional(module: str, name: str) -> Any:

@@ -58,7 +58,8 @@ def _run_wizard() -> None:
 
     def save_with_ours(config: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         for section in ("terminal", "hermes_sandbox", "plugins"):
-            config[section] = {**(config.get(section) or {}), **(saved.get(section) or {})}
+            # Not merged, which would bring back the keys that the wizard removed.
+            config[section] = saved.get(section) or {}
         setup.save_config = save
         return save(config, *args, **kwargs)
 

@@ -7,6 +7,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::support::{Approver, BINARY, Finished, Running, Scratch, Terminal};
+use crate::wizard::{PROVEN, SUBMIT};
 
 const MODEL: &str = "model:\n  provider: custom\n  base_url: http://127.0.0.1:8377/v1\n  default: mock\n  \
                      api_key: fake\n  context_length: 128000\napprovals:\n  mode: manual\n  timeout: 600\n";
@@ -155,6 +156,35 @@ fn the_alias_chooses_a_backend_for_good_or_for_one_chat() {
     log.retain(|run| run["plumbing"] == false);
     assert_eq!(log.iter().map(|run| &run["backend"]).collect::<Vec<_>>(), ["docker", "local"]);
     assert_eq!(shell("hermes config get sandbox").stdout, "docker\n");
+}
+
+#[test]
+#[ignore = "needs the hermes and docker rigs: run tests/run"]
+fn the_alias_puts_our_wizard_before_hermess_own_setup() {
+    let scratch = with_hermes("local");
+    let terminal = Terminal::start(&scripted(&scratch, &json!([]), "hermes setup"), 120, 60);
+    terminal
+        .wait_until("the backends", |screen| screen.contains("Recommended") && !screen.contains("probing"));
+    terminal.send("\r");
+    for (step, keys) in [("Settings for docker", SUBMIT), ("What may the agent", SUBMIT), (PROVEN, "\r")] {
+        terminal.wait_for_text(step);
+        terminal.send(keys);
+    }
+    terminal.wait_for_text("Select provider");
+    scratch.run(["integrate", "hermes"]).fails(0, &["Nothing to change", "run on docker"]);
+}
+
+#[test]
+#[ignore = "needs the hermes and docker rigs: run tests/run"]
+fn a_key_that_is_removed_does_not_live_on_in_hermess_variables() {
+    let scratch = with_hermes("local");
+    scratch.run(["config", "set", "terminal.docker_env", r#"{"STALE": "kept"}"#]).success();
+    scratch.run(["integrate", "hermes", "--backend", "docker"]).success();
+    let steps = json!([
+        [null, [BINARY, "config", "unset", "terminal.docker_env"]],
+        ["terminal", {"command": "echo ${STALE-gone}"}],
+    ]);
+    assert_eq!(told(&scratch, chat(&scratch, &steps, ""))[0]["output"], "gone");
 }
 
 #[test]

@@ -5,8 +5,8 @@ use std::fs;
 use crate::support::{Scratch, Terminal};
 use crate::tui::ARMED;
 
-const SUBMIT: &str = "\x13";
-const PROVEN: &str = "A real command ran";
+pub const SUBMIT: &str = "\x13";
+pub const PROVEN: &str = "A real command ran";
 
 fn config(scratch: &Scratch) -> String {
     fs::read_to_string(scratch.hermes_home().join("config.yaml")).unwrap_or_default()
