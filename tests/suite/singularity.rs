@@ -54,6 +54,13 @@ fn only_forwarded_variables_arrive_even_with_busybox() {
 
 #[test]
 #[ignore = "needs the apptainer rig: run tests/run"]
+fn a_site_that_mounts_no_homes_leaves_the_sandbox_its_own() {
+    let scratch = apptainer("").env("APPTAINER_NO_HOME", "1").env("APPTAINER_NO_MOUNT", "home,cwd");
+    assert_eq!(stdout(&scratch, "touch ~/made && pwd"), "/home/sandbox\n");
+}
+
+#[test]
+#[ignore = "needs the apptainer rig: run tests/run"]
 fn files_outlive_a_crash_and_a_stop_and_go_with_a_prune() {
     let scratch = apptainer("");
     scratch.env("TERMINAL_SINGULARITY_IMAGE", scratch.variable("RIG_SIF_IMAGE"));

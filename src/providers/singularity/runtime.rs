@@ -21,12 +21,14 @@ const NEEDED: [&str; 7] =
     ["PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"];
 
 /// The caller's `APPTAINER_*` settings that would mount or write something that the guard has not been told
-/// of. `BIND`, `BINDPATH` and `MOUNT` take effect through the options instead.
-const WITHHELD: [&str; 10] = [
+/// of, or take away the sandbox's own home. `BIND`, `BINDPATH` and `MOUNT` take effect
+/// through the options instead.
+const WITHHELD: [&str; 11] = [
     "BIND",
     "BINDPATH",
     "MOUNT",
     "HOME",
+    "NO_HOME",
     "WORKDIR",
     "OVERLAY",
     "OVERLAYIMAGE",
@@ -78,6 +80,13 @@ impl Runtime {
             .env_clear()
             .envs(context.settings.env().iter().filter(|(name, _)| is_passed(name)))
             .current_dir("/");
+        // The caller means their own home, which is never mounted. The runtime would leave out the sandbox's.
+        for name in ["APPTAINER_NO_MOUNT", "SINGULARITY_NO_MOUNT"] {
+            if let Some(list) = context.settings.env().get(name) {
+                let others: Vec<&str> = list.split(',').filter(|mount| mount.trim() != "home").collect();
+                command.env(name, others.join(","));
+            }
+        }
         if !self.list_folder.is_empty() {
             command.env("APPTAINER_CONFIGDIR", &self.list_folder);
         }
