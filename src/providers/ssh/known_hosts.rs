@@ -20,6 +20,8 @@ use crate::provider::Person;
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
     HostKey,
+    /// Known under the name without its port. It may be another server's, so a different key is only new.
+    KeyOfBareName,
     Authority,
     Revoked,
 }
@@ -64,8 +66,14 @@ impl KnownHost {
         };
         let mut entries = named(&name);
         if has_port {
-            // As in OpenSSH, an authority or a revocation for the bare name holds on every port.
-            entries.extend(named(&principal).into_iter().filter(|entry| entry.role != Role::HostKey));
+            // As in OpenSSH, the bare name's authorities and revocations hold on every port, and its keys
+            // on a port that has none of its own.
+            let has_own_key = entries.iter().any(|entry| entry.role == Role::HostKey);
+            entries.extend(named(&principal).into_iter().filter_map(|entry| match entry.role {
+                Role::HostKey if has_own_key => None,
+                Role::HostKey => Some(Entry { role: Role::KeyOfBareName, ..entry }),
+                _ => Some(entry),
+            }));
         }
         Ok(Self { name, principal, entries, own_file: own.into_iter().next() })
     }
@@ -119,7 +127,8 @@ impl KnownHost {
         if shown.certificate().is_some_and(|certificate| self.vouches_for(certificate)) {
             return Ok(format!("{print}, signed by an authority that you trust"));
         }
-        if self.find(Role::HostKey, key.key_data()).is_some() {
+        if [Role::HostKey, Role::KeyOfBareName].iter().any(|role| self.find(*role, key.key_data()).is_some())
+        {
             return Ok(print);
         }
         if let Some(Entry { place, .. }) = self.with_role(Role::HostKey).next() {
