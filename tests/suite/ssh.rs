@@ -133,13 +133,11 @@ fn logs_in_with_locked_keys_certificates_and_the_agent() {
 
 #[test]
 #[ignore = "needs the ssh rig: run tests/run"]
-fn logs_in_with_a_password_and_tells_a_wrong_one_from_a_dead_host() {
+fn as_root_logs_in_with_a_password() {
     let scratch = user();
     let password = scratch.variable("SSH_RIG_PASSWORD");
-    if password.is_empty() {
-        return eprintln!("skipped: only root can give the rig an account with a password");
-    }
-    let prompted = Server::start(
+    assert!(!password.is_empty(), "Only root can give the rig an account with a password.");
+    let _prompted = Server::start(
         &scratch,
         "UsePAM yes\nKbdInteractiveAuthentication yes\nAuthenticationMethods publickey,keyboard-interactive",
     );
@@ -148,10 +146,15 @@ fn logs_in_with_a_password_and_tells_a_wrong_one_from_a_dead_host() {
 
     ssh::ready(&scratch).without_env("TERMINAL_SSH_KEY");
     assert_eq!(state(&scratch), "ready");
+}
+
+#[test]
+#[ignore = "needs the ssh rig: run tests/run"]
+fn tells_a_wrong_password_from_a_dead_host() {
+    let scratch = user().without_env("TERMINAL_SSH_KEY");
     assert_eq!(state(&scratch.dotenv("TERMINAL_SSH_PASSWORD=mistyped\n")), "needs_setup");
     ssh_file(&scratch, "config", "ProxyCommand false\n");
     assert_eq!(state(&scratch), "unavailable");
-    drop(prompted);
 }
 
 #[test]
@@ -200,6 +203,9 @@ fn known_hosts_decides_which_keys_are_trusted() {
     };
     with(&[("*", "rsa"), ("*", "ecdsa"), ("*", "ed25519")]).success();
     with(&[("other", "stranger"), ("[127.0.0.?]:*", "rsa")]).success();
+    with(&[("127.0.0.1", "ed25519")]).success();
+    with(&[("127.0.0.1", "stranger")]).fails(125, &["is new"]);
+    with(&[("127.0.0.1", "ed25519"), ("[127.0.0.1]:*", "stranger")]).fails(125, &["has changed"]);
     with(&[("*", "stranger")]).fails(125, &["has changed", "known_hosts:1"]);
     with(&[("*", "ed25519"), ("@revoked *", "ed25519")]).fails(125, &["revoked"]);
     with(&[("@cert-authority *", "ca")]).success();
