@@ -47,12 +47,15 @@ impl Connection {
     /// `None` when no daemon is listening, or the one that was is just leaving.
     pub(super) async fn greet(client: &Client) -> Result<Option<(Self, Hello)>> {
         let socket = &client.places.socket;
+        let began = std::time::Instant::now();
         let stream = loop {
             match UnixStream::connect(socket).await {
                 Ok(stream) => break stream,
                 Err(error) => match error.kind() {
                     ErrorKind::NotFound | ErrorKind::ConnectionRefused => return Ok(None),
-                    ErrorKind::WouldBlock => tokio::time::sleep(Duration::from_millis(10)).await,
+                    ErrorKind::WouldBlock if began.elapsed() < GREETING_DEADLINE => {
+                        tokio::time::sleep(Duration::from_millis(10)).await
+                    }
                     _ => return Err(Failure::file("connect to", socket, &error)),
                 },
             }

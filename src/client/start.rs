@@ -3,16 +3,19 @@
 use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
 use std::process::Stdio;
+use std::time::Duration;
 
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Command;
+use tokio::time::timeout;
 
 use super::{Client, Connection};
 use crate::failure::{Failure, OrFail, Result};
 use crate::protocol::{self, Followup, Hello};
 use crate::state::{create_private_directory, lock};
 
+const HANDOVER_DEADLINE: Duration = Duration::from_secs(10);
 /// The daemon needs only these; every request brings its caller's own environment.
 const DAEMON_VARIABLES: [&str; 9] = [
     "HOME",
@@ -41,7 +44,11 @@ pub async fn connect_or_start(client: &Client) -> Result<Connection> {
             Some((connection, hello)) if is_current(&hello)? => return Ok(connection),
             Some((mut older, _)) => {
                 older.sender().send(Followup::Retire).await?;
-                older.result().await.unwrap_or(Value::Null)
+                timeout(HANDOVER_DEADLINE, older.result())
+                    .await
+                    .ok()
+                    .and_then(Result::ok)
+                    .unwrap_or(Value::Null)
             }
             None => Value::Null,
         };

@@ -259,6 +259,7 @@ impl App {
             _ if !self.is_connected() || !self.has_read_config => &[],
             Pane::Backends | Pane::Sessions | Pane::Session => &[Topic::Backends, Topic::Sessions],
             Pane::Sandboxes => &[Topic::Backends, Topic::Sandboxes, Topic::SandboxStates, Topic::Spend],
+            Pane::Code => &[Topic::Backends],
             Pane::Log | Pane::Grants => &[Topic::Backends, Topic::Log, Topic::Grants],
         };
         shown.iter().copied().filter(|topic| self.fetches.is_due(*topic)).collect()

@@ -33,7 +33,11 @@ impl Make {
         let program = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/standins/make_server.py");
         let server = Running::start(scratch.program("python3").arg(program));
         server.wait_for_output("\n");
-        Self { address: format!("127.0.0.1:{}", server.stdout().trim()), scratch: scratch.env("MAKE_API_KEY", MAKE_TOKEN), _server: server }
+        Self {
+            address: format!("127.0.0.1:{}", server.stdout().trim()),
+            scratch: scratch.env("MAKE_API_KEY", MAKE_TOKEN),
+            _server: server,
+        }
     }
 
     fn ready() -> Self {
@@ -45,12 +49,17 @@ impl Make {
     }
 
     fn set_up(&self, flags: &[&str]) -> Finished {
-        self.scratch.run(["make", "setup", "--team", "7", "--zone", &format!("http://{}", self.address)].iter().chain(flags))
+        self.scratch.run(
+            ["make", "setup", "--team", "7", "--zone", &format!("http://{}", self.address)]
+                .iter()
+                .chain(flags),
+        )
     }
 
     /// Changes the stand-in's state, and gives all of it.
     fn steer(&self, change: Value) -> Value {
-        let (mut stream, body, mut reply) = (TcpStream::connect(&self.address).unwrap(), change.to_string(), String::new());
+        let (mut stream, body, mut reply) =
+            (TcpStream::connect(&self.address).unwrap(), change.to_string(), String::new());
         write!(stream, "POST /test/ HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
         stream.read_to_string(&mut reply).unwrap();
         serde_json::from_str(reply.split_once("\r\n\r\n").unwrap().1).unwrap()
@@ -68,7 +77,9 @@ impl Make {
 #[test]
 fn a_write_is_previewed_and_what_it_overwrites_can_be_got_back() {
     let scratch = Scratch::new();
-    scratch.run_with_input(["code", "write", "tools/calc.py"], CALC).fails(0, &["+print(17 * 23)", "--confirm"]);
+    scratch
+        .run_with_input(["code", "write", "tools/calc.py"], CALC)
+        .fails(0, &["+print(17 * 23)", "--confirm"]);
     assert!(scratch.listing(&["code", "list"]).is_empty());
     write(&scratch, "tools/calc.py", CALC).success();
     write(&scratch, "tools/calc.py", "token = 1\n").success();
@@ -82,7 +93,11 @@ fn a_write_is_previewed_and_what_it_overwrites_can_be_got_back() {
         write(&scratch, path, CALC).fails(125, &["Code folder"]);
     }
     let refused = write(&scratch, "a.py", &format!("import os\nkey = '{E2B_KEY}'\n")).fails(125, &["line 2"]);
-    assert!(!refused.stderr.contains("ca4a7") && files_under(&scratch.work()).is_empty() && !folder.join("a.py").exists());
+    assert!(
+        !refused.stderr.contains("ca4a7")
+            && files_under(&scratch.work()).is_empty()
+            && !folder.join("a.py").exists()
+    );
 }
 
 #[test]
@@ -91,7 +106,10 @@ fn version_1_of_the_code_folder() {
     let scratch = Scratch::new().config(json!({"hermes_sandbox": {"code": {"folder": folder}}}).to_string());
     assert_eq!(scratch.run(["code", "show", "tools/calc.py"]).stdout, CALC);
     let revision = scratch.run(["code", "history", "tools/calc.py"]).stdout;
-    assert_eq!(scratch.run(["code", "show", "tools/calc.py", "--revision", revision.trim()]).stdout, "print(6 * 7)\n");
+    assert_eq!(
+        scratch.run(["code", "show", "tools/calc.py", "--revision", revision.trim()]).stdout,
+        "print(6 * 7)\n"
+    );
 }
 
 #[test]
@@ -113,7 +131,11 @@ fn plain_and_hosted_runs_agree_and_a_crash_is_never_a_success() {
         let report = run(scratch, "tools/calc.py", place).success().json();
         assert_eq!(json!([report["ok"], report["stdout"], report["resultJson"]]), json!([true, "391\n", {}]));
         for (path, _, is_ok) in cases {
-            let ran = run(scratch, path.trim_end_matches("/main.py"), &[place, &["--input", r#"{"n": 1}"#]].concat());
+            let ran = run(
+                scratch,
+                path.trim_end_matches("/main.py"),
+                &[place, &["--input", r#"{"n": 1}"#]].concat(),
+            );
             let expected = json!([is_ok, is_ok, if is_ok { json!({"n": 3}) } else { json!({}) }]);
             assert_eq!(json!([ran.code == 0, ran.json()["ok"], ran.json()["resultJson"]]), expected, "{ran}");
         }
@@ -124,7 +146,9 @@ fn plain_and_hosted_runs_agree_and_a_crash_is_never_a_success() {
     assert_eq!(make.steer(json!({}))["runs"][before]["qs"]["dependencies"], json!(["left-pad"]));
     write(scratch, "wipes.py", "import shutil\nshutil.rmtree('absent')").success();
     run(scratch, "wipes.py", &[]).fails(126, &["recursive-delete"]);
-    scratch.run(["log"]).fails(0, &["code write tools/calc.py", "print(17 * 23)", "code run --hosted tools/calc.py"]);
+    scratch
+        .run(["log"])
+        .fails(0, &["code write tools/calc.py", "print(17 * 23)", "code run --hosted tools/calc.py"]);
     assert!(scratch.hermes_home().join("knowledge/hermes/Code/.notes/v1/tools/calc.py.json").exists());
 }
 
@@ -136,7 +160,9 @@ fn setup_asks_for_the_key_once_and_creates_nothing_twice() {
     assert!(!make.set_up(&[]).fails(125, &["401", "token"]).stderr.contains("ca4a7"));
     make.scratch.without_env("MAKE_API_KEY");
     let form = Terminal::open(&make.scratch, ["make", "setup"]);
-    for (label, answer) in [("Zone", format!("http://{}", make.address)), ("API token", MAKE_TOKEN.into()), ("Team", "7".into())] {
+    for (label, answer) in
+        [("Zone", format!("http://{}", make.address)), ("API token", MAKE_TOKEN.into()), ("Team", "7".into())]
+    {
         form.wait_for_text(label);
         form.send(answer + "\r");
     }
@@ -150,7 +176,10 @@ fn setup_asks_for_the_key_once_and_creates_nothing_twice() {
     make.scratch.config("");
     make.set_up(&[]).success();
     let second = make.steer(json!({}));
-    assert_eq!((&second["scenarios"], second["requests"].as_array().unwrap().len()), (&first["scenarios"], 1));
+    assert_eq!(
+        (&second["scenarios"], second["requests"].as_array().unwrap().len()),
+        (&first["scenarios"], 1)
+    );
 }
 
 #[test]
@@ -158,7 +187,9 @@ fn setup_asks_for_the_key_once_and_creates_nothing_twice() {
 fn an_edit_in_make_and_a_malformed_key_are_diagnosed_and_repaired() {
     let make = Make::ready();
     let scratch = &make.scratch;
-    for (edit, symptom, fault) in [("renumber", "data: null", "{{5.logs}}"), ("unbind", "header is missing", "parameters.account")] {
+    for (edit, symptom, fault) in
+        [("renumber", "data: null", "{{5.logs}}"), ("unbind", "header is missing", "parameters.account")]
+    {
         make.steer(json!({"edit": edit}));
         make.calc().fails(125, &[symptom, "make repair"]);
         scratch.run(["make", "doctor"]).fails(1, &[fault]);
@@ -175,7 +206,10 @@ fn an_edit_in_make_and_a_malformed_key_are_diagnosed_and_repaired() {
     let mut files = files_under(&scratch.home());
     files.retain(|file| file.is_file() && !file.ends_with(".env"));
     let sent = make.steer(json!({}))["runs"].to_string();
-    assert!(!sent.contains("ca4a7") && files.iter().all(|file| !fs::read_to_string(file).unwrap().contains("ca4a7")));
+    assert!(
+        !sent.contains("ca4a7")
+            && files.iter().all(|file| !fs::read_to_string(file).unwrap().contains("ca4a7"))
+    );
     assert!(!scratch.exec(&[], "env").stdout.contains("ca4a7"));
 }
 
@@ -201,18 +235,26 @@ fn nested_calls_are_made_once_each_if_allowed_and_a_write_asks() {
     write(scratch, "mail.py", code).success();
     run(scratch, "mail.py", &[]).fails(125, &["api_shells"]);
     let config = fs::read_to_string(scratch.hermes_home().join("config.yaml")).unwrap();
-    let allowed = "  make:\n    api_shells: [{scenario: 500, methods: [GET, POST], paths: [v1/users/me/messages]}]\n";
+    let allowed =
+        "  make:\n    api_shells: [{scenario: 500, methods: [GET, POST], paths: [v1/users/me/messages]}]\n";
     scratch.config(config.replace("  make:\n", allowed));
     run(scratch, "mail.py", &[]).fails(126, &["Nobody is there"]);
 
     let approver = Approver::attach(scratch);
     let hosted = scratch.spawn(["code", "run", "mail.py", "--hosted"]);
-    assert_eq!(approver.approve()["command"], "POST v1/users/me/messages/send (scenario 500)\nbody: {\"n\":2}");
+    assert_eq!(
+        approver.approve()["command"],
+        "POST v1/users/me/messages/send (scenario 500)\nbody: {\"n\":2}"
+    );
     assert_eq!(hosted.finish().success().stdout, "sent\n");
     let mail = make.steer(json!({}))["mail"].take();
-    assert_eq!(mail.as_array().unwrap().iter().map(|call| &call["method"]).collect::<Vec<_>>(), ["GET", "GET", "POST"]);
+    assert_eq!(
+        mail.as_array().unwrap().iter().map(|call| &call["method"]).collect::<Vec<_>>(),
+        ["GET", "GET", "POST"]
+    );
     assert_eq!(mail[0]["qs"], json!([{"key": "q", "value": "is:unread"}]));
-    write(scratch, "escape.js", "makeApiShell.callApiShell(500, 'v1/users/me/messages/../settings')").success();
+    write(scratch, "escape.js", "makeApiShell.callApiShell(500, 'v1/users/me/messages/../settings')")
+        .success();
     run(scratch, "escape.js", &[]).fails(125, &["may not call"]);
 }
 
@@ -227,7 +269,10 @@ fn drive_round_trips_and_a_runner_stands_in_for_the_app() {
     }
     assert_eq!(scratch.run(["code", "list"]).stdout, "it's.py\nother.py\n");
     let report = run(scratch, "it's.py", &["--hosted"]).success().json();
-    assert_eq!(json!([report["stdout"], report["artifacts"]]), json!(["391\n", ["https://runner.invalid/run"]]));
+    assert_eq!(
+        json!([report["stdout"], report["artifacts"]]),
+        json!(["391\n", ["https://runner.invalid/run"]])
+    );
     scratch.run(["code", "restore", "it's.py"]).success();
     assert_eq!(scratch.run(["code", "show", "it's.py"]).stdout, "print('旧')\n");
     assert!(!scratch.hermes_home().join("knowledge").exists());

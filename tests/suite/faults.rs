@@ -260,6 +260,47 @@ mod in_a_container {
         assert_eq!(docker(&scratch, &["ps", "-aq", "--filter", &format!("id={container}")]), "");
     }
 
+    /// The rig's engine is shared, so what is killed is a relay that stands where its socket would be.
+    #[test]
+    #[ignore = "needs the docker rig: run tests/run"]
+    fn the_engines_socket_dies_and_comes_back() {
+        let scratch = Scratch::new().with_rig("docker").env("TERMINAL_ENV", "docker");
+        let (engine, socket) = (scratch.variable("DOCKER_HOST"), scratch.root().join("relay.sock"));
+        let ends = [
+            format!("UNIX-LISTEN:{},fork,unlink-early", socket.display()),
+            engine.replace("unix://", "UNIX-CONNECT:"),
+        ];
+        let relay = || {
+            let relay = scratch
+                .program("socat")
+                .arg("-t60")
+                .args(&ends)
+                .process_group(0)
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap();
+            wait_for("the relay", || UnixStream::connect(&socket).is_ok());
+            relay
+        };
+        let kill = |mut relay: std::process::Child| {
+            rustix::process::kill_process_group(rustix::process::Pid::from_child(&relay), Signal::KILL)
+                .unwrap();
+            relay.wait().unwrap();
+        };
+        let first = relay();
+        let run =
+            scratch.env("DOCKER_HOST", format!("unix://{}", socket.display())).start(IN_SESSION, LONG_RUN);
+        scratch.pid_in("shell");
+        kill(first);
+        run.finish().fails(125, &["not repeated"]);
+        scratch.exec(IN_SESSION, LONG_RUN).fails(125, &["relay.sock"]);
+        let second = relay();
+        wait_for("the run to end", || scratch.exec(IN_SESSION, "test -e /proc/$(cat child)").code == 1);
+        assert_eq!(scratch.exec(IN_SESSION, "cat starts").stdout, "start\n");
+        scratch.run(["sandboxes", "prune", "--all"]).success();
+        kill(second);
+    }
+
     #[test]
     #[ignore = "needs the docker rig: run tests/run"]
     fn its_temporary_folder_is_emptied() {

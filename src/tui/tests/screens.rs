@@ -83,7 +83,11 @@ fn tabs() {
         .snapshot("remove_sandbox")
         .press("esc 3");
     bench.list(Topic::Log, json!([entry])).list(Topic::Grants, json!([grant])).snapshot("activity");
-    bench.press("enter").snapshot("run_details");
+    bench.press("enter").snapshot("run_details").press("esc 4");
+    let artifacts = vec![crate::tui::code::Artifact("tools/計算.py".into())];
+    bench
+        .send(crate::tui::effect::Message::Code(crate::tui::code::Answer::Listed(Ok(artifacts))))
+        .snapshot("code");
 }
 
 #[test]
