@@ -19,7 +19,9 @@ def with_helper(code: str) -> str:
     if "make_api_shell" not in code:
         return code
     helper = Path(__file__).with_name("make_api_shell.py").read_text(encoding="utf-8")
-    module = "__import__('sys').modules.setdefault('make_api_shell', type(__import__('sys'))('make_api_shell'))"
+    module = (
+        "__import__('sys').modules.setdefault('make_api_shell', type(__import__('sys'))('make_api_shell'))"
+    )
     return f"exec({helper!r}, vars({module}))\nexec(compile({code!r}, '<execute_code>', 'exec'))\n"
 
 

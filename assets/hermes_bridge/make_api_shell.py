@@ -1,6 +1,6 @@
 """Code artifacts, for code that Hermes runs with `execute_code`. This file runs inside the sandbox.
 
-A request travels as one of Hermes's own tool calls, which the plugin answers on the host. No socket is needed.
+A request travels as one of Hermes's own tool calls, which the plugin answers on the host.
 """
 
 import importlib
@@ -17,7 +17,9 @@ def _ask(**request: Any) -> Any:
     return answer["answer"]
 
 
-def write_code_artifact(path: str, content: str, language: Optional[str] = None, confirm: bool = False) -> Any:
+def write_code_artifact(
+    path: str, content: str, language: Optional[str] = None, confirm: bool = False
+) -> Any:
     """Without `confirm`, this only returns the difference."""
     return _ask(verb="write", path=path, content=content, language=language, confirm=confirm)
 

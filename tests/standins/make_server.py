@@ -1,6 +1,6 @@
 """A stand-in for Make. It interprets the blueprints that it is given, and really runs the code.
 
-It prints its port. Under /test/ a test reads its state, edits a scenario as Make's editor would, and plans faults.
+It prints its port. Under /test/ a test reads its state, edits a scenario, and plans faults.
 """
 
 import base64
@@ -79,9 +79,15 @@ def drive_api(_, fields):
         state["drive"][id] = {"id": id, "content": "", **json.loads(fields["body"])}
         return {"body": {"id": id}}
     qs = {pair["key"]: pair["value"] for pair in fields["qs"]}
-    parent, name = re.fullmatch(r"'(\w+)' in parents(?: and name='((?:[^'\\]|\\.)*)')? and trashed=false", qs["q"]).groups()
+    parent, name = re.fullmatch(
+        r"'(\w+)' in parents(?: and name='((?:[^'\\]|\\.)*)')? and trashed=false", qs["q"]
+    ).groups()
     name = name and re.sub(r"\\(.)", r"\1", name)
-    files = [file for file in state["drive"].values() if file["parents"] == [parent] and name in (None, file["name"])]
+    files = [
+        file
+        for file in state["drive"].values()
+        if file["parents"] == [parent] and name in (None, file["name"])
+    ]
     start = int(qs.get("pageToken", 0))
     more = {"nextPageToken": str(start + 1)} if start + 1 < len(files) else {}
     return {"body": {"files": files[start : start + 1], **more}}
@@ -94,7 +100,9 @@ def drive_write(_, fields):
 
 def gmail(_, fields):
     state["mail"].append(fields)
-    return {"body": {"messages": [{"id": "m1"}, {"id": "m2"}]} if fields["method"] == "GET" else {"id": "sent"}}
+    return {
+        "body": {"messages": [{"id": "m1"}, {"id": "m2"}]} if fields["method"] == "GET" else {"id": "sent"}
+    }
 
 
 MODULES = {
@@ -148,7 +156,11 @@ def on_scenario(scenario, method, action, body):
         require(action.split("/")[2] in executions, "Not found", 404)
         return executions[action.split("/")[2]]
     if method == "POST" and action in ("/start", "/stop"):
-        require(scenario["isActive"] != (action == "/start"), "Scenario is already running" if scenario["isActive"] else "Scenario is not running", 422)
+        require(
+            scenario["isActive"] != (action == "/start"),
+            "Scenario is already running" if scenario["isActive"] else "Scenario is not running",
+            422,
+        )
         scenario["isActive"] = action == "/start"
     elif (method, action) == ("PATCH", "/interface"):
         scenario["interface"] = body["interface"]
@@ -156,7 +168,11 @@ def on_scenario(scenario, method, action, body):
         return store(scenario, body)
     else:
         require(method == "GET" and action in ("", "/blueprint", "/interface"), "Not found", 404)
-    return {"scenario": scenario, "interface": scenario["interface"], "response": {"blueprint": scenario["blueprint"]}}
+    return {
+        "scenario": scenario,
+        "interface": scenario["interface"],
+        "response": {"blueprint": scenario["blueprint"]},
+    }
 
 
 def answer(method, path, query, body):
@@ -165,14 +181,20 @@ def answer(method, path, query, body):
     if method == "GET" and path in ("/scenarios", "/connections"):
         require(query["teamId"] == str(TEAM), "Access denied", 403)
         items = state[path[1:]]
-        items, offset = list(items.values() if isinstance(items, dict) else items), int(query.get("pg[offset]", 0))
+        items, offset = (
+            list(items.values() if isinstance(items, dict) else items),
+            int(query.get("pg[offset]", 0)),
+        )
         return {path[1:]: items[offset : offset + PAGE]}
     if (method, path) == ("POST", "/scenarios"):
         require(body["teamId"] == TEAM and json.loads(body["scheduling"]) == {"type": "on-demand"}, "invalid")
         blank = {"isActive": False, "interface": {"input": None, "output": None}}
         return store({"id": 100 + len(state["scenarios"]), **blank}, body)
     if (method, path) == ("POST", "/credential-requests/actions/create"):
-        require(body["credentials"] == [{"appName": "e2b", "appVersion": 0, "appModules": ["RunE2BSandbox"]}], "invalid")
+        require(
+            body["credentials"] == [{"appName": "e2b", "appVersion": 0, "appModules": ["RunE2BSandbox"]}],
+            "invalid",
+        )
         state["requests"].append(body)
         return {"request": {"id": "request1"}, "publicUri": "https://make.invalid/enter-the-key"}
     if (method, path) == ("POST", "/connections/42/set-data"):
@@ -180,8 +202,12 @@ def answer(method, path, query, body):
         return {"changed": True}
     fixed = {
         ("POST", "/connections/42/test"): {"verified": True},
-        ("GET", "/credential-requests/apps/e2b/0/modules-with-credentials"): {"appModules": [{"type": "account:e2b"}]},
-        ("GET", "/credential-requests/requests/request1/detail"): {"requestDetail": {"credentials": [{"state": "pending"}]}},
+        ("GET", "/credential-requests/apps/e2b/0/modules-with-credentials"): {
+            "appModules": [{"type": "account:e2b"}]
+        },
+        ("GET", "/credential-requests/requests/request1/detail"): {
+            "requestDetail": {"credentials": [{"state": "pending"}]}
+        },
     }
     require((method, path) in fixed, "Not found", 404)
     return fixed[method, path]
@@ -229,7 +255,11 @@ class Handler(BaseHTTPRequestHandler):
 
 
 mapper = {"url": "{{2.path}}", "method": "{{2.method}}", "qs": "{{2.qs}}", "body": "{{2.body}}"}
-flow = [{"id": 2}, {"id": 3, "module": "google-email:makeAnApiCall", "mapper": mapper}, {"mapper": {"data": "{{3.body}}"}}]
+flow = [
+    {"id": 2},
+    {"id": 3, "module": "google-email:makeAnApiCall", "mapper": mapper},
+    {"mapper": {"data": "{{3.body}}"}},
+]
 inputs = [{"name": name} for name in ("path", "method", "header", "qs", "body")]
 state["scenarios"][GMAIL] = {"id": GMAIL, "name": "Gmail", "usedPackages": ["google-email"], "isActive": True}
 state["scenarios"][GMAIL].update(blueprint={"flow": flow}, interface={"input": inputs})
