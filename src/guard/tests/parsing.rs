@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use super::*;
-use crate::guard::Verdict::{Allow, Ask, Block};
+use crate::guard::Verdict::{Allow, Block};
 use crate::guard::parser::{MOST_BYTES, MOST_LEVELS, parse};
 
 fn bash_accepts(text: &str) -> bool {
