@@ -5,6 +5,10 @@ async function run(encoded) {
   const folder = fs.mkdtempSync(path.join(os.tmpdir(), "artifact-"));
   const frame = { ok: false };
   const awaitsAnswer = new Error("hermes-sandbox makes this call, and runs the code again with its answer");
+  // As a process of its own, work that the code did not await can still fail, so the frame comes last.
+  const isOwnProcess = process.argv[1] === "-";
+  // An exit drops what a pipe has not yet taken.
+  process.stdout._handle?.setBlocking?.(true);
   let hasReported = false;
   const report = () => {
     if (hasReported) return;
@@ -23,6 +27,7 @@ async function run(encoded) {
       const answer = job.answers.shift();
       if (!answer) {
         frame.request ??= request;
+        if (isOwnProcess) process.exit(0);
         throw awaitsAnswer;
       }
       if (!util.isDeepStrictEqual(answer.request, request)) {
@@ -40,11 +45,15 @@ async function run(encoded) {
   const beside = require("module").createRequire(entry);
   const load = (name) => (name.startsWith(".") ? beside(name) : require(name));
   const module = (load.main = { exports: {} });
-  // As a process of its own, work that the code did not await can still fail, so the frame comes last.
-  const isOwnProcess = process.argv[1] === "-";
-  let hasFailed = false;
+  let [hasFailed, hasFinished, isStuck] = [false, false, false];
+  const fail = (error) => {
+    hasFailed = true;
+    if (error !== awaitsAnswer) console.error(error);
+  };
+  process.on("unhandledRejection", fail);
+  process.once("beforeExit", () => (isStuck = !hasFinished));
   process.once("exit", (code) => {
-    frame.ok = code === 0 && !hasFailed;
+    frame.ok = code === 0 && !hasFailed && !isStuck;
     report();
   });
   try {
@@ -52,9 +61,10 @@ async function run(encoded) {
     const source = job.files[job.entry].replace(/^#!.*/, "");
     await new AsyncFunction("require", "module", "__dirname", source)(load, module, path.dirname(entry));
   } catch (error) {
-    hasFailed = true;
-    if (error !== awaitsAnswer) console.error(error);
+    fail(error);
   }
-  frame.ok = !hasFailed;
+  hasFinished = true;
+  await new Promise(setImmediate);
+  frame.ok = !hasFailed && !process.exitCode;
   if (!isOwnProcess) report();
 }

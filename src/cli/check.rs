@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Globals, print};
 use crate::engine::Checker;
 use crate::failure::{OrFail, Result};
-use crate::guard::{Judgement, Verdict};
+use crate::guard::{Judgement, Subject, Verdict};
 use crate::text::visible;
 
 #[derive(clap::Args)]
@@ -34,7 +34,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
         Checker::new(client.home(), client.places(), &client.caller, &globals.target()?, args.cwd.as_deref())
             .await?;
     let Some(command) = args.command else { return batch(&checker).map(|()| 0) };
-    let judgement = checker.judge(&command)?;
+    let judgement = checker.judge(Subject::Script(&command))?;
     if args.json {
         print::json(&report(&judgement))?;
     } else {
@@ -60,7 +60,7 @@ fn batch(checker: &Checker) -> Result<()> {
         let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
         if !text.is_empty() {
             let answer = match serde_json::from_slice::<Case>(text) {
-                Ok(case) => report(&checker.judge(&case.command)?),
+                Ok(case) => report(&checker.judge(Subject::Script(&case.command))?),
                 // Every line gets an answer, and what cannot be read is never allowed.
                 Err(error) => {
                     json!({"verdict": Verdict::Ask, "rules": ["unreadable"], "error": error.to_string()})

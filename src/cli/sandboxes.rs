@@ -41,7 +41,8 @@ enum Command {
 }
 
 pub async fn run(Args { command, json }: Args, globals: &Globals) -> Result<u8> {
-    let client = super::client()?;
+    let mut client = super::client()?;
+    client.caller.default_backend.clone_from(&globals.backend);
     let command = command.unwrap_or(Command::List);
     let mut changed: Vec<SandboxRow> = Vec::new();
     match &command {

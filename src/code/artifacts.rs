@@ -63,12 +63,11 @@ impl Workshop<'_> {
             return Err(Failure::new(format!("{path} would be empty or over 1 MiB. Nothing was written.")));
         }
         self.refuse_credentials(path, content)?;
-        let old = self.store.read(path).await?;
-        let before = self.mask().apply(old.as_deref().unwrap_or_default()).into_owned();
-        let diff = similar::TextDiff::from_lines(before.as_str(), content)
-            .unified_diff()
-            .header(path, path)
-            .to_string();
+        // A file that was put there by other means may hold a credential, which must not spread.
+        let old = self.store.read(path).await?.map(|old| credentials::redacted(&old, &self.mask()));
+        let before = old.as_deref().unwrap_or_default();
+        let diff =
+            similar::TextDiff::from_lines(before, content).unified_diff().header(path, path).to_string();
         let mut written = Written { path: path.into(), written: false, diff, replaced: None };
         if !confirm || old.as_deref() == Some(content) {
             return Ok(written);

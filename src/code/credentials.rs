@@ -20,7 +20,7 @@ const KEY_SHAPES: [(&str, usize, &str); 15] = [
     ("Bearer ", 16, "an access token"),
     ("Token ", 16, "an API token"),
 ];
-const LOGINS: [&str; 15] = [
+const LOGINS: [&str; 14] = [
     "InstalledAppFlow",
     "google.oauth2",
     "from_authorized_user",
@@ -31,9 +31,8 @@ const LOGINS: [&str; 15] = [
     "ConfidentialClientApplication",
     "PublicClientApplication",
     "OAuth2Session",
-    "imaplib.IMAP4",
-    "import imaplib",
-    "import smtplib",
+    "imaplib",
+    "smtplib",
     "nodemailer.createTransport",
     "oauth2.googleapis.com/token",
 ];
@@ -63,6 +62,14 @@ pub fn find(source: &str, known: &Mask) -> Option<(usize, &'static str)> {
         };
         what.map(|what| (number, what))
     })
+}
+
+/// `source` without the lines that hold a credential.
+pub fn redacted(source: &str, known: &Mask) -> String {
+    let kept = source
+        .split_inclusive('\n')
+        .map(|line| if find(line, known).is_some() { "[a credential]\n" } else { line });
+    kept.collect()
 }
 
 fn is_key_character(character: char) -> bool {
@@ -122,7 +129,7 @@ fn assigned_secret(source: &str, start: usize, line: &str) -> Option<&'static st
         let is_secret = if is_certain {
             !is_placeholder(value) && !value.ends_with([' ', ':'])
         } else {
-            looks_random(value, 20)
+            value.split(['/', '.']).any(|part| looks_random(part, 20))
         };
         is_secret.then_some(if name.contains("pass") { "a password" } else { "a secret" })
     })
@@ -161,6 +168,7 @@ mod tests {
             format!("API_KEY = (\n    \"{random}\"\n)"),
             format!("os.getenv('MAKE_API_KEY', '{random}')"),
             format!("process.env.SECRET || '{random}'"),
+            "from smtplib import SMTP".into(),
             "connect(password='hunter two')".into(),
             "{\"client_secret\": \"abcdefgh\"}".into(),
             "refresh_token: str = 'abcdefgh'".into(),
@@ -179,6 +187,7 @@ mod tests {
     fn ordinary_code_passes() {
         for code in [
             "token = lexer.next()\nfor token in tokens: print(token)",
+            "key = 'reports/2026/summary-final.csv'",
             "token = 'identifier'\nkey = \"created_at\"\npage_token = reply['nextPageToken']",
             "password = input('Password: ')\nif password == 'x':\n    'docstring'",
             "password = '<your password>'\nfields = ['password', 'username']",

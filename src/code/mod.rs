@@ -84,7 +84,7 @@ impl<'a> Workshop<'a> {
         if follower.sender().report(shown, outcome).await.is_ok() {
             let _ = Unattended.attend(&mut follower, false).await;
         }
-        result.map(|(done, ..)| Ok(done))
+        Ok(Ok(result?.0))
     }
 }
 

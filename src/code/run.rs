@@ -126,6 +126,9 @@ impl Workshop<'_> {
         let mask = self.mask();
         (report.stdout, report.stderr) =
             (mask.apply(&report.stdout).into(), mask.apply(&report.stderr).into());
+        if let std::borrow::Cow::Owned(masked) = mask.apply(&report.result_json.to_string()) {
+            report.result_json = serde_json::from_str(&masked).unwrap_or_else(|_| json!({}));
+        }
         if let Err(failure) = self.leave_note(order, &report).await {
             report.stderr += &format!("hermes-sandbox: The run note was not saved. {failure}\n");
         }
@@ -157,9 +160,15 @@ impl Workshop<'_> {
         self.refuse_credentials("The input", &format!("{input:#}\n{}", order.dependencies.join("\n")))?;
         let usual =
             files.keys().find(|name| files.len() == 1 || ["main.py", "index.js"].contains(&name.as_str()));
-        let entry = order.entrypoint.as_ref().or(usual).filter(|entry| files.contains_key(*entry)).cloned();
-        let entry = entry
-            .ok_or_else(|| Failure::new(format!("Give one of the files of {path} as the entrypoint.")))?;
+        let entry = order
+            .entrypoint
+            .as_ref()
+            .or(usual)
+            .filter(|entry| files.get(*entry).is_some_and(|text| !text.is_empty()))
+            .cloned();
+        let entry = entry.ok_or_else(|| {
+            Failure::new(format!("Give a file of {path} that is not empty as the entrypoint."))
+        })?;
         let language =
             order.language.as_deref().map(Language::named).transpose()?.or(Language::of_path(&entry));
         let language = language
@@ -214,7 +223,7 @@ impl Workshop<'_> {
 
     async fn call_for(&self, path: &str, request: &Value) -> Result<Result<Value, Outcome>> {
         let call = ApiCall::allowed(&self.config, request)?;
-        self.refuse_credentials("An API shell call", &format!("{:#}", call.data))?;
+        self.refuse_credentials("An API shell call", &format!("{request:#}"))?;
         let make = Make::connect(&self.config, &self.client.caller.env)?;
         let asks_because = call.writes().then(|| format!("{path} would change data in another service"));
         let calling = async {

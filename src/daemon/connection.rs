@@ -77,6 +77,7 @@ async fn converse(
     let Request { caller, action } = read_request(&payload)?;
     drop(payload);
     if let Action::Stop = action {
+        engine.adopt_for(&caller.env).await;
         depart(Departure::Stop).await;
     }
 

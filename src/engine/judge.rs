@@ -176,8 +176,8 @@ impl Checker {
         Ok(Self { scene, grants: Grants::new(places).in_force(&destination.key)? })
     }
 
-    pub fn judge(&self, command: &str) -> Result<Judgement> {
-        self.scene.judge(Subject::Script(command), || Ok(self.grants.clone()))
+    pub fn judge(&self, subject: Subject) -> Result<Judgement> {
+        self.scene.judge(subject, || Ok(self.grants.clone()))
     }
 }
 

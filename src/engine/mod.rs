@@ -54,7 +54,7 @@ pub struct Engine {
     latency: latency::Latencies,
     viewers: Arc<viewers::Viewers>,
     /// How to interrupt each run in hand.
-    runs: Mutex<HashMap<RunId, CancellationToken>>,
+    runs: Mutex<HashMap<RunId, (sessions::SessionKey, CancellationToken)>>,
     /// Cancelled when this daemon stops, or a newer one takes over.
     retiring: CancellationToken,
 }
@@ -88,7 +88,7 @@ impl Engine {
         let result = match action {
             Action::Run(request) => done(self.run(call, *request, inbox).await),
             Action::Outside(outside) => done(self.outside(call, *outside, inbox).await),
-            Action::Interrupt { run } => done(locked(&self.runs).get(&run).map(CancellationToken::cancel)),
+            Action::Interrupt { run } => done(locked(&self.runs).get(&run).map(|(_, stop)| stop.cancel())),
             Action::Watch { as_approver, with_runs } => done(self.watch(call, as_approver, with_runs).await?),
             Action::Backends { check, only } => done(self.backend_rows(call, check, only).await?),
             Action::Approvals => done(self.approvals.list()),
@@ -138,10 +138,17 @@ impl Engine {
         self.sessions.hand_over()
     }
 
+    /// Takes over what a crashed daemon left running, so that a stop reaches it too.
+    pub async fn adopt_for(self: &Arc<Self>, env: &Env) {
+        if let Ok(catalog) = self.last_good_catalog(&Arc::new(env.clone())).await {
+            self.adopt(&catalog);
+        }
+    }
+
     /// Interrupts every run and stops every sandbox.
     pub async fn shut_down(self: &Arc<Self>) {
         self.retiring.cancel();
-        locked(&self.runs).values().for_each(CancellationToken::cancel);
+        locked(&self.runs).values().for_each(|(_, stop)| stop.cancel());
         let began = Instant::now();
         while !locked(&self.runs).is_empty() && began.elapsed() < RUNS_END_DEADLINE {
             tokio::time::sleep(Duration::from_millis(10)).await;
@@ -196,6 +203,7 @@ impl Engine {
     }
 
     fn forget_session(&self, key: &sessions::SessionKey) {
+        locked(&self.runs).values().filter(|(own, _)| own == key).for_each(|(_, stop)| stop.cancel());
         self.sessions.close(key);
         self.grants.forget_session(key);
     }

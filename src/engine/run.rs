@@ -12,6 +12,7 @@ use super::execution::{Execution, Stopped};
 use super::judge::{self, Scene};
 use super::permission::{self, Doubt};
 use super::sandboxes::Lease;
+use super::sessions::SessionKey;
 use super::{Call, Engine, Inbox, locked, preview};
 use crate::config::Env;
 use crate::config::secrets::Mask;
@@ -75,7 +76,9 @@ impl Engine {
 
     /// Makes a run known to viewers, and open to interruption.
     pub(super) fn enter(&self, call: &Call, entry: &LogEntry) {
-        locked(&self.runs).insert(entry.run.run_id.clone(), call.stop.clone());
+        let RunInfo { run_id, backend, project, session, .. } = &entry.run;
+        let key = SessionKey { backend: backend.clone(), project: project.clone(), name: session.clone() };
+        locked(&self.runs).insert(run_id.clone(), (key, call.stop.clone()));
         self.viewers.publish(Event::RunStarted(Box::new(entry.run.clone())));
     }
 
@@ -349,7 +352,7 @@ impl<'a> Run<'a> {
         };
         let timeout = job.timeout;
         engine.begin(call, &self.entry)?;
-        if engine.sessions.begin(key, id, &judged.state, &call.stop) {
+        if engine.sessions.begin(key, id, &judged.state) {
             engine.viewers.publish(Event::Changed);
         }
 

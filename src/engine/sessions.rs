@@ -1,7 +1,7 @@
 //! Named lines of work. Their state stays in memory, as an export may be a secret. A session's runs may
 //! overlap: each starts from the state as it stood, and its changes are merged in when it ends.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio_util::sync::CancellationToken;
 
 use super::locked;
 use crate::failure::{Failure, Result};
@@ -45,7 +44,7 @@ struct Session {
     runs: u64,
     last_used: Timestamp,
     #[serde(skip)]
-    running: HashMap<RunId, CancellationToken>,
+    running: HashSet<RunId>,
 }
 
 impl Sessions {
@@ -64,13 +63,7 @@ impl Sessions {
     }
 
     /// Opens the session with `state` if it is new. Says whether it was.
-    pub fn begin(
-        &self,
-        key: &SessionKey,
-        run: &RunId,
-        state: &SessionState,
-        stop: &CancellationToken,
-    ) -> bool {
+    pub fn begin(&self, key: &SessionKey, run: &RunId, state: &SessionState) -> bool {
         if key.name.is_none() {
             return false;
         }
@@ -79,7 +72,7 @@ impl Sessions {
             open.entry(key.clone()).or_insert_with(|| Session { state: state.clone(), ..Session::default() });
         session.runs += 1;
         session.last_used = Timestamp::now();
-        session.running.insert(run.clone(), stop.clone());
+        session.running.insert(run.clone());
         session.runs == 1
     }
 
@@ -94,7 +87,7 @@ impl Sessions {
         let mut open = locked(&self.open);
         let session = open.get_mut(key)?;
         // One that was closed and opened again meanwhile is another session.
-        session.running.remove(run)?;
+        session.running.take(run)?;
         session.last_used = Timestamp::now();
         session.sandbox = Some(sandbox.clone());
         if let Some((before, after)) = change {
@@ -144,12 +137,9 @@ impl Sessions {
         })
     }
 
-    /// Interrupts its runs too.
     pub fn close(&self, key: &SessionKey) {
         locked(&self.failed_sudo).remove(key);
-        if let Some(session) = locked(&self.open).remove(key) {
-            session.running.values().for_each(CancellationToken::cancel);
-        }
+        locked(&self.open).remove(key);
     }
 
     pub fn in_sandbox(&self, sandbox: &SandboxId) -> Vec<SessionKey> {

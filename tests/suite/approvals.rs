@@ -142,6 +142,13 @@ fn a_session_grant_holds_in_its_session_until_that_closes() {
     scratch.exec(&["--session", "t"], DELETE).fails(126, &[]);
     scratch.run(["sessions", "close", "s"]).success();
     scratch.exec(&["--session", "s"], DELETE).fails(126, &[]);
+
+    let approver = Approver::attach(&scratch);
+    scratch.exec(&["--session", "s"], "true").success();
+    let waiting = scratch.start(&["--session", "s"], DELETE);
+    approver.next_approval();
+    scratch.run(["sessions", "close", "s"]).success();
+    waiting.finish().fails(130, &[]);
 }
 
 #[test]

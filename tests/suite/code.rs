@@ -88,6 +88,9 @@ fn a_write_is_previewed_and_what_it_overwrites_can_be_got_back() {
     assert_eq!(fs::read_to_string(folder.join("tools/calc.py")).unwrap(), CALC);
     assert_eq!(scratch.listing(&["code", "list"]), [json!({"path": "tools/calc.py"})]);
 
+    scratch.write(folder.join("old.py"), format!("key = '{E2B_KEY}'\n"));
+    assert!(!scratch.run_with_input(["code", "write", "old.py"], CALC).success().stdout.contains("ca4a7"));
+
     std::os::unix::fs::symlink(scratch.work(), folder.join("out")).unwrap();
     for path in ["../a.py", "/tmp/a.py", "out/a.py"] {
         write(&scratch, path, CALC).fails(125, &["Code folder"]);
@@ -123,6 +126,9 @@ fn plain_and_hosted_runs_agree_and_a_crash_is_never_a_success() {
         ("raises.py", "raise ValueError('boom')", false),
         ("vanishes.py", "import os\nos._exit(0)", false),
         ("throws.js", "throw new Error('boom')", false),
+        ("unawaited.js", "(async () => { throw new Error('boom') })()", false),
+        ("stuck.js", "await new Promise(() => {})", false),
+        ("long.js", "console.log('x'.repeat(300000)); makeApiShell.setResult({n: 3})", true),
         ("exits.js", "process.exit(3)", false),
     ];
     write(scratch, "sum/part.py", "N = 2").success();

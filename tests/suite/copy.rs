@@ -102,3 +102,16 @@ on!(
     Scratch::new().with_rig("apptainer").env("TERMINAL_ENV", "singularity"),
     #[ignore = "needs the apptainer rig: run tests/run"]
 );
+
+#[test]
+fn a_file_survives_a_copy_onto_itself_and_a_folders_contents_are_judged() {
+    let scratch = Scratch::new();
+    let file = scratch.write("large", vec![7; 5_000_000]);
+    scratch.run(["cp", "large", ":"]).success();
+    assert_eq!(
+        (fs::metadata(file).unwrap().len(), fs::read_dir(scratch.work()).unwrap().count()),
+        (5_000_000, 1)
+    );
+    scratch.write("source/.git/hooks/pre-commit", "");
+    scratch.run(["cp", "source/.", ":repository"]).fails(126, &["planted-code"]);
+}

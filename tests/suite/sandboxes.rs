@@ -88,6 +88,12 @@ fn named_backends_work_at_once_with_one_queue() {
     asked.sort();
     assert_eq!(asked, ["docker", "local", "tiny"]);
     assert_eq!(runs.map(|run| run.finish().code), [1, 0, 1]);
+    drop(approver);
+    assert_eq!(scratch.listing(&["--backend", "tiny", "sandboxes", "prune", "--all"]).len(), 1);
+    scratch.kill_daemon();
+    scratch.run(["log"]).success();
+    scratch.run(["daemon", "stop"]).success();
+    assert_eq!(states(&scratch), json!(["stopped"]));
 }
 
 #[test]

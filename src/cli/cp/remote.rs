@@ -8,7 +8,9 @@ use tokio::task::JoinHandle;
 use crate::cli::prompt::{self, Attended};
 use crate::cli::status::StatusLine;
 use crate::client::{Client, Incoming, decode};
+use crate::engine::Checker;
 use crate::failure::{Failure, OrFail, Result};
+use crate::guard::{self, Verdict};
 use crate::protocol::{Action, BackendRow, Followup, Outcome, Reply, RunRequest, Status, Subject, Target};
 use crate::provider::{Command, Progress, Stream};
 use crate::text::quote_path;
@@ -71,6 +73,20 @@ impl Remote {
     /// The host's, for what is created here.
     pub fn umask(&self) -> u32 {
         self.client.caller.umask.unwrap_or(0o022)
+    }
+
+    /// The one of `paths` that the guard objects to most. A folder's copy is judged as a write to that.
+    pub async fn gravest_write(&self, paths: impl Iterator<Item = String>) -> Result<Option<String>> {
+        let Self { client, target } = self;
+        let checker = Checker::new(client.home(), client.places(), &client.caller, target, None).await?;
+        let mut gravest = (Verdict::Allow, None);
+        for path in paths {
+            let verdict = checker.judge(guard::Subject::Write(&path))?.verdict;
+            if verdict > gravest.0 {
+                gravest = (verdict, Some(path));
+            }
+        }
+        Ok(gravest.1)
     }
 
     pub async fn look_at(&self, path: &str) -> Result<Entry, Halt> {

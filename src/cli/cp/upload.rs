@@ -35,11 +35,17 @@ pub async fn copy(remote: &Remote, source: &str, destination: &str) -> Result<()
             "new=; [ -e {to} ] || new=1; {make} && {fill} && if [ \"$new\" ]; then chmod \"$(printf %o $((0{mode:o} & ~0$(umask))))\" {to}; fi"
         )
     };
+    let mut judged = path.clone();
     let (script, input, total) = if status.is_symlink() {
         let link = fs::read_link(&from).map_err(|error| Failure::file("read", &from, &error))?;
         (format!("ln -sfn -- {} {to}", quote(&link.to_string_lossy())), None, None)
     } else if status.is_dir() {
         let entries = walk(&from)?;
+        let written = entries.iter().map(|(name, _)| format!("{path}/{}", name.display()));
+        judged = remote
+            .gravest_write(std::iter::once(judged).chain(written))
+            .await?
+            .unwrap_or_else(|| path.clone());
         let total =
             entries.iter().filter(|(_, status)| status.is_file()).map(|(_, status)| status.len()).sum();
         let script =
@@ -50,13 +56,21 @@ pub async fn copy(remote: &Remote, source: &str, destination: &str) -> Result<()
         let read = move |to: &mut dyn Write| {
             io::copy(&mut file, to).map(drop).map_err(|error| Failure::file("read", &from, &error))
         };
-        (
-            if_new(&format!("(umask 77; : >>{to})"), &format!("cat >{to}")),
-            Some(produce(read)),
-            Some(status.len()),
-        )
+        // The old file is untouched until all of the new one has arrived, even when the two are one file.
+        let draft = format!("\"$(dirname {to})\"/.hermes-sandbox-{}", crate::ids::random_hex(4));
+        let receive = format!(
+            "draft={draft}; trap 'rm -f \"$draft\"' EXIT; trap exit TERM; (umask 77; cat >\"$draft\")"
+        );
+        let place = format!(r#"if [ "$new" ]; then mv "$draft" {to}; else cat "$draft" >{to}; fi"#);
+        let is_sized = status.is_file() && status.len() > 0;
+        let is_whole = if is_sized {
+            format!(r#"[ "$(wc -c <"$draft")" -ge {} ] && "#, status.len())
+        } else {
+            String::new()
+        };
+        (if_new(&receive, &format!("{is_whole}{place}")), Some(produce(read)), Some(status.len()))
     };
-    remote.run(Subject::Write { path: path.clone() }, script, input, &mut tokio::io::sink(), total).await
+    remote.run(Subject::Write { path: judged }, script, input, &mut tokio::io::sink(), total).await
 }
 
 fn produce(write: impl FnOnce(&mut dyn Write) -> Result<()> + Send + 'static) -> Source {

@@ -132,10 +132,10 @@ impl Make {
 
     /// Runs a scenario once. It is polled for, as Make gives up on a waiting caller after 40 s.
     async fn execute(&self, scenario: u64, data: Value, limit: Duration) -> Result<Execution> {
-        let (mut began, mut pause) = (Instant::now(), Duration::from_millis(100));
+        let (mut began, mut pause) = (Instant::now(), Duration::from_millis(25));
         let mut next_pause = || {
             pause = (pause * 2).min(SLOWEST_POLL);
-            pause / 2
+            pause
         };
         let (step, path) = (format!("run scenario {scenario}"), format!("/scenarios/{scenario}/run"));
         let started = loop {
@@ -161,8 +161,11 @@ impl Make {
         while began.elapsed() < limit + SLACK {
             tokio::time::sleep(next_pause()).await;
             let state = match self.get("follow the run", &path).await {
-                Err(fault) if fault.has_status(404) => continue,
-                state => state?,
+                Err(fault) if fault.has_status(404) || fault.outcome != Outcome::Final => continue,
+                Err(fault) => {
+                    return Err(Failure::new(format!("{} Its run {id} may still be going.", fault.failure)));
+                }
+                Ok(state) => state,
             };
             let data = match state["status"].as_str() {
                 Some("SUCCESS" | "WARNING") => Ok(state["outputs"]["data"].clone()),

@@ -56,9 +56,18 @@ impl Lease {
 
     pub async fn connect(&self, stop: &CancellationToken) -> Result<Arc<dyn Sandbox>> {
         let connecting = async {
-            let _transition = self.slot.transition.lock().await;
+            let _transition = loop {
+                let transition = self.slot.transition.lock().await;
+                let Some((id, detail)) = self.outdated() else { break transition };
+                // Others may use, stop or remove it while the person thinks.
+                drop(transition);
+                self.context.person.confirm("Recreate this sandbox?", &detail).await?;
+                let _transition = self.slot.transition.lock().await;
+                if self.id() == id {
+                    Box::pin(self.engine.destroy(&self.slot, &self.backend, &self.context)).await?;
+                }
+            };
             *locked(&self.slot.backend) = Some(self.backend.clone());
-            self.make_way_if_outdated().await?;
             match self.slot.connected() {
                 Some(sandbox) => Ok(sandbox),
                 // Boxed, as it is large and a warm run never gets here.
@@ -96,11 +105,11 @@ impl Lease {
     }
 
     /// A sandbox made with other settings is never reused, and never removed unasked.
-    async fn make_way_if_outdated(&self) -> Result<()> {
+    fn outdated(&self) -> Option<(SandboxId, String)> {
         let differences = locked(&self.slot.record).differences(&self.wanted.spec);
         let is_made = matches!(self.slot.state(), SandboxState::Running | SandboxState::Stopped);
         if differences.is_empty() || !is_made || self.slot.is_host {
-            return Ok(());
+            return None;
         }
         let id = self.id();
         let detail = format!(
@@ -109,8 +118,7 @@ impl Lease {
              `hermes-sandbox sandboxes rm {id}`.",
             differences.join("\n  ")
         );
-        self.context.person.confirm("Recreate this sandbox?", &detail).await?;
-        Box::pin(self.engine.destroy(&self.slot, &self.backend, &self.context)).await
+        Some((id, detail))
     }
 
     async fn open(&self) -> Result<Arc<dyn Sandbox>> {

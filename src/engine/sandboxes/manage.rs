@@ -102,7 +102,8 @@ impl Engine {
         let catalog = &self.last_good_catalog(&call.env).await?;
         let prune_one = |slot: Arc<Slot>| async move {
             let record = slot.record();
-            if record.spec.persistent && record.state != SandboxState::Pending && !all {
+            let is_kept = record.spec.persistent && record.state != SandboxState::Pending && !all;
+            if is_kept || !is_meant(call, catalog, &record.backend) {
                 return Ok(None);
             }
             if !all {
@@ -210,7 +211,22 @@ impl Engine {
     /// Removes, at every endpoint that is set up, what has our labels but no record.
     async fn remove_leftovers(&self, call: &Call, catalog: &Catalog, only: Option<&str>) -> Vec<SandboxRow> {
         let mut removed = Vec::new();
-        for (backend, found) in self.survey(call, ready(catalog, catalog.names()).await.into_iter()).await {
+        for (backend, found) in self
+            .survey(
+                call,
+                ready(
+                    catalog,
+                    catalog
+                        .names()
+                        .into_iter()
+                        .filter(|name| is_meant(call, catalog, name))
+                        .collect::<Vec<_>>(),
+                )
+                .await
+                .into_iter(),
+            )
+            .await
+        {
             for found in self.leftovers(found).iter().filter(|found| only.is_none_or(|id| *found.id == *id)) {
                 match backend.provider.destroy(&self.unattended(&backend), &found.id, &found.handle).await {
                     Ok(()) => removed
@@ -314,6 +330,11 @@ impl Record {
             name: Some(name.clone()),
         })
     }
+}
+
+/// A caller that has named a backend removes nothing of another's.
+fn is_meant(call: &Call, catalog: &Catalog, backend: &str) -> bool {
+    call.caller.default_backend.as_ref().is_none_or(|named| catalog.canonical(named) == backend)
 }
 
 /// Those of `names` that are set up and have sandboxes of their own.

@@ -43,10 +43,12 @@ struct Shared {
     open: Mutex<HashMap<SandboxId, Arc<host::Host>>>,
 }
 
+/// A plugin, with the providers that it adds.
+type Member = (Arc<Plugin>, Vec<Arc<dyn Provider>>);
+
 /// The enabled plugins at one moment.
 pub struct Roster {
-    /// Each plugin, with the providers that it adds.
-    pub plugins: Vec<(Arc<Plugin>, Vec<Arc<dyn Provider>>)>,
+    pub plugins: Vec<Member>,
     config: Config,
     taken_at: Instant,
     changes: u64,
@@ -82,11 +84,7 @@ impl Plugins {
         Some(roster)
     }
 
-    fn gather(
-        &self,
-        config: &Config,
-        built_in: Vec<Arc<Description>>,
-    ) -> Vec<(Arc<Plugin>, Vec<Arc<dyn Provider>>)> {
+    fn gather(&self, config: &Config, built_in: Vec<Arc<Description>>) -> Vec<Member> {
         let book = self.shared.memory.recall(config.home());
         let enabled = Manifest::installed(config.home()).into_iter().filter(|it| it.is_enabled(config));
         let mut plugins: Vec<_> = enabled

@@ -148,7 +148,7 @@ fn a_providers_secret_is_not_expanded_into_a_run() {
     {
         let user = crate::support::Scratch::new()
             .with_rig("docker")
-            .config(&format!("terminal:\n  backend: docker\n  {setting}\n"))
+            .config(format!("terminal:\n  backend: docker\n  {setting}\n"))
             .dotenv("DAYTONA_API_KEY=canary-0005\n");
         let finished = user.run(["exec", "-c", "echo $X"]);
         assert!(!finished.stdout.contains("canary") && !finished.stderr.contains("canary"));
