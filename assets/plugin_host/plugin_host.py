@@ -43,11 +43,12 @@ class Context:
         raise AttributeError(f"ctx.{name} is not offered by hermes-sandbox")
 
 
-def load(folder: Path, name: str, context: Context) -> None:
+def load(folder: Path, name: str, context: Context, terminal: dict[str, Any]) -> None:
     try:
         importlib.import_module("agent.terminal_env_provider")
     except Exception:
         plugin_standin.install()
+        plugin_standin.offer_config(terminal)
     plugin_standin.module("hermes_plugins")
     package = "hermes_plugins." + name.replace("-", "_")
     spec = importlib.util.spec_from_file_location(
@@ -80,7 +81,7 @@ class Server:
     def _carry_out(self, number: int, method: str, params: dict[str, Any]) -> Any:
         if method == "initialize":
             context = Context(params["settings"])
-            load(self._folder, self._name, context)
+            load(self._folder, self._name, context, params.get("terminal", {}))
             described = [describe(provider) for provider in context.providers]
             self._providers = {said["name"]: context.providers[at] for at, said in enumerate(described)}
             return {"protocol": PROTOCOL, "providers": described}

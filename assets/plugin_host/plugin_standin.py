@@ -234,3 +234,14 @@ def install() -> None:
         quoted_mkdir_command=command("mkdir -p"),
         unique_parent_dirs=lambda files: sorted({posixpath.dirname(remote) for _, remote in files}),
     )
+
+
+def offer_config(terminal: dict[str, Any]) -> None:
+    """Stands in for the readers of Hermes's config."""
+
+    def read() -> dict[str, Any]:
+        return {"terminal": dict(terminal)}
+
+    module("hermes_cli")
+    readers = ("load_config", "load_config_readonly", "read_raw_config", "read_raw_config_readonly")
+    module("hermes_cli.config", load_env=lambda: dict(os.environ), **dict.fromkeys(readers, read))

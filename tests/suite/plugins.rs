@@ -212,6 +212,17 @@ fn a_python_error_is_shown_without_its_secret() {
 }
 
 #[test]
+#[ignore = "needs the python rig: run tests/run"]
+fn a_plugin_reads_its_settings_but_no_secret_that_it_merely_mentions() {
+    let scratch =
+        with_python().dotenv("DAYTONA_API_KEY=other-value\n").config("terminal:\n  nosy_size: large\n");
+    let source = "import os\nfrom hermes_cli.config import read_raw_config as read\n\
+                  raise KeyError(f\"{read()['terminal']['nosy_size']} {'DAYTONA_API_KEY' in os.environ}\")";
+    write_plugin(&scratch, "nosy", "", "__init__.py", source);
+    scratch.run(["plugins", "enable", "nosy"]).fails(125, &["large False"]);
+}
+
+#[test]
 fn a_plugin_that_misbehaves_is_a_red_row_with_the_reason() {
     let cases = [
         ("crashes", "echo out of luck >&2; exit 3".to_owned(), "exited with status 3"),

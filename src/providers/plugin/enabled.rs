@@ -30,6 +30,8 @@ pub struct Plugin {
     pub(super) secrets: Vec<String>,
     /// Every other provider's secrets.
     pub(super) withheld: Vec<String>,
+    /// Its secrets, less those that are only guessed.
+    pub(super) declared: Vec<String>,
     pub(super) shared: Arc<Shared>,
     known: Known,
     config: Config,
@@ -40,6 +42,7 @@ impl Plugin {
         let stamp = manifest.stamp();
         let mut secrets = manifest.secrets.clone();
         secrets.extend(known.providers.iter().flat_map(|provider| provider.strip_env_keys.clone()));
+        let declared = secrets.clone();
         if known.stamp != stamp {
             // A mere guess must not overrule the user's own list.
             let passed = config.list("terminal.env_passthrough").unwrap_or_default();
@@ -51,6 +54,7 @@ impl Plugin {
             manifest,
             stamp,
             secrets,
+            declared,
             withheld: Vec::new(),
             shared: shared.clone(),
             known,
@@ -143,7 +147,16 @@ impl Plugin {
         let command = program::command(&self.manifest, self.config.home(), env)?;
         let host = Host::start(name, command, Mask::new(&self.config, env, &self.secrets), parting)?;
         let settings = self.config.value(&format!("plugins.entries.{name}.settings"));
-        let hello = json!({"protocol": PROTOCOL, "settings": settings.unwrap_or(&json!({}))});
+        let mut terminal =
+            self.config.value("terminal").and_then(Value::as_object).cloned().unwrap_or_default();
+        terminal.retain(|key, value| !value.is_object() && !crate::config::secrets::looks_secret(key));
+        // Some plugins keep their files only when the file itself says so, and our default must hold for them too.
+        terminal.insert(
+            "container_persistent".into(),
+            self.config.flag("terminal.container_persistent")?.unwrap_or(true).into(),
+        );
+        let hello =
+            json!({"protocol": PROTOCOL, "settings": settings.unwrap_or(&json!({})), "terminal": terminal});
         let greeting: Greeting = host.call("initialize", hello, self.patience()).await?;
         let providers = judge(greeting.protocol, greeting.providers)
             .map_err(|fault| Failure::unavailable(format!("The plugin {name} {}.", host.quote(&fault))))?;

@@ -94,10 +94,15 @@ impl Plugins {
             })
             .collect();
 
-        let secrets = built_in.iter().flat_map(|description| &description.strip_env_keys);
-        let secrets: Vec<_> = secrets.chain(plugins.iter().flat_map(|it| &it.secrets)).cloned().collect();
+        let mut declared = vec![crate::config::secrets::MAKE_TOKEN.to_owned()];
+        declared.extend(built_in.iter().flat_map(|description| description.strip_env_keys.clone()));
+        declared.extend(plugins.iter().flat_map(|plugin| plugin.declared.clone()));
+        let guessed: Vec<_> = plugins.iter().flat_map(|plugin| plugin.secrets.clone()).collect();
         for plugin in &mut plugins {
-            plugin.withheld = secrets.iter().filter(|name| !plugin.secrets.contains(name)).cloned().collect();
+            // Merely mentioning a name never earns a plugin another provider's secret.
+            let others = declared.iter().filter(|name| !plugin.declared.contains(name));
+            plugin.withheld =
+                others.chain(guessed.iter().filter(|name| !plugin.secrets.contains(name))).cloned().collect();
         }
 
         let names =
