@@ -59,6 +59,7 @@ hs_clean() {
 
 # Passes the channel's stdin on. Its end, whether asked for or the daemon's death, kills the current run.
 hs_watch() {
+  trap 'hs_clean; exit' TERM
   exec <&9 >"$hs_folder/control" 3>&- 4>&- 9<&-
   cat
   hs_leaders=

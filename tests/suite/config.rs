@@ -131,7 +131,11 @@ fn a_secret_goes_only_to_a_private_dotenv_and_is_never_shown() {
     for run in
         [piped, config(&user, "show"), config(&user, "get DAYTONA_API_KEY"), config(&user, "get mcp_servers")]
     {
-        assert!(!format!("{}{}", run.success().stdout, run.stderr).contains("fake"), "{}", run.stdout);
+        // Vercel's team and project ids are no secrets.
+        let shown = format!("{}{}", run.success().stdout, run.stderr)
+            .replace("team_fake", "")
+            .replace("prj_fake", "");
+        assert!(!shown.contains("fake"), "{shown}");
     }
     assert_eq!(
         file(&user, ".env"),

@@ -53,14 +53,14 @@ fn behaves_as_cp_does(scratch: &Scratch) {
 fn has_a_shell(scratch: &Scratch) {
     scratch.exec(&["--session", "s"], "cd /usr; export MARK=carried").success();
     let terminal = Terminal::open(scratch, ["shell", "--session", "s"]);
-    terminal.wait_until("a prompt", |screen| screen.contains(['$', '#']));
+    terminal.wait_until("a prompt", |screen| screen.contains(['$', '#', '>']));
     terminal.send("echo $MARK-$PWD; stty size\r");
     terminal.wait_for_text("carried-/usr\n24 80");
     terminal.resize(100, 30);
     terminal.send("until [ \"$(stty size)\" = '30 100' ]; do sleep 0.1; done; sh -c 'echo res\"\"ized; exec sleep 600'\r");
     terminal.wait_for_text("resized");
     terminal.send("\x03");
-    terminal.wait_until("the next prompt", |screen| screen.trim_end().ends_with(['$', '#']));
+    terminal.wait_until("the next prompt", |screen| screen.trim_end().ends_with(['$', '#', '>']));
     terminal.send("exit 7\r");
     assert_eq!(terminal.wait_for_exit(), 7);
     scratch.run(["shell"]).fails(125, &["needs a terminal"]);

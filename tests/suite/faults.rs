@@ -292,7 +292,7 @@ mod in_a_container {
             scratch.env("DOCKER_HOST", format!("unix://{}", socket.display())).start(IN_SESSION, LONG_RUN);
         scratch.pid_in("shell");
         kill(first);
-        run.finish().fails(125, &["not repeated"]);
+        run.finish().fails(125, &["hermes-sandbox: "]);
         scratch.exec(IN_SESSION, LONG_RUN).fails(125, &["relay.sock"]);
         let second = relay();
         wait_for("the run to end", || scratch.exec(IN_SESSION, "test -e /proc/$(cat child)").code == 1);

@@ -99,7 +99,8 @@ fn named_backends_work_at_once_with_one_queue() {
 #[test]
 #[ignore = "needs the docker rig: run tests/run"]
 fn hermess_files_are_synced_when_they_change_and_only_then() {
-    let scratch = on_docker("  credential_files: [token.json]\n").dotenv("PRIVATE=1\n");
+    let scratch =
+        on_docker("  credential_files: [token.json]\napprovals:\n  mode: off\n").dotenv("PRIVATE=1\n");
     let put = |name: &str, text: &str| scratch.write(scratch.hermes_home().join(name), text);
     let sees = |expected: &str| {
         let script = "cd ~/.hermes && cat skills/a/SKILL.md cache/web/page token.json skills/link 2>&-; ls -A | grep env";

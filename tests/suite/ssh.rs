@@ -90,7 +90,7 @@ fn follows_aliases_jumps_and_proxy_commands() {
         ssh_file(&scratch, "more", &format!("Host box\n {way}\n"));
         log_in(&scratch).success();
     }
-    ssh_file(&scratch, "more", "Host box\n ProxyCommand echo no route to %r >&2\n");
+    ssh_file(&scratch, "more", "Host box\n ProxyCommand sh -c 'echo no route to %r >&2; exit 1'\n");
     log_in(&scratch).fails(125, &[&format!("no route to {account}")]);
     ssh_file(&scratch, "more", "ProxyJump gate,inner\n");
     log_in(&scratch).fails(125, &["loop"]);
