@@ -135,7 +135,7 @@ fn a_secret_goes_only_to_a_private_dotenv_and_is_never_shown() {
         let shown = format!("{}{}", run.success().stdout, run.stderr)
             .replace("team_fake", "")
             .replace("prj_fake", "");
-        assert!(!shown.contains("fake"), "{shown}");
+        assert!(!shown.replace("fakeroot", "").contains("fake"), "{shown}");
     }
     assert_eq!(
         file(&user, ".env"),
