@@ -21,7 +21,7 @@ const NEVER_BLOCKS: usize = 512;
 
 /// Writes `chunk`, then `rest` more bytes straight from `socket`. Only a write that could wait for a slow
 /// reader leaves this thread, which must stay free for Ctrl-C.
-pub async fn write(chunk: Chunk, socket: &Arc<OwnedFd>, rest: usize) -> io::Result<()> {
+pub async fn write(mut chunk: Chunk, socket: &Arc<OwnedFd>, mut rest: usize) -> io::Result<()> {
     let descriptor = match chunk.stream {
         Stream::Stdout => rustix::stdio::stdout(),
         Stream::Stderr => rustix::stdio::stderr(),
@@ -30,6 +30,17 @@ pub async fn write(chunk: Chunk, socket: &Arc<OwnedFd>, rest: usize) -> io::Resu
         || poll(&mut [PollFd::new(&descriptor, PollFlags::OUT)], Some(&Default::default())) == Ok(1);
     if chunk.bytes.len() + rest <= NEVER_BLOCKS && has_room() {
         return write_all(descriptor, &chunk.bytes);
+    }
+    let written = write_without_waiting(descriptor, &chunk.bytes);
+    chunk.bytes = chunk.bytes.slice(written..);
+    while chunk.bytes.is_empty()
+        && rest > 0
+        && let Ok(moved @ 1..) = splice(socket.as_fd(), descriptor, rest)
+    {
+        rest -= moved;
+    }
+    if chunk.bytes.len() + rest == 0 {
+        return Ok(());
     }
     let socket = socket.clone();
     let writing =
@@ -60,12 +71,25 @@ fn pour(from: BorrowedFd, to: BorrowedFd, mut length: usize) -> io::Result<()> {
     Ok(())
 }
 
-/// Hands pages from the socket to a pipe without copying them.
+/// How much was taken. Only a newer kernel's pipes and sockets take any.
+#[cfg(target_os = "linux")]
+fn write_without_waiting(to: BorrowedFd, bytes: &[u8]) -> usize {
+    const AT_ITS_POSITION: u64 = u64::MAX;
+    rustix::io::pwritev2(to, &[io::IoSlice::new(bytes)], AT_ITS_POSITION, rustix::io::ReadWriteFlags::NOWAIT)
+        .unwrap_or(0)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn write_without_waiting(_to: BorrowedFd, _bytes: &[u8]) -> usize {
+    0
+}
+
+/// Hands pages from the socket to a pipe without copying them, and without waiting.
 #[cfg(target_os = "linux")]
 fn splice(from: BorrowedFd, to: BorrowedFd, length: usize) -> rustix::io::Result<usize> {
     static WIDENED: std::sync::Once = std::sync::Once::new();
     WIDENED.call_once(|| _ = rustix::pipe::fcntl_setpipe_size(to, 1 << 20));
-    rustix::pipe::splice(from, None, to, None, length, rustix::pipe::SpliceFlags::empty())
+    rustix::pipe::splice(from, None, to, None, length, rustix::pipe::SpliceFlags::NONBLOCK)
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -1,5 +1,6 @@
 //! Processes on this machine: finding programs, reading their pipes, and killing a run.
 
+use std::collections::VecDeque;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
@@ -22,7 +23,12 @@ use crate::provider::{Chunk, Stream};
 
 /// Where our own scripts find their utilities, whatever the caller's `PATH` is.
 const SYSTEM_PATH: &str = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin";
-const LARGEST_READ: usize = 512 << 10;
+const LARGEST_READ: usize = 1 << 20;
+/// A read of this much or more comes from a flood, not from a prompt or a marker.
+const FLOOD_READ: usize = 4 << 10;
+/// Far below what the runtime's timer can measure, and about as long as one large read takes.
+const GATHERING_TIME: Duration = Duration::from_micros(150);
+const MOST_SPARE_BUFFERS: usize = 10;
 const USUAL_PIPE_SIZE: usize = 64 << 10;
 
 /// The first `name` on the `PATH` of `env`.
@@ -138,19 +144,37 @@ pub struct PipeReader<P> {
     pub pipe: P,
     buffer: BytesMut,
     size: usize,
+    last_length: usize,
+    /// Buffers whose bytes are still on their way. Fresh ones would cost a page fault for every 4 KiB.
+    spare: VecDeque<BytesMut>,
 }
 
 impl<P: AsyncRead + AsFd + Unpin> PipeReader<P> {
     pub fn new(pipe: P) -> Self {
-        Self { pipe, buffer: BytesMut::new(), size: USUAL_PIPE_SIZE }
+        Self { pipe, buffer: BytesMut::new(), size: USUAL_PIPE_SIZE, last_length: 0, spare: VecDeque::new() }
     }
 
     /// `None` at its end. Cancel-safe.
     pub async fn next(&mut self) -> io::Result<Option<Bytes>> {
+        if self.size == LARGEST_READ && (FLOOD_READ..LARGEST_READ / 4).contains(&self.last_length) {
+            // Taking a flood in sips would cost more in wake-ups than in copying.
+            std::thread::sleep(GATHERING_TIME);
+        }
+        self.last_length = 0;
         if self.buffer.capacity() < self.size / 2 {
+            self.spare.push_back(std::mem::take(&mut self.buffer));
+            if let Some(free) = self.spare.iter_mut().position(|spare| spare.try_reclaim(self.size)) {
+                self.buffer = self.spare.remove(free).unwrap_or_default();
+            } else if self.spare.len() > MOST_SPARE_BUFFERS {
+                self.spare.pop_front();
+            }
             self.buffer.reserve(self.size);
         }
         let length = self.pipe.read_buf(&mut self.buffer).await?;
+        self.last_length = length;
+        if length < FLOOD_READ {
+            self.spare.clear();
+        }
         if length >= USUAL_PIPE_SIZE / 2 && self.size < LARGEST_READ {
             self.size = LARGEST_READ;
             #[cfg(target_os = "linux")]
