@@ -11,9 +11,7 @@ use crate::config::Env;
 use crate::failure::{Failure, Result};
 use crate::protocol::{Caller, Outcome, Reply};
 use crate::provider::{Chunk, TerminalSize};
-
-/// Every run has this variable, so it also marks a caller that one of them started.
-const RUN_TAG: &str = "HERMES_SANDBOX_RUN";
+use crate::shell::RUN_TAG;
 
 pub struct Call {
     /// Its environment has moved to `env`.
@@ -30,6 +28,7 @@ pub struct Call {
 impl Call {
     pub fn new(mut caller: Caller, descends_from_daemon: bool, outbox: Outbox) -> Self {
         let env = Arc::new(std::mem::take(&mut caller.env));
+        // Every run has the tag, so it also marks a caller that one of them started.
         let is_inside_a_run = descends_from_daemon || env.contains_key(RUN_TAG);
         let has_prompt = AtomicBool::new(caller.can_ask && !is_inside_a_run);
         Self { caller, env, is_inside_a_run, outbox, stop: CancellationToken::new(), has_prompt }

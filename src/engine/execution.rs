@@ -8,12 +8,12 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::viewers::{Tap, Viewers};
-use super::{Call, Inbox, Outgoing};
+use super::{Call, Inbox, Outgoing, terminal};
 use crate::config::secrets::Mask;
 use crate::failure::{Failure, Result};
 use crate::ids::RunId;
 use crate::protocol::RunRequest;
-use crate::provider::{Chunk, Context, Ending, Job, JobIo, Output, Sandbox, Stream, Terminal};
+use crate::provider::{Chunk, Context, Ending, Job, JobIo, Output, Sandbox};
 
 /// How long a provider has to kill a stopped job.
 const KILL_DEADLINE: Duration = Duration::from_secs(30);
@@ -67,9 +67,12 @@ impl<'a> Execution<'a> {
         let stop = CancellationToken::new();
         let mut deadline = job.timeout.map(|timeout| Instant::now() + timeout);
         let mut running: BoxFuture<Result<Ending>> = match self.request.terminal {
-            Some(size) => {
-                Box::pin(relay(sandbox.terminal(context, job, size).await?, inbox, output, stop.clone()))
-            }
+            Some(size) => Box::pin(terminal::relay(
+                sandbox.terminal(context, job, size).await?,
+                inbox,
+                output,
+                stop.clone(),
+            )),
             None => {
                 let input = self.request.has_input.then_some(inbox.input);
                 sandbox.execute(context, job, JobIo { input, output, stop: stop.clone() })
@@ -132,84 +135,5 @@ async fn at(instant: Option<Instant>) {
     match instant {
         Some(instant) => sleep_until(instant).await,
         None => pending().await,
-    }
-}
-
-/// Joins a terminal to the caller until its program exits.
-async fn relay(terminal: Terminal, inbox: Inbox, output: Output, stop: CancellationToken) -> Result<Ending> {
-    let Terminal { input, output: mut screen, size, exit_code } = terminal;
-    let Inbox { input: mut typed, size: mut wanted_size, .. } = inbox;
-    let typing = async move {
-        let forwarding = async {
-            while let Some(keys) = typed.recv().await {
-                let _ = input.send(keys).await;
-            }
-        };
-        // Leaving this block drops `input`, which hangs the terminal up.
-        stop.run_until_cancelled(forwarding).await;
-    };
-    let resizing = async {
-        while wanted_size.changed().await.is_ok() {
-            if let Some(wanted) = *wanted_size.borrow_and_update() {
-                size.send_replace(wanted);
-            }
-        }
-    };
-    let showing = async {
-        while let Some(bytes) = screen.recv().await {
-            output.send(Stream::Stdout, bytes).await;
-        }
-        exit_code.await
-    };
-    let exit_code = tokio::select! {
-        exit_code = showing => exit_code,
-        (_, _, never) = async { tokio::join!(typing, resizing, pending()) } => never,
-    };
-    let exit_code =
-        exit_code.map_err(|_| Failure::gone("The terminal's connection was lost. Open it again."))?;
-    Ok(Ending { exit_code, state: None })
-}
-
-/// Runs a short script of our own, and gives its stdout if it succeeded in time.
-pub async fn housekeeping(
-    sandbox: &dyn Sandbox,
-    context: &Context,
-    script: String,
-    input: Option<tokio::sync::mpsc::Receiver<bytes::Bytes>>,
-    limit: Duration,
-) -> Result<String> {
-    const MOST_KEPT: usize = 4 << 20;
-    let job = Job {
-        id: RunId::random(),
-        command: crate::provider::Command::Script(script),
-        state: crate::provider::SessionState { cwd: "/".into(), ..Default::default() },
-        keeps_state: false,
-        cwd: None,
-        inherited: Default::default(),
-        env: Default::default(),
-        timeout: Some(limit),
-    };
-    let (output, mut chunks) = Output::channel();
-    let stop = CancellationToken::new();
-    let mut running = sandbox.execute(context, job, JobIo { input, output, stop: stop.clone() });
-    let mut kept = [Vec::new(), Vec::new()];
-    let mut keep = |chunk: Chunk| {
-        let kept = &mut kept[chunk.stream as usize];
-        kept.extend(chunk.bytes.iter().take(MOST_KEPT - kept.len()));
-    };
-    let deadline = Instant::now() + limit;
-    let ending = loop {
-        tokio::select! {
-            ending = &mut running => break ending?,
-            Some(chunk) = chunks.recv() => keep(chunk),
-            () = sleep_until(deadline), if !stop.is_cancelled() => stop.cancel(),
-        }
-    };
-    std::iter::from_fn(|| chunks.try_recv().ok()).for_each(&mut keep);
-    let [stdout, stderr] = kept.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    match ending.exit_code {
-        _ if stop.is_cancelled() => Err(Failure::new("it took too long")),
-        0 => Ok(stdout),
-        code => Err(Failure::new(format!("exit code {code}: {}", stderr.lines().next().unwrap_or_default()))),
     }
 }

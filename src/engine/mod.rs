@@ -7,6 +7,8 @@ mod call;
 mod destination;
 mod execution;
 mod grants;
+mod housekeeping;
+mod journal;
 mod judge;
 mod latency;
 mod outside;
@@ -16,6 +18,7 @@ mod run;
 mod sandboxes;
 mod sessions;
 mod sync;
+mod terminal;
 mod viewers;
 
 use std::collections::HashMap;

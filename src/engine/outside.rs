@@ -1,11 +1,11 @@
-//! What a client does by itself, such as a call to another service, under
-//! the same approvals and in the same log as a run.
+//! What a client does by itself, such as a call to another service, under the same approvals and in the
+//! same log as a run.
 
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::journal::new_entry;
 use super::permission::{denied, patience, plain_approval};
-use super::run::new_entry;
 use super::viewers::Tap;
 use super::{Call, Engine, Inbox};
 use crate::config::secrets::Mask;

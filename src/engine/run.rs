@@ -4,28 +4,22 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
-
 use super::approvals::Refusal;
 use super::destination::Destination;
 use super::execution::{Execution, Stopped};
+use super::journal::new_entry;
 use super::judge::{self, Scene};
 use super::permission::{self, Doubt};
 use super::sandboxes::Lease;
-use super::sessions::SessionKey;
-use super::{Call, Engine, Inbox, locked, preview};
+use super::{Call, Engine, Inbox, preview};
 use crate::config::Env;
 use crate::config::secrets::Mask;
 use crate::failure::{Failure, FailureKind, Result};
 use crate::guard::{self, Judgement, Verdict};
-use crate::ids::RunId;
-use crate::protocol::{Event, LogEntry, Outcome, Reply, RunInfo, RunRequest, Status, Subject};
+use crate::protocol::{Event, LogEntry, Outcome, Reply, RunRequest, Status, Subject};
 use crate::provider::{Command, Context, Facts, Job, SessionState};
 use crate::providers::Catalog;
 use crate::text::{is_variable_name, span, visible};
-
-/// How much of a command the log and viewers keep. An approval shows all of it.
-const LONGEST_LOGGED_COMMAND: usize = 16 << 10;
 
 /// A request that has found its backend.
 struct Run<'a> {
@@ -72,94 +66,6 @@ impl Engine {
             Ok(self.leave(call, run.entry, outcome, &run.mask.with(&request.env)))
         };
         attempt.await.unwrap_or_else(|failure: Failure| Outcome::new(Status::Error, Some(failure.message)))
-    }
-
-    /// Makes a run known to viewers, and open to interruption.
-    pub(super) fn enter(&self, call: &Call, entry: &LogEntry) {
-        let RunInfo { run_id, backend, project, session, .. } = &entry.run;
-        let key = SessionKey { backend: backend.clone(), project: project.clone(), name: session.clone() };
-        locked(&self.runs).insert(run_id.clone(), (key, call.stop.clone()));
-        self.viewers.publish(Event::RunStarted(Box::new(entry.run.clone())));
-    }
-
-    /// Completes the outcome and the entry from each other, and records the end.
-    pub(super) fn leave(
-        &self,
-        call: &Call,
-        mut entry: LogEntry,
-        outcome: Result<Outcome>,
-        mask: &Mask,
-    ) -> Outcome {
-        let mut outcome = match outcome {
-            Ok(outcome) if outcome.status != Status::Denied || !call.stop.is_cancelled() => outcome,
-            Err(failure) if !call.stop.is_cancelled() => Outcome::new(Status::Error, Some(failure.message)),
-            _ => Outcome::new(Status::Interrupted, Some("Interrupted.".into())),
-        };
-        outcome.message = outcome.message.map(|message| mask.apply(&message).into_owned());
-        outcome.backend = Some(entry.run.backend.clone());
-        outcome.run_id = Some(entry.run.run_id.clone());
-        outcome.sandbox_id.clone_from(&entry.sandbox_id);
-        outcome.cwd = outcome.cwd.or(entry.cwd.clone());
-        if outcome.rules.is_empty() {
-            outcome.rules = entry.rules;
-        }
-        entry = LogEntry {
-            status: Some(outcome.status),
-            reason: outcome.reason,
-            exit_code: Some(outcome.exit_code),
-            rules: outcome.rules.clone(),
-            duration_ms: Some(outcome.duration_ms),
-            message: outcome.message.clone(),
-            ..entry
-        };
-        if let Err(failure) = self.audit.record(&entry)
-            && outcome.status != Status::Error
-        {
-            call.reply(Reply::Notice(failure.message));
-        }
-        locked(&self.runs).remove(&entry.run.run_id);
-        self.viewers.publish(Event::RunEnded(entry.run.run_id, Box::new(outcome.clone())));
-        outcome
-    }
-
-    /// Nothing happens unless it is in the log first.
-    pub(super) fn begin(&self, call: &Call, entry: &LogEntry) -> Result<()> {
-        if call.stop.is_cancelled() {
-            return Err(Failure::new("Interrupted."));
-        }
-        self.audit.record(entry).map_err(|failure| Failure::new(format!("{failure} Nothing was run.")))?;
-        call.reply(Reply::Started(Box::new(entry.run.clone())));
-        Ok(())
-    }
-}
-
-/// The entry of a run of which nothing is known yet but its text, which is already masked.
-pub fn new_entry(call: &Call, backend: &str, command: &str) -> LogEntry {
-    let kept = command.get(..command.floor_char_boundary(LONGEST_LOGGED_COMMAND)).unwrap_or_default();
-    let run = RunInfo {
-        run_id: RunId::random(),
-        time: Timestamp::now(),
-        caller: call.caller.name.clone(),
-        backend: backend.into(),
-        project: None,
-        session: None,
-        command: match command.len() - kept.len() {
-            0 => kept.into(),
-            left_out => format!("{kept}… [{left_out} more bytes]"),
-        },
-        plumbing: false,
-    };
-    LogEntry {
-        run,
-        status: None,
-        reason: None,
-        exit_code: None,
-        rules: Vec::new(),
-        approved: None,
-        cwd: None,
-        sandbox_id: None,
-        duration_ms: None,
-        message: None,
     }
 }
 

@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
 use super::destination::Destination;
-use super::execution::housekeeping;
+use super::housekeeping::housekeeping;
 use super::judge::absolute;
 use crate::config::Settings;
 use crate::failure::{Failure, OrFail, Result};

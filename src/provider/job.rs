@@ -60,6 +60,22 @@ pub struct Job {
     pub timeout: Option<Duration>,
 }
 
+impl Job {
+    /// A script that belongs to no session and is given no variables.
+    pub fn of_our_own(script: String) -> Self {
+        Self {
+            id: RunId::random(),
+            command: Command::Script(script),
+            state: SessionState { cwd: "/".into(), ..SessionState::default() },
+            keeps_state: false,
+            cwd: None,
+            inherited: Env::new(),
+            env: Env::new(),
+            timeout: None,
+        }
+    }
+}
+
 pub struct JobIo {
     /// `None` is an empty stdin. It ends when the sender is dropped.
     pub input: Option<mpsc::Receiver<Bytes>>,

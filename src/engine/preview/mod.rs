@@ -6,7 +6,7 @@ mod host;
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::execution::housekeeping;
+use super::housekeeping::housekeeping;
 use crate::guard::{Judgement, Place};
 use crate::provider::{Context, Sandbox};
 use crate::text::{counted, quote, size};

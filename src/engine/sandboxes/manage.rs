@@ -1,19 +1,18 @@
-//! Listing, stopping and removing sandboxes. Only what our labels show to be ours is ever removed.
+//! Stopping and removing the sandboxes that are on record.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 
 use super::Slot;
-use super::record::{Record, Tenancy};
-use super::spend::today;
+use super::leftovers::is_meant;
+use super::record::Record;
 use crate::config::Overrides;
 use crate::engine::sessions::SessionKey;
 use crate::engine::{Call, Engine, locked};
 use crate::failure::{Failure, FailureKind, Result};
-use crate::protocol::{Event, Reply, SandboxRow};
-use crate::provider::{Context, Found, Readiness, SandboxState, UNLISTED};
+use crate::protocol::{Event, SandboxRow};
+use crate::provider::{Context, SandboxState};
 use crate::providers::{Backend, Catalog};
 use crate::text::visible;
 
@@ -39,34 +38,6 @@ impl Slot {
 }
 
 impl Engine {
-    pub(in crate::engine) async fn list_sandboxes(
-        self: &Arc<Self>,
-        call: &Call,
-        refresh: bool,
-    ) -> Result<Vec<SandboxRow>> {
-        self.sandboxes.require_records()?;
-        let slots = self.listed();
-        let mut rows: Vec<_> = slots.iter().map(|slot| self.row(&slot.record())).collect();
-        if !refresh {
-            return Ok(rows);
-        }
-        let catalog = self.last_good_catalog(&call.env).await?;
-        self.adopt(&catalog);
-        let backends: Vec<_> = slots.iter().map(|slot| slot.backend_in(&catalog).ok()).collect();
-        // The default backend is asked for leftovers even when nothing of it is on record.
-        let mut asked = ready(&catalog, catalog.chosen_default().ok().flatten()).await;
-        asked.extend(backends.iter().flatten().cloned());
-        for (backend, found) in self.survey(call, asked.into_iter()).await {
-            for ((slot, row), own) in slots.iter().zip(&mut rows).zip(&backends) {
-                if own.as_ref().is_some_and(|own| endpoint(own) == endpoint(&backend)) {
-                    row.state = self.reconcile(slot, found.iter().find(|found| found.id == row.id));
-                }
-            }
-            rows.extend(self.leftovers(found).iter().map(|found| leftover_row(&backend, found)));
-        }
-        Ok(rows)
-    }
-
     pub(in crate::engine) async fn stop_sandbox(
         self: &Arc<Self>,
         call: &Arc<Call>,
@@ -208,80 +179,7 @@ impl Engine {
         Ok(Some(row))
     }
 
-    /// Removes, at every endpoint that is set up, what has our labels but no record.
-    async fn remove_leftovers(&self, call: &Call, catalog: &Catalog, only: Option<&str>) -> Vec<SandboxRow> {
-        let mut removed = Vec::new();
-        for (backend, found) in self
-            .survey(
-                call,
-                ready(
-                    catalog,
-                    catalog
-                        .names()
-                        .into_iter()
-                        .filter(|name| is_meant(call, catalog, name))
-                        .collect::<Vec<_>>(),
-                )
-                .await
-                .into_iter(),
-            )
-            .await
-        {
-            for found in self.leftovers(found).iter().filter(|found| only.is_none_or(|id| *found.id == *id)) {
-                match backend.provider.destroy(&self.unattended(&backend), &found.id, &found.handle).await {
-                    Ok(()) => removed
-                        .push(SandboxRow { state: SandboxState::Gone, ..leftover_row(&backend, found) }),
-                    Err(failure) => {
-                        call.reply(Reply::Notice(format!("Could not remove {}: {failure}", found.id)))
-                    }
-                }
-            }
-        }
-        removed
-    }
-
-    /// Asks each endpoint once what it has of ours. One that cannot say is reported and left out.
-    async fn survey(
-        &self,
-        call: &Call,
-        backends: impl Iterator<Item = Backend>,
-    ) -> Vec<(Backend, Vec<Found>)> {
-        let mut seen = BTreeSet::new();
-        let asked = backends.filter(|backend| seen.insert(endpoint(backend))).map(|backend| async move {
-            let found = backend.provider.find(&self.unattended(&backend)).await;
-            let unheard =
-                |failure| call.reply(Reply::Notice(format!("Could not ask `{}`: {failure}", backend.name)));
-            found.map_err(unheard).ok().map(|found| (backend, found))
-        });
-        join_all(asked).await.into_iter().flatten().collect()
-    }
-
-    /// How a sandbox really stands. One that was stopped behind our back is recorded so, which ends its bill.
-    fn reconcile(&self, slot: &Slot, found: Option<&Found>) -> SandboxState {
-        let state = found.map_or(SandboxState::Gone, |found| found.state);
-        let Ok(_transition) = slot.transition.try_lock() else { return slot.state() };
-        let is_unlisted = slot.record().handle.contains_key(UNLISTED);
-        if slot.state() != SandboxState::Running || slot.is_in_use() || is_unlisted {
-            return slot.state();
-        }
-        if state == SandboxState::Stopped && slot.record().spec.persistent {
-            let handle = locked(&slot.connection)
-                .take()
-                .map_or_else(|| slot.record().handle, |lost| lost.facts().handle);
-            // A record that cannot be written now is put right when the sandbox is next used.
-            let _ = self.sandboxes.update(slot, |record| (record.state, record.handle) = (state, handle));
-        }
-        state
-    }
-
-    fn leftovers(&self, mut found: Vec<Found>) -> Vec<Found> {
-        // Read from the file, as a retiring daemon may still be making sandboxes of its own.
-        let Ok(book) = self.sandboxes.store.read() else { return Vec::new() };
-        found.retain(|found| !book.sandboxes.iter().any(|record| record.spec.id == found.id));
-        found
-    }
-
-    fn listed(&self) -> Vec<Arc<Slot>> {
+    pub(super) fn listed(&self) -> Vec<Arc<Slot>> {
         self.sandboxes.existing().into_iter().filter(|slot| !slot.is_host).collect()
     }
 
@@ -296,77 +194,6 @@ impl Engine {
             )));
         }
         Ok(slots.pop())
-    }
-
-    fn row(&self, record: &Record) -> SandboxRow {
-        let (id, plan) = (&record.spec.id, &record.spec.plan);
-        let mut sessions: BTreeSet<_> = self.sessions.in_sandbox(id).into_iter().collect();
-        sessions.extend(record.session());
-        SandboxRow {
-            id: id.clone(),
-            backend: record.backend.clone(),
-            endpoint: plan.endpoint.clone(),
-            state: record.state,
-            persistent: record.spec.persistent,
-            project: record.spec.project.clone(),
-            mounts: plan.mounts.clone(),
-            network: plan.network,
-            created: Some(record.created),
-            last_used: Some(record.last_used),
-            sessions: sessions.into_iter().filter_map(|key| key.name).collect(),
-            cost_per_hour: plan.cost_per_hour,
-            spend: plan.cost_per_hour.map(|_| self.sandboxes.spend(Some(id), None)),
-            spend_today: plan.cost_per_hour.map(|_| self.sandboxes.spend(Some(id), Some(today()))),
-        }
-    }
-}
-
-impl Record {
-    fn session(&self) -> Option<SessionKey> {
-        let Tenancy::Session(name) = &self.tenancy else { return None };
-        Some(SessionKey {
-            backend: self.backend.clone(),
-            project: self.spec.project.clone(),
-            name: Some(name.clone()),
-        })
-    }
-}
-
-/// A caller that has named a backend removes nothing of another's.
-fn is_meant(call: &Call, catalog: &Catalog, backend: &str) -> bool {
-    call.caller.default_backend.as_ref().is_none_or(|named| catalog.canonical(named) == backend)
-}
-
-/// Those of `names` that are set up and have sandboxes of their own.
-async fn ready(catalog: &Catalog, names: impl IntoIterator<Item = String>) -> Vec<Backend> {
-    let backends = names.into_iter().filter_map(|name| catalog.backend(&name, &Overrides::new()).ok());
-    let probed = backends.filter(|backend| !backend.description.is_host()).map(|backend| async {
-        (backend.provider.probe(&backend.settings).await.state == Readiness::Ready).then_some(backend)
-    });
-    join_all(probed).await.into_iter().flatten().collect()
-}
-
-fn endpoint(backend: &Backend) -> (String, String) {
-    let plan = backend.provider.plan(&backend.settings, None).unwrap_or_default();
-    (backend.description.name.clone(), plan.endpoint)
-}
-
-fn leftover_row(backend: &Backend, found: &Found) -> SandboxRow {
-    SandboxRow {
-        id: found.id.clone(),
-        backend: backend.name.clone(),
-        endpoint: endpoint(backend).1,
-        state: found.state,
-        persistent: false,
-        project: None,
-        mounts: Vec::new(),
-        network: true,
-        created: None,
-        last_used: None,
-        sessions: Vec::new(),
-        cost_per_hour: None,
-        spend: None,
-        spend_today: None,
     }
 }
 

@@ -2,6 +2,8 @@
 
 mod idle;
 mod lease;
+mod leftovers;
+mod listing;
 mod manage;
 mod record;
 mod spend;

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::spend::Ledger;
 use crate::engine::destination::Destination;
+use crate::engine::sessions::SessionKey;
 use crate::ids::SandboxId;
 use crate::provider::{Handle, Mount, SandboxState, Spec};
 
@@ -70,6 +71,16 @@ impl Record {
             && self.spec.plan.endpoint == destination.plan.endpoint
             && (!description.abilities.project || self.spec.project == destination.key.project)
             && self.tenancy == Tenancy::of(destination)
+    }
+
+    /// The session that has it to itself.
+    pub fn session(&self) -> Option<SessionKey> {
+        let Tenancy::Session(name) = &self.tenancy else { return None };
+        Some(SessionKey {
+            backend: self.backend.clone(),
+            project: self.spec.project.clone(),
+            name: Some(name.clone()),
+        })
     }
 
     /// One line for each setting that is no longer as it was when the sandbox was made.

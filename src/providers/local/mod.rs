@@ -6,7 +6,7 @@ mod watchdog;
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use launch::Launch;
@@ -20,6 +20,7 @@ use crate::provider::{
     Sandbox, Spec, Terminal, TerminalSize,
 };
 use crate::shell::{self, RUN_TAG, host};
+use crate::state::locked;
 
 #[derive(Default)]
 pub struct Local {
@@ -34,12 +35,8 @@ struct Shared {
 }
 
 impl Shared {
-    fn lingering(&self) -> MutexGuard<'_, HashMap<RunId, SandboxId>> {
-        self.lingering.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn lingering_in(&self, sandbox: &SandboxId) -> Vec<RunId> {
-        self.lingering().iter().filter(|(_, id)| *id == sandbox).map(|(run, _)| run.clone()).collect()
+        locked(&self.lingering).iter().filter(|(_, id)| *id == sandbox).map(|(run, _)| run.clone()).collect()
     }
 }
 
@@ -99,7 +96,7 @@ impl Provider for Local {
     async fn destroy(&self, _: &Context, id: &SandboxId, _: &Handle) -> Result<()> {
         for run in self.shared.lingering_in(id) {
             host::kill(&run, None).await;
-            self.shared.lingering().remove(&run);
+            locked(&self.shared.lingering).remove(&run);
         }
         Ok(())
     }
@@ -122,7 +119,7 @@ impl Sandbox for Host {
         let (launch, child) = Launch::spawn(context, &job, io.input.is_some())?;
         let exit = run::attend(child, &job.id, io, &self.shared.watchdog).await?;
         if exit.left_processes {
-            self.shared.lingering().insert(job.id.clone(), self.id.clone());
+            locked(&self.shared.lingering).insert(job.id.clone(), self.id.clone());
         }
         let state = if stop.is_cancelled() { None } else { launch.state(context, &job)? };
         Ok(Ending { exit_code: exit.code, state })
@@ -140,7 +137,7 @@ impl Sandbox for Host {
             if found.or_fail("look for background jobs")?.success() {
                 return Ok(true);
             }
-            self.shared.lingering().remove(&run);
+            locked(&self.shared.lingering).remove(&run);
         }
         Ok(false)
     }

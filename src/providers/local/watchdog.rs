@@ -1,10 +1,11 @@
 //! One small shell that outlives the daemon just long enough to kill its foreground runs.
 
 use std::io::{self, PipeWriter, Write};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use crate::ids::RunId;
 use crate::shell::{compact, host};
+use crate::state::locked;
 
 #[derive(Default)]
 pub struct Watchdog {
@@ -28,7 +29,7 @@ impl Watchdog {
     fn tell(&self, change: char, entry: &str) {
         let line = format!("{change} {entry}\n");
         let send = |mut pipe: PipeWriter| pipe.write_all(line.as_bytes()).is_ok().then_some(pipe);
-        let mut pipe = self.pipe.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut pipe = locked(&self.pipe);
         *pipe = pipe.take().and_then(send).or_else(|| start().ok().and_then(send));
     }
 }

@@ -17,10 +17,9 @@ use pool::Pool;
 use tokio_util::sync::CancellationToken;
 
 use super::{PROCESSES, Transport, compact, state};
-use crate::config::Env;
 use crate::failure::{Failure, FailureKind, Result};
 use crate::ids::RunId;
-use crate::provider::{Command, Context, Ending, Job, JobIo, Output, SessionState};
+use crate::provider::{Context, Ending, Job, JobIo, Output};
 use crate::text::quote;
 
 /// The status of a run that was stopped before it reported one: killed by SIGKILL.
@@ -151,16 +150,7 @@ impl Channels {
 
     /// Runs a script of our own. Returns its exit code and its stdout.
     async fn ask(&self, context: &Context, script: String, cwd: Option<String>) -> Result<(i32, String)> {
-        let job = Job {
-            id: RunId::random(),
-            command: Command::Script(format!("exec 2>/dev/null\n{script}")),
-            state: SessionState::default(),
-            keeps_state: false,
-            cwd,
-            inherited: Env::new(),
-            env: Env::new(),
-            timeout: None,
-        };
+        let job = Job { cwd, ..Job::of_our_own(format!("exec 2>/dev/null\n{script}")) };
         let (output, mut chunks) = Output::channel();
         let collecting = async {
             let mut printed = Vec::new();

@@ -2,7 +2,7 @@
 //! transport allows no more.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, Semaphore};
@@ -11,6 +11,7 @@ use super::driver::{BOOTSTRAP, Driver, Greeting};
 use crate::failure::{Failure, FailureKind, Result};
 use crate::provider::Context;
 use crate::shell::{Pipes, Transport};
+use crate::state::locked;
 
 /// Short runs that arrive together are served sooner by a few channels than by one each.
 const OPENING_AT_ONCE: usize = 4;
@@ -60,7 +61,7 @@ impl Pool {
     }
 
     pub fn idle_are_alive(&self) -> bool {
-        self.idle().iter_mut().all(|(driver, _)| driver.is_alive())
+        locked(&self.idle).iter_mut().all(|(driver, _)| driver.is_alive())
     }
 
     /// A channel whose shell is waiting for a job.
@@ -68,7 +69,7 @@ impl Pool {
         let mut refusals = 0;
         loop {
             let released = self.released.notified();
-            let idle = self.idle().pop();
+            let idle = locked(&self.idle).pop();
             if let Some((mut driver, _)) = idle {
                 let claim = self.claim();
                 if driver.ready().await.is_ok() {
@@ -97,7 +98,7 @@ impl Pool {
     }
 
     pub fn put_back(&self, driver: Driver) {
-        self.idle().push((driver, Instant::now()));
+        locked(&self.idle).push((driver, Instant::now()));
     }
 
     /// A second channel for a caller that holds one. Idle channels make way for it.
@@ -108,7 +109,7 @@ impl Pool {
                 Ok(pipes) => return Ok(pipes),
                 Err(failure) => failure,
             };
-            if self.idle().pop().is_some() {
+            if locked(&self.idle).pop().is_some() {
                 refusals = 0;
             }
             self.wait_for_room(failure, 1, &mut refusals).await?;
@@ -132,7 +133,7 @@ impl Pool {
             loop {
                 tokio::time::sleep(SPARE_LIFETIME).await;
                 let Some(pool) = pool.upgrade() else { return };
-                let mut idle = pool.idle();
+                let mut idle = locked(&pool.idle);
                 let stale = idle.iter().take_while(|(_, since)| since.elapsed() >= SPARE_LIFETIME).count();
                 let spare = stale.min(idle.len().saturating_sub(1));
                 idle.drain(..spare);
@@ -146,9 +147,5 @@ impl Pool {
     fn claim(&self) -> Claim<'_> {
         self.in_use.fetch_add(1, Ordering::SeqCst);
         Claim(self)
-    }
-
-    fn idle(&self) -> MutexGuard<'_, Vec<(Driver, Instant)>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,0 +1,83 @@
+//! The table of sandboxes: as recorded, or as their providers say that they stand.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::Slot;
+use super::leftovers::{endpoint, leftover_row, ready};
+use super::record::Record;
+use super::spend::today;
+use crate::engine::{Call, Engine, locked};
+use crate::failure::Result;
+use crate::protocol::SandboxRow;
+use crate::provider::{Found, SandboxState, UNLISTED};
+
+impl Engine {
+    pub(in crate::engine) async fn list_sandboxes(
+        self: &Arc<Self>,
+        call: &Call,
+        refresh: bool,
+    ) -> Result<Vec<SandboxRow>> {
+        self.sandboxes.require_records()?;
+        let slots = self.listed();
+        let mut rows: Vec<_> = slots.iter().map(|slot| self.row(&slot.record())).collect();
+        if !refresh {
+            return Ok(rows);
+        }
+        let catalog = self.last_good_catalog(&call.env).await?;
+        self.adopt(&catalog);
+        let backends: Vec<_> = slots.iter().map(|slot| slot.backend_in(&catalog).ok()).collect();
+        // The default backend is asked for leftovers even when nothing of it is on record.
+        let mut asked = ready(&catalog, catalog.chosen_default().ok().flatten()).await;
+        asked.extend(backends.iter().flatten().cloned());
+        for (backend, found) in self.survey(call, asked).await {
+            for ((slot, row), own) in slots.iter().zip(&mut rows).zip(&backends) {
+                if own.as_ref().is_some_and(|own| endpoint(own) == endpoint(&backend)) {
+                    row.state = self.reconcile(slot, found.iter().find(|found| found.id == row.id));
+                }
+            }
+            rows.extend(self.leftovers(found).iter().map(|found| leftover_row(&backend, found)));
+        }
+        Ok(rows)
+    }
+
+    /// How a sandbox really stands. One that was stopped behind our back is recorded so, which ends its bill.
+    fn reconcile(&self, slot: &Slot, found: Option<&Found>) -> SandboxState {
+        let state = found.map_or(SandboxState::Gone, |found| found.state);
+        let Ok(_transition) = slot.transition.try_lock() else { return slot.state() };
+        let is_unlisted = slot.record().handle.contains_key(UNLISTED);
+        if slot.state() != SandboxState::Running || slot.is_in_use() || is_unlisted {
+            return slot.state();
+        }
+        if state == SandboxState::Stopped && slot.record().spec.persistent {
+            let handle = locked(&slot.connection)
+                .take()
+                .map_or_else(|| slot.record().handle, |lost| lost.facts().handle);
+            // A record that cannot be written now is put right when the sandbox is next used.
+            let _ = self.sandboxes.update(slot, |record| (record.state, record.handle) = (state, handle));
+        }
+        state
+    }
+
+    pub(super) fn row(&self, record: &Record) -> SandboxRow {
+        let (id, plan) = (&record.spec.id, &record.spec.plan);
+        let mut sessions: BTreeSet<_> = self.sessions.in_sandbox(id).into_iter().collect();
+        sessions.extend(record.session());
+        SandboxRow {
+            id: id.clone(),
+            backend: record.backend.clone(),
+            endpoint: plan.endpoint.clone(),
+            state: record.state,
+            persistent: record.spec.persistent,
+            project: record.spec.project.clone(),
+            mounts: plan.mounts.clone(),
+            network: plan.network,
+            created: Some(record.created),
+            last_used: Some(record.last_used),
+            sessions: sessions.into_iter().filter_map(|key| key.name).collect(),
+            cost_per_hour: plan.cost_per_hour,
+            spend: plan.cost_per_hour.map(|_| self.sandboxes.spend(Some(id), None)),
+            spend_today: plan.cost_per_hour.map(|_| self.sandboxes.spend(Some(id), Some(today()))),
+        }
+    }
+}
