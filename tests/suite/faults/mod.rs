@@ -1,6 +1,9 @@
 //! Faults. Each ends in a clear error, with no run repeated, no approval granted and nothing leaked, and
 //! the next command works. `benches/soak` runs every test with `faults` in its path ten times over.
 
+mod container;
+mod instance;
+
 use std::fs;
 use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -15,6 +18,8 @@ use crate::support::{Approver, BINARY, Finished, Running, Scratch, Terminal, is_
 
 /// Counts its starts, and leaves a child for the kill to find.
 const LONG_RUN: &str = "echo start >>starts; sleep 600 & echo $! >child; echo $$ >shell; wait";
+
+const IN_SESSION: &[&str] = &["--session", "s", "--project", "."];
 
 fn assert_ran_once_and_left_nothing(scratch: &Scratch) {
     let pids = ["shell", "child"].map(|name| scratch.pid_in(name));
@@ -98,17 +103,29 @@ fn the_daemon_is_stopped_under_a_run() {
 
 #[test]
 fn a_stalled_reader_holds_up_only_its_own_run_and_loses_no_byte() {
-    let scratch = Scratch::new();
-    let stalled =
-        |args: &[&str]| scratch.command(args).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-    let mut slow = stalled(&["exec", "--timeout", "0", "-c", "head -c 100000000 /dev/zero; touch done"]);
-    let mut limited = stalled(&["exec", "--timeout", "3", "-c", "echo $$ >shell; exec yes"]);
-    let mut viewer = UnixStream::connect(socket_of(&scratch)).unwrap();
+    stall_readers(&Scratch::new());
+}
+
+fn stall_readers(scratch: &Scratch) {
+    let in_project = &["--project", "."][..];
+    let stalled = |timeout, script| {
+        let mut command =
+            scratch.command([&["exec", "--timeout", timeout, "-c", script], in_project].concat());
+        command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap()
+    };
+    let mut slow = stalled("0", "head -c 100000000 /dev/zero; touch done");
+    let mut limited = stalled("3", "echo $$ >shell; exec yes");
+    let mut viewer = UnixStream::connect(socket_of(scratch)).unwrap();
     send(&mut viewer, &json!({"caller": {}, "action": {"watch": {"as_approver": false, "with_runs": true}}}));
 
-    let pid = scratch.pid_in("shell");
-    wait_for("the time limit to end a run that nobody reads", || !is_alive(pid));
-    assert_eq!(scratch.exec(&[], "head -c 20000000 /dev/zero").success().stdout_bytes.len(), 20_000_000);
+    let is_there = format!("kill -0 {}", scratch.pid_in("shell"));
+    wait_for("the time limit to end a run that nobody reads", || {
+        scratch.exec(in_project, &is_there).code == 1
+    });
+    assert_eq!(
+        scratch.exec(in_project, "head -c 20000000 /dev/zero").success().stdout_bytes.len(),
+        20_000_000
+    );
     assert!(!scratch.work().join("done").exists());
     let drain = |child: &mut std::process::Child| {
         (
@@ -139,7 +156,7 @@ fn garbage_on_the_socket_is_refused_and_harms_nobody() {
 
 #[test]
 #[ignore = "needs root, and the python rig: run tests/run"]
-fn another_user_is_refused_even_through_open_folders() {
+fn as_root_another_user_is_refused_even_through_open_folders() {
     let scratch = Scratch::new().with_rig("python");
     let socket = socket_of(&scratch);
     let connect = "import socket, sys; s = socket.socket(socket.AF_UNIX); s.connect(sys.argv[1]); print(s.makefile('rb').read())";
@@ -215,101 +232,4 @@ fn a_caller_with_no_session_or_process_group_is_served() {
     let script = r#""$0" exec --session s -c 'cd /' && "$0" exec --session s -- pwd; "$0" daemon stop"#;
     let mut inside = scratch.program("unshare");
     Finished::of(inside.args(["-rpf", "--mount-proc", "sh", "-c", script, BINARY])).fails(0, &["/\nStopped"]);
-}
-
-mod in_a_container {
-    use super::*;
-
-    fn docker(scratch: &Scratch, args: &[&str]) -> String {
-        Finished::of(scratch.program("docker").args(args)).success().stdout.trim().into()
-    }
-
-    /// A run in a container, whose count of starts is on the host, and that container's id.
-    fn running() -> (Scratch, Running, String) {
-        let scratch = Scratch::new().with_rig("docker").env("TERMINAL_ENV", "docker");
-        scratch.exec(IN_SESSION, "export KEPT=1").success();
-        let run = scratch.start(IN_SESSION, LONG_RUN);
-        scratch.pid_in("shell");
-        let container =
-            docker(&scratch, &["ps", "-q", "--filter", &format!("volume={}", scratch.work().display())]);
-        (scratch, run, container)
-    }
-
-    const IN_SESSION: &[&str] = &["--session", "s", "--project", "."];
-
-    #[test]
-    #[ignore = "needs the docker rig: run tests/run"]
-    fn the_container_is_killed_or_removed() {
-        for verb in [&["kill"][..], &["rm", "--force"]] {
-            let (scratch, run, container) = running();
-            docker(&scratch, &[verb, &[&container]].concat());
-            run.finish().fails(125, &[]);
-            assert_eq!(scratch.exec(IN_SESSION, "cat starts; echo $KEPT").success().stdout, "start\n1\n");
-        }
-    }
-
-    #[test]
-    #[ignore = "needs the docker rig: run tests/run"]
-    fn the_daemon_is_killed_and_the_next_finds_the_sandbox() {
-        let (scratch, run, container) = running();
-        scratch.kill_daemon();
-        run.finish().fails(125, &["Lost the daemon"]);
-        wait_for("the run to end", || scratch.exec(IN_SESSION, "test -e /proc/$(cat child)").code == 1);
-        assert_eq!(scratch.exec(IN_SESSION, "cat starts").stdout, "start\n");
-        assert_eq!(scratch.listing(&["sandboxes", "prune", "--all"]).len(), 1);
-        assert_eq!(docker(&scratch, &["ps", "-aq", "--filter", &format!("id={container}")]), "");
-    }
-
-    /// The rig's engine is shared, so what is killed is a relay that stands where its socket would be.
-    #[test]
-    #[ignore = "needs the docker rig: run tests/run"]
-    fn the_engines_socket_dies_and_comes_back() {
-        let scratch = Scratch::new().with_rig("docker").env("TERMINAL_ENV", "docker");
-        let (engine, socket) = (scratch.variable("DOCKER_HOST"), scratch.root().join("relay.sock"));
-        let ends = [
-            format!("UNIX-LISTEN:{},fork,unlink-early", socket.display()),
-            engine.replace("unix://", "UNIX-CONNECT:"),
-        ];
-        let relay = || {
-            let relay = scratch
-                .program("socat")
-                .arg("-t60")
-                .args(&ends)
-                .process_group(0)
-                .stderr(Stdio::null())
-                .spawn()
-                .unwrap();
-            wait_for("the relay", || UnixStream::connect(&socket).is_ok());
-            relay
-        };
-        let kill = |mut relay: std::process::Child| {
-            rustix::process::kill_process_group(rustix::process::Pid::from_child(&relay), Signal::KILL)
-                .unwrap();
-            relay.wait().unwrap();
-        };
-        let first = relay();
-        let run =
-            scratch.env("DOCKER_HOST", format!("unix://{}", socket.display())).start(IN_SESSION, LONG_RUN);
-        scratch.pid_in("shell");
-        kill(first);
-        run.finish().fails(125, &["hermes-sandbox: "]);
-        scratch.exec(IN_SESSION, LONG_RUN).fails(125, &["relay.sock"]);
-        let second = relay();
-        wait_for("the run to end", || scratch.exec(IN_SESSION, "test -e /proc/$(cat child)").code == 1);
-        assert_eq!(scratch.exec(IN_SESSION, "cat starts").stdout, "start\n");
-        scratch.run(["sandboxes", "prune", "--all"]).success();
-        kill(second);
-    }
-
-    #[test]
-    #[ignore = "needs the docker rig: run tests/run"]
-    fn its_temporary_folder_is_emptied() {
-        let (scratch, run, container) = running();
-        docker(&scratch, &["exec", &container, "find", "/tmp", "-mindepth", "1", "-delete"]);
-        run.signal(Signal::INT);
-        run.finish().fails(130, &[]);
-        scratch.exec(IN_SESSION, "rm -rf /tmp/* /tmp/.[!.]*").success();
-        let next = scratch.exec(IN_SESSION, "cat starts; echo $KEPT; test ! -e /proc/$(cat child)");
-        assert_eq!(next.success().stdout, "start\n1\n");
-    }
 }
