@@ -1,8 +1,6 @@
-//! Processes on this machine: finding programs, reading their pipes, and killing a run.
+//! Processes on this machine: finding programs, starting one as a channel, and killing a run.
 
-use std::collections::VecDeque;
 use std::io;
-use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
@@ -11,25 +9,18 @@ use std::sync::Once;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
 use futures_util::{StreamExt, stream};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::io::AsyncWrite;
 use tokio::net::unix::pipe;
 use tokio::process::Command;
 
+use super::pipe::PipeReader;
 use super::{PROCESSES, Pipes};
 use crate::config::Env;
 use crate::provider::{Chunk, Stream};
 
 /// Where our own scripts find their utilities, whatever the caller's `PATH` is.
 const SYSTEM_PATH: &str = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin";
-const LARGEST_READ: usize = 1 << 20;
-/// A read of this much or more comes from a flood, not from a prompt or a marker.
-const FLOOD_READ: usize = 4 << 10;
-/// Far below what the runtime's timer can measure, and about as long as one large read takes.
-const GATHERING_TIME: Duration = Duration::from_micros(150);
-const MOST_SPARE_BUFFERS: usize = 10;
-const USUAL_PIPE_SIZE: usize = 64 << 10;
 
 /// The first `name` on the `PATH` of `env`.
 pub fn find_program(name: &str, env: &Env) -> Option<PathBuf> {
@@ -95,10 +86,8 @@ pub fn open_pipes(mut command: Command) -> io::Result<Pipes> {
     let stdin = Box::new(ClosingPipe(Some(pipe::Sender::from_owned_fd(writer.into())?)));
     let mut child =
         command.stdin(reader).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn()?;
-    let output = stream::select(
-        chunks(child.stdout.take(), Stream::Stdout),
-        chunks(child.stderr.take(), Stream::Stderr),
-    );
+    let [stdout, stderr] = PipeReader::of(&mut child)?;
+    let output = stream::select(chunks(stdout, Stream::Stdout), chunks(stderr, Stream::Stderr));
     let exited = tokio::spawn(async move { child.wait().await });
     // What it left behind may keep the pipes open.
     let ended = async move {
@@ -108,13 +97,9 @@ pub fn open_pipes(mut command: Command) -> io::Result<Pipes> {
     Ok(Pipes { stdin, output: output.take_until(ended).boxed() })
 }
 
-fn chunks(
-    pipe: Option<impl AsyncRead + AsFd + Unpin>,
-    stream: Stream,
-) -> impl futures_util::Stream<Item = io::Result<Chunk>> {
-    stream::try_unfold(pipe.map(PipeReader::new), move |reader| async move {
-        let Some(mut reader) = reader else { return Ok(None) };
-        Ok(reader.next().await?.map(|bytes| (Chunk { stream, bytes }, Some(reader))))
+fn chunks(reader: PipeReader, stream: Stream) -> impl futures_util::Stream<Item = io::Result<Chunk>> {
+    stream::try_unfold(reader, move |mut reader| async move {
+        Ok(reader.next().await?.map(|bytes| (Chunk { stream, bytes }, reader)))
     })
 }
 
@@ -136,50 +121,5 @@ impl AsyncWrite for ClosingPipe {
     fn poll_shutdown(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.0 = None;
         Poll::Ready(Ok(()))
-    }
-}
-
-/// Reads a pipe in pieces that grow, with the pipe, once it proves busy.
-pub struct PipeReader<P> {
-    pub pipe: P,
-    buffer: BytesMut,
-    size: usize,
-    last_length: usize,
-    /// Buffers whose bytes are still on their way. Fresh ones would cost a page fault for every 4 KiB.
-    spare: VecDeque<BytesMut>,
-}
-
-impl<P: AsyncRead + AsFd + Unpin> PipeReader<P> {
-    pub fn new(pipe: P) -> Self {
-        Self { pipe, buffer: BytesMut::new(), size: USUAL_PIPE_SIZE, last_length: 0, spare: VecDeque::new() }
-    }
-
-    /// `None` at its end. Cancel-safe.
-    pub async fn next(&mut self) -> io::Result<Option<Bytes>> {
-        if self.size == LARGEST_READ && (FLOOD_READ..LARGEST_READ / 4).contains(&self.last_length) {
-            // Taking a flood in sips would cost more in wake-ups than in copying.
-            std::thread::sleep(GATHERING_TIME);
-        }
-        self.last_length = 0;
-        if self.buffer.capacity() < self.size / 2 {
-            self.spare.push_back(std::mem::take(&mut self.buffer));
-            if let Some(free) = self.spare.iter_mut().position(|spare| spare.try_reclaim(self.size)) {
-                self.buffer = self.spare.remove(free).unwrap_or_default();
-            } else if self.spare.len() > MOST_SPARE_BUFFERS {
-                self.spare.pop_front();
-            }
-            self.buffer.reserve(self.size);
-        }
-        let length = self.pipe.read_buf(&mut self.buffer).await?;
-        self.last_length = length;
-        if length < FLOOD_READ {
-            self.spare.clear();
-        }
-        if length >= USUAL_PIPE_SIZE / 2 && self.size < LARGEST_READ {
-            self.size = LARGEST_READ;
-            #[cfg(target_os = "linux")]
-            let _ = rustix::pipe::fcntl_setpipe_size(&self.pipe, LARGEST_READ);
-        }
-        Ok((length > 0).then(|| self.buffer.split().freeze()))
     }
 }

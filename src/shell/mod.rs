@@ -3,6 +3,7 @@
 mod channel;
 pub mod host;
 pub mod oneshot;
+pub mod pipe;
 pub mod state;
 mod terminal;
 mod transport;

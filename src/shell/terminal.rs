@@ -15,7 +15,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::process::{Child, Command};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::host;
+use super::{host, pipe};
 use crate::failure::{OrFail, Result};
 use crate::ids::RunId;
 use crate::provider::{Terminal, TerminalSize};
@@ -110,10 +110,7 @@ fn start(wanted: &std::process::Command, size: TerminalSize) -> io::Result<(Asyn
     command.env_clear().envs(wanted.get_envs().filter_map(|(name, value)| Some((name, value?))));
     command.current_dir(wanted.get_current_dir().unwrap_or("/".as_ref()));
     command.stdin(slave.try_clone()?).stdout(slave.try_clone()?).stderr(slave);
-    // Its replacement is `unsafe`, to guard against descriptors that are not owned. This one is.
-    #[allow(deprecated)]
-    let master = AsyncFd::new(master)?;
-    Ok((master, command.spawn()?))
+    Ok((pipe::watch(master, Interest::READABLE | Interest::WRITABLE)?, command.spawn()?))
 }
 
 fn resize(master: &OwnedFd, size: TerminalSize) -> io::Result<()> {

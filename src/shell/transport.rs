@@ -7,7 +7,7 @@ use futures_util::stream::BoxStream;
 use tokio::io::AsyncWrite;
 
 use crate::failure::Result;
-use crate::provider::{Chunk, Context};
+use crate::provider::{Chunk, Context, Mount};
 
 #[async_trait]
 pub trait Transport: Send + Sync {
@@ -16,6 +16,11 @@ pub trait Transport: Send + Sync {
     /// A failure of kind `Other` while other channels are open is taken for a limit on their number: the
     /// caller waits for one of them and tries again. Any other kind is final.
     async fn open(&self, context: &Context, argv: &[String]) -> Result<Pipes>;
+
+    /// A folder of the sandbox's own that is also on this machine, through which output can come directly.
+    fn shared_folder(&self) -> Option<Mount> {
+        None
+    }
 }
 
 /// Dropping it closes the channel, and the process must then see the end of its stdin.

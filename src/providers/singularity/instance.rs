@@ -12,7 +12,9 @@ use super::options::{Options, Overlay, WORKSPACE, plain};
 use super::runtime::Runtime;
 use crate::failure::{Failure, OrFail, Result};
 use crate::ids::SandboxId;
-use crate::provider::{Context, Ending, Facts, Handle, Job, JobIo, Sandbox, Spec, Terminal, TerminalSize};
+use crate::provider::{
+    Context, Ending, Facts, Handle, Job, JobIo, Mount, Sandbox, Spec, Terminal, TerminalSize,
+};
 use crate::shell::{self, Channels, Pipes, Transport, host};
 use crate::state::create_private_directory;
 
@@ -158,6 +160,11 @@ impl Transport for Instance {
     async fn open(&self, context: &Context, argv: &[String]) -> Result<Pipes> {
         host::open_pipes(self.exec(context, argv))
             .or_fail(&format!("start {}", self.runtime.program.display()))
+    }
+
+    /// `--workdir` puts it there.
+    fn shared_folder(&self) -> Option<Mount> {
+        Some(Mount { host: self.folder.join("work/var_tmp"), inside: "/var/tmp".into(), writable: true })
     }
 }
 

@@ -9,10 +9,11 @@ use tokio::time::timeout;
 
 use super::input::Stdin;
 use super::markers::{Piece, Scanner};
+use super::shortcut::{Opened, Shortcut};
 use crate::failure::{Failure, Result};
 use crate::ids::random_hex;
 use crate::provider::{Chunk, Job, Output, Stream};
-use crate::shell::{LATE_OUTPUT, PROCESSES, Pipes, compact, state};
+use crate::shell::{LATE_OUTPUT, PROCESSES, Pipes, Transport, compact, state};
 use crate::text::{quote, visible};
 
 /// The driver itself comes on stdin, so that it fills no process list and meets no login shell's quoting.
@@ -38,6 +39,7 @@ pub struct Greeting {
 pub struct Driver {
     pub greeting: Greeting,
     pipes: Pipes,
+    shortcut: Option<Shortcut>,
     secret: String,
     scanners: [Scanner; 2],
     pieces: VecDeque<(Stream, Piece)>,
@@ -60,8 +62,14 @@ enum Phase {
 }
 
 impl Driver {
-    pub async fn start(pipes: Pipes, shell: Option<&str>, owner: &str) -> Result<Self> {
+    pub async fn start(
+        pipes: Pipes,
+        transport: &dyn Transport,
+        shell: Option<&str>,
+        owner: &str,
+    ) -> Result<Self> {
         let (token, secret) = (random_hex(8), random_hex(16));
+        let shortcut = transport.shared_folder().map(|shared| Shortcut::new(&shared, &token));
         // In braces, so that it is parsed before the job comes.
         let start =
             format!("{{ {}{}}}", compact(include_str!("../../../assets/driver-run.sh")), *state::RESTORE);
@@ -70,6 +78,7 @@ impl Driver {
             ("secret", &secret),
             ("shell", shell.unwrap_or_default()),
             ("owner", owner),
+            ("shortcut", shortcut.as_ref().map_or("", |shortcut| &shortcut.inside)),
             ("start", &start),
             ("program", &format!(r#"eval "$__hs_start"; {}"#, state::RUN)),
         ];
@@ -80,6 +89,7 @@ impl Driver {
         let mut driver = Self {
             greeting: Greeting::default(),
             pipes,
+            shortcut: None,
             secret,
             scanners: [Scanner::new(&token), Scanner::new(&token)],
             pieces: VecDeque::new(),
@@ -105,6 +115,7 @@ impl Driver {
             driver.report.split(|&byte| byte == 0).map(|fact| String::from_utf8_lossy(fact).into_owned());
         let mut next = || facts.next().unwrap_or_default();
         driver.greeting = Greeting { home: next(), directory: next(), folder: next(), shell: next() };
+        driver.shortcut = shortcut.filter(|_| Shortcut::reaches(&next()));
         Ok(driver)
     }
 
@@ -121,15 +132,23 @@ impl Driver {
         if self.is_alive() && self.pieces.is_empty() { Ok(()) } else { Err(lost()) }
     }
 
+    /// Opens the shortcut for the next job, if there is one. Without it the output comes through the channel.
+    pub fn open_shortcut(&mut self) -> Option<Opened> {
+        let opened = self.shortcut.as_ref()?.open().ok();
+        self.shortcut.take_if(|_| opened.is_none());
+        opened
+    }
+
     /// Sends the job and passes its output on. Returns its exit code and its report.
     pub async fn run(&mut self, job: &Job, stdin: &Stdin, output: &Output) -> Result<(i32, Vec<u8>)> {
         self.report.clear();
         self.exit_code = None;
         let text = format!(
-            "{}__hs_input={}\n__hs_input_format={}\n__hs_run={}\n",
+            "{}__hs_input={}\n__hs_input_format={}\n__hs_shortcut={}\n__hs_run={}\n",
             state::assignments(job, &format!("{}/report", self.greeting.folder)),
             quote(&stdin.path),
             quote(&stdin.format),
+            quote(self.shortcut.as_ref().map_or("", |shortcut| &shortcut.inside)),
             quote(&job.id)
         );
         // A shell drops this byte, which would change the command's meaning.

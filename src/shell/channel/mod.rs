@@ -5,6 +5,7 @@ mod driver;
 mod input;
 mod markers;
 mod pool;
+mod shortcut;
 #[cfg(test)]
 mod tests;
 
@@ -24,6 +25,13 @@ use crate::text::quote;
 
 /// The status of a run that was stopped before it reported one: killed by SIGKILL.
 const KILLED: i32 = 137;
+
+enum End {
+    /// The exit code and the report.
+    Finished(Result<(i32, Vec<u8>)>),
+    /// The exit code, if the driver confirmed the kill.
+    Stopped(Option<i32>),
+}
 
 pub struct Channels {
     pool: Arc<Pool>,
@@ -113,30 +121,45 @@ impl Channels {
         let Some((mut driver, claim, mut input, stdin, mut feeder)) = prepared.transpose()? else {
             return Ok(Ending { exit_code: KILLED, state: None });
         };
-        let feeding = async {
-            if let Some(feeder) = &mut feeder {
-                input.feed(feeder).await;
+        let (shortcut, exited) = (driver.open_shortcut(), CancellationToken::new());
+        let running = async {
+            let _done = exited.drop_guard_ref();
+            let feeding = async {
+                if let Some(feeder) = &mut feeder {
+                    input.feed(feeder).await;
+                }
+                std::future::pending().await
+            };
+            tokio::select! {
+                biased;
+                () = stop.cancelled() => {}
+                () = feeding => {}
+                finished = driver.run(job, &stdin, &output) => return End::Finished(finished),
             }
-            std::future::pending::<()>().await;
-        };
-        let finished = tokio::select! {
-            biased;
-            () = stop.cancelled() => None,
-            () = feeding => None,
-            finished = driver.run(job, &stdin, &output) => Some(finished?),
-        };
-        let Some((exit_code, report)) = finished else {
             // The feeder stays open until then, so that the command cannot take cut-off input for the whole.
-            let confirmed = driver.stop(&output).await;
-            drop((driver, feeder, claim));
-            if confirmed.is_none() {
-                let _ = tokio::time::timeout(driver::PATIENCE / 3, self.kill_boxed(context, &job.id)).await;
-            }
-            return Ok(Ending { exit_code: confirmed.unwrap_or(KILLED), state: None });
+            End::Stopped(driver.stop(&output).await)
         };
-        self.pool.put_back(driver);
-        drop((feeder, claim));
-        Ok(Ending { exit_code, state: state::read_report(job, &report, &*context.person)? })
+        let relaying = async {
+            let Some(shortcut) = shortcut else { return Ok(()) };
+            shortcut.relay(&output, &exited).await
+        };
+        match tokio::join!(running, relaying) {
+            (End::Finished(finished), relayed) => {
+                let (exit_code, report) = finished?;
+                self.pool.put_back(driver);
+                drop((feeder, claim));
+                relayed?;
+                Ok(Ending { exit_code, state: state::read_report(job, &report, &*context.person)? })
+            }
+            (End::Stopped(confirmed), _) => {
+                drop((driver, feeder, claim));
+                if confirmed.is_none() {
+                    let _ =
+                        tokio::time::timeout(driver::PATIENCE / 3, self.kill_boxed(context, &job.id)).await;
+                }
+                Ok(Ending { exit_code: confirmed.unwrap_or(KILLED), state: None })
+            }
+        }
     }
 
     /// A kill is itself a run, and a future cannot contain itself.

@@ -47,7 +47,7 @@ impl Pool {
         shell: Option<String>,
     ) -> Result<(Arc<Self>, Greeting)> {
         let pipes = transport.open(context, &BOOTSTRAP.map(String::from)).await?;
-        let driver = Driver::start(pipes, shell.as_deref(), &context.places.owner).await?;
+        let driver = Driver::start(pipes, &*transport, shell.as_deref(), &context.places.owner).await?;
         let greeting = driver.greeting.clone();
         let pool = Self {
             transport,
@@ -86,7 +86,9 @@ impl Pool {
                 Ok(pipes) => {
                     let claim = self.claim();
                     // It started before, so the sandbox has changed under us.
-                    let started = Driver::start(pipes, self.shell.as_deref(), &context.places.owner).await;
+                    let started =
+                        Driver::start(pipes, &*self.transport, self.shell.as_deref(), &context.places.owner)
+                            .await;
                     let mut driver = started.map_err(|failure| Failure::gone(failure.message))?;
                     driver.ready().await?;
                     self.close_spares_later();

@@ -11,8 +11,8 @@ use futures_util::future::join_all;
 use tokio::sync::{Semaphore, mpsc};
 
 use super::*;
-use crate::config::Config;
-use crate::provider::{Person, Progress, Stream};
+use crate::config::{Config, Env};
+use crate::provider::{Command, Mount, Person, Progress, SessionState, Stream};
 use crate::shell::{Pipes, host};
 use crate::state::Places;
 
@@ -20,6 +20,7 @@ struct Here {
     path: String,
     directory: PathBuf,
     room: Arc<Semaphore>,
+    shared: Option<Mount>,
 }
 
 #[async_trait]
@@ -30,6 +31,10 @@ impl Transport for Here {
         command.args(&argv[1..]).env_clear().env("PATH", &self.path).current_dir(&self.directory);
         let Pipes { stdin, output } = host::open_pipes(command).unwrap();
         Ok(Pipes { stdin, output: output.inspect(move |_| _ = &place).boxed() })
+    }
+
+    fn shared_folder(&self) -> Option<Mount> {
+        self.shared.clone()
     }
 }
 
@@ -64,6 +69,11 @@ type Seen = (i32, String, String);
 impl Bench {
     /// `shell` is both the driver's `sh` and the commands'. Busybox supplies every utility too.
     async fn new(shell: &str, most_channels: usize) -> Option<Self> {
+        Self::sharing(shell, most_channels, None).await
+    }
+
+    /// The sandbox is told that the folder `shared` of this machine is its own `seen_as`.
+    async fn sharing(shell: &str, most_channels: usize, seen_as: Option<&str>) -> Option<Self> {
         let program = host::find_program(shell, &Env::new())?;
         let root = tempfile::tempdir().unwrap();
         let base = root.path().canonicalize().unwrap();
@@ -82,15 +92,24 @@ impl Bench {
             person: notices.clone(),
         };
         let path = format!("{}:/usr/bin:/bin", bin.display());
-        let here = Here { path, directory: work.clone(), room: Arc::new(Semaphore::new(most_channels)) };
+        std::fs::create_dir(base.join("shared")).unwrap();
+        let shared = seen_as.map(|name| Mount {
+            host: base.join("shared"),
+            inside: base.join(name).display().to_string(),
+            writable: true,
+        });
+        let here =
+            Here { path, directory: work.clone(), room: Arc::new(Semaphore::new(most_channels)), shared };
         let commands = if shell == "bash" { "bash" } else { "sh" };
         let channels = Channels::connect(Arc::new(here), &context, Some(commands.into())).await.unwrap();
         let state = SessionState { cwd: channels.start_directory().into(), ..SessionState::default() };
         Some(Self { channels, context, notices, state: Mutex::new(state), work, _root: root })
     }
 
+    /// With a shortcut and without.
     async fn each_shell() -> Vec<Self> {
-        let benches = join_all(["bash", "dash", "busybox"].map(|shell| Self::new(shell, 100))).await;
+        let both_ways = |shell| [None, Some("shared")].map(|seen_as| Self::sharing(shell, 100, seen_as));
+        let benches = join_all(["bash", "dash", "busybox"].into_iter().flat_map(both_ways)).await;
         let benches: Vec<_> = benches.into_iter().flatten().collect();
         assert!(!benches.is_empty());
         benches
@@ -152,6 +171,10 @@ impl Bench {
         let (code, stdout, stderr) = self.run(script).await;
         assert_eq!((code, stderr.as_str()), (0, ""), "{script}");
         stdout
+    }
+
+    fn shortcuts(&self) -> usize {
+        std::fs::read_dir(self.work.join("../shared")).unwrap().count()
     }
 
     /// The ids that a command wrote to `pids`, once there are `count` of them.
@@ -313,6 +336,7 @@ async fn a_dropped_channel_kills_its_run_and_leaves_no_files() {
             !pids.iter().any(|pid| is_alive(pid)) && !Path::new(&bench.channels.greeting.folder).exists()
         })
         .await;
+        assert_eq!(bench.shortcuts(), 0);
     }
 }
 
@@ -363,4 +387,28 @@ async fn a_staged_terminal_keeps_secrets_out_of_its_arguments() {
     assert!(!argv.concat().contains("canary"));
     let run = || std::process::Command::new(&argv[0]).args(&argv[1..]).output().unwrap().stdout;
     assert_eq!([run(), run()], [b"canary\n".to_vec(), Vec::new()]);
+}
+
+#[tokio::test]
+#[cfg(target_os = "linux")]
+async fn a_shortcut_is_taken_where_it_leads_somewhere_and_never_reads_what_the_sandbox_put_in_its_place() {
+    const WHERE: &str = "readlink /proc/self/fd/1; readlink /proc/self/fd/2";
+    let unmounted = Bench::sharing("sh", 1, Some("elsewhere")).await.unwrap();
+    assert_eq!(unmounted.stdout(WHERE).await.matches(&unmounted.channels.greeting.folder).count(), 2);
+
+    let bench = Bench::sharing("sh", 1, Some("shared")).await.unwrap();
+    bench.stdout("echo private >file; mkfifo fifo").await;
+    for meddling in [":", "rm $name", "ln -sf $PWD/file $name", "ln -sf $PWD/fifo $name", "ln -f file $name"]
+    {
+        let script = format!("for name in ../shared/.hermes*; do {meddling}; done; echo still");
+        assert_eq!(bench.stdout(&script).await, "still\n");
+        let seen = bench.stdout(WHERE).await;
+        assert!(seen.lines().all(|line| line.contains("/shared/.hermes-sandbox.")), "{meddling}: {seen}");
+        assert_eq!((seen.lines().count(), bench.shortcuts()), (2, 2));
+    }
+    assert_eq!(
+        bench.stdout("cat file; for name in ../shared/.hermes*; do rm $name; mkdir $name; done").await,
+        "private\n"
+    );
+    assert_eq!(bench.stdout(WHERE).await.matches(&bench.channels.greeting.folder).count(), 2);
 }

@@ -1,0 +1,108 @@
+//! Two FIFOs in a folder that a sandbox shares with this machine. A command writes to them and we read them,
+//! which spares its output the driver's relays and the search for markers.
+
+use std::fs;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use rustix::fs::{FileType, Mode, OFlags};
+use tokio_util::sync::CancellationToken;
+
+use crate::failure::Result;
+use crate::provider::{Mount, Output};
+use crate::shell::pipe::{self, PipeReader};
+
+/// A FIFO joins two processes only under one kernel, whatever file system they share.
+static KERNEL: LazyLock<String> =
+    LazyLock::new(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default());
+
+/// Dropping it removes the FIFOs. After the daemon's death, the driver does.
+pub struct Shortcut {
+    /// Their path in the sandbox, less `.out` and `.err`.
+    pub inside: String,
+    paths: [PathBuf; 2],
+}
+
+/// The FIFOs, open for one run.
+pub struct Opened {
+    readers: [PipeReader; 2],
+    /// Without a writer, a FIFO that the command has yet to open would seem to have ended.
+    writers: [OwnedFd; 2],
+    paths: [PathBuf; 2],
+}
+
+impl Shortcut {
+    pub fn new(shared: &Mount, token: &str) -> Self {
+        let name = format!(".hermes-sandbox.{token}");
+        let paths = ["out", "err"].map(|stream| shared.host.join(format!("{name}.{stream}")));
+        Self { inside: format!("{}/{name}", shared.inside), paths }
+    }
+
+    pub fn reaches(kernel: &str) -> bool {
+        !kernel.is_empty() && kernel == KERNEL.trim()
+    }
+
+    pub fn open(&self) -> io::Result<Opened> {
+        let ((stdout, stdout_writer), (stderr, stderr_writer)) =
+            (open(&self.paths[0])?, open(&self.paths[1])?);
+        Ok(Opened {
+            readers: [stdout, stderr],
+            writers: [stdout_writer, stderr_writer],
+            paths: self.paths.clone(),
+        })
+    }
+}
+
+impl Drop for Shortcut {
+    fn drop(&mut self) {
+        remove(&self.paths);
+    }
+}
+
+impl Opened {
+    /// As [`pipe::relay`]. A background job keeps the FIFOs that it holds, and the next run gets new ones.
+    pub async fn relay(self, output: &Output, exited: &CancellationToken) -> Result<()> {
+        let Self { readers, writers, paths } = self;
+        let holding = async {
+            exited.cancelled().await;
+            drop(writers);
+        };
+        let (is_held, ()) = tokio::join!(pipe::relay(readers, output, exited), holding);
+        if is_held != Ok(false) {
+            remove(&paths);
+        }
+        is_held.map(drop)
+    }
+}
+
+/// Makes it anew if it is missing, or if the sandbox has put something else in its place.
+fn open(path: &Path) -> io::Result<(PipeReader, OwnedFd)> {
+    let end = |direction| {
+        let flags = OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let end = rustix::fs::open(path, direction | flags, Mode::empty())?;
+        let is_fifo = FileType::from_raw_mode(rustix::fs::fstat(&end)?.st_mode) == FileType::Fifo;
+        if is_fifo { Ok(end) } else { Err(io::Error::from(io::ErrorKind::InvalidData)) }
+    };
+    let reader = end(OFlags::RDONLY).or_else(|_| {
+        let _ = fs::remove_file(path);
+        make_fifo(path).and_then(|()| end(OFlags::RDONLY))
+    })?;
+    let writer = end(OFlags::WRONLY)?;
+    Ok((PipeReader::new(reader)?, writer))
+}
+
+fn remove(paths: &[PathBuf]) {
+    paths.iter().for_each(|path| drop(fs::remove_file(path)));
+}
+
+#[cfg(target_os = "linux")]
+fn make_fifo(path: &Path) -> io::Result<()> {
+    Ok(rustix::fs::mkfifoat(rustix::fs::CWD, path, Mode::RUSR | Mode::WUSR)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn make_fifo(_path: &Path) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
