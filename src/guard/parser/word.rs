@@ -289,6 +289,7 @@ impl<'a> Parser<'a> {
         let outcome = inner.whole(&mut list);
         self.lookahead = inner.lookahead;
         match outcome {
+            // The commands before the error still run. Arithmetic serves to hold them and yield an unknown.
             Err(Problem::Syntax { .. }) => {
                 Ok(Part::Arithmetic(vec![Part::Substitution { list, quoted }, Part::Unreadable]))
             }

@@ -148,7 +148,7 @@ impl Walker<'_> {
             ("cat", _) if arguments.flags.is_empty() && !words.is_empty() => {
                 words.iter().map(|file| self.contents(file, input).unwrap_or_else(value::unknown)).collect()
             }
-            ("tee", _) | ("cat", _) if *name == "tee" || words.is_empty() => {
+            _ if *name == "tee" || (*name == "cat" && words.is_empty()) => {
                 input.text().filter(|text| self.spend(text.len())).map_or_else(value::unknown, str::to_owned)
             }
             ("grep" | "rg", _)

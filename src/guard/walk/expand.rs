@@ -333,7 +333,9 @@ impl Walker<'_> {
         let rules = self.policy.rules;
         self.check_subscript(value);
         if value.is_empty() {
-        } else if let Some(rule) = rules.all.iter().find(|rule| rule.variables.contains(name)) {
+            return;
+        }
+        if let Some(rule) = rules.all.iter().find(|rule| rule.variables.contains(name)) {
             self.raise_because(&rule.name, &format!("{name} is set"));
         } else if let Some(function) = name.strip_prefix("BASH_FUNC_") {
             self.nested_script(

@@ -7,6 +7,8 @@ mod builtins;
 mod calls;
 mod expand;
 mod files;
+mod find;
+mod git;
 mod launchers;
 mod scope;
 mod shell;

@@ -4,9 +4,9 @@ use super::calls::Call;
 use super::{Access, Input, Walker};
 use crate::guard::arguments::{Arguments, Flag, Grammar};
 use crate::guard::code::Language;
+use crate::guard::paths;
 use crate::guard::rules::Role;
 use crate::guard::value::{self, DOWNLOADED, is_known};
-use crate::guard::{glob, paths};
 
 impl Walker<'_> {
     pub(super) fn tool(&mut self, call: &Call) {
@@ -156,111 +156,27 @@ impl Walker<'_> {
     /// Remembers where a download lands, in case the script goes on to run it.
     fn download(&mut self, call: &Call) {
         let Call { name, arguments, .. } = call;
-        let named = if *name == "curl" { ["-o", "--output"] } else { ["-O", "--output-document"] };
-        let mut files: Vec<_> = arguments.values(named).collect();
-        if if *name == "curl" {
+        let is_curl = *name == "curl";
+        let (file_options, folder_options): (_, &[&str]) = if is_curl {
+            (["-o", "--output"], &["--output-dir"])
+        } else {
+            (["-O", "--output-document"], &["-P", "--directory-prefix"])
+        };
+        let mut files: Vec<_> = arguments.values(file_options).collect();
+        let is_named_by_url = if is_curl {
             arguments.has(["-O", "--remote-name"])
         } else {
             files.is_empty() && !arguments.has(["--spider"])
-        } {
+        };
+        if is_named_by_url {
             files.extend(arguments.texts().map(|url| paths::file_name(url.split('?').next().unwrap_or(url))));
         }
-        let folder = arguments
-            .values(if *name == "curl" { ["--output-dir"; 2] } else { ["-P", "--directory-prefix"] })
-            .last();
+        let folder = arguments.values(folder_options.iter().copied()).last();
         let folder = self.resolve(folder.unwrap_or("."));
         for file in files.into_iter().filter(|file| *file != "-") {
             let file = paths::resolve(&folder, file);
             self.access(&file, Access::Write);
             self.remember_file(&file, DOWNLOADED.into(), false);
         }
-    }
-
-    fn git(&mut self, call: &Call) {
-        let arguments = &call.arguments;
-        let Some(subcommand) = arguments.operands.first() else { return };
-        let (global, own) = call.words.split_at(subcommand.index);
-        for (option, value) in global.iter().zip(global.iter().skip(1)) {
-            if option == "-C" {
-                let folder = self.resolve(value);
-                self.change_directory(folder);
-            } else if let Some((key, command)) =
-                value.split_once('=').filter(|(key, _)| option == "-c" && self.git_runs(key))
-            {
-                self.git_setting(key, command);
-            }
-        }
-        for repository in arguments.values(["--git-dir", "--work-tree"]) {
-            let folder = self.resolve(repository.strip_suffix("/.git").unwrap_or(repository));
-            self.change_directory(folder);
-        }
-        self.site.program = format!("git {}", subcommand.text);
-        let operands: Vec<_> = arguments.texts().skip(1).collect();
-        match (subcommand.text, operands.as_slice()) {
-            ("checkout", _) if overwrites_files(arguments, &operands) => self.raise("git-destructive"),
-            ("config", ["set", key, _, ..] | [key, _, ..])
-                if self.git_runs(key) && !arguments.has(["--get", "--get-all", "--unset"]) =>
-            {
-                let file =
-                    if arguments.has(["--global", "--system"]) { "~/.gitconfig" } else { ".git/config" };
-                self.access(&self.expand_home(file), Access::Write);
-            }
-            ("config", _) if arguments.has(["-e", "--edit"]) => self.access(".git/config", Access::Write),
-            ("clone", [_, folder]) => self.access(folder, Access::Write),
-            ("add" | "diff" | "hash-object", _) => {
-                operands.iter().for_each(|file| self.access(file, Access::Read))
-            }
-            ("rebase" | "difftool", _) => {
-                let is_exec = |option: &str| matches!(option, "-x" | "--exec" | "--extcmd");
-                let apart = own
-                    .iter()
-                    .zip(own.iter().skip(1))
-                    .filter(|(option, _)| is_exec(option))
-                    .map(|(_, command)| command.as_str());
-                for command in apart.chain(own.iter().filter_map(|word| word.strip_prefix("--exec="))) {
-                    self.shell_script(command, &[], &Input::Unseen);
-                }
-            }
-            _ => {}
-        }
-    }
-
-    /// Whether git runs what this key of its config holds or points to.
-    fn git_runs(&self, key: &str) -> bool {
-        let key = key.to_ascii_lowercase();
-        !is_known(&key)
-            || self.policy.rules.data.git_command_keys.iter().any(|pattern| glob::matches(pattern, &key))
-    }
-
-    fn git_setting(&mut self, key: &str, value: &str) {
-        let command = match value.strip_prefix('!') {
-            None if key.starts_with("alias.") => format!("git {value}"),
-            command => command.unwrap_or(value).to_owned(),
-        };
-        self.shell_script(&command, &[], &Input::Unseen);
-    }
-}
-
-/// Whether `git checkout` was given files rather than a branch. With one operand only its looks can tell.
-fn overwrites_files(arguments: &Arguments, operands: &[&str]) -> bool {
-    let looks_like_file = |name: &str| {
-        let extension = paths::file_name(name).rsplit_once('.').map_or("", |(_, extension)| extension);
-        let has_extension = extension != "x"
-            && !extension.is_empty()
-            && extension.bytes().all(|byte| byte.is_ascii_alphabetic());
-        let is_usual_file =
-            ["Makefile", "Dockerfile", "Gemfile", "LICENSE", "src", "lib"].contains(&paths::file_name(name));
-        has_extension
-            || is_usual_file
-            || name.starts_with(['.', '/', ':'])
-            || name.ends_with('/')
-            || name.contains('*')
-    };
-    match operands {
-        _ if arguments.has(["--help", "-h"]) => false,
-        _ if arguments.dashes.is_some_and(|before| before <= operands.len()) => true,
-        _ if arguments.has(["-b", "-B", "-t", "--orphan", "--track", "--detach"]) => false,
-        [one] => looks_like_file(one),
-        _ => operands.len() > 1,
     }
 }

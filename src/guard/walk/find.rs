@@ -1,0 +1,132 @@
+//! `find` and `xargs`, which run one command over many names.
+
+use super::launchers::leading_options;
+use super::{Access, Input, Walker};
+use crate::guard::value::{self, ALL_FILES, SOME_FILES};
+
+/// The tests of `find` that leave it going over everything, and how many values each takes.
+const FIND_SWEEPS: [(&str, usize); 12] = [
+    ("-mindepth", 1),
+    ("-maxdepth", 1),
+    ("-type", 1),
+    ("-depth", 0),
+    ("-xdev", 0),
+    ("-mount", 0),
+    ("-follow", 0),
+    ("-print", 0),
+    ("-print0", 0),
+    ("-ls", 0),
+    ("-true", 0),
+    ("-ignore_readdir_race", 0),
+];
+
+impl Walker<'_> {
+    pub(super) fn xargs(&mut self, is_parallel: bool, words: &[String], input: &Input) -> String {
+        let values =
+            "-I -J -n -P -L -s -d -E -a -j --max-args --max-procs --max-chars --delimiter --arg-file --jobs";
+        let (options, mut command) =
+            leading_options(words, &|flag| values.split(' ').any(|name| flag.is(name)), 0);
+        let mut text = input
+            .text()
+            .filter(|_| !options.has(["-a", "--arg-file"]))
+            .map_or_else(value::unknown, str::to_owned);
+        if let Some((before, items)) =
+            command.iter().position(|word| word == ":::").map(|at| command.split_at(at))
+        {
+            (command, text) = (before, items.get(1..).unwrap_or_default().join("\n"));
+        }
+        let usual = (is_parallel || options.has(["-i", "--replace"])).then_some("{}");
+        let placeholder =
+            options.values(["-I", "-J", "--replace"]).last().or(usual).filter(|text| !text.is_empty());
+        let Some(placeholder) = placeholder else {
+            let separators =
+                [" \t\n\0", options.values(["-d", "--delimiter"]).last().unwrap_or_default()].concat();
+            let items = text.split(|next| separators.contains(next)).filter(|item| !item.is_empty());
+            let argv: Vec<_> =
+                command.iter().cloned().chain(items.map(|item| item.replace(['"', '\''], ""))).collect();
+            let may_run = !command.is_empty() && self.spend(text.len());
+            return if may_run { self.launch(&argv, &Input::Unseen) } else { text };
+        };
+        let mut output = value::unknown();
+        for line in text.split(['\n', '\0']).filter(|line| !line.is_empty()) {
+            let Some(mut argv) = self.substitute(command, placeholder, line) else { break };
+            if is_parallel && argv == command {
+                argv.push(line.to_owned());
+            }
+            output += &if is_parallel {
+                self.shell_script(&argv.join(" "), &[], &Input::Unseen)
+            } else {
+                self.launch(&argv, &Input::Unseen)
+            };
+        }
+        output
+    }
+
+    fn substitute(&mut self, command: &[String], placeholder: &str, item: &str) -> Option<Vec<String>> {
+        let cost = command
+            .iter()
+            .map(|word| 1 + word.len() + word.matches(placeholder).count() * item.len())
+            .sum::<usize>();
+        self.spend(cost + 1).then(|| command.iter().map(|word| word.replace(placeholder, item)).collect())
+    }
+
+    pub(super) fn find(&mut self, words: &[String], input: &Input) -> String {
+        let options = words
+            .iter()
+            .take_while(|word| matches!(word.as_str(), "-H" | "-L" | "-P" | "-E" | "-x" | "--"))
+            .count();
+        let (_, words) = words.split_at(options);
+        let (roots, mut rest) =
+            words.split_at(words.iter().take_while(|word| !word.starts_with(['-', '(', '!'])).count());
+        let (mut is_filtered, mut name, mut deletes, mut commands) = (false, None, false, Vec::new());
+        let mut is_negated = false;
+        while let Some(word) = rest.split_off_first() {
+            match word.as_str() {
+                "-delete" => deletes = true,
+                "-exec" | "-execdir" | "-ok" | "-okdir" => {
+                    let command;
+                    (command, rest) =
+                        rest.split_at(rest.iter().take_while(|word| *word != ";" && *word != "+").count());
+                    rest.split_off_first();
+                    commands.push(command);
+                }
+                "-fprint" | "-fprint0" | "-fprintf" | "-fls" => {
+                    _ = rest.split_off_first().map(|file| self.access(file, Access::Write))
+                }
+                "-name" | "-iname" | "-path" | "-ipath" | "-regex" | "-printf" => {
+                    let pattern =
+                        rest.split_off_first().filter(|pattern| *pattern != "*" && word != "-printf");
+                    is_filtered |= pattern.is_some();
+                    name = name.or(pattern.filter(|_| word.ends_with("name") && !is_negated));
+                }
+                "-type" if rest.first().is_some_and(|kind| kind != "f" && kind != "d") => is_filtered = true,
+                _ => match FIND_SWEEPS.iter().find(|(sweep, _)| sweep == word) {
+                    Some((_, values)) => rest = rest.get(*values..).unwrap_or_default(),
+                    // A test after the deletion does not limit it.
+                    None => is_filtered |= !deletes,
+                },
+            }
+            is_negated = word == "!" || word == "-not";
+        }
+        let mut output = String::new();
+        for root in roots.iter().map(String::as_str).chain(roots.is_empty().then_some(".")) {
+            let found = match name {
+                _ if !is_filtered => format!("{root}/{ALL_FILES}"),
+                Some(name) => format!("{root}/{SOME_FILES}/{name}"),
+                None => format!("{root}/{SOME_FILES}"),
+            };
+            if !self.spend(found.len() + commands.len()) {
+                break;
+            }
+            if deletes {
+                self.access(&found, Access::DeleteTree);
+            }
+            for command in &commands {
+                let Some(argv) = self.substitute(command, "{}", &found) else { break };
+                self.launch(&argv, input);
+            }
+            output.extend([&found, "\n"]);
+        }
+        if commands.is_empty() { output } else { value::unknown() }
+    }
+}
