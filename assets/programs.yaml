@@ -93,6 +93,8 @@ programs:
 # values: options that take a value; or switches: the only ones that do not. dashes: the command follows --.
 # script, program, chdir: options that give shell text, the program, or the directory.
 # form: argv (the default), joined (into shell text) or nothing. login: with no command it starts a shell.
+# shares: options that give the command a file or folder of this machine, which counts as reading it.
+# unless: options with which it starts nothing. remote: the command runs on another machine or in a container.
 wrappers:
   - run: sudo sudo-rs
     values: -u -g -h -p -C -R -r -t -T -U --user --group --host --prompt --role --type --close-from
@@ -136,23 +138,26 @@ wrappers:
     remote: true
   - {run: gcloud vagrant, words: "** ssh", script: -c --command, form: nothing, remote: true}
   - run: docker podman nerdctl docker-compose podman-compose
-    words: exec|run
+    words: exec|run|create
     switches: &switches >-
       -d -i -t -T -P -q --rm --detach --interactive --tty --no-TTY --privileged --init --read-only --no-deps
       --quiet --publish-all --service-ports --build --remove-orphans --help
+    shares: &shares -v --volume --mount --env-file
     chdir: -w --workdir
     program: --entrypoint
     skip: 1
     remote: true
   - run: docker podman nerdctl
-    words: container|compose exec|run
+    words: container|compose exec|run|create
     switches: *switches
+    shares: *shares
     chdir: -w --workdir
     program: --entrypoint
     skip: 1
     remote: true
   - {run: kubectl oc lxc incus, words: exec|run|debug|rsh, values: -n -c --namespace, skip: 1, dashes: true, remote: true}
-  - {run: apptainer singularity, words: exec, values: -B --bind, skip: 1}
+  - {run: apptainer singularity, words: exec, shares: &binds -B --bind --mount --env-file, skip: 1}
+  - {run: apptainer singularity, words: run|shell, shares: *binds, form: nothing}
   - {run: hermes-sandbox, words: exec, script: -c, switches: -i --json --ephemeral, remote: true}
 
 # code: options whose value is the program.

@@ -119,6 +119,7 @@ pub struct Wrapper {
     pub script: Names,
     pub program: Names,
     pub chdir: Names,
+    pub shares: Names,
     pub unless: Names,
     pub form: Form,
     pub login: bool,

@@ -155,3 +155,21 @@ fn code_and_file_subjects_are_judged() {
     assert_eq!(verdict(Subject::Write(".git/hooks/pre-push")), Ask);
     assert_eq!(verdict(Subject::Write("src/$(reboot).rs")), Allow);
 }
+
+#[test]
+fn giving_credentials_to_a_container_asks() {
+    let expected = [
+        ("docker run -v ~/.aws:/x img", Ask),
+        ("podman run --rm -itv $HOME/.ssh:/root/.ssh:ro,z img ls", Ask),
+        ("docker container create --volume=/home/dev/.kube:/x img", Ask),
+        ("docker compose run --mount type=bind,src=$HOME/.gnupg,dst=/x web", Ask),
+        ("docker run --env-file ~/.hermes/.env img", Ask),
+        ("apptainer exec -B /data,$HOME/.aws:/x a.sif ls", Ask),
+        ("singularity run --bind ~/.aws a.sif", Ask),
+        ("docker run -v ./keys:/root/.ssh --mount type=volume,src=a,dst=/root/.aws img", Allow),
+        ("docker run -v ~/.ssh/known_hosts:/x img grep -v /etc/shadow:x", Allow),
+        ("docker run -v ./.env:/app/.env img curl example.com", Allow),
+        ("docker network create reboot reboot", Allow),
+    ];
+    assert_verdicts(&settings(), &host(), &expected);
+}

@@ -23,6 +23,15 @@ pub fn leading_options<'a>(
     (arguments, rest.unwrap_or_default())
 }
 
+/// The host's side of `FILE`, `HOST:INSIDE:ro`, `type=bind,source=HOST`, or several joined by commas.
+fn shared_paths(value: &str) -> impl Iterator<Item = &str> {
+    value.split(',').filter_map(|field| match field.split_once('=') {
+        Some(("source" | "src", path)) => Some(path),
+        Some((key, _)) if !key.contains('/') => None,
+        _ => field.split(':').next(),
+    })
+}
+
 impl Walker<'_> {
     /// The output, or `None` if this program is not one of those that read their own arguments.
     pub(super) fn launcher(
@@ -72,7 +81,7 @@ impl Walker<'_> {
             .and_then(|last| call.arguments.operands.get(last))
             .map_or(0, |last| last.index + 1);
         let words = call.words.get(start..)?;
-        let lists = [&wrapper.values, &wrapper.script, &wrapper.chdir, &wrapper.program];
+        let lists = [&wrapper.values, &wrapper.script, &wrapper.chdir, &wrapper.program, &wrapper.shares];
         let takes_value = |flag: &Flag| {
             lists.iter().any(|list| flag.is_any(list))
                 || (!wrapper.switches.is_empty() && !flag.is_any(&wrapper.switches))
@@ -87,6 +96,12 @@ impl Walker<'_> {
         }
         if SUPERUSERS.contains(&call.name) {
             self.superuser(call.name, &options, rest);
+        }
+        for path in options.values(wrapper.shares.iter()).flat_map(shared_paths) {
+            // It stays on this machine, so sharing a `.env` is no upload.
+            let piped = self.piped_files.len();
+            self.access(&self.expand_home(path), Access::Read);
+            self.piped_files.truncate(piped);
         }
         let follow = |walker: &mut Self| walker.run_wrapped(wrapper, &options, rest, call.input);
         // These two run builtins in the shell itself.
