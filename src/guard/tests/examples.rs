@@ -173,3 +173,20 @@ fn giving_credentials_to_a_container_asks() {
     ];
     assert_verdicts(&settings(), &host(), &expected);
 }
+
+#[test]
+fn checkout_tells_branches_from_files() {
+    let expected = [
+        ("git checkout x/socket.io", Allow),
+        ("git checkout dependabot/npm_and_yarn/chart.js", Allow),
+        ("git checkout deps/chart.js --", Allow),
+        ("git checkout v1.0.rc1", Allow),
+        ("git checkout release/2.x", Allow),
+        ("git checkout deps/chart.js", Ask),
+        ("git checkout tools/run.ps1", Ask),
+        ("git checkout notes/1.2.md", Ask),
+        ("git checkout fix/.env", Ask),
+        ("git checkout -- x/socket.io", Ask),
+    ];
+    assert_verdicts(&settings(), &host(), &expected);
+}

@@ -6,6 +6,13 @@ use crate::guard::arguments::Arguments;
 use crate::guard::value::is_known;
 use crate::guard::{glob, paths};
 
+/// What comes before the first slash in branches' names, and hardly ever in files'.
+const BRANCH_PREFIXES: [&str; 9] =
+    ["origin", "upstream", "dependabot", "renovate", "feat", "fix", "bugfix", "hotfix", "chore"];
+/// As in `1.x`, `socket.io` and `example.com`.
+const BRANCH_ENDINGS: [&str; 3] = ["x", "io", "com"];
+const USUAL_FILES: [&str; 6] = ["Makefile", "Dockerfile", "Gemfile", "LICENSE", "src", "lib"];
+
 impl Walker<'_> {
     pub(super) fn git(&mut self, call: &Call) {
         let arguments = &call.arguments;
@@ -74,24 +81,29 @@ impl Walker<'_> {
 
 /// Whether `git checkout` was given files rather than a branch. With one operand only its looks can tell.
 fn overwrites_files(arguments: &Arguments, operands: &[&str]) -> bool {
-    let looks_like_file = |name: &str| {
-        let extension = paths::file_name(name).rsplit_once('.').map_or("", |(_, extension)| extension);
-        let has_extension = extension != "x"
-            && !extension.is_empty()
-            && extension.bytes().all(|byte| byte.is_ascii_alphabetic());
-        let is_usual_file =
-            ["Makefile", "Dockerfile", "Gemfile", "LICENSE", "src", "lib"].contains(&paths::file_name(name));
-        has_extension
-            || is_usual_file
-            || name.starts_with(['.', '/', ':'])
-            || name.ends_with('/')
-            || name.contains('*')
-    };
     match operands {
         _ if arguments.has(["--help", "-h"]) => false,
-        _ if arguments.dashes.is_some_and(|before| before <= operands.len()) => true,
+        // What follows `--` is files. `before` counts the subcommand too.
+        _ if let Some(before) = arguments.dashes => before <= operands.len(),
         _ if arguments.has(["-b", "-B", "-t", "--orphan", "--track", "--detach"]) => false,
         [one] => looks_like_file(one),
         _ => operands.len() > 1,
     }
+}
+
+fn looks_like_file(name: &str) -> bool {
+    // No branch can have such a name.
+    if name.starts_with(['.', '/', ':']) || name.ends_with('/') || name.contains('*') || name.contains("/.") {
+        return true;
+    }
+    if name.split_once('/').is_some_and(|(prefix, _)| BRANCH_PREFIXES.contains(&prefix)) {
+        return false;
+    }
+    let leaf = paths::file_name(name);
+    let Some((stem, ending)) = leaf.rsplit_once('.') else { return USUAL_FILES.contains(&leaf) };
+    // `run.ps1` is a file, and `1.0.rc1` a version.
+    let may_have_digits = !stem.ends_with(|last: char| last.is_ascii_digit());
+    ending.starts_with(|first: char| first.is_ascii_alphabetic())
+        && ending.bytes().all(|byte| byte.is_ascii_alphabetic() || (may_have_digits && byte.is_ascii_digit()))
+        && !BRANCH_ENDINGS.contains(&ending)
 }
