@@ -10,6 +10,7 @@
 # in_place     options that make it write its operands; recursive, that make it go into folders
 # harmless     options with which it does nothing
 # role         shell, network (prints what it downloads), database, formatter (of disks), filter (of lines)
+# dialect      how a database reads comments: standard (the default) or mysql
 other:
   outputs: -o --output --out --output-file --outfile
   texts: --kubeconfig --private-key --key-file --identity --identity-file --ssh-key --message --title --body
@@ -77,7 +78,10 @@ programs:
     role: database
     texts: -c -d -h -p -U -v --command
     values: -f --file
-  - {run: mysql mariadb mycli, role: database, texts: -e -h -u -P -D --execute --defaults-file --defaults-extra-file}
+  - run: mysql mariadb mycli
+    role: database
+    dialect: mysql
+    texts: -e -h -u -P -D --execute --defaults-file --defaults-extra-file
   - {run: sqlite3 sqlite duckdb, role: database, single_dash: true, texts: -cmd -c}
   - run: sqlcmd sqlplus clickhouse clickhouse-client cockroach cqlsh snowsql bq trino usql litecli
     role: database

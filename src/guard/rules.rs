@@ -10,6 +10,7 @@ use super::Verdict;
 use super::arguments::{Arguments, Names};
 use super::code::{Effect, Language};
 use super::paths::Patterns;
+use super::sql::Dialect;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -77,6 +78,7 @@ pub struct Program {
     pub recursive: Names,
     pub harmless: Names,
     pub role: Role,
+    pub dialect: Dialect,
 }
 
 /// What a program does to the files that its operands name.

@@ -1,11 +1,24 @@
 //! Finds the statements that destroy data in text sent to a database.
 
+use serde::Deserialize;
+
+/// Decides what is a comment.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Dialect {
+    /// `#` may be an operator, as in PostgreSQL.
+    #[default]
+    Standard,
+    /// `#` starts a comment, and `--` does so only before a space.
+    MySql,
+}
+
 /// `DROP`, `TRUNCATE` or `DELETE`, for each statement that destroys a whole table or more.
-pub fn destructive_statements(text: &str) -> Vec<&'static str> {
+pub fn destructive_statements(text: &str, dialect: Dialect) -> Vec<&'static str> {
     let mut found = Vec::new();
     // Dialects disagree on whether a backslash escapes a quote, so either reading counts.
     for backslash_escapes in [false, true] {
-        let words = words(text, backslash_escapes);
+        let words = words(text, dialect, backslash_escapes);
         let starts_anew =
             |word: &&str| [";", "BEGIN", "GO", "LOOP"].iter().any(|end| word.eq_ignore_ascii_case(end));
         for verb in words.split(starts_anew).filter_map(destructive_verb) {
@@ -43,16 +56,29 @@ fn destructive_verb(statement: &[&str]) -> Option<&'static str> {
 }
 
 /// Words and punctuation, without comments and a client's own commands. Quoted text is one word.
-fn words(mut text: &str, backslash_escapes: bool) -> Vec<&str> {
+fn words(mut text: &str, dialect: Dialect, backslash_escapes: bool) -> Vec<&str> {
     let mut words = Vec::new();
     let is_name = |character: char| character.is_alphanumeric() || character == '_';
     while let Some(first) = text.chars().next() {
-        let through = |end: &str| text.find(end).map_or(text.len(), |at| at + end.len());
+        let line = || text.find('\n').unwrap_or(text.len());
         let starts_statement = words.last().is_none_or(|last| *last == ";");
         let (length, is_kept) = match first {
-            '-' if text.starts_with("--") => (through("\n"), false),
-            '\\' | '.' | '#' if starts_statement => (through("\n"), false),
-            '/' if text.starts_with("/*") && !text.starts_with("/*!") => (through("*/"), false),
+            '-' if let Some(rest) = text.strip_prefix("--")
+                && (dialect != Dialect::MySql
+                    || starts_statement
+                    || rest.starts_with(char::is_whitespace)) =>
+            {
+                (line(), false)
+            }
+            '#' if dialect == Dialect::MySql => (line(), false),
+            '\\' | '.' | '#' if starts_statement => (line(), false),
+            // MySQL runs what is in `/*! … */`, and MariaDB also what is in `/*M! … */`.
+            '/' if let Some(rest) = text.strip_prefix("/*")
+                && !rest.starts_with('!')
+                && !rest.starts_with("M!") =>
+            {
+                (rest.find("*/").map_or(text.len(), |at| at + "/**/".len()), false)
+            }
             '\'' | '"' | '`' => {
                 let mut is_escaped = false;
                 let closes = |(_, character): &(usize, char)| {

@@ -4,6 +4,7 @@ use serde::Deserialize;
 
 use super::{Language, Reader, Value};
 use crate::guard::paths;
+use crate::guard::sql::Dialect;
 use crate::guard::value::{self, DOWNLOADED, is_known};
 use crate::guard::walk::Access;
 
@@ -78,7 +79,7 @@ impl Reader<'_, '_> {
             }
             Effect::Evaluate if operands.is_empty() => {}
             Effect::Evaluate => _ = self.walker.run_code(self.language, first, self.input),
-            Effect::Sql => self.walker.sql(first),
+            Effect::Sql => self.walker.sql(first, Dialect::Standard),
             Effect::Download => {
                 if arguments.len() > 1 && name != "get" {
                     self.walker.upload_piped_files();

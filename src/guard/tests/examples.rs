@@ -190,3 +190,20 @@ fn checkout_tells_branches_from_files() {
     ];
     assert_verdicts(&settings(), &host(), &expected);
 }
+
+#[test]
+fn sql_comments_follow_the_databases_dialect() {
+    let expected = [
+        ("mysql -e 'SELECT 1 # then; DROP TABLE a'", Allow),
+        ("mysql -e 'SELECT 1 -- DROP TABLE a'", Allow),
+        ("psql -c 'SELECT 1 --DROP TABLE a'", Allow),
+        ("psql -c 'SELECT 1 /*/ DROP TABLE a */'", Allow),
+        ("mysql -e 'DELETE FROM a # WHERE id = 1'", Ask),
+        ("mysql <<E\nSELECT 1 # it's one\n; DROP TABLE a\nE", Ask),
+        ("mysql -e \"SELECT '#'; DROP TABLE a\"", Ask),
+        ("mysql -e 'SELECT 1--1; DROP TABLE a'", Ask),
+        ("mariadb -e '/*M! DROP TABLE a */'", Ask),
+        ("psql -c 'SELECT 1 # 2; DROP TABLE a'", Ask),
+    ];
+    assert_verdicts(&settings(), &host(), &expected);
+}

@@ -4,8 +4,9 @@ use super::scope::Space;
 use super::{Input, Walker};
 use crate::guard::arguments::{Arguments, Flag, Grammar};
 use crate::guard::rules::{Known, Program, Role};
+use crate::guard::sql::{self, Dialect};
 use crate::guard::value::{self, DOWNLOADED, SOME_FILES, is_known};
-use crate::guard::{Verdict, glob, paths, sql};
+use crate::guard::{Verdict, glob, paths};
 
 /// A call with its arguments sorted out.
 pub struct Call<'a> {
@@ -122,11 +123,11 @@ impl Walker<'_> {
         }
     }
 
-    pub fn sql(&mut self, text: &str) {
+    pub fn sql(&mut self, text: &str, dialect: Dialect) {
         if !self.spend(text.len()) {
             return;
         }
-        for verb in sql::destructive_statements(text) {
+        for verb in sql::destructive_statements(text, dialect) {
             let outer = self.site.program.clone();
             self.site.program = format!("{outer} {verb}");
             self.raise("sql-destructive");

@@ -59,9 +59,9 @@ impl Walker<'_> {
                 let values = arguments.flags.iter().filter_map(|flag| flag.value);
                 for text in values.chain(arguments.texts()) {
                     let written = self.remembered(text);
-                    self.sql(written.as_deref().unwrap_or(text));
+                    self.sql(written.as_deref().unwrap_or(text), program.dialect);
                 }
-                input.text().inspect(|text| self.sql(text));
+                input.text().inspect(|text| self.sql(text, program.dialect));
             }
             // A device that the text does not name is still a device, more likely than an image file.
             Role::Formatter
