@@ -207,3 +207,16 @@ fn sql_comments_follow_the_databases_dialect() {
     ];
     assert_verdicts(&settings(), &host(), &expected);
 }
+
+#[test]
+fn a_test_of_find_limits_only_the_actions_after_it() {
+    let expected = [
+        ("find ~ -delete -name '*.tmp'", Block),
+        ("find ~ -delete -type l", Block),
+        ("find ~ -delete -mtime +7", Block),
+        (r"find ~ -exec rm -rf {} \; -name '*.tmp'", Block),
+        ("find ~ -name '*.tmp' -delete", Ask),
+        (r"find ~ -exec ls {} \; -name '*.tmp' -delete", Ask),
+    ];
+    assert_verdicts(&settings(), &host(), &expected);
+}

@@ -20,6 +20,23 @@ const FIND_SWEEPS: [(&str, usize); 12] = [
     ("-ignore_readdir_race", 0),
 ];
 
+/// Which files have passed the tests of `find` so far.
+#[derive(Clone, Copy, Default)]
+struct Selection<'a> {
+    is_filtered: bool,
+    name: Option<&'a String>,
+}
+
+impl Selection<'_> {
+    fn under(self, root: &str) -> String {
+        match self.name {
+            _ if !self.is_filtered => format!("{root}/{ALL_FILES}"),
+            Some(name) => format!("{root}/{SOME_FILES}/{name}"),
+            None => format!("{root}/{SOME_FILES}"),
+        }
+    }
+}
+
 impl Walker<'_> {
     pub(super) fn xargs(&mut self, is_parallel: bool, words: &[String], input: &Input) -> String {
         let values =
@@ -78,17 +95,18 @@ impl Walker<'_> {
         let (_, words) = words.split_at(options);
         let (roots, mut rest) =
             words.split_at(words.iter().take_while(|word| !word.starts_with(['-', '(', '!'])).count());
-        let (mut is_filtered, mut name, mut deletes, mut commands) = (false, None, false, Vec::new());
+        // Each action keeps the selection that it met, as a test after it does not limit it.
+        let (mut selection, mut deletions, mut commands) = (Selection::default(), Vec::new(), Vec::new());
         let mut is_negated = false;
         while let Some(word) = rest.split_off_first() {
             match word.as_str() {
-                "-delete" => deletes = true,
+                "-delete" => deletions.push(selection),
                 "-exec" | "-execdir" | "-ok" | "-okdir" => {
                     let command;
                     (command, rest) =
                         rest.split_at(rest.iter().take_while(|word| *word != ";" && *word != "+").count());
                     rest.split_off_first();
-                    commands.push(command);
+                    commands.push((selection, command));
                 }
                 "-fprint" | "-fprint0" | "-fprintf" | "-fls" => {
                     _ = rest.split_off_first().map(|file| self.access(file, Access::Write))
@@ -96,33 +114,31 @@ impl Walker<'_> {
                 "-name" | "-iname" | "-path" | "-ipath" | "-regex" | "-printf" => {
                     let pattern =
                         rest.split_off_first().filter(|pattern| *pattern != "*" && word != "-printf");
-                    is_filtered |= pattern.is_some();
-                    name = name.or(pattern.filter(|_| word.ends_with("name") && !is_negated));
+                    selection.is_filtered |= pattern.is_some();
+                    selection.name =
+                        selection.name.or(pattern.filter(|_| word.ends_with("name") && !is_negated));
                 }
-                "-type" if rest.first().is_some_and(|kind| kind != "f" && kind != "d") => is_filtered = true,
+                "-type" if rest.first().is_some_and(|kind| kind != "f" && kind != "d") => {
+                    selection.is_filtered = true
+                }
                 _ => match FIND_SWEEPS.iter().find(|(sweep, _)| sweep == word) {
                     Some((_, values)) => rest = rest.get(*values..).unwrap_or_default(),
-                    // A test after the deletion does not limit it.
-                    None => is_filtered |= !deletes,
+                    None => selection.is_filtered = true,
                 },
             }
             is_negated = word == "!" || word == "-not";
         }
         let mut output = String::new();
         for root in roots.iter().map(String::as_str).chain(roots.is_empty().then_some(".")) {
-            let found = match name {
-                _ if !is_filtered => format!("{root}/{ALL_FILES}"),
-                Some(name) => format!("{root}/{SOME_FILES}/{name}"),
-                None => format!("{root}/{SOME_FILES}"),
-            };
-            if !self.spend(found.len() + commands.len()) {
+            let found = selection.under(root);
+            if !self.spend(found.len() * (1 + deletions.len() + commands.len())) {
                 break;
             }
-            if deletes {
-                self.access(&found, Access::DeleteTree);
+            for selection in &deletions {
+                self.access(&selection.under(root), Access::DeleteTree);
             }
-            for command in &commands {
-                let Some(argv) = self.substitute(command, "{}", &found) else { break };
+            for (selection, command) in &commands {
+                let Some(argv) = self.substitute(command, "{}", &selection.under(root)) else { break };
                 self.launch(&argv, input);
             }
             output.extend([&found, "\n"]);
