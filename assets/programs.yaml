@@ -27,7 +27,8 @@ programs:
   - {run: shred truncate fallocate, operands: written, values: -n -s -l -r --size --reference}
   - {run: tee sponge vi vim nvim nano ed ex emacs dos2unix, operands: written, harmless: -R}
   - {run: touch mkdir mkfifo, operands: touched, texts: -m -r -d -t}
-  - {run: chmod chown chgrp chattr, operands: touched, text_first: --reference, recursive: -R}
+  # A mode such as -w reads as an option.
+  - {run: chmod chown chgrp chattr, operands: touched, text_first: --reference -r -w -x -X -s -t -a -i, recursive: -R}
   - {run: setfacl, operands: touched, texts: -m -x, recursive: -R}
   - {run: mkfs mke2fs mkswap mkdosfs mkntfs newfs blkdiscard pvcreate, operands: written, role: formatter, texts: -t -L}
   - {run: cp, operands: copied, texts: -t -S --target-directory, recursive: -r -R -a --recursive --archive}

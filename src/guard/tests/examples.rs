@@ -220,3 +220,16 @@ fn a_test_of_find_limits_only_the_actions_after_it() {
     ];
     assert_verdicts(&settings(), &host(), &expected);
 }
+
+#[test]
+fn an_operand_may_look_like_an_option() {
+    let expected = [
+        ("set -- -rf /; rm \"$@\"", Block),
+        ("rm $(printf -- '-rf %s' build)", Ask),
+        ("chmod -w /etc/hosts", Ask),
+        ("chattr -i /etc/resolv.conf", Ask),
+        ("chmod -R $MODE_AND_FILES", Ask),
+        ("chmod -x run.sh", Allow),
+    ];
+    assert_verdicts(&settings(), &host(), &expected);
+}

@@ -44,6 +44,8 @@ fn a_persistent_sandbox_waives_its_temporary_folders_and_with_the_setting_its_fi
         ("cd /tmp && rm -rf a", Allow),
         ("d=$(mktemp -d); chmod -R u+w $d; rm -rf $d", Allow),
         ("rm -rf /tmp/a build", Ask),
+        ("chmod -R -w build /tmp/a", Ask),
+        ("chown -R --reference=a build /tmp/a", Ask),
         ("rm -rf /tmp/../workspace", Ask),
         ("rm -rf /tmp/$X", Ask),
         ("cd /tmp/missing; rm -rf *", Ask),

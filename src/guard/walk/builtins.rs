@@ -14,8 +14,9 @@ const MOST_LINES_READ: usize = 8;
 impl Walker<'_> {
     /// The output, or `None` if this is not such a command.
     pub(super) fn builtin(&mut self, name: &str, arguments: &[String], input: &Input) -> Option<String> {
-        let options = arguments.iter().take_while(|word| word.len() > 1 && word.starts_with('-')).count();
-        let (options, operands) = arguments.split_at(options);
+        let dashed = arguments.iter().take_while(|word| word.len() > 1 && word.starts_with('-'));
+        let count = dashed.clone().position(|word| word == "--").map_or_else(|| dashed.count(), |at| at + 1);
+        let (options, operands) = arguments.split_at(count);
         let has = |letter: char| options.iter().any(|option| option.contains(letter));
         let first = operands.first().map(String::as_str);
         let line = |text: &str| Some(format!("{text}\n"));

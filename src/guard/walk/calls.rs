@@ -17,6 +17,15 @@ pub struct Call<'a> {
     pub input: &'a Input,
 }
 
+impl<'a> Call<'a> {
+    /// The operands, without the pattern, script or mode that some programs take first.
+    pub fn files(&self) -> Vec<&'a str> {
+        let starts_with_text =
+            self.program.text_first.as_ref().is_some_and(|unless| !self.arguments.has(unless.iter()));
+        self.arguments.texts().skip(usize::from(starts_with_text)).collect()
+    }
+}
+
 impl Walker<'_> {
     /// Follows `argv` as a program or builtin, never as a function, and returns its output.
     pub fn call(&mut self, argv: &[String], input: &Input) -> String {
@@ -115,8 +124,12 @@ impl Walker<'_> {
                 continue;
             }
             // The harm of a recursive program is to its operands, which may be disposable.
-            let skipped = usize::from(call.program.text_first.is_some() && arguments.operands.len() > 1);
-            for operand in arguments.texts().skip(skipped) {
+            let mut files = call.files();
+            // A lone operand may be a variable that holds both the mode and the files.
+            if files.is_empty() {
+                files.extend(arguments.texts());
+            }
+            for operand in files {
                 let path = self.resolve(operand);
                 self.note(rule, Some(&path), false);
             }

@@ -204,9 +204,7 @@ impl<'a> Walker<'a> {
                 );
             }
         }
-        let starts_with_text =
-            program.text_first.as_ref().is_some_and(|unless| !arguments.has(unless.iter()));
-        let files: Vec<_> = arguments.texts().skip(usize::from(starts_with_text)).collect();
+        let files = call.files();
         let is_recursive = arguments.may_have(program.recursive.iter());
         let access = match program.operands {
             _ if arguments.may_have(program.in_place.iter()) => Access::Write,
