@@ -243,6 +243,7 @@
     match: |
       rm --rec build
       npx rimraf dist
+      npx -y rimraf@5 dist
       ruby -e 'FileUtils.rm_rf "tmp"'
       python3 -c 'from shutil import rmtree; rmtree("out")'
     pass: |

@@ -222,7 +222,8 @@ impl Rules {
         self.all.iter().find(|rule| rule.name == name).unwrap_or(self.unreadable)
     }
 
-    /// Also knows `python3.12` as `python`, `mkfs.ext4` as `mkfs`, and Homebrew's `gsed` as `sed`.
+    /// Also knows `python3.12` as `python`, `mkfs.ext4` as `mkfs`, Homebrew's `gsed` as `sed`, and
+    /// npm's `rimraf@5` as `rimraf`.
     pub fn program(&self, name: &str) -> Option<&Known> {
         let find = |name: &str| self.by_program.get(name);
         let unversioned = || find(name.trim_end_matches(|last: char| last.is_ascii_digit() || last == '.'));
@@ -232,5 +233,6 @@ impl Rules {
             .or_else(|| unversioned().filter(|known| known.interpreter.is_some()))
             .or_else(|| find("mkfs").filter(|_| name.starts_with("mkfs.") || name.starts_with("newfs_")))
             .or_else(|| find(name.strip_prefix('g').filter(is_coreutil)?))
+            .or_else(|| find(name.split_once('@')?.0))
     }
 }
