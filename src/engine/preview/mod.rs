@@ -102,13 +102,16 @@ async fn measure_inside(targets: &[&str], sandbox: &dyn Sandbox, context: &Conte
     report.unwrap_or_default().lines().map(sentence).collect()
 }
 
-/// One shell word in which `*` and `?` still match, and nothing else is syntax.
+/// One shell word in which `*`, `?` and `[…]` still match, and nothing else is syntax.
 fn as_pattern(target: &str) -> String {
-    let quoted = |part: &str| match part.strip_suffix(['*', '?']) {
+    const WILDCARDS: [char; 6] = ['*', '?', '[', '!', '-', ']'];
+    let quoted = |part: &str| match part.strip_suffix(WILDCARDS) {
+        // Even empty quotes would keep `[!` from negating.
+        Some("") => part.to_owned(),
         Some(literal) => format!("{}{}", quote(literal), &part[literal.len()..]),
         None => quote(part).into_owned(),
     };
-    target.split_inclusive(['*', '?']).map(quoted).collect()
+    target.split_inclusive(WILDCARDS).map(quoted).collect()
 }
 
 #[cfg(test)]
@@ -119,6 +122,11 @@ mod tests {
     #[test]
     fn a_target_cannot_become_shell_syntax() {
         assert_eq!(as_pattern("/a b/$(id)*.o;x"), "'/a b/$(id)'*'.o;x'");
+    }
+
+    #[test]
+    fn a_class_of_characters_still_matches() {
+        assert_eq!(as_pattern("/a b/[!0-9]*"), "'/a b/'[!0-9]*");
     }
 
     #[test]
