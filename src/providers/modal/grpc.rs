@@ -13,7 +13,7 @@ use tonic::{Code, Request, Status, Streaming};
 use tonic_prost::ProstCodec;
 
 use super::wire::{RetryPolicy, StatusDetails};
-use crate::failure::{Failure, FailureKind, OrFail, Result};
+use crate::failure::{FailureKind, OrFail, Result};
 use crate::http::{Fault, Outcome, Voice};
 use crate::provider::Context;
 use crate::text::visible;
@@ -60,12 +60,7 @@ impl Stub {
     }
 
     pub fn with(mut self, name: &'static str, value: &str) -> Result<Self> {
-        let mut value = MetadataValue::try_from(value).map_err(|_| {
-            Failure::needs_setup(format!(
-                "A setting for Modal holds a control character. {}",
-                VOICE.key_advice
-            ))
-        })?;
+        let mut value = MetadataValue::try_from(value).map_err(|_| VOICE.unsendable())?;
         value.set_sensitive(true);
         self.metadata.insert(name, value);
         Ok(self)
@@ -123,9 +118,7 @@ impl Stub {
             let never_connected = causes().any(|error| error.is::<tonic::ConnectError>());
             let outcome = if never_connected { Outcome::Postponed } else { Outcome::Unknown };
             let said = format!("the connection failed ({cause})");
-            let advice = "Check your network, and HTTPS_PROXY or SSL_CERT_FILE if you use them.";
-            let failure = VOICE.advise(FailureKind::Unavailable, method.step, &said, advice, &self.secrets);
-            return Fault::new(outcome, failure);
+            return Fault::new(outcome, VOICE.unreachable(method.step, &said, &self.secrets));
         }
         let retry_after = requested_pause(status.details());
         let (kind, outcome) = match status.code() {

@@ -38,7 +38,7 @@ impl Profile {
             Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
             Err(error) => return Err(Failure::file("read", &path, &error)),
         };
-        Self::resolve(&|name| settings.variable(name).filter(|value| !value.is_empty()), &text, &path)
+        Self::resolve(&|name| settings.variable(name), &text, &path)
     }
 
     fn resolve(variable: &dyn Fn(&str) -> Option<String>, text: &str, path: &Path) -> Result<Self> {

@@ -17,14 +17,15 @@ pub struct Credentials {
 
 impl Credentials {
     pub fn read(settings: &Settings) -> Result<Self> {
-        let variable = |name| settings.variable(name).filter(|value| !value.is_empty());
-        let (team, project) = (variable("VERCEL_TEAM_ID"), variable("VERCEL_PROJECT_ID"));
+        let (team, project) = (settings.variable("VERCEL_TEAM_ID"), settings.variable("VERCEL_PROJECT_ID"));
         let read = |path: String| match std::fs::read_to_string(&path) {
             Ok(text) => Ok(text.trim().into()),
             Err(error) => Err(Failure::file("read VERCEL_OIDC_TOKEN_FILE,", Path::new(&path), &error)),
         };
         let oidc = settings.secret("VERCEL_OIDC_TOKEN").map(Ok);
-        if let Some(token) = oidc.or_else(|| variable("VERCEL_OIDC_TOKEN_FILE").map(read)).transpose()? {
+        if let Some(token) =
+            oidc.or_else(|| settings.variable("VERCEL_OIDC_TOKEN_FILE").map(read)).transpose()?
+        {
             return Self::from_oidc(token, team.zip(project));
         }
         match (settings.secret("VERCEL_TOKEN"), team, project) {

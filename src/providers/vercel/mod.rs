@@ -113,7 +113,7 @@ impl Vendor for Vercel {
             body["snapshotExpiration"] = 0.into();
             body["keepLastSnapshots"] = json!({"count": 1, "deleteEvicted": true});
         }
-        if let Some(region) = settings.variable("VERCEL_REGION").filter(|region| !region.is_empty()) {
+        if let Some(region) = settings.variable("VERCEL_REGION") {
             body["region"] = region.into();
         }
         let machine = VercelMachine::over(context, &api, order, api.create(&body).await?).await;
