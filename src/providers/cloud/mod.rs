@@ -19,7 +19,7 @@ pub use prices::Usage;
 use secrecy::SecretString;
 pub use tail::{Follower, Message, Tail};
 pub use token::{claims, has_expired};
-pub use vendor::{Account, Labels, Listed, Machine, Offer, Order, Page, Vendor};
+pub use vendor::{Account, KeyLogin, Labels, Listed, Machine, Offer, Order, Page, Vendor};
 
 use self::sandbox::CloudSandbox;
 use crate::config::{Field, FieldKind, Settings};
@@ -81,6 +81,16 @@ pub fn recorded<'a>(handle: &'a Handle, key: &str) -> Result<&'a str> {
     handle.get(key).map(String::as_str).ok_or_else(|| {
         Failure::new(format!("The sandbox's record has no `{key}`. Run `hermes-sandbox sandboxes prune`."))
     })
+}
+
+/// The handle of a sandbox that the vendor's id alone leads back to.
+pub fn id_handle(id: &str) -> Handle {
+    Handle::from([("id".into(), id.into())])
+}
+
+/// The id in an [`id_handle`].
+pub fn recorded_id(handle: &Handle) -> Result<&str> {
+    recorded(handle, "id")
 }
 
 /// Asks `poll` ever less often until it has an answer. `awaited` completes "Gave up waiting for …".

@@ -65,13 +65,18 @@ pub trait Machine: Launcher {
 pub struct Account {
     /// As [`crate::provider::Plan::endpoint`].
     pub endpoint: String,
-    /// For the table of backends: `key set, api.example.com`.
+    /// For the table of backends: `key set, for https://api.example.com`.
     pub summary: String,
 }
 
-impl Account {
-    /// An account that only its key identifies.
-    pub fn with_key(address: &str, key: &SecretString) -> Self {
+/// The login of an account that only its key identifies.
+pub struct KeyLogin {
+    pub address: String,
+    pub key: SecretString,
+}
+
+impl From<KeyLogin> for Account {
+    fn from(KeyLogin { address, key }: KeyLogin) -> Self {
         let digest = short_digest(&[key.expose_secret().as_bytes()]);
         Self { endpoint: format!("{address} key {digest}"), summary: format!("key set, for {address}") }
     }

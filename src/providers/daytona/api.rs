@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use reqwest::Method;
-use secrecy::SecretString;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -12,7 +11,7 @@ use crate::failure::{Failure, FailureKind, Result};
 use crate::http::{Effect, Fault, Outcome, Refusal, Service, Voice, base_url, segment};
 use crate::ids::short_digest;
 use crate::provider::{Context, SandboxState};
-use crate::providers::cloud::{Labels, announce, credential, wait_until};
+use crate::providers::cloud::{KeyLogin, Labels, announce, credential, wait_until};
 use crate::text::visible;
 
 pub const KEY: &str = "DAYTONA_API_KEY";
@@ -44,8 +43,7 @@ fn interpret(refusal: &mut Refusal) {
     }
 }
 
-/// The address and the key.
-pub fn account(settings: &Settings) -> Result<(String, SecretString)> {
+pub fn login(settings: &Settings) -> Result<KeyLogin> {
     let key = credential(settings, KEY, KEY_SOURCE)?;
     // A self-hosted server's key must not be sent to the public cloud.
     let older = OLDER_ADDRESSES.into_iter().find_map(|name| Some((name, settings.variable(name)?)));
@@ -58,7 +56,7 @@ pub fn account(settings: &Settings) -> Result<(String, SecretString)> {
              Unset it, or set {ADDRESS}."
         )));
     }
-    Ok((base_url(settings, ADDRESS, "https://api.daytona.com")?, key))
+    Ok(KeyLogin { address: base_url(settings, ADDRESS, "https://api.daytona.com")?, key })
 }
 
 #[derive(Deserialize)]
@@ -102,7 +100,7 @@ pub struct Api {
 
 impl Api {
     pub fn new(settings: &Settings) -> Result<Self> {
-        let (address, key) = account(settings)?;
+        let KeyLogin { address, key } = login(settings)?;
         Ok(Self { service: Service::new(settings, &VOICE, &address)?.bearer(&key)?, address })
     }
 
@@ -164,8 +162,12 @@ impl Api {
         self.service.call(step, Effect::Repeatable, request).await
     }
 
-    /// The sandbox once it has left every passing status, and `left` too. `None` if it is gone.
-    pub async fn settled(&self, id: &str, left: &str) -> Result<Option<Record>> {
+    /// The sandbox once it has left every passing status. `None` if it is gone.
+    pub async fn settled(&self, id: &str) -> Result<Option<Record>> {
+        self.once(id, Record::is_settled).await
+    }
+
+    async fn once(&self, id: &str, is_ready: impl Fn(&Record) -> bool) -> Result<Option<Record>> {
         let path = format!("/sandboxes/{}", segment(id));
         wait_until("the sandbox on Daytona", LONGEST_TRANSITION, || async {
             let request = self.service.get(&path);
@@ -173,7 +175,7 @@ impl Api {
                 Err(fault) if fault.is_gone() => Ok(Some(None)),
                 Err(fault) => Err(fault.into()),
                 Ok(record) if record.state() == SandboxState::Gone => Ok(Some(None)),
-                Ok(record) => Ok((record.is_settled() && record.status != left).then_some(Some(record))),
+                Ok(record) => Ok(is_ready(&record).then_some(Some(record))),
             }
         })
         .await
@@ -183,9 +185,9 @@ impl Api {
     pub async fn transit(&self, record: &Record, verb: &str) -> Result<Option<Record>> {
         let step = format!("{verb} the sandbox");
         match self.act(&step, Method::POST, &record.id, &format!("/{verb}"), None).await {
-            Ok(_) => self.settled(&record.id, &record.status).await,
+            Ok(_) => self.once(&record.id, |now| now.is_settled() && now.status != record.status).await,
             // It may be there already, by an attempt whose reply was lost or by its own timeout.
-            Err(fault) => match self.settled(&record.id, "").await? {
+            Err(fault) => match self.settled(&record.id).await? {
                 Some(now) if now.status == record.status => Err(fault.into()),
                 now => Ok(now),
             },

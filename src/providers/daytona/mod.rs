@@ -1,24 +1,23 @@
 //! Daytona, through its v2 API. A persistent sandbox stops when idle and starts again with its files.
 
 mod api;
+mod machine;
 mod toolbox;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use self::api::{ADDRESS, Api, KEY, KEY_SOURCE, LONGEST_TRANSITION, Record};
-use self::toolbox::Toolbox;
-use super::cloud::{self, Account, Listed, Machine, Offer, Order, Page, Vendor, recorded};
+use self::machine::DaytonaMachine;
+use super::cloud::{self, Account, Listed, Machine, Offer, Order, Page, Vendor, id_handle, recorded_id};
 use crate::config::{Field, FieldKind, Settings};
-use crate::failure::{FailureKind, Result};
+use crate::failure::Result;
 use crate::http::Effect;
 use crate::ids::SandboxId;
 use crate::provider::{Context, Description, Handle, Spec};
-use crate::shell::oneshot::{Launch, Launcher, Process};
 use crate::text::visible;
 
 const IMAGE: &str = "daytona_image";
@@ -92,8 +91,7 @@ impl Vendor for Daytona {
     }
 
     fn account(&self, settings: &Settings) -> Result<Account> {
-        let (address, key) = api::account(settings)?;
-        Ok(Account::with_key(&address, &key))
+        api::login(settings).map(Account::from)
     }
 
     fn offer(&self, settings: &Settings) -> Result<Offer> {
@@ -150,12 +148,12 @@ impl Vendor for Daytona {
         let request = service.post("/sandboxes", &body);
         let mut record: Record = service.call("create a sandbox", Effect::Repeatable, request).await?;
         let (id, token) = (record.id.clone(), record.access_token.take());
-        let record = if record.status == "running" { Some(record) } else { api.settled(&id, "").await? };
-        match Workspace::of(&api, record, token) {
-            Ok(workspace) => Ok(workspace),
+        let record = if record.status == "running" { Some(record) } else { api.settled(&id).await? };
+        match DaytonaMachine::of(&api, record, token) {
+            Ok(machine) => Ok(machine),
             Err(failure) => {
                 // A failed sandbox stays until it is deleted.
-                let _ = self.destroy(context, &order.spec.id, &handle(&id)).await;
+                let _ = self.destroy(context, &order.spec.id, &id_handle(&id)).await;
                 Err(failure)
             }
         }
@@ -168,22 +166,22 @@ impl Vendor for Daytona {
         handle: &Handle,
     ) -> Result<Option<Arc<dyn Machine>>> {
         let api = Api::new(&context.settings)?;
-        let record = match api.settled(recorded(handle, "id")?, "").await? {
+        let record = match api.settled(recorded_id(handle)?).await? {
             None => return Ok(None),
             Some(record) if record.status == "stopped" => api.transit(&record, "start").await?,
             Some(record) if record.status == "paused" => api.transit(&record, "resume").await?,
             record => record,
         };
-        let workspace = Workspace::of(&api, record, None)?;
-        workspace.renew(context, order.expiry).await?;
-        Ok(Some(workspace))
+        let machine = DaytonaMachine::of(&api, record, None)?;
+        machine.renew(context, order.expiry).await?;
+        Ok(Some(machine))
     }
 
     async fn list(&self, context: &Context, label: (&str, &str), cursor: Option<&str>) -> Result<Page> {
         let listing = Api::new(&context.settings)?.search(label, cursor).await?;
         let listed = |record: Record| Listed {
             state: record.state(),
-            handle: handle(&record.id),
+            handle: id_handle(&record.id),
             labels: record.labels.unwrap_or_default(),
         };
         Ok(Page { sandboxes: listing.sandboxes.into_iter().map(listed).collect(), next: listing.next_cursor })
@@ -191,7 +189,7 @@ impl Vendor for Daytona {
 
     async fn stop(&self, context: &Context, _spec: &Spec, handle: &Handle) -> Result<Handle> {
         let api = Api::new(&context.settings)?;
-        if let Some(record) = api.settled(recorded(handle, "id")?, "").await?
+        if let Some(record) = api.settled(recorded_id(handle)?).await?
             && record.status == "running"
         {
             api.transit(&record, "stop").await?;
@@ -201,53 +199,9 @@ impl Vendor for Daytona {
 
     async fn destroy(&self, context: &Context, _id: &SandboxId, handle: &Handle) -> Result<()> {
         let api = Api::new(&context.settings)?;
-        match api.act("delete the sandbox", Method::DELETE, recorded(handle, "id")?, "", None).await {
+        match api.act("delete the sandbox", Method::DELETE, recorded_id(handle)?, "", None).await {
             Err(fault) if !fault.is_gone() => Err(fault.into()),
             _ => Ok(()),
         }
-    }
-}
-
-fn handle(id: &str) -> Handle {
-    Handle::from([("id".into(), id.into())])
-}
-
-/// A running sandbox.
-struct Workspace(Arc<Toolbox>);
-
-impl Workspace {
-    fn of(api: &Api, record: Option<Record>, token: Option<String>) -> Result<Arc<dyn Machine>> {
-        let said = match record {
-            Some(record) if record.status == "running" => {
-                return Ok(Arc::new(Self(Arc::new(Toolbox::new(api, record, token)?))));
-            }
-            Some(Record { status, error, .. }) => {
-                format!("its status is {status} ({})", error.as_deref().unwrap_or("no reason was given"))
-            }
-            None => "it was deleted while it started".into(),
-        };
-        let advice = "Check daytona_image, or remove the sandbox with `hermes-sandbox sandboxes rm`.";
-        Err(api.service.advise(FailureKind::Other, "start the sandbox", &said, advice))
-    }
-}
-
-#[async_trait]
-impl Launcher for Workspace {
-    async fn launch(&self, context: &Context, launch: Launch) -> Result<Process> {
-        self.0.launch(&context.settings, launch).await
-    }
-}
-
-#[async_trait]
-impl Machine for Workspace {
-    fn handle(&self) -> Handle {
-        handle(&self.0.sandbox)
-    }
-
-    async fn renew(&self, context: &Context, expiry: Duration) -> Result<()> {
-        let (api, policy) = (Api::new(&context.settings)?, json!({"timeout_seconds": expiry.as_secs()}));
-        api.act("renew the sandbox", Method::PATCH, &self.0.sandbox, "/lifecycle-policy", Some(policy))
-            .await?;
-        Ok(())
     }
 }

@@ -38,7 +38,6 @@ struct Started {
 }
 
 #[derive(Deserialize, Default)]
-#[serde(rename_all = "camelCase")]
 struct Logs {
     frames: Vec<Frame>,
 }

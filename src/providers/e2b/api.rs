@@ -4,14 +4,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use reqwest::Method;
-use secrecy::SecretString;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::config::Settings;
 use crate::failure::{Failure, FailureKind, Result};
 use crate::http::{Effect, Fault, Outcome, Refusal, Service, Voice, base_url, segment};
-use crate::providers::cloud::{Labels, credential};
+use crate::providers::cloud::{KeyLogin, Labels, credential};
 
 pub const KEY: &str = "E2B_API_KEY";
 pub const KEY_SOURCE: &str = "https://e2b.dev/dashboard";
@@ -54,10 +53,10 @@ pub fn domain(settings: &Settings) -> Result<String> {
         .ok_or_else(|| Failure::needs_setup("Set E2B_DOMAIN to a bare domain, like e2b.app."))
 }
 
-/// The address and the key.
-pub fn account(settings: &Settings) -> Result<(String, SecretString)> {
+pub fn login(settings: &Settings) -> Result<KeyLogin> {
     let key = credential(settings, KEY, KEY_SOURCE)?;
-    Ok((base_url(settings, "E2B_API_URL", &format!("https://api.{}", domain(settings)?))?, key))
+    let address = base_url(settings, "E2B_API_URL", &format!("https://api.{}", domain(settings)?))?;
+    Ok(KeyLogin { address, key })
 }
 
 /// How to reach a running sandbox.
@@ -85,7 +84,7 @@ pub struct Api(pub Service);
 
 impl Api {
     pub fn new(settings: &Settings) -> Result<Self> {
-        let (address, key) = account(settings)?;
+        let KeyLogin { address, key } = login(settings)?;
         Service::new(settings, &VOICE, &address)?.secret_header("x-api-key", "", &key).map(Self)
     }
 

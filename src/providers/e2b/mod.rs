@@ -2,24 +2,21 @@
 
 mod api;
 mod envd;
+mod machine;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
-use jiff::Timestamp;
 use serde_json::{Value, json};
-use tokio::sync::{Mutex, RwLock};
 
-use self::api::{Access, Api, KEY, KEY_SOURCE};
-use self::envd::Envd;
-use super::cloud::{self, Account, Listed, Machine, Offer, Order, Page, Vendor, recorded};
+use self::api::{Api, KEY, KEY_SOURCE};
+use self::machine::E2bMachine;
+use super::cloud::{self, Account, Listed, Machine, Offer, Order, Page, Vendor, id_handle, recorded_id};
 use crate::config::{Field, FieldKind, Settings};
-use crate::failure::{FailureKind, Result};
+use crate::failure::Result;
 use crate::http::Effect;
 use crate::ids::SandboxId;
 use crate::provider::{Context, Description, Handle, SandboxState, Spec};
-use crate::shell::oneshot::{Launch, Launcher, Process};
 use crate::text::visible;
 
 const TEMPLATE: &str = "e2b_template";
@@ -62,8 +59,7 @@ impl Vendor for E2b {
     }
 
     fn account(&self, settings: &Settings) -> Result<Account> {
-        let (address, key) = api::account(settings)?;
-        Ok(Account::with_key(&address, &key))
+        api::login(settings).map(Account::from)
     }
 
     fn offer(&self, settings: &Settings) -> Result<Offer> {
@@ -104,7 +100,9 @@ impl Vendor for E2b {
         let service = Api::new(settings)?.0.header("idempotency-key", &order.name)?;
         let step = format!("create a sandbox from the template {}", visible(&template));
         // E2B's own clients do not resend after a lost reply either, whatever the key.
-        Ok(Vm::reached_by(service.call(&step, Effect::Once, service.post("/v2/sandboxes", &body)).await?))
+        Ok(E2bMachine::reached_by(
+            service.call(&step, Effect::Once, service.post("/v2/sandboxes", &body)).await?,
+        ))
     }
 
     async fn resume(
@@ -113,8 +111,8 @@ impl Vendor for E2b {
         order: &Order,
         handle: &Handle,
     ) -> Result<Option<Arc<dyn Machine>>> {
-        let access = Api::new(&context.settings)?.connect(recorded(handle, "id")?, order.expiry).await?;
-        Ok(access.map(Vm::reached_by))
+        let access = Api::new(&context.settings)?.connect(recorded_id(handle)?, order.expiry).await?;
+        Ok(access.map(E2bMachine::reached_by))
     }
 
     async fn list(
@@ -133,14 +131,14 @@ impl Vendor for E2b {
         let (records, next) = Api::new(&context.settings)?.list(&query).await?;
         let listed = records.into_iter().map(|record| Listed {
             state: if record.state == "paused" { SandboxState::Stopped } else { SandboxState::Running },
-            handle: Handle::from([("id".into(), record.id)]),
+            handle: id_handle(&record.id),
             labels: record.metadata.unwrap_or_default(),
         });
         Ok(Page { sandboxes: listed.collect(), next })
     }
 
     async fn stop(&self, context: &Context, _spec: &Spec, handle: &Handle) -> Result<Handle> {
-        let (api, id) = (Api::new(&context.settings)?, recorded(handle, "id")?);
+        let (api, id) = (Api::new(&context.settings)?, recorded_id(handle)?);
         // E2B refuses a pause of the disk alone while the sandbox's agent does not answer.
         if api.pause(id, false).await.is_err() {
             api.pause(id, true).await?;
@@ -149,61 +147,6 @@ impl Vendor for E2b {
     }
 
     async fn destroy(&self, context: &Context, _id: &SandboxId, handle: &Handle) -> Result<()> {
-        Api::new(&context.settings)?.kill(recorded(handle, "id")?).await
-    }
-}
-
-/// A running sandbox.
-struct Vm {
-    id: String,
-    /// Written for as long as we have it paused, so that calls to envd wait instead of finding it gone.
-    access: Arc<RwLock<Access>>,
-    last_deadline: Mutex<Option<Timestamp>>,
-}
-
-impl Vm {
-    fn reached_by(access: Access) -> Arc<dyn Machine> {
-        Arc::new(Self { id: access.id.clone(), access: Arc::new(access.into()), last_deadline: None.into() })
-    }
-
-    async fn lengthen(&self, api: &Api, expiry: Duration) -> Result<Access> {
-        let access = api.connect(&self.id, expiry).await?;
-        access.ok_or_else(|| api.0.failure(FailureKind::Gone, "renew the sandbox", "it no longer exists"))
-    }
-}
-
-#[async_trait]
-impl Launcher for Vm {
-    async fn launch(&self, context: &Context, launch: Launch) -> Result<Process> {
-        Envd::new(context.settings.clone(), self.access.clone(), &launch.id).start(launch).await
-    }
-}
-
-#[async_trait]
-impl Machine for Vm {
-    fn handle(&self) -> Handle {
-        Handle::from([("id".into(), self.id.clone())])
-    }
-
-    async fn renew(&self, context: &Context, expiry: Duration) -> Result<()> {
-        let api = Api::new(&context.settings)?;
-        let access = self.lengthen(&api, expiry).await?;
-        *self.access.write().await = access;
-
-        // E2B silently cuts a deadline to the plan's longest unbroken run, and a pause starts that anew.
-        let deadline = api.get(&self.id).await?.end_at;
-        let is_stuck = self.last_deadline.lock().await.replace(deadline) == Some(deadline);
-        let left = Duration::try_from(Timestamp::now().duration_until(deadline)).unwrap_or_default();
-        if is_stuck && left < expiry * 2 / 3 {
-            context.person.notice(
-                "This sandbox has run for as long as your E2B plan allows, so it is being paused and \
-                 resumed. Its files and processes are kept."
-                    .into(),
-            );
-            let mut access = self.access.write().await;
-            api.pause(&self.id, true).await?;
-            *access = self.lengthen(&api, expiry).await?;
-        }
-        Ok(())
+        Api::new(&context.settings)?.kill(recorded_id(handle)?).await
     }
 }

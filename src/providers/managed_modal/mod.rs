@@ -18,7 +18,6 @@ use crate::failure::{Failure, Result};
 use crate::ids::{SandboxId, short_digest};
 use crate::provider::{Abilities, Context, Description, Handle, Spec};
 
-#[derive(Default)]
 pub struct ManagedModal;
 
 impl ManagedModal {

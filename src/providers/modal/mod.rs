@@ -25,7 +25,6 @@ use crate::failure::Result;
 use crate::ids::{SandboxId, short_digest};
 use crate::provider::{Abilities, Context, Description, Handle, SandboxState, Spec};
 
-#[derive(Default)]
 pub struct Modal;
 
 /// `auto` prefers the gateway, as Hermes does, unless the settings ask for what only Modal itself offers.

@@ -14,10 +14,11 @@ use crate::config::Settings;
 use crate::failure::{FailureKind, Result};
 use crate::http::{Effect, Fault, Outcome, Refusal, Service, Voice, base_url, segment};
 use crate::provider::SandboxState;
-use crate::providers::cloud::Labels;
+use crate::providers::cloud::{Labels, wait_until};
 
 /// Vercel's API lost its link to the machine, which may still be running.
 pub const STREAM_CLOSED: &str = "sandbox_stream_closed";
+const LONGEST_TRANSITION: Duration = Duration::from_secs(600);
 
 pub static VOICE: Voice = Voice {
     title: "Vercel",
@@ -160,6 +161,15 @@ impl Api {
             Err(fault) if fault.has_status(404) || fault.code == "snapshot_not_found" => Ok(None),
             boot => Ok(Some(boot?)),
         }
+    }
+
+    /// As [`Api::look_up`], once any start, stop or snapshot is over.
+    pub async fn settled(&self, name: &str) -> Result<Option<Boot>> {
+        wait_until("the Vercel sandbox to start or stop", LONGEST_TRANSITION, || async {
+            let boot = self.look_up(name, false).await?;
+            Ok((!boot.as_ref().is_some_and(Boot::is_changing)).then_some(boot))
+        })
+        .await
     }
 
     async fn boot(&self, step: &str, effect: Effect, request: RequestBuilder) -> Result<Boot, Fault> {

@@ -4,30 +4,26 @@
 mod api;
 mod command;
 mod credentials;
+mod machine;
 mod terminal;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::json;
 
-use self::api::{Api, Boot};
+use self::api::Api;
 use self::credentials::Credentials;
-use super::cloud::{self, Account, Listed, Machine, Offer, Order, Page, Vendor, recorded, wait_until};
+use self::machine::{NAME, VercelMachine};
+use super::cloud::{self, Account, Listed, Machine, Offer, Order, Page, Vendor, recorded};
 use crate::config::{Field, FieldKind, Settings};
 use crate::failure::{Failure, FailureKind, Result};
 use crate::ids::SandboxId;
 use crate::provider::{Abilities, Context, Description, Handle, Spec};
-use crate::shell::oneshot::{Launch, Launcher, Process};
-use crate::text::{span, visible};
+use crate::text::visible;
 
-/// The one key of a handle.
-const NAME: &str = "name";
 const MEMORY_MB_PER_VCPU: f64 = 2048.0;
-const LONGEST_TRANSITION: Duration = Duration::from_secs(600);
 
-#[derive(Default)]
 pub struct Vercel;
 
 #[async_trait]
@@ -131,7 +127,7 @@ impl Vendor for Vercel {
         handle: &Handle,
     ) -> Result<Option<Arc<dyn Machine>>> {
         let (api, name) = (Api::new(&context.settings)?, recorded(handle, NAME)?);
-        let boot = match settled(&api, name).await? {
+        let boot = match api.settled(name).await? {
             Some(boot) if boot.status() == "running" => Some(boot),
             Some(boot) if boot.sandbox.persistent.unwrap_or(order.spec.persistent) => {
                 if boot.status() != "stopped" {
@@ -202,92 +198,4 @@ fn vcpus(settings: &Settings) -> Result<u32> {
     let memory_mb = settings.integer("container_memory")?.filter(|_| settings.is_set("container_memory"));
     let for_memory = memory_mb.unwrap_or_default() as f64 / MEMORY_MB_PER_VCPU;
     Ok(settings.number("container_cpu")?.unwrap_or_default().max(for_memory).max(1.0).ceil() as u32)
-}
-
-/// Waits out a start, a stop or a snapshot.
-async fn settled(api: &Api, name: &str) -> Result<Option<Boot>> {
-    wait_until("the Vercel sandbox to start or stop", LONGEST_TRANSITION, || async {
-        let boot = api.look_up(name, false).await?;
-        Ok((!boot.as_ref().is_some_and(Boot::is_changing)).then_some(boot))
-    })
-    .await
-}
-
-struct VercelMachine {
-    name: String,
-    session: String,
-    cwd: String,
-    is_persistent: bool,
-}
-
-impl VercelMachine {
-    async fn over(context: &Context, api: &Api, order: &Order, boot: Boot) -> Result<Arc<dyn Machine>> {
-        let name = boot.sandbox.name.clone();
-        let boot = if boot.is_changing() { settled(api, &name).await? } else { Some(boot) };
-        let Some(boot) = boot.filter(|boot| boot.status() == "running") else {
-            return Err(api.service.failure(
-                FailureKind::Other,
-                "start a sandbox",
-                "it stopped as it booted",
-            ));
-        };
-        let machine = Self {
-            name,
-            session: boot.session_id().into(),
-            cwd: boot.cwd().into(),
-            is_persistent: order.spec.persistent,
-        };
-        // A boot of a moment ago has its full time.
-        if boot.remaining() < order.expiry.mul_f64(0.9) {
-            machine.extend(context, api, &boot, order.expiry).await?;
-        }
-        Ok(Arc::new(machine))
-    }
-
-    /// Vercel adds to the time that is left, so only the shortfall is asked for.
-    async fn extend(&self, context: &Context, api: &Api, boot: &Boot, expiry: Duration) -> Result<()> {
-        let shortfall = expiry.saturating_sub(boot.remaining());
-        if shortfall.is_zero() {
-            return Ok(());
-        }
-        match api.extend(&self.session, shortfall).await {
-            Err(fault) if fault.has_status(400) || fault.has_status(402) => {
-                let files = if self.is_persistent { "Its files are kept" } else { "Its files go with it" };
-                context.person.notice(format!(
-                    "This sandbox has reached the longest life that your Vercel plan allows, and stops in {} \
-                     with any command that is running. {files}.",
-                    span(boot.remaining().max(Duration::from_secs(1)))
-                ));
-                Ok(())
-            }
-            extended => Ok(extended.map(drop)?),
-        }
-    }
-}
-
-#[async_trait]
-impl Launcher for VercelMachine {
-    async fn launch(&self, context: &Context, launch: Launch) -> Result<Process> {
-        match launch.terminal {
-            Some(size) => terminal::launch(&context.settings, &self.session, &self.cwd, launch, size).await,
-            None => command::launch(Api::new(&context.settings)?, &self.session, launch).await,
-        }
-    }
-}
-
-#[async_trait]
-impl Machine for VercelMachine {
-    fn handle(&self) -> Handle {
-        [(NAME.into(), self.name.clone())].into()
-    }
-
-    async fn renew(&self, context: &Context, expiry: Duration) -> Result<()> {
-        let api = Api::new(&context.settings)?;
-        match api.look_up(&self.name, false).await? {
-            Some(boot) if boot.status() == "running" && boot.session_id() == self.session => {
-                self.extend(context, &api, &boot, expiry).await
-            }
-            _ => Err(api.service.failure(FailureKind::Gone, "renew the sandbox", "it has stopped")),
-        }
-    }
 }

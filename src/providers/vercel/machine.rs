@@ -1,0 +1,96 @@
+//! One boot of a sandbox at Vercel, and its renewal up to the plan's longest.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::api::{Api, Boot};
+use super::{command, terminal};
+use crate::failure::{FailureKind, Result};
+use crate::provider::{Context, Handle};
+use crate::providers::cloud::{Machine, Order};
+use crate::shell::oneshot::{Launch, Launcher, Process};
+use crate::text::span;
+
+/// The one key of a handle.
+pub const NAME: &str = "name";
+
+pub struct VercelMachine {
+    name: String,
+    session: String,
+    cwd: String,
+    is_persistent: bool,
+}
+
+impl VercelMachine {
+    pub async fn over(context: &Context, api: &Api, order: &Order, boot: Boot) -> Result<Arc<dyn Machine>> {
+        let name = boot.sandbox.name.clone();
+        let boot = if boot.is_changing() { api.settled(&name).await? } else { Some(boot) };
+        let Some(boot) = boot.filter(|boot| boot.status() == "running") else {
+            return Err(api.service.failure(
+                FailureKind::Other,
+                "start a sandbox",
+                "it stopped as it booted",
+            ));
+        };
+        let machine = Self {
+            name,
+            session: boot.session_id().into(),
+            cwd: boot.cwd().into(),
+            is_persistent: order.spec.persistent,
+        };
+        // A boot of a moment ago has its full time.
+        if boot.remaining() < order.expiry.mul_f64(0.9) {
+            machine.extend(context, api, &boot, order.expiry).await?;
+        }
+        Ok(Arc::new(machine))
+    }
+
+    /// Vercel adds to the time that is left, so only the shortfall is asked for.
+    async fn extend(&self, context: &Context, api: &Api, boot: &Boot, expiry: Duration) -> Result<()> {
+        let shortfall = expiry.saturating_sub(boot.remaining());
+        if shortfall.is_zero() {
+            return Ok(());
+        }
+        match api.extend(&self.session, shortfall).await {
+            Err(fault) if fault.has_status(400) || fault.has_status(402) => {
+                let files = if self.is_persistent { "Its files are kept" } else { "Its files go with it" };
+                context.person.notice(format!(
+                    "This sandbox has reached the longest life that your Vercel plan allows, and stops in {} \
+                     with any command that is running. {files}.",
+                    span(boot.remaining().max(Duration::from_secs(1)))
+                ));
+                Ok(())
+            }
+            extended => Ok(extended.map(drop)?),
+        }
+    }
+}
+
+#[async_trait]
+impl Launcher for VercelMachine {
+    async fn launch(&self, context: &Context, launch: Launch) -> Result<Process> {
+        match launch.terminal {
+            Some(size) => terminal::launch(&context.settings, &self.session, &self.cwd, launch, size).await,
+            None => command::launch(Api::new(&context.settings)?, &self.session, launch).await,
+        }
+    }
+}
+
+#[async_trait]
+impl Machine for VercelMachine {
+    fn handle(&self) -> Handle {
+        [(NAME.into(), self.name.clone())].into()
+    }
+
+    async fn renew(&self, context: &Context, expiry: Duration) -> Result<()> {
+        let api = Api::new(&context.settings)?;
+        match api.look_up(&self.name, false).await? {
+            Some(boot) if boot.status() == "running" && boot.session_id() == self.session => {
+                self.extend(context, &api, &boot, expiry).await
+            }
+            _ => Err(api.service.failure(FailureKind::Gone, "renew the sandbox", "it has stopped")),
+        }
+    }
+}
