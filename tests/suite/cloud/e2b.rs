@@ -178,7 +178,7 @@ fn spend_is_metered_and_a_budget_warns_then_refuses() {
     wait_for("a dollar to be spent", || spend() > Some(1.0));
 
     // A stopped sandbox costs nothing, so the figure holds still.
-    super::modal::stop(&cloud);
+    cloud.stop();
     let spent = spend().unwrap();
     let table = cloud.user.run(["sandboxes", "list"]).success().stdout;
     assert!(table.contains(&format!("${spent:.2}")), "{spent}: {table}");

@@ -4,7 +4,6 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde_json::{Value, json};
 
-use super::modal::stop;
 use super::scenarios::{a_client_drives_the_stand_in, crash};
 use super::{Cloud, Vendor};
 use crate::support::{Scratch, wait_for};
@@ -58,14 +57,14 @@ fn a_lost_reply_repeats_a_poll_but_neither_a_create_nor_a_run() {
 fn an_expired_sandbox_is_reported_and_older_files_are_never_restored_silently() {
     let cloud = Cloud::start(&MANAGED);
     cloud.exec("echo saved >file").success();
-    stop(&cloud);
+    cloud.stop();
     assert!(!cloud.exec("echo unsaved >file").success().stderr.contains("lost"));
     cloud.control(json!({"expire": true}));
     cloud.exec("cat file").fails(125, &["expired", "Run the command again"]);
     let restored = cloud.exec("cat file").success();
     assert_eq!((restored.stdout.as_str(), restored.stderr.contains("an older snapshot")), ("saved\n", true));
 
-    stop(&cloud);
+    cloud.stop();
     cloud.control(json!({"snapshots": {}}));
     assert!(cloud.exec("test ! -e file").success().stderr.contains("did not restore"));
 }

@@ -32,7 +32,7 @@ fn a_gpu_is_ordered_priced_and_restored() {
     let ordered = json!([record["gpu"], record["milli_cpu"], record["memory_mb"], record["image"]]);
     assert_eq!(ordered, json!([["T4", 2], [2000, 2000], [2048, 2048], "debian:12"]));
 
-    stop(&cloud);
+    cloud.stop();
     let restored = cloud.exec("cat file").success();
     assert_eq!((restored.stdout.as_str(), restored.stderr.contains("lost")), ("kept\n", false));
     cloud.user.run(["sandboxes", "prune", "--all"]).success();
@@ -126,7 +126,7 @@ fn near_its_hard_lifetime_a_sandbox_warns_and_its_files_move_on() {
 fn older_files_are_never_restored_silently() {
     let cloud = Cloud::start(&MODAL);
     cloud.exec("echo saved >file").success();
-    stop(&cloud);
+    cloud.stop();
     cloud.exec("echo unsaved >file").success();
     crash(&cloud.user);
     cloud.control(json!({"expire": true}));
@@ -136,13 +136,7 @@ fn older_files_are_never_restored_silently() {
         assert!(restored.stderr.contains(words), "{}", restored.stderr);
     }
 
-    stop(&cloud);
+    cloud.stop();
     cloud.control(json!({"snapshots": {}}));
     cloud.exec("cat file").fails(125, &["is gone", "Nothing was run"]);
-}
-
-/// Stops the user's one sandbox.
-pub fn stop(cloud: &Cloud) {
-    let id = cloud.user.run(["sandboxes", "list", "--json"]).json()[0]["id"].clone();
-    cloud.user.run(["sandboxes", "stop", id.as_str().unwrap()]).success();
 }

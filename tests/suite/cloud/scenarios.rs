@@ -159,7 +159,7 @@ pub fn a_crash_leaves_a_sandbox_that_expires(vendor: &'static Vendor) {
     cloud.exec("true").success();
     crash(&cloud.user);
     let seconds_left = cloud.sandboxes()[0]["seconds_left"].as_f64().expect("it has no expiry");
-    assert!(seconds_left <= 86_400.0);
+    assert!(seconds_left < 610.0, "{seconds_left} s is well over the default of cloud_expiry_seconds");
 }
 
 pub fn an_expired_sandbox_is_reported_and_replaced(vendor: &'static Vendor) {

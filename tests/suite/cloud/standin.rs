@@ -83,6 +83,12 @@ impl Cloud {
         self.user.run(["exec", "-c", script])
     }
 
+    /// Stops the user's one sandbox.
+    pub fn stop(&self) {
+        let id = self.user.run(["sandboxes", "list", "--json"]).json()[0]["id"].clone();
+        self.user.run(["sandboxes", "stop", id.as_str().unwrap()]).success();
+    }
+
     /// Sends an order to `StandIn.control`, and returns all that the stand-in knows.
     pub fn control(&self, order: Value) -> Value {
         let mut server = self.server.lock().unwrap();

@@ -39,7 +39,7 @@ fn a_failed_boot_and_a_lost_snapshot_are_told() {
     cloud.control(json!({"expire": true, "end": "aborted"}));
     assert!(cloud.exec("true").success().stderr.contains("later changes to its files are lost"));
     cloud.control(json!({"end": "stopped", "has_snapshots": false}));
-    super::modal::stop(&cloud);
+    cloud.stop();
     cloud.exec("true").fails(125, &["is gone", "Nothing was run"]);
     assert_eq!(cloud.sandboxes().len(), 0);
 }
