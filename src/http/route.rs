@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{LazyLock, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use reqwest::{Certificate, Client, NoProxy, Proxy, redirect};
 
-use crate::config::Settings;
+use crate::config::{Settings, Source};
 use crate::failure::{Failure, OrFail, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -28,14 +28,22 @@ pub struct Route {
 impl Route {
     /// Reads the caller's variables, never the daemon's.
     pub fn of(settings: &Settings) -> Self {
-        let first = |names: &[&str]| {
-            names.iter().find_map(|name| settings.variable(name).filter(|value| !value.is_empty()))
+        // `Settings::variable` would take a name in lower case for a key of `terminal`.
+        let variable = |name: &str| {
+            settings.config().variable(name, settings.env()).filter(|(value, _)| !value.trim().is_empty())
         };
+        // `.env` beats the environment, and within either the lower case wins, as with curl.
+        let in_either_case = |name: &str| {
+            let found = [variable(&name.to_ascii_lowercase()), variable(name)].into_iter().flatten();
+            found.min_by_key(|(_, source)| *source == Source::Environment).map(|(value, _)| value)
+        };
+        let proxy = |name| in_either_case(name).or_else(|| in_either_case("ALL_PROXY"));
+        let ca_variables = ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"];
         Self {
-            http_proxy: first(&["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"]),
-            https_proxy: first(&["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"]),
-            no_proxy: first(&["no_proxy", "NO_PROXY"]).unwrap_or_default(),
-            ca_file: first(&["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"]).map(PathBuf::from),
+            http_proxy: proxy("HTTP_PROXY"),
+            https_proxy: proxy("HTTPS_PROXY"),
+            no_proxy: in_either_case("NO_PROXY").unwrap_or_default(),
+            ca_file: ca_variables.into_iter().find_map(variable).map(|(path, _)| path.into()),
             allows_http2: true,
         }
     }
@@ -63,16 +71,20 @@ impl Route {
     /// Shared between callers with the same route, so that connections stay warm. It follows no
     /// redirect, which could carry a key in a vendor's own header to another host.
     pub fn client(&self) -> Result<Client> {
-        static CLIENTS: LazyLock<Mutex<HashMap<Route, Client>>> = LazyLock::new(Mutex::default);
+        /// With the time at which the CA file was written, as a client reads that file only once.
+        type Key = (Route, Option<SystemTime>);
+        static CLIENTS: LazyLock<Mutex<HashMap<Key, Client>>> = LazyLock::new(Mutex::default);
+        let written = self.ca_file.as_ref().and_then(|path| path.metadata().ok()?.modified().ok());
+        let key = (self.clone(), written);
         let mut clients = CLIENTS.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(client) = clients.get(self) {
+        if let Some(client) = clients.get(&key) {
             return Ok(client.clone());
         }
         let client = self.build_client()?;
         if clients.len() >= MOST_CACHED_CLIENTS {
             clients.clear();
         }
-        clients.insert(self.clone(), client.clone());
+        clients.insert(key, client.clone());
         Ok(client)
     }
 

@@ -106,11 +106,23 @@ fn the_callers_proxy_decides() {
         cloud.control(json!({}))["proxied"].as_u64().unwrap()
     };
     assert_eq!(proxied(), 0);
-    cloud.user.env("HTTP_PROXY", cloud.user.variable("E2B_API_URL"));
-    let count = proxied();
-    assert!(count > 0);
-    cloud.user.env("NO_PROXY", "127.0.0.1");
-    assert_eq!(proxied(), count);
+    let proxy = cloud.user.variable("E2B_API_URL");
+    for (name, exceptions) in
+        [("HTTP_PROXY", "NO_PROXY"), ("http_proxy", "no_proxy"), ("all_proxy", "NO_PROXY")]
+    {
+        let before = proxied();
+        cloud.user.env(name, &proxy);
+        let count = proxied();
+        assert!(count > before, "{name} was ignored");
+        cloud.user.env(exceptions, "127.0.0.1");
+        assert_eq!(proxied(), count, "{exceptions} was ignored");
+        cloud.user.without_env(name).without_env(exceptions);
+    }
+
+    cloud.user.env("no_proxy", "127.0.0.1");
+    let before = proxied();
+    cloud.user.write(cloud.user.hermes_home().join(".env"), format!("HTTP_PROXY={proxy}\nNO_PROXY=other\n"));
+    assert!(proxied() > before, ".env beats the environment, whatever the case");
 }
 
 #[test]
@@ -127,6 +139,21 @@ fn a_private_authority_is_trusted_only_when_the_caller_names_it() {
     assert!(complaint().contains("empty.pem holds no PEM certificate"));
     cloud.user.env("SSL_CERT_FILE", tls["ca_file"].as_str().unwrap());
     assert_eq!(cloud.exec("echo private").success().stdout, "private\n");
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn a_replaced_ca_file_is_read_again() {
+    let cloud = Cloud::start(&E2B);
+    // Each start writes a new certificate to the same file.
+    for _ in 0..2 {
+        let tls = cloud.control(json!({"start_tls": true}))["tls"].take();
+        for (name, key) in [("E2B_API_URL", "url"), ("E2B_SANDBOX_URL", "url"), ("SSL_CERT_FILE", "ca_file")]
+        {
+            cloud.user.env(name, tls[key].as_str().unwrap());
+        }
+        cloud.user.run(["exec", "--ephemeral", "-c", "true"]).success();
+    }
 }
 
 #[test]
