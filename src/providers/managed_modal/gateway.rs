@@ -39,20 +39,23 @@ struct Exec {
     returncode: Option<i32>,
 }
 
-#[derive(Clone)]
-pub struct Gateway(Service);
+pub struct Gateway {
+    service: Service,
+    settings: Settings,
+}
 
 impl Gateway {
     /// Made for each call, as Hermes replaces the token every so often.
     pub fn new(settings: &Settings) -> Result<Self> {
         let token = Login::current(settings)?.token;
-        Service::new(settings, &VOICE, &login::origin(settings)?)?.bearer(&token).map(Self)
+        let service = Service::new(settings, &VOICE, &login::origin(settings)?)?.bearer(&token)?;
+        Ok(Self { service, settings: settings.clone() })
     }
 
     /// There is no call for this, so it asks after a command that does not exist.
     pub async fn check_token(&self) -> Result<()> {
-        let request = self.0.get(&format!("/v1/sandboxes/none/execs/{}", random_uuid()));
-        ignoring_absence(self.0.call("check the token", Effect::Repeatable, request).await)
+        let request = self.service.get(&format!("/v1/sandboxes/none/execs/{}", random_uuid()));
+        ignoring_absence(self.service.call("check the token", Effect::Repeatable, request).await)
     }
 
     pub async fn create(&self, body: &Value) -> Result<String> {
@@ -61,10 +64,10 @@ impl Gateway {
             id: String,
         }
         const STEP: &str = "create a sandbox";
-        let request = self.0.post("/v1/sandboxes", body).header("x-idempotency-key", random_uuid());
-        match self.0.call::<Created>(STEP, Effect::Once, request).await {
+        let request = self.service.post("/v1/sandboxes", body).header("x-idempotency-key", random_uuid());
+        match self.service.call::<Created>(STEP, Effect::Once, request).await {
             Ok(created) => Ok(created.id),
-            Err(fault) if fault.is_gone() => Err(self.0.advise(
+            Err(fault) if fault.is_gone() => Err(self.service.advise(
                 FailureKind::Other,
                 STEP,
                 "no gateway is there",
@@ -76,8 +79,8 @@ impl Gateway {
 
     pub async fn terminate(&self, id: &str, with_snapshot: bool) -> Result<IgnoredAny, Fault> {
         let body = json!({"snapshotBeforeTerminate": with_snapshot});
-        let request = self.0.post(&format!("/v1/sandboxes/{}/terminate", segment(id)), &body);
-        self.0.call("end the sandbox", Effect::Repeatable, request).await
+        let request = self.service.post(&format!("/v1/sandboxes/{}/terminate", segment(id)), &body);
+        self.service.call("end the sandbox", Effect::Repeatable, request).await
     }
 
     /// The gateway wants a limit, so a launch without one gets `longest`. Output comes whole, at the end.
@@ -92,7 +95,8 @@ impl Gateway {
             body["stdinData"] = text.into();
         }
         let path = format!("/v1/sandboxes/{}/execs", segment(id));
-        let exec = self.0.call("start the command", Effect::Once, self.0.post(&path, &body)).await?;
+        let exec =
+            self.service.call("start the command", Effect::Once, self.service.post(&path, &body)).await?;
         let end = stream::once(self.await_end(format!("{path}/{}", launch.id), exec));
         let events = end.flat_map(|end| match end {
             Ok((output, status)) => {
@@ -104,14 +108,25 @@ impl Gateway {
         Ok(Process { events: events.boxed(), stdin: None })
     }
 
-    async fn await_end(self, path: String, mut exec: Exec) -> Result<(String, i32)> {
+    async fn await_end(mut self, path: String, mut exec: Exec) -> Result<(String, i32)> {
         let mut pause = SLOWEST_POLL / 16;
         while !matches!(exec.status.as_deref(), Some("completed" | "failed" | "cancelled" | "timeout")) {
             tokio::time::sleep(pause).await;
             pause = (pause * 3 / 2).min(SLOWEST_POLL);
-            exec = self.0.call("follow the command", Effect::Repeatable, self.0.get(&path)).await?;
+            exec = match self.poll(&path).await {
+                // A command may outlast the token that started it.
+                Err(fault) if fault.failure.kind == FailureKind::NeedsSetup => {
+                    self = Self::new(&self.settings)?;
+                    self.poll(&path).await?
+                }
+                polled => polled?,
+            };
         }
         Ok((exec.output.unwrap_or_default(), exec.returncode.unwrap_or(1)))
+    }
+
+    async fn poll(&self, path: &str) -> Result<Exec, Fault> {
+        self.service.call("follow the command", Effect::Repeatable, self.service.get(path)).await
     }
 }
 

@@ -1,10 +1,12 @@
 //! Nous's Modal gateway, by its own name and as a mode of `modal`. It has no stream to cut and no list.
 
+use std::path::Path;
+
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde_json::{Value, json};
 
-use super::scenarios::{a_client_drives_the_stand_in, crash};
+use super::scenarios::{GATED, a_client_drives_the_stand_in, crash};
 use super::{Cloud, Vendor};
 use crate::support::{Scratch, wait_for};
 
@@ -86,23 +88,17 @@ fn near_its_hard_lifetime_a_sandboxs_files_move_on() {
 fn modal_mode_and_hermes_login_decide_whose_account_is_used() {
     let cloud = Cloud::start(&AS_MODAL);
     cloud.user.without_env(MANAGED.key_variable);
-    let log_in = |claims: Value| {
-        let token = format!("e30.{}.signature", URL_SAFE_NO_PAD.encode(claims.to_string()));
-        let store = json!({"providers": {"nous": {"access_token": token}}});
-        cloud.user.write(cloud.user.hermes_home().join("auth.json"), store.to_string());
-        cloud.control(json!({"tokens": [token]}));
-    };
     let says = |settings: &str, words: &str| {
         cloud.configure(settings);
         let row = cloud.row(&[]);
         assert!(row["detail"].as_str().unwrap().contains(words), "{settings}: {row}");
     };
     says("modal_mode: managed", "hermes model");
-    log_in(json!({"sub": "me"}));
+    log_in(&cloud, json!({"sub": "me"}));
     says("", "MODAL_TOKEN_ID");
-    log_in(json!({"sub": "me", "paid_access": true, "exp": 1}));
+    log_in(&cloud, json!({"sub": "me", "paid_access": true, "exp": 1}));
     says("", "has expired");
-    log_in(json!({"sub": "me", "paid_access": true}));
+    log_in(&cloud, json!({"sub": "me", "paid_access": true}));
     says("modal_mode: direct", "MODAL_TOKEN_ID");
     says("modal_gpu: T4", "MODAL_TOKEN_ID");
     says("modal_mode: managed, modal_gpu: T4", "offers no GPU");
@@ -113,6 +109,28 @@ fn modal_mode_and_hermes_login_decide_whose_account_is_used() {
     // A refreshed token leads to the same sandbox.
     cloud.exec("echo kept >file").success();
     crash(&cloud.user);
-    log_in(json!({"sub": "me", "tool_access": {"enabled": true}}));
+    log_in(&cloud, json!({"sub": "me", "tool_access": {"enabled": true}}));
     assert_eq!(cloud.exec("cat file").success().stdout, "kept\n");
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn a_command_outlasts_the_token_that_started_it() {
+    let cloud = Cloud::start(&MANAGED);
+    cloud.user.without_env(MANAGED.key_variable);
+    log_in(&cloud, json!({"sub": "me", "jti": "first"}));
+    let running = cloud.user.spawn(["exec", "-c", &format!(": >/tmp/begun; {GATED}")]);
+    let has_begun = |sandbox: &Value| Path::new(sandbox["root"].as_str().unwrap()).join("tmp/begun").exists();
+    wait_for("the command to start", || cloud.sandboxes().iter().any(has_begun));
+    log_in(&cloud, json!({"sub": "me", "jti": "second"}));
+    cloud.touch("/tmp/go");
+    assert_eq!(running.finish().success().stdout, "begun\nended\n");
+}
+
+/// Gives Hermes a Nous token with these claims, and has the gateway accept no other.
+fn log_in(cloud: &Cloud, claims: Value) {
+    let token = format!("e30.{}.signature", URL_SAFE_NO_PAD.encode(claims.to_string()));
+    let store = json!({"providers": {"nous": {"access_token": token}}});
+    cloud.user.write(cloud.user.hermes_home().join("auth.json"), store.to_string());
+    cloud.control(json!({"tokens": [token]}));
 }
