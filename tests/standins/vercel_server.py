@@ -153,6 +153,8 @@ class Vercel(StandIn):
     def delete(self, request, name):
         box = self.named(request, name, "deleteOrphanSnapshots")
         require(request.parameters.get("deleteOrphanSnapshots") == "true", "its snapshots would stay, billed")
+        if self.take_fault("delete", "snapshotting"):
+            raise Refusal(422, "sandbox_snapshotting", "Sandbox is creating a snapshot")
         box.destroy()
         return {"sandbox": self.describe(box)["sandbox"]}
 

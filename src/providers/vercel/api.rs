@@ -39,7 +39,11 @@ fn interpret(refusal: &mut Refusal) {
 }
 
 pub fn means_stopped(code: &str) -> bool {
-    matches!(code, "sandbox_stopped" | "sandbox_stopping" | "sandbox_snapshotting")
+    code == "sandbox_stopped" || means_stopping(code)
+}
+
+fn means_stopping(code: &str) -> bool {
+    matches!(code, "sandbox_stopping" | "sandbox_snapshotting")
 }
 
 pub fn origin(settings: &Settings) -> Result<String> {
@@ -193,19 +197,24 @@ impl Api {
     }
 
     pub async fn stop(&self, session: &str) -> Result<()> {
-        self.end("stop the sandbox", self.on_session(Method::POST, session, "stop").json(&json!({}))).await
-    }
-
-    /// Without the flag its snapshots would stay, and be billed.
-    pub async fn delete(&self, name: &str) -> Result<()> {
-        let request = self.on_sandbox(Method::DELETE, name).query(&[("deleteOrphanSnapshots", true)]);
-        self.end("remove the sandbox", request).await
-    }
-
-    async fn end(&self, step: &str, request: RequestBuilder) -> Result<()> {
-        match self.service.call::<IgnoredAny>(step, Effect::Repeatable, request).await {
+        let request = self.on_session(Method::POST, session, "stop").json(&json!({}));
+        match self.service.call::<IgnoredAny>("stop the sandbox", Effect::Repeatable, request).await {
             Err(fault) if !fault.has_status(404) && !fault.is_gone() => Err(fault.into()),
             _ => Ok(()),
         }
+    }
+
+    pub async fn delete(&self, name: &str) -> Result<()> {
+        wait_until("the Vercel sandbox to stop", LONGEST_TRANSITION, || async {
+            // Without the flag its snapshots would stay, and be billed.
+            let request = self.on_sandbox(Method::DELETE, name).query(&[("deleteOrphanSnapshots", true)]);
+            match self.service.call::<IgnoredAny>("remove the sandbox", Effect::Repeatable, request).await {
+                // Its session is ending, but it and its snapshots are still there.
+                Err(fault) if means_stopping(&fault.code) => Ok(None),
+                Err(fault) if !fault.has_status(404) && !fault.is_gone() => Err(fault.into()),
+                _ => Ok(Some(())),
+            }
+        })
+        .await
     }
 }

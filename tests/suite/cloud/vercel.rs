@@ -97,3 +97,14 @@ fn the_plans_longest_boot_is_announced_to_a_running_command() {
     let warned = running.finish().success().stderr;
     assert!(warned.contains("your Vercel plan") && warned.contains("Its files are kept"), "{warned}");
 }
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn a_sandbox_that_is_being_snapshotted_does_not_pass_for_removed() {
+    let cloud = Cloud::start(&VERCEL);
+    cloud.exec("true").success();
+    cloud.inject("delete", "snapshotting", 2);
+    cloud.user.run(["sandboxes", "prune", "--all"]).success();
+    assert_eq!(cloud.sandboxes().len(), 0);
+    cloud.assert_every_fault_struck();
+}
