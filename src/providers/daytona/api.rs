@@ -19,6 +19,7 @@ pub const KEY_SOURCE: &str = "https://app.daytona.io";
 pub const ADDRESS: &str = "DAYTONA_V2_API_URL";
 /// Where the SDK looks for a server of the older API, in its order.
 const OLDER_ADDRESSES: [&str; 3] = ["DAYTONA_V0_API_URL", "DAYTONA_API_URL", "DAYTONA_SERVER_URL"];
+const IMAGE_ADVICE: &str = "Set daytona_image to a public registry image, or to the id of one of yours.";
 const LONGEST_IMPORT: Duration = Duration::from_secs(1800);
 pub const LONGEST_TRANSITION: Duration = Duration::from_secs(600);
 
@@ -35,7 +36,15 @@ fn interpret(refusal: &mut Refusal) {
     match refusal.code.as_str() {
         "LIMIT_EXCEEDED" => refusal.settle(FailureKind::Quota),
         "NOT_FOUND" | "SANDBOX_NOT_RUNNING" => refusal.settle(FailureKind::Gone),
-        "FEATURE_NOT_ENABLED" => refusal.settle(FailureKind::Other),
+        "PROJECT_BUDGET_EXCEEDED" | "INSUFFICIENT_BALANCE" | "ORG_SUSPENDED" => {
+            refusal.advice = Some("Check the balance and the project's budget in Daytona's dashboard.");
+        }
+        // Each is a 403 to a key that is good.
+        "FEATURE_NOT_ENABLED" | "ENTITLEMENT_REQUIRED" | "SANDBOX_ABUSE_HOLD" | "USER_SUSPENDED" => {
+            refusal.settle(FailureKind::Other);
+            refusal.advice = Some("Check the account in Daytona's dashboard, or ask Daytona's support.");
+        }
+        code if code.starts_with("IMAGE_") => refusal.advice = Some(IMAGE_ADVICE),
         "OVERLOADED" | "PLACEMENT_UNAVAILABLE" | "SANDBOX_WAKING" | "SANDBOX_TRANSITION_IN_PROGRESS" => {
             refusal.outcome = Outcome::Postponed;
         }
@@ -110,22 +119,14 @@ impl Api {
             return Ok(reference.into());
         }
         let step = format!("import the image {}", visible(reference));
-        let refuse = |said: &str| {
-            let advice = "Set daytona_image to a public registry image, or to the id of one of yours.";
-            self.service.advise(FailureKind::Other, &step, said, advice)
-        };
+        let refuse = |said: &str| self.service.advise(FailureKind::Other, &step, said, IMAGE_ADVICE);
         let digest = short_digest(&[reference.as_bytes(), region.unwrap_or_default().as_bytes()]);
         let mut body = json!({"name": format!("hermes-sandbox-{digest}"), "source": {"type": "registry", "ref": reference}});
         if let Some(region) = region {
             body["region_id"] = region.into();
         }
         let image: Value =
-            match self.service.call(&step, Effect::Repeatable, self.service.post("/images", &body)).await {
-                Err(fault) if fault.has_status(400) || fault.code == "IMAGE_NOT_FOUND" => {
-                    return Err(refuse(&format!("it was refused with {}", fault.code)));
-                }
-                reply => reply?,
-            };
+            self.service.call(&step, Effect::Repeatable, self.service.post("/images", &body)).await?;
         let id = image["id"].as_str().ok_or_else(|| refuse("its reply names no image"))?;
         let path = format!("/images/{}", segment(id));
         if image["status"] != "ready" {
@@ -204,5 +205,27 @@ impl Api {
             }
             listing => listing?,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_bad_key_is_blamed_on_the_key() {
+        use FailureKind::{NeedsSetup, Other, Quota};
+        for (status, code, kind, advice) in [
+            (403, "FORBIDDEN", NeedsSetup, ""),
+            (403, "ENTITLEMENT_REQUIRED", Other, "support"),
+            (402, "PROJECT_BUDGET_EXCEEDED", Quota, "budget"),
+            (404, "IMAGE_NOT_FOUND", Other, "daytona_image"),
+        ] {
+            let body = json!({"code": code, "message": "no", "source": "DAYTONA_API"}).to_string();
+            let mut refusal = Refusal::read(status, Default::default(), body.as_bytes());
+            interpret(&mut refusal);
+            assert_eq!(refusal.kind, kind, "{code}");
+            assert!(refusal.advice.unwrap_or_default().contains(advice), "{code}");
+        }
     }
 }

@@ -33,6 +33,10 @@ fn interpret(refusal: &mut Refusal) {
         refusal.settle(FailureKind::Gone);
     } else if refusal.status == 404 && says("template") {
         refusal.advice = Some("Set e2b_template to a template that you have built there, or to base.");
+    } else if refusal.code == "sandbox_create_refused" {
+        // A server error by its status, but one that no retry changes.
+        refusal.settle(FailureKind::Other);
+        refusal.advice = Some("Build the template again, or set e2b_template to another.");
     } else if is_postponed {
         refusal.outcome = Outcome::Postponed;
     } else if refusal.code == "idempotency_outcome_unknown" {
@@ -138,5 +142,18 @@ fn unless_missing<T>(reply: Result<T, Fault>) -> Result<Option<T>> {
     match reply {
         Err(fault) if fault.has_status(404) => Ok(None),
         reply => Ok(Some(reply?)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_template_that_no_node_takes_is_not_an_outage() {
+        let body = br#"{"code": 500, "error_code": "sandbox_create_refused", "message": "no"}"#;
+        let mut refusal = Refusal::read(500, Default::default(), body);
+        interpret(&mut refusal);
+        assert_eq!((refusal.kind, refusal.outcome), (FailureKind::Other, Outcome::Final));
     }
 }

@@ -8,6 +8,9 @@ use crate::config::Settings;
 use crate::failure::{Failure, Result};
 use crate::providers::cloud::{claims, has_expired};
 
+const OIDC_TOKEN: &str = "VERCEL_OIDC_TOKEN";
+const OIDC_FILE: &str = "VERCEL_OIDC_TOKEN_FILE";
+
 pub struct Credentials {
     pub token: SecretString,
     pub is_oidc: bool,
@@ -18,15 +21,13 @@ pub struct Credentials {
 impl Credentials {
     pub fn read(settings: &Settings) -> Result<Self> {
         let (team, project) = (settings.variable("VERCEL_TEAM_ID"), settings.variable("VERCEL_PROJECT_ID"));
-        let read = |path: String| match std::fs::read_to_string(&path) {
-            Ok(text) => Ok(text.trim().into()),
-            Err(error) => Err(Failure::file("read VERCEL_OIDC_TOKEN_FILE,", Path::new(&path), &error)),
-        };
-        let oidc = settings.secret("VERCEL_OIDC_TOKEN").map(Ok);
-        if let Some(token) =
-            oidc.or_else(|| settings.variable("VERCEL_OIDC_TOKEN_FILE").map(read)).transpose()?
-        {
-            return Self::from_oidc(token, team.zip(project));
+        if let Some(token) = settings.secret(OIDC_TOKEN) {
+            return Self::from_oidc(OIDC_TOKEN, token, team.zip(project));
+        }
+        if let Some(path) = settings.variable(OIDC_FILE) {
+            let text = std::fs::read_to_string(&path)
+                .map_err(|error| Failure::file(&format!("read {OIDC_FILE},"), Path::new(&path), &error))?;
+            return Self::from_oidc(OIDC_FILE, text.trim().into(), team.zip(project));
         }
         match (settings.secret("VERCEL_TOKEN"), team, project) {
             (Some(token), Some(team), Some(project)) => Ok(Self { token, is_oidc: false, team, project }),
@@ -43,7 +44,7 @@ impl Credentials {
         }
     }
 
-    fn from_oidc(token: SecretString, ids: Option<(String, String)>) -> Result<Self> {
+    fn from_oidc(variable: &str, token: SecretString, ids: Option<(String, String)>) -> Result<Self> {
         let claims = claims(&token);
         let claim = |name: &str| claims[name].as_str().map(String::from);
         let fault = match ids.or_else(|| claim("owner_id").zip(claim("project_id"))) {
@@ -52,7 +53,8 @@ impl Credentials {
             Some((team, project)) => return Ok(Self { token, is_oidc: true, team, project }),
         };
         Err(Failure::needs_setup(format!(
-            "VERCEL_OIDC_TOKEN {fault}. Get a new one with `vercel env pull`, or unset it to use VERCEL_TOKEN."
+            "The token in {variable} {fault}. Get a new one with `vercel env pull`, or unset {variable} to \
+             use VERCEL_TOKEN."
         )))
     }
 }

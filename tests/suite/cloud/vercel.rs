@@ -51,8 +51,11 @@ fn an_oidc_token_beats_the_access_token_and_names_the_project() {
     cloud.user.env("VERCEL_TOKEN", "wrong").without_env("VERCEL_TEAM_ID").without_env("VERCEL_PROJECT_ID");
     cloud.exec("true").fails(125, &["needs VERCEL_TEAM_ID, VERCEL_PROJECT_ID"]);
     // Its claims are {"exp":1}.
-    cloud.user.env("VERCEL_OIDC_TOKEN", "e30.eyJleHAiOjF9.x");
-    cloud.exec("true").fails(125, &["has expired", "vercel env pull"]);
+    let expired = "e30.eyJleHAiOjF9.x";
+    cloud.user.env("VERCEL_OIDC_TOKEN_FILE", cloud.user.write("token", expired));
+    cloud.exec("true").fails(125, &["VERCEL_OIDC_TOKEN_FILE has expired"]);
+    cloud.user.env("VERCEL_OIDC_TOKEN", expired);
+    cloud.exec("true").fails(125, &["VERCEL_OIDC_TOKEN has expired", "vercel env pull"]);
     cloud.user.env("VERCEL_OIDC_TOKEN", cloud.control(json!({}))["oidc_token"].as_str().unwrap());
     let run = cloud.user.run(["exec", "--backend", "vercel", "-c", "echo \"${VERCEL_OIDC_TOKEN-unset}\""]);
     assert_eq!(run.success().stdout, "unset\n");
