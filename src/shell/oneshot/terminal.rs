@@ -15,13 +15,15 @@ impl Oneshot {
     /// As [`crate::provider::Sandbox::terminal`].
     pub async fn terminal(&self, context: &Context, job: Job, size: TerminalSize) -> Result<Terminal> {
         let mut run = Run::new(&job, &self.survey)?;
-        self.prepare(context, &mut run, &mut None).await?;
-        let launch = script::launch(&run.start("hs_run_on_terminal"), true, true, None);
-        let Process { mut events, stdin } =
-            match self.launcher.launch(context, Launch { terminal: Some(size), ..launch }).await {
-                Ok(process) => process,
-                Err(failure) => return Err(self.abandon(context, &run, failure).await),
-            };
+        let starting = async {
+            self.prepare(context, &mut run, &mut None).await?;
+            let launch = script::launch(&run.start("hs_run_on_terminal"), true, true, None);
+            self.launcher.launch(context, Launch { terminal: Some(size), ..launch }).await
+        };
+        let Process { mut events, stdin } = match starting.await {
+            Ok(process) => process,
+            Err(failure) => return Err(self.abandon(context, &run, failure).await),
+        };
 
         let ((input, keys), (screen, output)) = (mpsc::channel(64), mpsc::channel(16));
         let ((size, mut sizes), (exited, exit_code)) = (watch::channel(size), oneshot::channel());
