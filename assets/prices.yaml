@@ -4,7 +4,7 @@
 #     prices:
 #       e2b: {vcpu: 0.04}
 #
-# `vcpu` is one virtual CPU, `memory_gib` and `disk_gib` one GiB, and `gpu_NAME` one GPU.
+# `vcpu` is one virtual CPU, `memory_gib` one GiB, and `gpu_NAME` one GPU. Storage is left out of estimates.
 daytona:
   date: 2026-05-25
   source: a third party's copy of daytona.io/pricing, for the v0 platform; no v2 rates were found

@@ -11,7 +11,7 @@ use crate::text::{suggestion, visible};
 
 const OVERRIDES: &str = "hermes_sandbox.prices";
 
-/// Dollars an hour, by item: `vcpu`, `memory_gib`, `disk_gib`, `gpu_h100`.
+/// Dollars an hour, by item: `vcpu`, `memory_gib`, `gpu_h100`. `disk_gib` is accepted, but no estimate has it.
 type Rates = BTreeMap<String, f64>;
 
 /// How many of each item of the price table a sandbox is billed for.
@@ -56,7 +56,9 @@ fn total(vendor: &str, usage: &Usage, own: &Rates) -> Result<Option<f64>> {
         let item = visible(item);
         return Err(Failure::needs_setup(format!("{OVERRIDES}.{vendor}.{item} in config.yaml {problem}")));
     }
-    let rate = |item: &String| own.get(item).or_else(|| TABLE.get(vendor)?.rates.get(item));
+    // A GPU's name is written in capitals everywhere else.
+    let own = |item: &str| own.iter().find(|(name, _)| name.eq_ignore_ascii_case(item)).map(|(_, rate)| rate);
+    let rate = |item: &String| own(item).or_else(|| TABLE.get(vendor)?.rates.get(item));
     let costs = usage.iter().map(|(item, amount)| Some(rate(item)? * amount));
     Ok(costs.sum::<Option<f64>>().filter(|_| !usage.is_empty()))
 }
@@ -79,7 +81,7 @@ mod tests {
     fn an_unpriced_item_leaves_the_cost_unknown_until_the_user_prices_it() {
         let usage = items(&[("vcpu", 2.0), ("gpu_new", 1.0)]);
         assert_eq!(total("modal", &usage, &Rates::new()), Ok(None));
-        assert_eq!(total("modal", &usage, &items(&[("vcpu", 0.25), ("gpu_new", 3.0)])), Ok(Some(3.5)));
+        assert_eq!(total("modal", &usage, &items(&[("vcpu", 0.25), ("gpu_NEW", 3.0)])), Ok(Some(3.5)));
     }
 
     #[test]
