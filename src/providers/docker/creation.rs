@@ -1,7 +1,6 @@
 //! Turns a blueprint into a running container, and leaves none behind when that fails.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bollard::query_parameters::UploadToContainerOptions;
 use futures_util::StreamExt;
@@ -14,6 +13,7 @@ use super::blueprint::{Blueprint, WORKSPACE};
 use super::connection::Connection;
 use super::container::{Container, ID_LABEL, OWNER_LABEL, PERSISTENT_LABEL};
 use super::host::{GUEST_HOME, Host, is_default_disk, no_disk_quota};
+use super::reaper::reap;
 use crate::failure::{Failure, FailureKind, OrFail, Result};
 use crate::ids::SandboxId;
 use crate::provider::{Context, Sandbox, Spec};
@@ -48,6 +48,7 @@ pub async fn create(context: &Context, spec: &Spec) -> Result<Arc<dyn Sandbox>> 
     labels[PERSISTENT_LABEL] = spec.persistent.to_string().into();
 
     let container = Container { id: submit(&api, &mut blueprint, &spec.id).await?, api };
+    // What the reaper cannot remove now is no reason to fail this run.
     let (started, _) =
         tokio::join!(start(&container, &blueprint, is_guest, context), reap(&container.api, context));
     if started.is_err() {
@@ -167,24 +168,4 @@ async fn give_folders(container: &Container, folders: [Option<&str>; 2]) -> Resu
     let options = UploadToContainerOptions { path: "/".into(), ..UploadToContainerOptions::default() };
     let uploaded = container.api.docker.upload_to_container(&container.id, Some(options), body).await;
     uploaded.map_err(|error| container.api.failure("make your home in the container", &error))
-}
-
-/// `docker_orphan_reaper`: removes our disposable containers that have lain stopped for twice the idle time.
-async fn reap(api: &Api, context: &Context) -> Result<()> {
-    if !context.settings.flag("docker_orphan_reaper")? {
-        return Ok(());
-    }
-    let lifetime = context.settings.integer("lifetime_seconds")?.unwrap_or_default().unsigned_abs();
-    for row in Container::list(api, &context.places.owner).await? {
-        if row["State"] == "exited" && row["Labels"][PERSISTENT_LABEL] == "false" {
-            let orphan = Container { api: api.clone(), id: row["Id"].as_str().unwrap_or_default().into() };
-            let details = orphan.inspect().await?.unwrap_or_default();
-            let ended =
-                details["State"]["FinishedAt"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
-            if ended.is_some_and(|ended| ended < Timestamp::now() - Duration::from_secs(2 * lifetime)) {
-                orphan.remove().await?;
-            }
-        }
-    }
-    Ok(())
 }

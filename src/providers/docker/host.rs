@@ -10,13 +10,31 @@ use crate::failure::{Failure, Result};
 /// The home of a user whom the image does not know.
 pub const GUEST_HOME: &str = "/home/sandbox";
 
-/// What it limits, its field of `HostConfig`, its field of `/info`, its setting, and that setting's unit.
-const LIMITS: [(&str, &str, &str, &str, i64); 3] = [
-    ("CPU", "NanoCpus", "CpuCfsQuota", "container_cpu", 1_000_000_000),
-    ("memory", "Memory", "MemoryLimit", "container_memory", 1 << 20),
-    ("processes", "PidsLimit", "PidsLimit", "--pids-limit", 1),
-];
+struct Limit {
+    what: &'static str,
+    /// Of `HostConfig`.
+    field: &'static str,
+    /// The field of `/info` that says whether it is enforced.
+    ability: &'static str,
+    setting: &'static str,
+    /// One of the setting's units, in the field's.
+    unit: i64,
+}
 
+const LIMITS: [Limit; 3] = [
+    Limit { what: "CPU", field: "NanoCpus", ability: "CpuCfsQuota", setting: "container_cpu", unit: ONE_CPU },
+    Limit {
+        what: "memory",
+        field: "Memory",
+        ability: "MemoryLimit",
+        setting: "container_memory",
+        unit: 1 << 20,
+    },
+    Limit { what: "processes", field: "PidsLimit", ability: "PidsLimit", setting: "--pids-limit", unit: 1 },
+];
+const ONE_CPU: i64 = 1_000_000_000;
+
+/// The engine's answer to `/info`.
 pub struct Host(Value);
 
 impl Host {
@@ -34,13 +52,13 @@ impl Host {
         let has_cgroups =
             self.0["CgroupDriver"] != "none" && !(self.is_rootless() && self.0["CgroupVersion"] == "1");
         let mut dropped = Vec::new();
-        for (what, field, ability, key, unit) in LIMITS {
+        for Limit { what, field, ability, setting, unit } in LIMITS {
             let limit = blueprint.field(field).as_i64().unwrap_or_default();
             if limit > 0 && !(has_cgroups && self.0[ability] != false) {
                 // Hermes writes its defaults into the config, so only another value was asked for.
-                if limit != default_of(key).unwrap_or(PROCESS_LIMIT) * unit {
+                if limit != default_of(setting).unwrap_or(PROCESS_LIMIT) * unit {
                     return Err(Failure::needs_setup(format!(
-                        "{key} asks for a limit on {what} that this engine cannot enforce. Set it to 0, or give the engine cgroups."
+                        "{setting} asks for a limit on {what} that this engine cannot enforce. Set it to 0, or give the engine cgroups."
                     )));
                 }
                 blueprint.field(field).take();
@@ -48,11 +66,7 @@ impl Host {
             }
         }
         let cpus = self.0["NCPU"].as_i64().unwrap_or(i64::MAX);
-        if blueprint
-            .field("NanoCpus")
-            .as_i64()
-            .is_some_and(|asked| asked > cpus.saturating_mul(1_000_000_000))
-        {
+        if blueprint.field("NanoCpus").as_i64().is_some_and(|asked| asked > cpus.saturating_mul(ONE_CPU)) {
             return Err(Failure::needs_setup(format!(
                 "container_cpu is more than the engine's {cpus} CPUs. Lower it."
             )));
