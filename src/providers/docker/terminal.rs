@@ -39,14 +39,27 @@ pub async fn open(
     let ((size, sizes), (ended, exit_code)) = (watch::channel(size), oneshot::channel());
     let (channels, context) = (channels.clone(), context.clone());
     tokio::spawn(async move {
-        let code = exec.relay(pipes, keys, screen, sizes).await;
-        if code.is_none() {
+        let end = exec.relay(pipes, keys, screen, sizes).await;
+        if !matches!(end, End::Exited(_)) {
             // An engine leaves an exec running when its client goes.
             let _ = channels.kill(&context, &job.id).await;
         }
-        let _ = ended.send(code.unwrap_or(HUNG_UP));
+        let _ = match end {
+            End::Exited(code) => ended.send(code),
+            End::HungUp => ended.send(HUNG_UP),
+            // With no code, the caller is told that the connection was lost.
+            End::Lost => Ok(()),
+        };
     });
     Ok(Terminal { input, output, size, exit_code })
+}
+
+enum End {
+    Exited(i32),
+    /// By the caller.
+    HungUp,
+    /// The output ended, and the engine gave no exit code.
+    Lost,
 }
 
 struct TerminalExec {
@@ -55,14 +68,13 @@ struct TerminalExec {
 }
 
 impl TerminalExec {
-    /// Returns the exit code, or `None` when either side hung up first.
     async fn relay(
         &self,
         Pipes { mut stdin, mut output }: Pipes,
         mut keys: mpsc::Receiver<Bytes>,
         screen: mpsc::Sender<Bytes>,
         mut sizes: watch::Receiver<TerminalSize>,
-    ) -> Option<i32> {
+    ) -> End {
         let typing = async {
             while let Some(bytes) = keys.recv().await {
                 // Keys typed as the process ends go nowhere, and its exit code is still wanted.
@@ -85,14 +97,16 @@ impl TerminalExec {
         };
         let showing = async {
             while let Some(Ok(chunk)) = output.next().await {
-                screen.send(chunk.bytes).await.ok()?;
+                if screen.send(chunk.bytes).await.is_err() {
+                    return End::HungUp;
+                }
             }
-            self.exit_code().await
+            self.exit_code().await.map_or(End::Lost, End::Exited)
         };
         tokio::select! {
-            code = showing => code,
-            () = typing => None,
-            () = resizing => None,
+            end = showing => end,
+            () = typing => End::HungUp,
+            () = resizing => End::HungUp,
         }
     }
 

@@ -2,6 +2,7 @@
 
 use rustix::process::Signal;
 
+use super::spy::Spy;
 use super::{container, count, docker, inspect, on, owner_filter, sh};
 use crate::support::{Scratch, Terminal, wait_for};
 
@@ -201,4 +202,18 @@ fn closing_a_terminal_ends_its_processes() {
     wait_for("the sleeper", || processes(&scratch, &container).contains("sleep 600"));
     terminal.signal(Signal::KILL);
     wait_for("the sleeper to go", || !processes(&scratch, &container).contains("sleep 600"));
+}
+
+#[test]
+#[ignore = "needs the docker rig: run tests/run"]
+fn a_terminal_whose_end_the_engine_does_not_confirm_is_reported_as_lost() {
+    let scratch = on("docker");
+    let spy = Spy::install(&scratch);
+    let terminal = Terminal::open(&scratch, ["shell"]);
+    terminal.send("echo ready$((1))\r");
+    terminal.wait_for_text("ready1");
+    spy.edit("/json HTTP", "\"Running\":false", "\"Running\":true ");
+    terminal.send("exit 7\r");
+    assert_eq!(terminal.wait_for_exit(), 125, "{}", terminal.screen());
+    assert!(terminal.screen().contains("connection was lost"), "{}", terminal.screen());
 }
