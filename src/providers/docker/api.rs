@@ -29,16 +29,13 @@ pub struct Api {
 
 impl Api {
     pub async fn connect(endpoint: Endpoint, settings: &Settings) -> Result<Self> {
+        let pinned = pinned_version(settings)?;
         let docker = open(&endpoint, settings).map_err(|error| unreachable(&endpoint, &error))?;
         let mut api = Self { docker, endpoint, title: String::new(), version: String::new() };
         let about = api.get("/version").await.map_err(|error| unreachable(&api.endpoint, &error))?;
-        api.version =
-            settings.variable("DOCKER_API_VERSION").or_else(|| negotiate(&about)).ok_or_else(|| {
-                Failure::unavailable(format!(
-                    "{} is not a Docker engine. Check DOCKER_HOST.",
-                    api.endpoint.host
-                ))
-            })?;
+        api.version = pinned.or_else(|| negotiate(&about)).ok_or_else(|| {
+            Failure::unavailable(format!("{} is not a Docker engine. Check DOCKER_HOST.", api.endpoint.host))
+        })?;
         let name = if about["Components"].to_string().contains("Podman") { "Podman" } else { "Docker" };
         api.title = format!("{name} {}", about["Version"].as_str().unwrap_or_default());
 
@@ -134,15 +131,27 @@ fn open(endpoint: &Endpoint, settings: &Settings) -> Result<Docker, Error> {
     }
 }
 
+/// An engine answers 404 to every path under a malformed version, which would read as "your container is gone".
+fn pinned_version(settings: &Settings) -> Result<Option<String>> {
+    let Some(written) = settings.variable("DOCKER_API_VERSION") else { return Ok(None) };
+    let (major, minor) = parse_version(written.trim().trim_start_matches('v')).ok_or_else(|| {
+        Failure::needs_setup("DOCKER_API_VERSION is not a version. Write it like 1.43, or unset it.")
+    })?;
+    Ok(Some(format!("{major}.{minor}")))
+}
+
 /// The newest version that both know, or else the oldest that the engine still accepts.
 fn negotiate(about: &Value) -> Option<String> {
-    let read = |key: &str| -> Option<(usize, usize)> {
-        let (major, minor) = about[key].as_str()?.split_once('.')?;
-        Some((major.parse().ok()?, minor.parse().ok()?))
-    };
+    let read = |key: &str| parse_version(about[key].as_str()?);
     let ours = (API_DEFAULT_VERSION.major_version, API_DEFAULT_VERSION.minor_version);
     let (major, minor) = read("ApiVersion")?.min(ours).max(read("MinAPIVersion").unwrap_or_default());
     Some(format!("{major}.{minor}"))
+}
+
+/// Podman's versions have a third number, which changes nothing.
+fn parse_version(text: &str) -> Option<(usize, usize)> {
+    let mut numbers = text.split('.').map(|number| number.parse().ok());
+    numbers.next()?.zip(numbers.next()?)
 }
 
 fn set_path(request: &mut BollardRequest, path: &str) {
@@ -168,6 +177,9 @@ fn unreachable(endpoint: &Endpoint, error: &Error) -> Failure {
         }
         _ if is_denied => format!(
             "You may not use the Docker engine at {host}. Join the `docker` group and log in again, or use rootless Docker or Podman."
+        ),
+        _ if host.starts_with("ssh://") => format!(
+            "Could not reach the Docker engine at {host}: {cause}. Check that `ssh` logs in there without a prompt, and that `docker version` works there."
         ),
         (_, Some(folder)) => format!(
             "Could not reach the Docker engine at {host}: {cause}. Check that it runs, and the certificates in {}.",

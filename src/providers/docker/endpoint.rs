@@ -16,7 +16,7 @@ const DEFAULT_SOCKET: &str = "/var/run/docker.sock";
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Endpoint {
-    /// `unix://PATH`, `tcp://HOST:PORT` or `ssh://[USER@]HOST[:PORT]`
+    /// `unix://PATH`, `tcp://HOST:PORT` or `ssh://[USER@]HOST[:PORT][/SOCKET]`
     pub host: String,
     /// The folder with `ca.pem`, `cert.pem` and `key.pem`.
     pub tls: Option<PathBuf>,
@@ -75,12 +75,19 @@ impl Endpoint {
         let (scheme, address) = host.split_once("://").unwrap_or(("tcp", host));
         let uri = host.parse::<http::Uri>().ok();
         let authority = uri.as_ref().and_then(http::Uri::authority).filter(|authority| {
-            let user = authority.as_str().rsplit_once('@').map(|(user, _)| user);
-            user.is_none_or(|user| scheme == "ssh" && !user.contains(':'))
+            let text = authority.as_str();
+            let (user, place) =
+                text.rsplit_once('@').map_or((None, text), |(user, place)| (Some(user), place));
+            // `Uri` takes a port that is not one for none, which would lead to the engine on the usual port.
+            let is_port_sound = authority.port().is_some() || place.trim_end_matches(':') == authority.host();
+            is_port_sound && user.is_none_or(|user| scheme == "ssh" && !user.contains(':'))
         });
         match (scheme, authority) {
             ("unix", _) if address.starts_with('/') => Ok(Self { host: host.into(), tls: None }),
-            ("ssh", Some(authority)) => Ok(Self { host: format!("ssh://{authority}"), tls: None }),
+            ("ssh", Some(authority)) => {
+                let socket = uri.as_ref().map_or("", |uri| uri.path().trim_end_matches('/'));
+                Ok(Self { host: format!("ssh://{authority}{socket}"), tls: None })
+            }
             ("tcp", Some(authority)) => {
                 let port = authority.port_u16().unwrap_or(if tls.is_some() { 2376 } else { 2375 });
                 Ok(Self { host: format!("tcp://{}:{port}", authority.host()), tls })
@@ -157,6 +164,8 @@ mod tests {
             ("tcp://[::1]", "tcp://[::1]:2375", false),
             ("tcp://127.0.0.1.example:1/", "tcp://127.0.0.1.example:1", true),
             ("ssh://me@localhost:22", "ssh://me@localhost:22", true),
+            ("ssh://far/", "ssh://far", true),
+            ("ssh://far/run/user/7/docker.sock", "ssh://far/run/user/7/docker.sock", true),
         ] {
             let endpoint = Endpoint::new(written, None, "DOCKER_HOST").unwrap();
             assert_eq!((endpoint.host.as_str(), endpoint.is_remote()), (host, is_remote));
@@ -165,9 +174,17 @@ mod tests {
 
     #[test]
     fn a_bad_address_is_refused_without_being_shown() {
-        for written in
-            ["fd://", "unix://relative", "ssh://me:canary@host", "tcp://canary@host", "tcp://", "a b"]
-        {
+        for written in [
+            "fd://",
+            "unix://relative",
+            "ssh://me:canary@host",
+            "tcp://canary@host",
+            "tcp://",
+            "a b",
+            "tcp://host:70000",
+            "tcp://host:canary",
+            "ssh://me@host:canary",
+        ] {
             let message = Endpoint::new(written, None, "DOCKER_HOST").unwrap_err().message;
             assert!(
                 message.starts_with("DOCKER_HOST") && !message.contains("canary"),

@@ -13,6 +13,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 
 use super::api::TIMEOUT_SECONDS;
 use crate::config::Env;
+use crate::text::quote;
 
 pub fn open(host: &str, env: &Env) -> Result<Docker, Error> {
     let (host, env) = (host.to_owned(), env.clone());
@@ -31,8 +32,8 @@ pub fn open(host: &str, env: &Env) -> Result<Docker, Error> {
 fn dial(host: &str, env: &Env) -> io::Result<TokioIo<tokio::net::UnixStream>> {
     let (ours, theirs) = UnixStream::pair()?;
     tokio::process::Command::new("ssh")
-        .args(["-T", "-oBatchMode=yes", "-oConnectTimeout=30", "-oServerAliveInterval=15", "--", host])
-        .args(["docker", "system", "dial-stdio"])
+        .args(["-T", "-oBatchMode=yes", "-oConnectTimeout=30", "-oServerAliveInterval=15", "--"])
+        .args(destination_and_command(host))
         .env_clear()
         .envs(env)
         .stdin(OwnedFd::from(theirs.try_clone()?))
@@ -42,4 +43,28 @@ fn dial(host: &str, env: &Env) -> io::Result<TokioIo<tokio::net::UnixStream>> {
         .map_err(|error| io::Error::other(format!("could not run ssh ({error})")))?;
     ours.set_nonblocking(true)?;
     Ok(TokioIo::new(tokio::net::UnixStream::from_std(ours)?))
+}
+
+/// A path in the address is the engine's socket on that machine.
+fn destination_and_command(host: &str) -> Vec<String> {
+    let address = host.trim_start_matches("ssh://");
+    let (machine, socket) = address.split_at(address.find('/').unwrap_or(address.len()));
+    let mut words = vec![format!("ssh://{machine}"), "docker".into()];
+    if !socket.is_empty() {
+        words.extend(["--host".into(), quote(&format!("unix://{socket}")).into_owned()]);
+    }
+    words.extend(["system".into(), "dial-stdio".into()]);
+    words
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_chooses_the_socket_and_is_no_shell_syntax() {
+        let line = |host| destination_and_command(host).join(" ");
+        assert_eq!(line("ssh://me@far:22"), "ssh://me@far:22 docker system dial-stdio");
+        assert_eq!(line("ssh://far/run/a;b"), "ssh://far docker --host 'unix:///run/a;b' system dial-stdio");
+    }
 }

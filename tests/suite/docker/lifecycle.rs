@@ -100,6 +100,17 @@ fn a_persistent_sandbox_keeps_its_files_across_restarts_and_stops() {
 
 #[test]
 #[ignore = "needs the docker rig: run tests/run"]
+fn a_misspelled_api_version_does_not_lose_the_sandbox() {
+    let scratch = on("docker");
+    let version = docker(&scratch, &["version", "--format", "{{.Server.APIVersion}}"]);
+    sh(&scratch, "touch kept");
+    scratch.run(["daemon", "stop"]).success();
+    scratch.env("DOCKER_API_VERSION", "latest").exec(&[], "true").fails(125, &["DOCKER_API_VERSION"]);
+    assert_eq!(sh(&scratch.env("DOCKER_API_VERSION", format!("v{version}")), "ls"), "kept");
+}
+
+#[test]
+#[ignore = "needs the docker rig: run tests/run"]
 fn the_container_ends_on_the_first_signal() {
     let scratch = on("docker");
     let name = container(&scratch);
