@@ -23,6 +23,7 @@ pub struct Api {
     pub endpoint: Endpoint,
     /// `Docker 28.2.2`, `Podman 4.3.1`
     pub title: String,
+    pub is_podman: bool,
     /// Of the API: `1.41`.
     pub version: String,
 }
@@ -31,12 +32,14 @@ impl Api {
     pub async fn connect(endpoint: Endpoint, settings: &Settings) -> Result<Self> {
         let pinned = pinned_version(settings)?;
         let docker = open(&endpoint, settings).map_err(|error| unreachable(&endpoint, &error))?;
-        let mut api = Self { docker, endpoint, title: String::new(), version: String::new() };
+        let mut api =
+            Self { docker, endpoint, title: String::new(), is_podman: false, version: String::new() };
         let about = api.get("/version").await.map_err(|error| unreachable(&api.endpoint, &error))?;
         api.version = pinned.or_else(|| negotiate(&about)).ok_or_else(|| {
             Failure::unavailable(format!("{} is not a Docker engine. Check DOCKER_HOST.", api.endpoint.host))
         })?;
-        let name = if about["Components"].to_string().contains("Podman") { "Podman" } else { "Docker" };
+        api.is_podman = about["Components"].to_string().contains("Podman");
+        let name = if api.is_podman { "Podman" } else { "Docker" };
         api.title = format!("{name} {}", about["Version"].as_str().unwrap_or_default());
 
         // bollard leaves the version out of the path, and writes a login in the wrong kind of base64.

@@ -12,6 +12,7 @@ use super::api::{Api, escape, is_not_found, refusal};
 use super::blueprint::{Blueprint, WORKSPACE};
 use super::connection::Connection;
 use super::container::{Container, ID_LABEL, OWNER_LABEL, PERSISTENT_LABEL};
+use super::extra_args;
 use super::host::{GUEST_HOME, Host, is_default_disk, no_disk_quota};
 use super::reaper::reap;
 use crate::failure::{Failure, FailureKind, OrFail, Result};
@@ -39,6 +40,9 @@ pub async fn create(context: &Context, spec: &Spec) -> Result<Arc<dyn Sandbox>> 
             api.title,
             dropped.join(", ")
         ));
+    }
+    if !api.is_podman {
+        extra_args::read_seccomp_profiles(&mut blueprint)?;
     }
     let is_guest = host.fit_user(&mut blueprint);
     blueprint.image.ensure(&api, context).await?;

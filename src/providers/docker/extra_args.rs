@@ -1,5 +1,7 @@
 //! Translates `docker_extra_args`, which are flags of `docker run`, into the API's terms.
 
+use std::path::Path;
+
 use serde_json::{Value, json};
 
 use super::blueprint::{Blueprint, push};
@@ -110,6 +112,19 @@ pub fn variables(settings: &Settings) -> Result<(Env, Vec<String>)> {
         }
     }
     Ok((values, names))
+}
+
+/// Puts each profile in the place of its file's name, as the `docker` command does. Podman takes the name.
+pub fn read_seccomp_profiles(blueprint: &mut Blueprint) -> Result<()> {
+    for option in blueprint.field("SecurityOpt").as_array_mut().into_iter().flatten() {
+        let profile = option.as_str().and_then(|option| option.strip_prefix("seccomp="));
+        let Some(path) = profile.filter(|profile| profile.starts_with('/')).map(Path::new) else { continue };
+        let profile = std::fs::read_to_string(path).map_err(|error| {
+            Failure::needs_setup(format!("{KEY}: {}", Failure::file("read", path, &error)))
+        })?;
+        *option = format!("seccomp={profile}").into();
+    }
+    Ok(())
 }
 
 /// Its messages name flags alone, since a value may be a secret.

@@ -79,6 +79,18 @@ fn extra_flags_mean_what_they_mean_to_docker_run() {
 }
 
 #[test]
+#[ignore = "needs the docker rig: run tests/run"]
+fn a_seccomp_profile_is_read_from_its_file() {
+    let scratch = on("docker");
+    let path = scratch.work().join("profile.json");
+    scratch.config(format!("terminal: {{docker_extra_args: ['--security-opt=seccomp={}']}}", path.display()));
+    scratch.exec(&[], "true").fails(125, &["docker_extra_args", "profile.json"]);
+    let rule = json!({"names": ["symlink", "symlinkat"], "action": "SCMP_ACT_ERRNO"});
+    scratch.write(path, json!({"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [rule]}).to_string());
+    scratch.exec(&[], "ln -s there here").fails(1, &["not permitted"]);
+}
+
+#[test]
 fn a_key_that_cannot_take_effect_is_named() {
     let scratch = Scratch::new().env("TERMINAL_ENV", "docker");
     for (key, value) in [
