@@ -56,7 +56,8 @@ pub async fn create(context: &Context, spec: &Spec) -> Result<Arc<dyn Sandbox>> 
     let (started, _) =
         tokio::join!(start(&container, &blueprint, is_guest, context), reap(&container.api, context));
     if started.is_err() {
-        container.remove().await?;
+        // The first failure is the one to report. `sandboxes prune` finds what cannot be removed now.
+        let _ = container.remove().await;
     }
     started
 }
