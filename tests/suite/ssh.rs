@@ -12,11 +12,6 @@ fn user() -> Scratch {
     ssh::ready(&Scratch::new()).config("terminal:\n  backend: ssh\n")
 }
 
-#[track_caller]
-fn exec(scratch: &Scratch, script: &str) -> Finished {
-    scratch.run(["exec", "-c", script])
-}
-
 /// Over a new connection.
 #[track_caller]
 fn log_in(scratch: &Scratch) -> Finished {
@@ -46,8 +41,8 @@ fn state(scratch: &Scratch) -> String {
 #[test]
 fn bad_settings_are_named() {
     let scratch = Scratch::new().config("terminal:\n  backend: ssh\n");
-    exec(&scratch, "true").fails(125, &["ssh_host"]);
-    exec(&scratch.env("TERMINAL_SSH_HOST", "-oProxyCommand=x"), "true").fails(125, &["not an SSH host"]);
+    scratch.exec(&[], "true").fails(125, &["ssh_host"]);
+    scratch.env("TERMINAL_SSH_HOST", "-oProxyCommand=x").exec(&[], "true").fails(125, &["not an SSH host"]);
 }
 
 #[test]
@@ -67,7 +62,7 @@ fn works_with_any_login_shell_and_without_bash() {
         assert_eq!(ran.success().stdout, format!("it's! {bash}\n"));
     }
     let scratch = user().config("terminal: {backend: ssh, ssh_shell: dash, cwd: /usr}\n");
-    assert_eq!(exec(&scratch, r#"echo "${BASH_VERSION-dash} $PWD""#).success().stdout, "dash /usr\n");
+    assert_eq!(scratch.exec(&[], r#"echo "${BASH_VERSION-dash} $PWD""#).success().stdout, "dash /usr\n");
 }
 
 #[test]
@@ -224,7 +219,7 @@ fn a_silent_host_fails_in_bounded_time() {
     let mute = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     ssh_file(&scratch, "config", "ConnectTimeout 1\n");
     scratch.env("TERMINAL_SSH_PORT", mute.local_addr().unwrap().port().to_string());
-    exec(&scratch, "true").fails(125, &["no answer in 1 s"]);
+    scratch.exec(&[], "true").fails(125, &["no answer in 1 s"]);
 
     let server = Server::start(&scratch, "");
     ssh_file(&scratch, "config", "ServerAliveInterval 2\nServerAliveCountMax 3\n");

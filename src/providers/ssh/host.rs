@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::options::{Address, Options, is_plain_name};
+use super::address::{Address, is_plain_name};
+use super::options::Options;
 use crate::config::Settings;
 use crate::failure::{Failure, Result};
 
@@ -65,7 +66,7 @@ impl Host {
     /// The hosts to pass through, nearest first. As in OpenSSH, only the first may have a way in of its own.
     pub fn jumps(&self) -> Result<Vec<Self>> {
         let mut jumps: Vec<Self> = Vec::new();
-        while let Some(list) = jumps.first().unwrap_or(self).list("proxyjump") {
+        while let Some(list) = jumps.first().unwrap_or(self).expanded("proxyjump") {
             for jump in list.rsplit(',') {
                 jumps.insert(0, Self::resolve(Address::parse(jump.trim())?, &self.settings, true)?);
             }
@@ -79,7 +80,7 @@ impl Host {
         Ok(jumps)
     }
 
-    fn list(&self, keyword: &str) -> Option<String> {
+    fn expanded(&self, keyword: &str) -> Option<String> {
         self.options.text(keyword).map(|text| self.expand(text))
     }
 
@@ -90,8 +91,8 @@ impl Host {
 
     /// The same private address behind another proxy is another machine.
     pub fn endpoint(&self) -> String {
-        let proxy = self.list("proxyjump").or_else(|| {
-            self.list("proxycommand").map(|command| crate::ids::short_digest(&[command.as_bytes()]))
+        let proxy = self.expanded("proxyjump").or_else(|| {
+            self.expanded("proxycommand").map(|command| crate::ids::short_digest(&[command.as_bytes()]))
         });
         proxy.map_or_else(|| self.label(), |proxy| format!("{} via {proxy}", self.label()))
     }

@@ -49,6 +49,15 @@ impl Credential {
         }
     }
 
+    /// The option of OpenSSH that turns its method off.
+    fn switch(&self) -> &'static str {
+        match self {
+            Self::Agent { .. } | Self::File { .. } => "pubkeyauthentication",
+            Self::Prompted(_) => "kbdinteractiveauthentication",
+            Self::Password(_) => "passwordauthentication",
+        }
+    }
+
     fn label(&self) -> String {
         match self {
             Self::Agent { .. } => "a key in the agent".into(),
@@ -174,16 +183,9 @@ fn credentials(host: &Host, mut held: Vec<AgentIdentity>) -> Result<Vec<Credenti
         credentials.extend([Credential::Password(password.clone()), Credential::Prompted(password)]);
     }
     credentials.retain(|credential| {
-        let (method, switch) = (
-            <&str>::from(&credential.method()),
-            match credential.method() {
-                MethodKind::PublicKey => "pubkeyauthentication",
-                MethodKind::Password => "passwordauthentication",
-                _ => "kbdinteractiveauthentication",
-            },
-        );
+        let method = <&str>::from(&credential.method());
         let is_preferred = |list: &str| list.split(',').any(|name| name == method);
-        options.flag(switch) != Some(false)
+        options.flag(credential.switch()) != Some(false)
             && options.text("preferredauthentications").is_none_or(is_preferred)
     });
     Ok(credentials)

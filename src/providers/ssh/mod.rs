@@ -3,12 +3,14 @@
 //! Its files are the user's and are never ours to remove. A sandbox there is only a mark in
 //! `~/.hermes-sandbox` and the processes that carry its id, which `assets/ssh-host.sh` looks after.
 
+mod address;
 mod connection;
 mod host;
 mod known_hosts;
 mod link;
 mod login;
 mod options;
+mod patterns;
 mod pool;
 mod sandbox;
 
@@ -85,7 +87,6 @@ static DESCRIPTION: LazyLock<Arc<Description>> = LazyLock::new(|| {
     })
 });
 
-#[derive(Default)]
 pub struct Ssh;
 
 #[async_trait]

@@ -7,51 +7,18 @@ use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
-use super::known_hosts::matches_patterns;
+use super::address::Address;
+use super::patterns::matches_patterns;
 use crate::config::Env;
 use crate::failure::{Failure, OrFail, Result};
+use crate::state::locked;
 
 const SYSTEM_CONFIG: &str = "/etc/ssh/ssh_config";
 /// `Match exec` runs the user's own commands, which may hang.
 const ANSWER_LIMIT: Duration = Duration::from_secs(30);
-
-/// `[user@]host[:port]`, where the host may be an alias.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Address {
-    pub host: String,
-    pub user: Option<String>,
-    pub port: Option<u16>,
-}
-
-impl Address {
-    pub fn parse(text: &str) -> Result<Self> {
-        let bad = || Failure::needs_setup(format!("{text:?} is not an SSH host. Write [user@]host[:port]."));
-        let rest = text.strip_prefix("ssh://").unwrap_or(text);
-        let (user, rest) = rest.rsplit_once('@').map_or((None, rest), |(user, rest)| (Some(user), rest));
-        let (host, port) = match rest.rsplit_once(':') {
-            Some((host, port)) if host.ends_with(']') || !host.contains(':') => {
-                (host, Some(port.parse().map_err(|_| bad())?))
-            }
-            _ => (rest, None),
-        };
-        let host = host.trim_matches(['[', ']']);
-        if !is_plain_name(host) || !user.is_none_or(is_plain_name) {
-            return Err(bad());
-        }
-        Ok(Self { host: host.into(), user: user.map(Into::into), port })
-    }
-}
-
-/// Names end up in the arguments of `ssh` and in the shell text of a `ProxyCommand`.
-pub fn is_plain_name(name: &str) -> bool {
-    !name.is_empty()
-        && !name.starts_with('-')
-        && !name.ends_with('\\')
-        && name.chars().all(|character| character.is_alphanumeric() || "._-:@%+/\\".contains(character))
-}
 
 /// Values by lower-case keyword. The first of each is the one in force.
 #[derive(Default)]
@@ -72,17 +39,16 @@ impl Options {
     pub fn of(address: &Address, home: &Path, env: &Env) -> Result<Arc<Self>> {
         type Cache = HashMap<(Address, PathBuf, Option<String>), Arc<Options>>;
         static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
-        let cache = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
 
         let key = (address.clone(), home.to_owned(), env.get("PATH").cloned());
-        let cached = cache().get(&key).cloned();
+        let cached = locked(&CACHE).get(&key).cloned();
         if let Some(options) = cached
             && options.sources.iter().all(|(path, then)| stamp(path) == *then)
         {
             return Ok(options);
         }
         let options = Arc::new(Self::read(address, home, env)?);
-        cache().insert(key, options.clone());
+        locked(&CACHE).insert(key, options.clone());
         Ok(options)
     }
 
@@ -208,24 +174,6 @@ fn ask_ssh(address: &Address, config: &Path, env: &Env) -> io::Result<(bool, Str
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn reads_addresses_and_refuses_shell_syntax() {
-        for (text, user, host, port) in [
-            ("box", None, "box", None),
-            ("ssh://me@corp@box:2200", Some("me@corp"), "box", Some(2200)),
-            ("[::1]:22", None, "::1", Some(22)),
-            ("fe80::1", None, "fe80::1", None),
-        ] {
-            assert_eq!(
-                Address::parse(text),
-                Ok(Address { host: host.into(), user: user.map(Into::into), port })
-            );
-        }
-        for text in ["", "-oProxyCommand=x", "a b", "$(x)", "a;b@box", "box:port", "box:70000"] {
-            assert!(Address::parse(text).is_err(), "{text}");
-        }
-    }
 
     #[test]
     fn without_ssh_the_first_matching_value_wins() {

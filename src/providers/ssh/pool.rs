@@ -6,7 +6,7 @@
 
 use std::fmt::Write;
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -20,6 +20,7 @@ use super::host::Host;
 use crate::failure::{Failure, Result};
 use crate::provider::{Chunk, Context, Stream, TerminalSize};
 use crate::shell::{Pipes, Transport};
+use crate::state::locked;
 use crate::text::quote_all;
 
 /// Well under sshd's default `MaxStartups` of 10, which the host's other users share.
@@ -37,7 +38,7 @@ pub struct Pool {
 }
 
 fn live(connections: &Connections) -> MutexGuard<'_, Vec<Arc<Connection>>> {
-    let mut connections = connections.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut connections = locked(connections);
     connections.retain(|connection| !connection.session.is_closed());
     connections
 }
@@ -158,7 +159,7 @@ impl Process {
                 ChannelMsg::ExtendedData { data, .. } => return chunk(Stream::Stderr, data),
                 ChannelMsg::ExitStatus { exit_status } => self.exit_code = i32::try_from(exit_status).ok(),
                 ChannelMsg::ExitSignal { signal_name, .. } => {
-                    self.exit_code = Some(128 + number(&signal_name))
+                    self.exit_code = Some(128 + signal_number(&signal_name))
                 }
                 ChannelMsg::Close => return None,
                 _ => {}
@@ -185,7 +186,7 @@ impl Drop for Process {
     }
 }
 
-fn number(signal: &Sig) -> i32 {
+fn signal_number(signal: &Sig) -> i32 {
     match signal {
         Sig::HUP => 1,
         Sig::INT => 2,
