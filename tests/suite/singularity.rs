@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 
-use crate::local::{exercise_terminal, kill_daemon};
+use crate::local::exercise_terminal;
 use crate::support::{BINARY, Finished, Scratch, files_under};
 
 fn apptainer(settings: &str) -> Scratch {
@@ -65,7 +65,7 @@ fn files_outlive_a_crash_and_a_stop_and_go_with_a_prune() {
     let scratch = apptainer("");
     scratch.env("TERMINAL_SINGULARITY_IMAGE", scratch.variable("RIG_SIF_IMAGE"));
     stdout(&scratch, "echo 1 >/kept; echo 2 >~/kept; echo 3 >/dev/shm/running");
-    kill_daemon(&scratch);
+    scratch.kill_daemon();
     assert_eq!(stdout(&scratch, "cat /dev/shm/running"), "3\n");
     assert_eq!(instances(&scratch), 1);
 
@@ -142,6 +142,18 @@ fn a_locked_overlay_is_named_and_never_left_out() {
     let overlay = format!("overlay {}/mine.img is locked", scratch.home().display());
     scratch.run(["exec", "--", "true"]).fails(125, &[&overlay]);
     assert_eq!(instances(&scratch), 0);
+}
+
+#[test]
+#[ignore = "needs the apptainer rig: run tests/run"]
+fn an_images_name_is_not_taken_for_the_cause_of_a_failure() {
+    let scratch = apptainer("singularity_image: '~/diffusers-busybox.sif'");
+    scratch.write(scratch.home().join("diffusers-busybox.sif"), "not an image");
+    let log = scratch.work().join("calls");
+    wrap_runtime(&scratch, &format!("echo \"$*\" >>{}", log.display()));
+    let failed = scratch.exec(&[], "true").fails(125, &["diffusers-busybox.sif"]);
+    assert!(!failed.stderr.contains("is locked"), "{failed}");
+    assert_eq!(std::fs::read_to_string(log).unwrap().matches("instance start").count(), 1);
 }
 
 #[test]

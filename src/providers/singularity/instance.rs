@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use tokio::process::Command;
 
 use super::options::{Options, Overlay, WORKSPACE, plain};
-use super::runtime::Runtime;
+use super::runtime::{Runtime, complains_of};
 use crate::failure::{Failure, OrFail, Result};
 use crate::ids::SandboxId;
 use crate::provider::{
@@ -113,7 +113,9 @@ impl Instance {
         let step = format!("start an instance of {}", options.image);
         let mut started = self.runtime.run(context, &step, &arguments).await;
         // Where /dev/fuse is for root alone, a SIF file can only be unpacked.
-        if image.is_file() && started.as_ref().is_err_and(|failure| failure.message.contains("fuse")) {
+        let is_about_fuse =
+            |failure| complains_of(failure, &["fuse", "squashfuse", "fusermount", "fusermount3"]);
+        if image.is_file() && started.as_ref().is_err_and(is_about_fuse) {
             arguments.insert(3, "--unsquash".into());
             started = self.runtime.run(context, &step, &arguments).await;
         }
@@ -169,16 +171,15 @@ impl Transport for Instance {
 }
 
 fn advise(failure: Failure, options: &Options, overlay: Option<&str>) -> Failure {
-    let said = failure.message.split_once(" said: ").map_or("", |(_, said)| said).to_lowercase();
     let limits = options.limits();
     let advice = match overlay {
-        Some(overlay) if ["in use", "locked", "busy"].iter().any(|words| said.contains(words)) => {
+        Some(overlay) if complains_of(&failure, &["in use", "locked", "busy"]) => {
             format!("The overlay {overlay} is locked by another process. Stop that process, then try again.")
         }
-        _ if said.contains("cgroup") && !limits.is_empty() => {
+        _ if complains_of(&failure, &["cgroup", "cgroups"]) && !limits.is_empty() => {
             format!("This host cannot enforce limits. Set {} to 0.", limits.join(" and "))
         }
-        Some(_) if said.contains("overlay") => {
+        Some(_) if complains_of(&failure, &["overlay", "overlayfs"]) => {
             "Set singularity_overlay to an image from `apptainer overlay create`, or to tmpfs.".into()
         }
         _ => return failure,

@@ -40,6 +40,9 @@ const WITHHELD: [&str; 11] = [
 /// Unpacking a large image on a network file system is the slowest thing that this covers.
 const PATIENCE: Duration = Duration::from_secs(600);
 
+/// In a failure, what comes before the runtime's own words.
+const SAID: &str = " said: ";
+
 #[derive(Clone)]
 pub struct Runtime {
     pub program: PathBuf,
@@ -118,6 +121,13 @@ impl Runtime {
             complaint.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("INFO:"));
         let lines: Vec<_> = lines.take(8).collect();
         let name = self.program.file_name().unwrap_or_default().display();
-        Failure::unavailable(format!("Could not {step}. {name} said: {}", visible(&lines.join(" "))))
+        Failure::unavailable(format!("Could not {step}. {name}{SAID}{}", visible(&lines.join(" "))))
     }
+}
+
+/// Whether the runtime's own complaint has one of `phrases` as whole words: `busybox` is not `busy`.
+pub fn complains_of(failure: &Failure, phrases: &[&str]) -> bool {
+    let said = failure.message.split_once(SAID).map_or("", |(_, said)| said).to_lowercase();
+    let words = format!(" {} ", said.replace(|letter: char| !letter.is_alphanumeric(), " "));
+    phrases.iter().any(|phrase| words.contains(&format!(" {phrase} ")))
 }
