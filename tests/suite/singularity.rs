@@ -61,6 +61,22 @@ fn a_site_that_mounts_no_homes_leaves_the_sandbox_its_own() {
 
 #[test]
 #[ignore = "needs the apptainer rig: run tests/run"]
+fn a_cwd_in_the_callers_home_counts_only_where_it_is_bound() {
+    let scratch = apptainer("");
+    let file = scratch.write(scratch.home().join("code/file"), "");
+    let folder = file.parent().unwrap().display();
+    let start = |binds: &str| {
+        scratch.config(format!(
+            "terminal: {{backend: apptainer, cwd: '{folder}', singularity_binds: [{binds}]}}"
+        ));
+        scratch.exec(&["--ephemeral"], "pwd").success().stdout
+    };
+    assert_eq!(start(""), "/home/sandbox\n");
+    assert_eq!(start("'~/code'"), format!("{folder}\n"));
+}
+
+#[test]
+#[ignore = "needs the apptainer rig: run tests/run"]
 fn files_outlive_a_crash_and_a_stop_and_go_with_a_prune() {
     let scratch = apptainer("");
     scratch.env("TERMINAL_SINGULARITY_IMAGE", scratch.variable("RIG_SIF_IMAGE"));
@@ -183,6 +199,8 @@ fn bad_settings_are_named() {
         ("singularity_image: /no/such.sif", "/no/such.sif"),
         ("singularity_image: 'python:3'", "docker://python:3"),
         ("singularity_binds: ['data:/data']", "singularity_binds"),
+        ("singularity_overlay: mine.img", "singularity_overlay is `mine.img`"),
+        ("sandbox_dir: boxes", "sandbox_dir is `boxes`"),
         ("singularity_binds: ['/no/such:/data']", "/no/such"),
     ] {
         apptainer(settings).run(["exec", "--", "true"]).fails(125, &[named]);

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::process::Command;
 
-use super::options::{Options, Overlay, WORKSPACE, plain};
+use super::options::{Options, Overlay, WORKSPACE, full_path, plain};
 use super::runtime::{Runtime, complains_of};
+use crate::config::Settings;
 use crate::failure::{Failure, OrFail, Result};
 use crate::ids::SandboxId;
 use crate::provider::{
@@ -28,7 +29,7 @@ pub fn data_folder(context: &Context) -> Result<PathBuf> {
         .variable("TERMINAL_SCRATCH_DIR")
         .map(PathBuf::from)
         .filter(|path| path.is_absolute());
-    let chosen = scratch.or(context.settings.path("sandbox_dir")?);
+    let chosen = if scratch.is_some() { scratch } else { full_path(&context.settings, "sandbox_dir")? };
     Ok(chosen.unwrap_or_else(|| context.places.data.clone()).join("apptainer"))
 }
 
@@ -62,7 +63,7 @@ impl Instance {
         };
         runtime.list_folder = handle.get("list").cloned().unwrap_or(runtime.list_folder);
         let folder = handle.get("folder").map(PathBuf::from).filter(|folder| folder.ends_with(&**id));
-        let folder = folder.unwrap_or(owner_folder(context)?.join(&**id));
+        let folder = folder.map_or_else(|| owner_folder(context).map(|owners| owners.join(&**id)), Ok)?;
         Ok(Self { runtime, folder, name: name_prefix(context) + id })
     }
 
@@ -218,13 +219,19 @@ impl Connection {
     pub async fn open(context: &Context, spec: &Spec, instance: &Instance) -> Result<Arc<dyn Sandbox>> {
         let instance = Arc::new(instance.clone());
         let channels = Channels::connect(instance.clone(), context, None).await?;
-        let workdir = match context.settings.text("cwd")? {
-            _ if spec.project.is_some() => WORKSPACE.into(),
-            Some(cwd) if cwd.starts_with('/') => cwd,
-            _ => HOME.into(),
-        };
-        Ok(Arc::new(Self { instance, channels, workdir }))
+        Ok(Arc::new(Self { instance, channels, workdir: workdir(&context.settings, spec)? }))
     }
+}
+
+/// A `cwd` in the caller's home is meant for the host's backend, unless a bind puts it in the instance too.
+fn workdir(settings: &Settings, spec: &Spec) -> Result<String> {
+    if spec.project.is_some() {
+        return Ok(WORKSPACE.into());
+    }
+    let is_bound =
+        |cwd: &String| spec.plan.mounts.iter().any(|mount| Path::new(cwd).starts_with(&mount.inside));
+    let bound = settings.text("cwd")?.filter(is_bound);
+    Ok(bound.or(shell::configured_directory(settings)?).unwrap_or_else(|| HOME.into()))
 }
 
 #[async_trait]

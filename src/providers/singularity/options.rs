@@ -66,10 +66,9 @@ impl Options {
                 flags.push((key, format!("{flag}={amount}{unit}")));
             }
         }
-        let overlay = match settings.path("singularity_overlay")? {
-            None => Overlay::Own,
-            Some(path) if path == Path::new("tmpfs") => Overlay::Memory,
-            Some(path) => Overlay::Given(path),
+        let overlay = match settings.text("singularity_overlay")?.as_deref() {
+            Some("tmpfs") => Overlay::Memory,
+            _ => full_path(settings, "singularity_overlay")?.map_or(Overlay::Own, Overlay::Given),
         };
         Ok(Self { image: Image::read(settings)?, overlay, mounts, flags })
     }
@@ -107,6 +106,17 @@ impl Options {
     /// The keys of the limits that were asked for.
     pub fn limits(&self) -> Vec<&str> {
         self.flags.iter().map(|(key, _)| *key).filter(|key| key.starts_with("container_")).collect()
+    }
+}
+
+/// A relative path would be the daemon's or the runtime's, and neither is in the caller's directory.
+pub fn full_path(settings: &Settings, key: &str) -> Result<Option<PathBuf>> {
+    match settings.path(key)? {
+        Some(path) if path.is_relative() => Err(Failure::needs_setup(format!(
+            "{key} is `{}`. Give a full path.",
+            visible(&path.to_string_lossy())
+        ))),
+        path => Ok(path),
     }
 }
 
