@@ -153,10 +153,9 @@ fn install(home: &Path, source: &str) -> Result<String> {
     let staging = tempfile::Builder::new().prefix(".install-").tempdir_in(&root);
     let staging = staging.map_err(|error| Failure::file("write in", &root, &error))?;
     let local = Path::new(source).canonicalize().ok().filter(|path| path.is_dir());
-    let named = local.as_deref().unwrap_or(Path::new(source.trim_end_matches('/').trim_end_matches(".git")));
-    let draft = staging.path().join(named.file_name().unwrap_or("plugin".as_ref()));
-    let refusal =
-        |failure: Failure| Failure::new(format!("Could not install {}. {failure}", draft_name(&draft)));
+    let draft_name = folder_name(&local.as_deref().map_or(source.into(), Path::to_string_lossy));
+    let draft = staging.path().join(&draft_name);
+    let refusal = |failure: Failure| Failure::new(format!("Could not install {draft_name}. {failure}"));
     match &local {
         Some(folder) if crate::state::resolve_links(&root).starts_with(folder) => {
             return Err(Failure::new("That folder holds the Hermes home. Name the plugin's own folder."));
@@ -187,9 +186,13 @@ fn install(home: &Path, source: &str) -> Result<String> {
     ))
 }
 
-/// Unlike its URL, this holds no password.
-fn draft_name(draft: &Path) -> String {
-    draft.file_name().unwrap_or_default().to_string_lossy().into_owned()
+/// The last part of a path or URL. It holds none of the URL's credentials, so it can be shown, and is not
+/// hidden, as it names a plugin whose manifest does not.
+fn folder_name(source: &str) -> String {
+    let path = source.split(['?', '#']).next().filter(|_| source.contains("://")).unwrap_or(source);
+    let last = path.trim_end_matches('/').rsplit(['/', ':', '@']).next().unwrap_or_default();
+    let name = last.trim_end_matches(".git").trim_start_matches('.');
+    if name.is_empty() { "plugin".into() } else { name.into() }
 }
 
 fn copy(from: &Path, to: &Path) -> std::io::Result<()> {
@@ -214,7 +217,7 @@ fn clone(url: &str, to: &Path) -> Result<()> {
     if git.stdout(Stdio::null()).status().or_fail("run git")?.success() {
         return Ok(());
     }
-    Err(Failure::new(format!("Could not clone {}. Check the URL, and your access to it.", draft_name(to))))
+    Err(Failure::new(format!("Could not clone {}. Check the URL, and your access to it.", folder_name(url))))
 }
 
 async fn remove(client: &Client, manifest: &Manifest, force: bool) -> Result<String> {
@@ -241,4 +244,22 @@ async fn remaining_sandboxes(client: &Client, manifest: &Manifest) -> Result<Opt
     let ids: Vec<_> = own.map(|sandbox| sandbox.id.to_string()).collect();
     let count = counted(ids.len() as u64, "sandbox record");
     Ok((!ids.is_empty()).then(|| format!("{} still has {count}: {}.", manifest.name, ids.join(", "))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folders_name_is_never_hidden_and_holds_no_credential() {
+        for (source, name) in [
+            ("/home/me/.acme/", "acme"),
+            ("git@host:acme.git", "acme"),
+            ("https://host/team/acme.git?token=canary", "acme"),
+            ("https://me:canary@host", "host"),
+            ("https://host/..", "plugin"),
+        ] {
+            assert_eq!(folder_name(source), name, "{source}");
+        }
+    }
 }
