@@ -14,6 +14,8 @@ pub const MAKE_TOKEN: &str = "MAKE_API_KEY";
 pub const STARS: &str = "********";
 /// Starring out anything shorter would garble ordinary text.
 const SHORTEST_SECRET: usize = 6;
+/// A shorter secret, such as the password `ubuntu`, may be in a value by chance.
+const SHORTEST_UNMISTAKABLE: usize = 16;
 
 /// Hermes's credentials, each with whether `env_passthrough` may list it.
 static HERMES_KEYS: LazyLock<HashMap<&str, bool>> = LazyLock::new(|| {
@@ -85,7 +87,9 @@ pub fn check_given(settings: &Settings, given: &Env, provider_keys: &[String]) -
         let is_within = |key: &&String| {
             // The caller's value counts even where `.env` outranks it.
             let secrets = settings.variable(key).into_iter().chain(settings.env().get(*key).cloned());
-            secrets.filter(|secret| secret.len() >= SHORTEST_SECRET).any(|secret| value.contains(&secret))
+            secrets
+                .filter(|secret| !secret.is_empty() && value.contains(secret))
+                .any(|secret| !is_chance(settings.config(), key, &secret))
         };
         if let Some(key) = provider_keys.iter().find(is_within) {
             let place = format!("the value of {name} in the settings of {}", settings.backend());
@@ -93,6 +97,13 @@ pub fn check_given(settings: &Settings, given: &Env, provider_keys: &[String]) -
         }
     }
     Ok(())
+}
+
+/// Whether the text of `secret` can be in a setting without having come from the variable `key`.
+fn is_chance(config: &Config, key: &str, secret: &str) -> bool {
+    let written = config.0.written.to_string();
+    let is_spelled_out = secret.len() < SHORTEST_UNMISTAKABLE && written.contains(secret);
+    !written.contains(&format!("${{{key}}}")) && (secret.len() < SHORTEST_SECRET || is_spelled_out)
 }
 
 fn withheld(list: &str, name: &str, what: &str) -> Failure {

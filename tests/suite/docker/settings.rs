@@ -153,17 +153,24 @@ fn variables_reach_the_run_and_no_config_argument_list_or_file() {
 }
 
 #[test]
-#[ignore = "needs the docker rig: run tests/run"]
-fn a_providers_secret_is_not_expanded_into_a_run() {
-    for setting in
-        ["docker_env: {X: 'Bearer ${DAYTONA_API_KEY}'}", "docker_extra_args: ['-e', 'X=${DAYTONA_API_KEY}']"]
-    {
-        let user = crate::support::Scratch::new()
-            .with_rig("docker")
+fn a_providers_secret_is_refused_in_a_value_and_a_word_that_matches_it_is_not() {
+    let refused = ["DAYTONA_API_KEY is a provider's secret", "the value of X"];
+    // With no engine, a run that passes the check gets this far.
+    let passed = ["no-engine.sock"];
+    for (secret, setting, expected) in [
+        ("canary-0005", "docker_env: {X: 'Bearer ${DAYTONA_API_KEY}'}", &refused[..]),
+        ("canary-0005", "docker_extra_args: ['-e', 'X=${DAYTONA_API_KEY}']", &refused),
+        ("canary-0005", "docker_env: {X: 'Bearer ${ALIAS}'}", &refused),
+        ("canary", "docker_env: {X: '${DAYTONA_API_KEY}', Y: canary}", &refused),
+        ("c4n4", "docker_env: {X: '${DAYTONA_API_KEY}'}", &refused),
+        ("canary-0005-0006-0007", "docker_env: {X: Bearer canary-0005-0006-0007}", &refused),
+        ("postgres", "docker_env: {X: 'postgres://db/app'}", &passed),
+        ("db", "docker_env: {X: 'postgres://db/app'}", &passed),
+    ] {
+        let scratch = Scratch::new()
             .config(format!("terminal:\n  backend: docker\n  {setting}\n"))
-            .dotenv("DAYTONA_API_KEY=canary-0005\n");
-        let finished = user.run(["exec", "-c", "echo $X"]);
-        assert!(!finished.stdout.contains("canary") && !finished.stderr.contains("canary"));
-        finished.fails(125, &["DAYTONA_API_KEY is a provider's secret", "the value of X"]);
+            .dotenv(format!("DAYTONA_API_KEY={secret}\nALIAS={secret}\n"));
+        let finished = scratch.exec(&[], "echo $X").fails(125, expected);
+        assert!(!finished.stderr.contains("canary"), "{finished}");
     }
 }
