@@ -4,14 +4,13 @@ use std::io::{IsTerminal, Read, Write};
 
 use async_trait::async_trait;
 use clap::Subcommand;
-use futures_util::future::{BoxFuture, OptionFuture};
 use serde_json::json;
 
 use super::{Globals, print, prompt};
 use crate::client::{Follower, Step};
 use crate::code::{Attendant, Mode, Order, Report, Workshop, Written};
 use crate::failure::{Failure, OrFail, Result};
-use crate::protocol::{Followup, Outcome};
+use crate::protocol::Outcome;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -185,24 +184,15 @@ struct Terminal {
 
 #[async_trait]
 impl Attendant for Terminal {
-    async fn attend(&self, follower: &mut Follower, until_started: bool) -> Result<Option<Outcome>> {
-        let mut asking: Option<BoxFuture<Followup>> = None;
+    async fn attend(&self, follower: &mut Follower) -> Result<Option<Outcome>> {
+        let mut question = prompt::Question::new(self.can_ask, follower.sender());
         loop {
-            tokio::select! {
-                step = follower.next() => match step? {
-                    Step::Done(outcome) => return Ok(Some(outcome)),
-                    Step::Started(_) if until_started => return Ok(None),
-                    Step::Asking(approval) if self.can_ask && approval.preview.is_some() => {
-                        let (id, (_, shown)) = (approval.id.clone(), tokio::sync::watch::channel(approval));
-                        asking = Some(Box::pin(async { Followup::Decide(id, prompt::ask(shown).await) }));
-                    }
-                    Step::Answered => asking = None,
-                    _ => {}
-                },
-                Some(answer) = OptionFuture::from(asking.as_mut()) => {
-                    asking = None;
-                    follower.sender().send(answer).await?;
-                }
+            match question.while_awaiting(follower.next()).await? {
+                Step::Done(outcome) => return Ok(Some(outcome)),
+                Step::Started(_) => return Ok(None),
+                Step::Asking(approval) => question.show(approval),
+                Step::Answered => question.withdraw(),
+                Step::Progress(_) | Step::Output => {}
             }
         }
     }

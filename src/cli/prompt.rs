@@ -31,14 +31,14 @@ pub fn is_at_a_terminal() -> bool {
 pub struct Attended {
     pub connection: Connection,
     status: StatusLine,
-    can_ask: bool,
-    question: Option<(watch::Sender<Approval>, BoxFuture<'static, Result<()>>)>,
+    question: Question,
 }
 
 impl Attended {
     pub async fn open(client: &Client, action: Action) -> Result<Self> {
         let connection = client.open(action).await?;
-        Ok(Self { connection, status: StatusLine::default(), can_ask: client.caller.can_ask, question: None })
+        let question = Question::new(client.caller.can_ask, connection.sender());
+        Ok(Self { connection, status: StatusLine::default(), question })
     }
 
     pub fn sender(&self) -> Sender {
@@ -48,17 +48,7 @@ impl Attended {
     /// The next thing that is the command's own business. Safe to cancel.
     pub async fn next(&mut self) -> Result<Incoming> {
         loop {
-            let incoming = match &mut self.question {
-                None => self.connection.next().await?,
-                Some((_, asking)) => tokio::select! {
-                    incoming = self.connection.next() => incoming?,
-                    sent = asking => {
-                        self.question = None;
-                        sent?;
-                        continue;
-                    }
-                },
-            };
+            let incoming = self.question.while_awaiting(self.connection.next()).await?;
             if let Incoming::Reply(Reply::Progress(progress)) = incoming {
                 self.status.show(progress);
                 continue;
@@ -66,22 +56,57 @@ impl Attended {
             self.status.clear();
             match incoming {
                 Incoming::Reply(Reply::Notice(text)) => print::note(&text),
-                Incoming::Reply(Reply::Asking(approval)) => self.ask(*approval),
-                Incoming::Reply(Reply::Answered) if self.question.take().is_some() => say("\n"),
+                Incoming::Reply(Reply::Asking(approval)) => self.question.show(*approval),
+                Incoming::Reply(Reply::Answered) => self.question.withdraw(),
                 other => return Ok(other),
             }
         }
     }
+}
 
-    fn ask(&mut self, approval: Approval) {
-        if let Some((updates, _)) = &self.question {
+/// The question that one request has on the terminal, while it has one.
+pub struct Question {
+    can_ask: bool,
+    sender: Sender,
+    /// The approval as last heard of, and the conversation that ends by sending the decision.
+    open: Option<(watch::Sender<Approval>, BoxFuture<'static, Result<()>>)>,
+}
+
+impl Question {
+    pub fn new(can_ask: bool, sender: Sender) -> Self {
+        Self { can_ask, sender, open: None }
+    }
+
+    /// Asks, or updates what is being asked.
+    pub fn show(&mut self, approval: Approval) {
+        if let Some((updates, _)) = &self.open {
             updates.send_replace(approval);
         } else if self.can_ask {
-            let (id, sender) = (approval.id.clone(), self.sender());
+            let (id, sender) = (approval.id.clone(), self.sender.clone());
             let (updates, approval) = watch::channel(approval);
             let asking = async move { sender.send(Followup::Decide(id, ask(approval).await)).await };
-            self.question = Some((updates, Box::pin(asking)));
+            self.open = Some((updates, Box::pin(asking)));
         }
+    }
+
+    pub fn withdraw(&mut self) {
+        if self.open.take().is_some() {
+            say("\n");
+        }
+    }
+
+    /// Carries the conversation on until `next` is ready. As safe to cancel as `next` is.
+    pub async fn while_awaiting<T>(&mut self, next: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut next = std::pin::pin!(next);
+        if let Some((_, asking)) = &mut self.open {
+            let sent = tokio::select! {
+                next = &mut next => return next,
+                sent = asking => sent,
+            };
+            self.open = None;
+            sent?;
+        }
+        next.await
     }
 }
 

@@ -14,7 +14,7 @@ pub use run::{Mode, Order, Report};
 
 use crate::client::{Client, Follower, Step};
 use crate::config::{Config, Field, FieldKind};
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 use crate::protocol::{Action, Outcome, OutsideCall, Status, Target};
 
 /// One caller's artifacts and settings.
@@ -29,8 +29,16 @@ pub struct Workshop<'a> {
 /// Follows our requests for one entry point, putting their questions to its own prompt if it has one.
 #[async_trait]
 pub trait Attendant: Sync {
-    /// Gives the outcome, or with `until_started` nothing once the request may go ahead.
-    async fn attend(&self, follower: &mut Follower, until_started: bool) -> Result<Option<Outcome>>;
+    /// Follows until the request starts, which gives nothing, or ends.
+    async fn attend(&self, follower: &mut Follower) -> Result<Option<Outcome>>;
+
+    async fn attend_to_end(&self, follower: &mut Follower) -> Result<Outcome> {
+        loop {
+            if let Some(outcome) = self.attend(follower).await? {
+                return Ok(outcome);
+            }
+        }
+    }
 }
 
 /// For a caller with no prompt of its own.
@@ -38,11 +46,11 @@ pub struct Unattended;
 
 #[async_trait]
 impl Attendant for Unattended {
-    async fn attend(&self, follower: &mut Follower, until_started: bool) -> Result<Option<Outcome>> {
+    async fn attend(&self, follower: &mut Follower) -> Result<Option<Outcome>> {
         loop {
             match follower.next().await? {
                 Step::Done(outcome) => return Ok(Some(outcome)),
-                Step::Started(_) if until_started => return Ok(None),
+                Step::Started(_) => return Ok(None),
                 _ => {}
             }
         }
@@ -64,15 +72,13 @@ impl<'a> Workshop<'a> {
         work: impl Future<Output = Result<(T, i32, String)>>,
     ) -> Result<Result<T, Outcome>> {
         let mut follower = Follower::new(self.client.open(Action::Outside(Box::new(call))).await?, None, 0);
-        if let Some(refused) = self.attendant.attend(&mut follower, true).await? {
+        if let Some(refused) = self.attendant.attend(&mut follower).await? {
             return Ok(Err(refused));
         }
         let result = tokio::select! {
             result = work => result,
             // It was interrupted, or its caller has given up.
-            ended = self.attendant.attend(&mut follower, false) => {
-                return ended?.map(Err).ok_or_else(|| Failure::new("Interrupted."));
-            }
+            ended = self.attendant.attend_to_end(&mut follower) => return ended.map(Err),
         };
         let (outcome, shown) = match &result {
             Ok((_, exit_code, shown)) => {
@@ -82,7 +88,7 @@ impl<'a> Workshop<'a> {
         };
         // The work is done, so a lost daemon must not make it look as if it were not.
         if follower.sender().report(shown, outcome).await.is_ok() {
-            let _ = Unattended.attend(&mut follower, false).await;
+            let _ = Unattended.attend_to_end(&mut follower).await;
         }
         Ok(Ok(result?.0))
     }

@@ -195,11 +195,7 @@ impl Workshop<'_> {
         };
         let connection = self.client.open(Action::Run(Box::new(request))).await?;
         let mut follower = Follower::new(connection, Some(program.text().into()), OUTPUT_LIMIT);
-        let outcome = self
-            .attendant
-            .attend(&mut follower, false)
-            .await?
-            .ok_or_else(|| Failure::new("The run did not end."))?;
+        let outcome = self.attendant.attend_to_end(&mut follower).await?;
         let captured = follower.take(outcome);
         Ok(conclude(
             program,

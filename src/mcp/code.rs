@@ -1,6 +1,5 @@
 //! The tools for code artifacts.
 
-use async_trait::async_trait;
 use rmcp::model::{CallToolResult, Tool};
 use rmcp::schemars::{self, JsonSchema};
 use serde::Deserialize;
@@ -8,10 +7,8 @@ use serde_json::{Value, json};
 
 use super::run::{OUTPUT_LIMIT, ToolCall};
 use super::tools::{Nothing, parse, tool};
-use crate::client::Follower;
-use crate::code::{Attendant, Order, Workshop};
+use crate::code::{Order, Workshop};
 use crate::failure::Result;
-use crate::protocol::Outcome;
 
 #[derive(Deserialize, JsonSchema)]
 struct WriteCode {
@@ -54,11 +51,4 @@ pub async fn call(call: &ToolCall<'_>, name: &str, arguments: Value) -> Result<C
         }
         _ => json!({"artifacts": workshop.list().await?}),
     }))
-}
-
-#[async_trait]
-impl Attendant for ToolCall<'_> {
-    async fn attend(&self, follower: &mut Follower, until_started: bool) -> Result<Option<Outcome>> {
-        self.follow(follower, until_started).await
-    }
 }

@@ -85,7 +85,7 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let call = run::ToolCall { shared: &self.0, context };
+        let call = run::ToolCall::new(&self.0, context);
         let result = tools::call(&call, &request.name, request.arguments.unwrap_or_default().into()).await;
         Ok(result
             .unwrap_or_else(|failure| CallToolResult::error(vec![ContentBlock::text(failure.message)]))

@@ -1,8 +1,9 @@
 //! Follows one request for a tool call: progress, cancellation, and the client's own approval prompt.
 
-use std::sync::PoisonError;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::future::OptionFuture;
 use rmcp::RoleServer;
@@ -13,7 +14,8 @@ use rmcp::model::{
 use rmcp::service::{ElicitationMode, PeerRequestOptions, RequestContext, RequestHandle};
 
 use super::Shared;
-use crate::client::{Client, Connection, Follower, Step};
+use crate::client::{Client, Follower, Step};
+use crate::code::Attendant;
 use crate::failure::{Failure, Result};
 use crate::ids::ApprovalId;
 use crate::protocol::{Action, Approval, Decision, Followup, Outcome, RunRequest};
@@ -26,9 +28,20 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 pub struct ToolCall<'a> {
     pub shared: &'a Shared,
     pub context: RequestContext<RoleServer>,
+    progress: Mutex<Progress>,
 }
 
-impl ToolCall<'_> {
+/// Kept for the whole call, which may make several requests, as MCP wants each report's number to be higher.
+struct Progress {
+    reports: f64,
+    doing: String,
+}
+
+impl<'a> ToolCall<'a> {
+    pub fn new(shared: &'a Shared, context: RequestContext<RoleServer>) -> Self {
+        Self { shared, context, progress: Mutex::new(Progress { reports: 0.0, doing: "Starting".into() }) }
+    }
+
     /// Our client, under the MCP client's name, and able to ask if that can.
     pub fn client(&self) -> Client {
         let (mut client, peer) = (self.shared.client.clone(), &self.context.peer);
@@ -41,73 +54,22 @@ impl ToolCall<'_> {
 
     pub async fn open(&self, mut request: RunRequest, input: Option<Bytes>) -> Result<Follower> {
         request.has_input = input.is_some();
-        let connection: Connection = self.client().open(Action::Run(Box::new(request))).await?;
+        let connection = self.client().open(Action::Run(Box::new(request))).await?;
         Ok(Follower::new(connection, input, OUTPUT_LIMIT))
     }
 
-    /// Gives the outcome, or with `until_started` nothing once the run is under way.
-    pub async fn follow(&self, follower: &mut Follower, until_started: bool) -> Result<Option<Outcome>> {
-        let mut prompt: Option<(ApprovalId, RequestHandle<RoleServer>)> = None;
-        let (mut doing, mut beats) = ("Starting".to_owned(), 0.0);
-        let mut heartbeat = tokio::time::interval_at(tokio::time::Instant::now() + HEARTBEAT, HEARTBEAT);
-        let result = loop {
-            let step = tokio::select! {
-                step = follower.next() => step,
-                // Dropping the connection ends the run.
-                () = self.context.ct.cancelled() => break Err(Failure::new("Cancelled.")),
-                Some(answer) = OptionFuture::from(prompt.as_mut().map(|(_, prompt)| &mut prompt.rx)) => {
-                    if let Some((id, _)) = prompt.take() {
-                        follower.sender().send(decision(id, answer.ok().and_then(Result::ok))).await?;
-                    }
-                    continue;
-                }
-                _ = heartbeat.tick() => {
-                    self.report(&mut beats, &doing).await;
-                    continue;
-                }
-            };
-            match step {
-                Err(failure) => break Err(failure),
-                Ok(Step::Done(outcome)) => break Ok(Some(outcome)),
-                Ok(Step::Started(run)) => {
-                    self.shared
-                        .backends_used
-                        .lock()
-                        .unwrap_or_else(PoisonError::into_inner)
-                        .insert(run.backend);
-                    if until_started {
-                        break Ok(None);
-                    }
-                    doing = "Running".into();
-                    self.report(&mut beats, &doing).await;
-                }
-                Ok(Step::Progress(progress)) => doing = progress.step,
-                Ok(Step::Asking(approval)) => {
-                    doing = "Waiting for the user's approval".into();
-                    if self.client().caller.can_ask && approval.preview.is_some() {
-                        prompt = self.elicit(&approval).await.map(|prompt| (approval.id, prompt));
-                        if prompt.is_none() {
-                            follower.sender().send(Followup::CannotAsk).await?;
-                        }
-                    }
-                }
-                Ok(Step::Answered) => withdraw(prompt.take()).await,
-                Ok(Step::Output) => {}
-            }
-        };
-        withdraw(prompt).await;
-        result
+    fn progress(&self) -> MutexGuard<'_, Progress> {
+        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn report(&self, beats: &mut f64, doing: &str) {
-        if let Some(token) = self.context.meta.get_progress_token() {
-            *beats += 1.0;
-            let _ = self
-                .context
-                .peer
-                .notify_progress(ProgressNotificationParam::new(token, *beats).with_message(doing))
-                .await;
-        }
+    async fn report(&self) {
+        let Some(token) = self.context.meta.get_progress_token() else { return };
+        let report = {
+            let mut progress = self.progress();
+            progress.reports += 1.0;
+            ProgressNotificationParam::new(token, progress.reports).with_message(progress.doing.as_str())
+        };
+        let _ = self.context.peer.notify_progress(report).await;
     }
 
     /// The form has a required field, as some clients accept an empty one without showing it.
@@ -125,6 +87,59 @@ impl ToolCall<'_> {
         };
         let request = ServerRequest::ElicitRequest(ElicitRequest::new(question));
         self.context.peer.send_cancellable_request(request, PeerRequestOptions::no_options()).await.ok()
+    }
+}
+
+#[async_trait]
+impl Attendant for ToolCall<'_> {
+    async fn attend(&self, follower: &mut Follower) -> Result<Option<Outcome>> {
+        let mut prompt: Option<(ApprovalId, RequestHandle<RoleServer>)> = None;
+        let mut heartbeat = tokio::time::interval_at(tokio::time::Instant::now() + HEARTBEAT, HEARTBEAT);
+        let result = loop {
+            let step = tokio::select! {
+                step = follower.next() => step,
+                // Dropping the connection ends the run.
+                () = self.context.ct.cancelled() => break Err(Failure::new("Cancelled.")),
+                Some(answer) = OptionFuture::from(prompt.as_mut().map(|(_, prompt)| &mut prompt.rx)) => {
+                    if let Some((id, _)) = prompt.take() {
+                        follower.sender().send(decision(id, answer.ok().and_then(Result::ok))).await?;
+                    }
+                    continue;
+                }
+                _ = heartbeat.tick() => {
+                    self.report().await;
+                    continue;
+                }
+            };
+            match step {
+                Err(failure) => break Err(failure),
+                Ok(Step::Done(outcome)) => break Ok(Some(outcome)),
+                Ok(Step::Started(run)) => {
+                    self.shared
+                        .backends_used
+                        .lock()
+                        .unwrap_or_else(PoisonError::into_inner)
+                        .insert(run.backend);
+                    self.progress().doing = "Running".into();
+                    self.report().await;
+                    break Ok(None);
+                }
+                Ok(Step::Progress(progress)) => self.progress().doing = progress.step,
+                Ok(Step::Asking(approval)) => {
+                    self.progress().doing = "Waiting for the user's approval".into();
+                    if self.client().caller.can_ask && approval.preview.is_some() {
+                        prompt = self.elicit(&approval).await.map(|prompt| (approval.id, prompt));
+                        if prompt.is_none() {
+                            follower.sender().send(Followup::CannotAsk).await?;
+                        }
+                    }
+                }
+                Ok(Step::Answered) => withdraw(prompt.take()).await,
+                Ok(Step::Output) => {}
+            }
+        };
+        withdraw(prompt).await;
+        result
     }
 }
 

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::run::ToolCall;
 use crate::client::Captured;
+use crate::code::Attendant;
 use crate::failure::{Failure, Result};
 use crate::protocol::{Action, BackendRow, RunRequest, Status, Subject, Target};
 use crate::provider::Command;
@@ -142,8 +143,7 @@ fn command(call: &ToolCall, RunCommand { command, place, cwd, timeout }: RunComm
 
 async fn finish(call: &ToolCall<'_>, request: RunRequest, input: Option<Bytes>) -> Result<Captured> {
     let mut follower = call.open(request, input).await?;
-    let outcome =
-        call.follow(&mut follower, false).await?.ok_or_else(|| Failure::new("The run did not end."))?;
+    let outcome = call.attend_to_end(&mut follower).await?;
     Ok(follower.take(outcome))
 }
 
@@ -168,7 +168,7 @@ async fn start_job(call: &ToolCall<'_>, request: RunRequest) -> Result<CallToolR
     let request =
         RunRequest { detached: true, timeout_seconds: request.timeout_seconds.or(Some(0.0)), ..request };
     let mut follower = call.open(request, None).await?;
-    Ok(match call.follow(&mut follower, true).await? {
+    Ok(match call.attend(&mut follower).await? {
         Some(refused) => ran(&follower.take(refused)),
         None => CallToolResult::structured(json!({"job_id": call.shared.jobs.keep(follower)})),
     })

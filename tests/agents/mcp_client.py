@@ -118,6 +118,13 @@ async def progress_and_cancellation():
         await until(lambda: not process.exists() and ours("log")[0]["status"] == "interrupted")
         assert (await call("run_command", command="true"))["exit_code"] == 0
 
+        # The numbers rise through a call that starts and then waits.
+        reports.clear()
+        await call("write_code", path="slow.py", content="import time\ntime.sleep(2.5)", confirm=True)
+        assert (await call("run_code", progress, codePath="slow.py"))["ok"]
+        amounts = [amount for amount, _ in reports]
+        assert len(amounts) >= 2 and amounts == sorted(set(amounts)), reports
+
 
 async def elicitation():
     Path("build").mkdir()

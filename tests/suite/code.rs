@@ -160,6 +160,20 @@ fn plain_and_hosted_runs_agree_and_a_crash_is_never_a_success() {
 
 #[test]
 #[ignore = "needs the python rig: run tests/run"]
+fn a_run_on_a_terminal_asks_there() {
+    let scratch = Scratch::new().with_rig("python");
+    let file = scratch.write("build/a", "");
+    write(&scratch, "wipes.py", "import shutil\nshutil.rmtree('build')").success();
+    for (answer, code) in [("n\r", 126), ("y\r", 0)] {
+        let terminal = Terminal::open(&scratch, ["code", "run", "wipes.py"]);
+        terminal.wait_for_text("Answer [n]:");
+        terminal.send(answer);
+        assert_eq!((terminal.wait_for_exit(), file.exists()), (code, code != 0));
+    }
+}
+
+#[test]
+#[ignore = "needs the python rig: run tests/run"]
 fn setup_asks_for_the_key_once_and_creates_nothing_twice() {
     let make = Make::start();
     make.scratch.env("MAKE_API_KEY", "wrong-ca4a7ca4a7ca");
