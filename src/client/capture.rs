@@ -31,6 +31,13 @@ impl Capture {
         Self { stdout: Ends::new(limit), stderr: Ends::new(limit), both: Ends::new(limit) }
     }
 
+    /// `text` as a capture with this limit would keep it.
+    pub fn shorten(text: &str, limit: usize) -> String {
+        let mut ends = Ends::new(limit);
+        ends.push(text.as_bytes());
+        ends.text()
+    }
+
     pub fn push(&mut self, chunk: &Chunk) {
         match chunk.stream {
             Stream::Stdout => self.stdout.push(&chunk.bytes),
@@ -73,8 +80,21 @@ impl Ends {
         self.dropped += excess;
     }
 
+    /// Half a character on either side of the cut would read as invalid output.
+    fn drop_split_characters(&mut self) {
+        let is_unfinished =
+            |bytes: &&[u8]| str::from_utf8(bytes).is_err_and(|error| error.error_len().is_none());
+        let last = self.head.utf8_chunks().last().map(|chunk| chunk.invalid());
+        let before = last.filter(is_unfinished).map_or(0, <[u8]>::len);
+        let after = self.tail.iter().take(3).take_while(|byte| matches!(byte, 0x80..0xc0)).count();
+        self.head.truncate(self.head.len() - before);
+        self.tail.drain(..after);
+        self.dropped += before + after;
+    }
+
     fn text(mut self) -> String {
         if self.dropped > 0 {
+            self.drop_split_characters();
             self.head.extend(format!("\n[… {} bytes left out …]\n", self.dropped).bytes());
         }
         self.head.extend(self.tail);
@@ -91,6 +111,11 @@ mod tests {
         let mut ends = Ends::new(10);
         ["abc", "defghijklmnop", "qrstuvwxyz"].iter().for_each(|part| ends.push(part.as_bytes()));
         assert_eq!(ends.text(), "abcd\n[… 16 bytes left out …]\nuvwxyz");
+    }
+
+    #[test]
+    fn the_cut_falls_between_characters() {
+        assert_eq!(Capture::shorten("一二三四五六!", 10), "一\n[… 12 bytes left out …]\n六!");
     }
 
     #[test]

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::run::{OUTPUT_LIMIT, ToolCall};
 use super::tools::{Nothing, parse, tool};
+use crate::client::Capture;
 use crate::code::{Order, Workshop};
 use crate::failure::Result;
 
@@ -41,11 +42,7 @@ pub async fn call(call: &ToolCall<'_>, name: &str, arguments: Value) -> Result<C
         "run_code" => {
             let mut report = workshop.run(&parse(arguments)?).await?;
             for text in [&mut report.stdout, &mut report.stderr] {
-                let (head, tail) =
-                    (text.floor_char_boundary(OUTPUT_LIMIT / 2), text.len().saturating_sub(OUTPUT_LIMIT / 2));
-                if head < tail {
-                    text.replace_range(head..text.ceil_char_boundary(tail), "\n[… left out …]\n");
-                }
+                *text = Capture::shorten(text, OUTPUT_LIMIT);
             }
             json!(report)
         }
