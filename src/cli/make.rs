@@ -77,8 +77,6 @@ pub async fn run(Args { command, yes }: Args) -> Result<u8> {
 
 async fn set_up(client: &Client, config: &Config, args: Setup, yes: bool) -> Result<CodeShell> {
     let env = &client.caller.env;
-    let variable =
-        |name| config.variable(name, env).map(|(value, _)| value).filter(|value| !value.is_empty());
     let is_form = args.zone.is_none() && std::io::stdin().is_terminal();
     let fill = |label: &str, known: Option<String>, is_secret| match known {
         known if is_form => field(label, known, is_secret),
@@ -86,10 +84,9 @@ async fn set_up(client: &Client, config: &Config, args: Setup, yes: bool) -> Res
             Failure::new("Give --zone and --team, with the token in MAKE_API_KEY, or run this on a terminal.")
         }),
     };
-    let zone =
-        args.zone.clone().or(config.text("hermes_sandbox.make.zone")?).or_else(|| variable("MAKE_ZONE"));
+    let zone = args.zone.or(make::saved_zone(config, env)?);
     let zone = fill("Zone, such as eu1.make.com", zone, false)?;
-    let token = fill("API token, from your profile's API access page", variable(make::TOKEN), true)?;
+    let token = fill("API token, from your profile's API access page", make::saved_token(config, env), true)?;
     let team = fill(
         "Team, the number in Make's address bar",
         args.team.or(saved_id(config, "make.team_id")?).map(|id| id.to_string()),

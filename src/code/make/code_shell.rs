@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Make, saved_id};
 use crate::code::{Order, Report};
 use crate::config::{Config, Env};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, FailureKind, Result};
 
 pub struct CodeShell {
     pub make: Make,
@@ -62,11 +62,9 @@ impl CodeShell {
                     ..Report::default()
                 }
             }
-            Err(said) => self
-                .make
-                .service
-                .advise(crate::failure::FailureKind::Other, "run the code", &said, advice(&said))
-                .into(),
+            Err(said) => {
+                self.make.service.advise(FailureKind::Other, "run the code", &said, advice(&said)).into()
+            }
         };
         Ok(Report { scenario_id: Some(self.scenario), sandbox_run_id: Some(execution.id), ..report })
     }

@@ -52,6 +52,19 @@ pub fn saved_id(config: &Config, key: &str) -> Result<Option<u64>> {
     Ok(config.number(&format!("hermes_sandbox.{key}"))?.map(|id| id as u64))
 }
 
+pub fn saved_zone(config: &Config, env: &Env) -> Result<Option<String>> {
+    Ok(config.text("hermes_sandbox.make.zone")?.or_else(|| variable(config, env, "MAKE_ZONE")))
+}
+
+pub fn saved_token(config: &Config, env: &Env) -> Option<String> {
+    variable(config, env, TOKEN)
+}
+
+/// A line of `.env` such as `NAME=${UNSET}` gives an empty value, which counts as none.
+fn variable(config: &Config, env: &Env, name: &str) -> Option<String> {
+    config.variable(name, env).map(|(value, _)| value).filter(|value| !value.is_empty())
+}
+
 #[derive(Clone)]
 pub struct Make {
     service: Service,
@@ -68,10 +81,7 @@ pub struct Execution {
 
 impl Make {
     pub fn connect(config: &Config, env: &Env) -> Result<Self> {
-        let variable =
-            |name| config.variable(name, env).map(|(value, _)| value).filter(|value| !value.is_empty());
-        let zone = config.text("hermes_sandbox.make.zone")?.or_else(|| variable("MAKE_ZONE"));
-        match (zone, variable(TOKEN), saved_id(config, "make.team_id")?) {
+        match (saved_zone(config, env)?, saved_token(config, env), saved_id(config, "make.team_id")?) {
             (Some(zone), Some(token), Some(team)) => Self::new(config, env, &zone, &token.into(), team),
             _ => Err(Failure::needs_setup("Make is not set up. Run `hermes-sandbox make setup`.")),
         }
