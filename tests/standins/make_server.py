@@ -25,6 +25,7 @@ state = {
     "runs": [],
     "mail": [],
     "drive": {},
+    "drive_is_full": False,
     "faults": [],
     "delay": 0,
     "key": None,
@@ -73,6 +74,11 @@ def runner(_, fields):
 
 
 def drive_api(_, fields):
+    if fields["method"] == "PATCH":
+        id = fields["url"].removeprefix("/v3/files/")
+        require(id in state["drive"], "404: no such file")
+        state["drive"][id].update(json.loads(fields["body"]))
+        return {"body": {"id": id}}
     require(fields["url"] == "/v3/files", "404: no such path")
     if fields["method"] == "POST":
         id = f"file{len(state['drive'])}"
@@ -94,7 +100,8 @@ def drive_api(_, fields):
 
 
 def drive_write(_, fields):
-    state["drive"][fields["file"]]["content"] = fields["data"].decode()
+    require(not state["drive_is_full"], "403: the storage quota has been exceeded")
+    state["drive"][fields["file"]].update(name=fields["filename"], content=fields["data"].decode())
     return {"id": fields["file"]}
 
 

@@ -300,6 +300,24 @@ fn drive_round_trips_and_a_runner_stands_in_for_the_app() {
 
 #[test]
 #[ignore = "needs the python rig: run tests/run"]
+fn a_failed_upload_to_drive_leaves_no_empty_artifact_or_revision() {
+    let make = Make::ready();
+    let scratch = &make.scratch;
+    make.set_up(&["--drive-connection", "600"]).success();
+    for (code, listing) in [(CALC, &["code", "list"][..]), ("pass\n", &["code", "history", "a.py"])] {
+        make.steer(json!({"drive_is_full": true}));
+        write(scratch, "a.py", code).fails(125, &["quota"]);
+        assert!(scratch.listing(listing).is_empty());
+        make.steer(json!({"drive_is_full": false}));
+        write(scratch, "a.py", code).success();
+        assert_eq!(scratch.listing(listing).len(), 1);
+        assert_eq!(scratch.run(["code", "show", "a.py"]).stdout, code);
+        assert!(!make.steer(json!({}))["drive"].to_string().contains(".a.py.draft"));
+    }
+}
+
+#[test]
+#[ignore = "needs the python rig: run tests/run"]
 fn the_code_tab_views_runs_and_checks() {
     let make = Make::ready();
     let tui = Terminal::open(&make.scratch, [""; 0]);

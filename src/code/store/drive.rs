@@ -8,6 +8,7 @@ use super::Store;
 use crate::code::make::{self, Make};
 use crate::config::{Config, Env};
 use crate::failure::{Failure, Result};
+use crate::http::segment;
 
 const FOLDER: &str = "application/vnd.google-apps.folder";
 
@@ -64,38 +65,63 @@ impl Drive {
         }
     }
 
-    /// With `creates`, what is missing is made: folders on the way, and an empty file at the end.
-    async fn find(&self, path: &str, creates: bool) -> Result<Option<Item>> {
+    async fn child(&self, parent: &str, name: &str) -> Result<Option<Item>> {
+        let mut found = self.children(parent, Some(name)).await?;
+        if found.len() > 1 {
+            return Err(Failure::new(format!(
+                "Drive has several items named {name} in one folder, on the way to an artifact. Rename one."
+            )));
+        }
+        Ok(found.pop())
+    }
+
+    /// With `creates_folders`, what is missing of `path` is made as folders.
+    async fn find(&self, path: &str, creates_folders: bool) -> Result<Option<Item>> {
         let mut item = Item { id: "root".into(), name: String::new(), is_folder: true };
-        let names: Vec<&str> =
-            ["Hermes", "Code"].into_iter().chain(path.split('/').filter(|name| !name.is_empty())).collect();
-        for (name, depth) in names.iter().zip(1..) {
-            let mut found =
-                if item.is_folder { self.children(&item.id, Some(name)).await? } else { return Ok(None) };
-            if found.len() > 1 {
-                return Err(Failure::new(format!(
-                    "Drive has several items named {name} on the way to {path}. Rename one."
-                )));
+        for name in ["Hermes", "Code"].into_iter().chain(path.split('/').filter(|name| !name.is_empty())) {
+            if !item.is_folder {
+                return Ok(None);
             }
-            item = match found.pop() {
+            item = match self.child(&item.id, name).await? {
                 Some(found) => found,
-                None if creates => self.create(&item.id, name, depth < names.len()).await?,
+                None if creates_folders => self.create(&item.id, name, FOLDER).await?,
                 None => return Ok(None),
             };
         }
         Ok(Some(item))
     }
 
-    async fn create(&self, parent: &str, name: &str, is_folder: bool) -> Result<Item> {
-        let body = json!({"name": name, "parents": [parent], "mimeType": if is_folder { FOLDER } else { "text/plain" }});
+    async fn send(&self, method: &str, path: &str, body: Value) -> Result<Value> {
         let header = json!([{"key": "Content-Type", "value": "application/json"}]);
-        let request = json!({"path": self.files, "method": "POST", "header": header, "qs": [], "body": body.to_string()});
-        let created = self.make.ask(self.api, request).await?;
-        Ok(Item {
-            id: created["id"].as_str().ok_or_else(|| unexpected("an id"))?.into(),
-            name: name.into(),
-            is_folder,
-        })
+        let request =
+            json!({"path": path, "method": method, "header": header, "qs": [], "body": body.to_string()});
+        self.make.ask(self.api, request).await
+    }
+
+    async fn create(&self, parent: &str, name: &str, mime_type: &str) -> Result<Item> {
+        let body = json!({"name": name, "parents": [parent], "mimeType": mime_type});
+        let created = self.send("POST", &self.files, body).await?;
+        let id = created["id"].as_str().ok_or_else(|| unexpected("an id"))?;
+        Ok(Item { id: id.into(), name: name.into(), is_folder: mime_type == FOLDER })
+    }
+
+    async fn upload(&self, file: &Item, content: &str) -> Result<()> {
+        let qs = json!({"file": file.id, "filename": file.name, "content": BASE64_STANDARD.encode(content)});
+        self.make.ask(self.writer, json!({"qs": qs})).await.map(drop)
+    }
+
+    /// A file is made empty and filled by a second call, so it has a hidden name until it is whole.
+    /// The next try takes over the draft of one that failed.
+    async fn add(&self, folder: &str, name: &str, content: &str) -> Result<()> {
+        let hidden = format!(".{name}.draft");
+        let draft = match self.children(folder, Some(&hidden)).await?.pop() {
+            Some(left) => left,
+            None => self.create(folder, &hidden, "text/plain").await?,
+        };
+        self.upload(&draft, content).await?;
+        self.send("PATCH", &format!("{}/{}", self.files, segment(&draft.id)), json!({"name": name}))
+            .await
+            .map(drop)
     }
 }
 
@@ -136,10 +162,13 @@ impl Store for Drive {
     }
 
     async fn write(&self, path: &str, content: &str) -> Result<()> {
-        let file = self.find(path, true).await?.filter(|file| !file.is_folder);
-        let file = file
-            .ok_or_else(|| Failure::new(format!("{path} cannot be a file on Drive. Choose another path.")))?;
-        let qs = json!({"file": file.id, "filename": file.name, "content": BASE64_STANDARD.encode(content)});
-        self.make.ask(self.writer, json!({"qs": qs})).await.map(drop)
+        let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
+        let taken = || Failure::new(format!("{path} cannot be a file on Drive. Choose another path."));
+        let folder = self.find(folder, true).await?.filter(|folder| folder.is_folder).ok_or_else(taken)?;
+        match self.child(&folder.id, name).await? {
+            Some(found) if found.is_folder => Err(taken()),
+            Some(file) => self.upload(&file, content).await,
+            None => self.add(&folder.id, name, content).await,
+        }
     }
 }
