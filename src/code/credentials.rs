@@ -20,6 +20,7 @@ const KEY_SHAPES: [(&str, usize, &str); 15] = [
     ("Bearer ", 16, "an access token"),
     ("Token ", 16, "an API token"),
 ];
+const PRIVATE_KEY: &str = "PRIVATE KEY-----";
 const LOGINS: [&str; 14] = [
     "InstalledAppFlow",
     "google.oauth2",
@@ -44,32 +45,55 @@ const DOUBTFUL_NAMES: [&str; 4] = ["token", "secret", "key", "authorization"];
 
 /// The first such line, counted from 1, and what it holds.
 pub fn find(source: &str, known: &Mask) -> Option<(usize, &'static str)> {
-    let mut offset = 0;
-    source.split_inclusive('\n').zip(1..).find_map(|(line, number)| {
-        let start = offset;
-        offset += line.len();
-        let is_comment = ["#", "//"].iter().any(|mark| line.trim_start().starts_with(mark));
-        let what = if known.apply(line) != line {
-            Some("one of your own secrets")
-        } else if line.contains("PRIVATE KEY-----") {
-            Some("a private key")
-        } else if !is_comment && LOGINS.iter().any(|login| line.contains(login)) {
-            Some("a direct login to a provider")
-        } else {
-            shaped_key(line)
-                .or_else(|| password_in_url(line))
-                .or_else(|| assigned_secret(source, start, line))
-        };
-        what.map(|what| (number, what))
+    lines(source)
+        .zip(1..)
+        .find_map(|((start, line), number)| Some((number, held(source, start, line, known)?)))
+}
+
+/// `source` without the lines that hold a credential, or the rest of one that began on an earlier line.
+pub fn redacted(source: &str, known: &Mask) -> String {
+    let mut hidden_until = 0;
+    let kept = lines(source).map(|(start, line)| {
+        if held(source, start, line, known).is_some() {
+            let literals = assigned_secrets(source, start, line).map(|(end, _)| end);
+            hidden_until =
+                literals.chain(private_key_end(source, start, line)).fold(hidden_until, usize::max);
+        } else if start >= hidden_until {
+            return line;
+        }
+        "[a credential]\n"
+    });
+    kept.collect()
+}
+
+/// Each with the offset at which it starts.
+fn lines(source: &str) -> impl Iterator<Item = (usize, &str)> {
+    let mut end = 0;
+    source.split_inclusive('\n').map(move |line| {
+        end += line.len();
+        (end - line.len(), line)
     })
 }
 
-/// `source` without the lines that hold a credential.
-pub fn redacted(source: &str, known: &Mask) -> String {
-    let kept = source
-        .split_inclusive('\n')
-        .map(|line| if find(line, known).is_some() { "[a credential]\n" } else { line });
-    kept.collect()
+fn held(source: &str, start: usize, line: &str, known: &Mask) -> Option<&'static str> {
+    let is_comment = ["#", "//"].iter().any(|mark| line.trim_start().starts_with(mark));
+    if known.apply(line) != line {
+        Some("one of your own secrets")
+    } else if line.contains(PRIVATE_KEY) {
+        Some("a private key")
+    } else if !is_comment && LOGINS.iter().any(|login| line.contains(login)) {
+        Some("a direct login to a provider")
+    } else {
+        shaped_key(line)
+            .or_else(|| password_in_url(line))
+            .or_else(|| assigned_secrets(source, start, line).next().map(|(_, what)| what))
+    }
+}
+
+/// Where the private key that `line` opens is closed.
+fn private_key_end(source: &str, start: usize, line: &str) -> Option<usize> {
+    let opening = line.rfind("-----BEGIN").filter(|_| line.contains(PRIVATE_KEY))? + start;
+    Some(opening + source.get(opening..)?.find("-----END")?)
 }
 
 fn is_key_character(character: char) -> bool {
@@ -112,30 +136,36 @@ fn is_placeholder(value: &str) -> bool {
         || value.chars().all(|character| character.is_ascii_uppercase() || character == '_')
 }
 
-/// A literal given to a secret's name: by `=` or `:`, perhaps on the next line, or as the default of a lookup.
-fn assigned_secret(source: &str, start: usize, line: &str) -> Option<&'static str> {
+/// The literals given to a secret's name: by `=` or `:`, perhaps on the next line, or as the default of a lookup.
+/// Each comes as the offset at which it ends, and what it is.
+fn assigned_secrets(source: &str, start: usize, line: &str) -> impl Iterator<Item = (usize, &'static str)> {
     let mut end = start;
     let is_name_character = |character: char| character.is_ascii_alphanumeric() || character == '_';
-    line.split_inclusive(|character| !is_name_character(character)).find_map(|piece| {
+    line.split_inclusive(move |character| !is_name_character(character)).filter_map(move |piece| {
         let word = piece.trim_end_matches(|character| !is_name_character(character));
-        let after = source.get(end + word.len()..)?;
+        let name_end = end + word.len();
         end += piece.len();
         let name = word.to_ascii_lowercase().replace('_', "");
         let is_certain = SECRET_NAMES.iter().any(|secret| name.ends_with(secret));
         if !is_certain && !DOUBTFUL_NAMES.iter().any(|doubtful| name.ends_with(doubtful)) {
             return None;
         }
-        let value = literal_after(after, !word.contains(|letter: char| letter.is_ascii_lowercase()))?;
+        let (offset, value) = literal_after(
+            source.get(name_end..)?,
+            !word.contains(|letter: char| letter.is_ascii_lowercase()),
+        )?;
         let is_secret = if is_certain {
             !is_placeholder(value) && !value.ends_with([' ', ':'])
         } else {
             value.split(['/', '.']).any(|part| looks_random(part, 20))
         };
-        is_secret.then_some(if name.contains("pass") { "a password" } else { "a secret" })
+        let what = if name.contains("pass") { "a password" } else { "a secret" };
+        is_secret.then_some((name_end + offset + value.len(), what))
     })
 }
 
-fn literal_after(text: &str, is_variable: bool) -> Option<&str> {
+/// With its offset in `text`.
+fn literal_after(text: &str, is_variable: bool) -> Option<(usize, &str)> {
     const QUOTES: [char; 3] = ['"', '\'', '`'];
     let text = text.get(..text.floor_char_boundary(600))?;
     let is_quoted = text.starts_with(QUOTES);
@@ -151,7 +181,8 @@ fn literal_after(text: &str, is_variable: bool) -> Option<&str> {
             || character.is_whitespace() && !rest.starts_with(':')
     };
     let value = value.trim_start_matches(skipped).trim_start_matches(['r', 'b']);
-    value.starts_with(QUOTES).then(|| value.trim_start_matches(QUOTES).split(QUOTES).next())?
+    let inside = value.strip_prefix(QUOTES)?.trim_start_matches(QUOTES);
+    Some((text.len() - inside.len(), inside.split(QUOTES).next()?))
 }
 
 #[cfg(test)]
@@ -179,6 +210,21 @@ mod tests {
                 find(&format!("# 工具\n{code}\n"), &Mask::default()).map(|(line, _)| line),
                 Some(2),
                 "{code}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_credential_is_redacted_on_every_line_that_it_spans() {
+        let mark = |word| format!("-----{word} {PRIVATE_KEY}");
+        for (code, lines) in [
+            ("password = 'hunter two'".into(), 1),
+            ("API_KEY = \\\n    'a1b2c3d4e5f6a7b8c9d0e1f2a3b4'".into(), 2),
+            (format!("pem = `{}\nbody\nmore\n{}`", mark("BEGIN"), mark("END")), 4),
+        ] {
+            assert_eq!(
+                redacted(&format!("# 工具\n{code}\nprint(1)\n"), &Mask::default()),
+                format!("# 工具\n{}print(1)\n", "[a credential]\n".repeat(lines))
             );
         }
     }

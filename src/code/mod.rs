@@ -2,6 +2,7 @@
 //! holding a credential.
 
 mod artifacts;
+mod contract;
 mod credentials;
 pub mod make;
 mod program;
@@ -10,7 +11,7 @@ mod store;
 
 pub use artifacts::Written;
 use async_trait::async_trait;
-pub use run::{Mode, Order, Report};
+pub use contract::{Mode, Order, Report};
 
 use crate::client::{Client, Follower, Step};
 use crate::config::{Config, Field, FieldKind};

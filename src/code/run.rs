@@ -4,18 +4,16 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rmcp::schemars::{self, JsonSchema};
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Workshop;
 use super::artifacts::{LARGEST_ARTIFACT, checked};
 use super::make::{ApiCall, CodeShell, Make};
 use super::program::{Language, Program};
+use super::{Mode, Order, Report, Workshop};
 use crate::client::Follower;
 use crate::failure::{Failure, Result};
 use crate::ids::random_hex;
-use crate::protocol::{Action, Outcome, OutsideCall, RunRequest, Status, Subject};
+use crate::protocol::{Action, Outcome, OutsideCall, RunRequest, Subject};
 use crate::provider::Command;
 
 const MOST_CALLS: usize = 25;
@@ -24,71 +22,6 @@ const DEFAULT_TIMEOUT_MS: u64 = 60_000;
 const LONGEST_TIMEOUT_MS: u64 = 40 * 60_000;
 /// The folder's name holds the format's version.
 const NOTES: &str = ".notes/v1";
-
-/// The inputs of the Code Shell contract.
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Order {
-    /// A file or folder under Code/
-    #[serde(alias = "path")]
-    pub code_path: String,
-    /// python or javascript; by default the entry file's
-    pub language: Option<String>,
-    /// The file to start, when codePath is a folder
-    pub entrypoint: Option<String>,
-    /// Non-secret data, which the code reads as make_api_shell.input
-    pub input: serde_json::Map<String, Value>,
-    pub mode: Mode,
-    pub timeout_ms: Option<u64>,
-    /// Run it through Make's E2B Code Shell instead of on a backend
-    pub hosted: bool,
-    /// Packages to install, on a hosted run
-    pub dependencies: Vec<String>,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema, clap::ValueEnum)]
-#[serde(rename_all = "snake_case")]
-#[schemars(inline)]
-pub enum Mode {
-    #[default]
-    Run,
-    Preview,
-}
-
-/// The outputs of the Code Shell contract, and why a run is not ok.
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Report {
-    pub ok: bool,
-    pub stdout: String,
-    pub stderr: String,
-    pub result_json: Value,
-    pub artifacts: Vec<Value>,
-    pub scenario_id: Option<u64>,
-    pub sandbox_run_id: Option<String>,
-    pub error: Option<String>,
-    /// As `exec` would exit.
-    pub exit_code: i32,
-}
-
-impl From<Failure> for Report {
-    fn from(failure: Failure) -> Self {
-        Outcome::new(Status::Error, Some(failure.message)).into()
-    }
-}
-
-impl From<Outcome> for Report {
-    fn from(outcome: Outcome) -> Self {
-        let sandbox_run_id = outcome.run_id.map(|id| id.to_string());
-        Self {
-            result_json: json!({}),
-            sandbox_run_id,
-            error: outcome.message,
-            exit_code: outcome.exit_code,
-            ..Self::default()
-        }
-    }
-}
 
 impl Workshop<'_> {
     pub async fn run(&self, order: &Order) -> Result<Report> {
@@ -123,12 +56,7 @@ impl Workshop<'_> {
                 Err(failure) => break failure.into(),
             }
         };
-        let mask = self.mask();
-        (report.stdout, report.stderr) =
-            (mask.apply(&report.stdout).into(), mask.apply(&report.stderr).into());
-        if let std::borrow::Cow::Owned(masked) = mask.apply(&report.result_json.to_string()) {
-            report.result_json = serde_json::from_str(&masked).unwrap_or_else(|_| json!({}));
-        }
+        report.hide_secrets(&self.mask());
         if let Err(failure) = self.leave_note(order, &report).await {
             report.stderr += &format!("hermes-sandbox: The run note was not saved. {failure}\n");
         }

@@ -230,7 +230,7 @@ fn an_edit_in_make_and_a_malformed_key_are_diagnosed_and_repaired() {
         !sent.contains("ca4a7")
             && files.iter().all(|file| !fs::read_to_string(file).unwrap().contains("ca4a7"))
     );
-    assert!(!scratch.exec(&[], "env").stdout.contains("ca4a7"));
+    assert!(!scratch.exec(&[], "env").success().stdout.contains("ca4a7"));
 }
 
 #[test]
