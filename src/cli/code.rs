@@ -106,7 +106,7 @@ pub async fn run(Args { command, json }: Args, globals: &Globals) -> Result<u8> 
             "No artifacts. `hermes-sandbox code write` saves one.",
         ),
         Command::History { path } => {
-            names(&workshop?.versions(&path).await?, "revision", json, "It has not been overwritten.")
+            names(&workshop?.revisions(&path).await?, "revision", json, "It has not been overwritten.")
         }
         Command::Show { path, revision } => match workshop?.read(&path, revision.as_deref()).await? {
             content if json => print::json(&json!({"path": path, "content": content})),
@@ -116,7 +116,7 @@ pub async fn run(Args { command, json }: Args, globals: &Globals) -> Result<u8> 
         .map(|()| 0),
         Command::Restore { path, revision } => {
             let workshop = workshop?;
-            let revision = revision.or(workshop.versions(&path).await?.pop());
+            let revision = revision.or(workshop.revisions(&path).await?.pop());
             let revision =
                 revision.ok_or_else(|| Failure::new(format!("{path} has no earlier revision.")))?;
             let content = workshop.read(&path, Some(&revision)).await?;

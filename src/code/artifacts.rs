@@ -1,10 +1,11 @@
-//! Writing, listing and reading artifacts, and their earlier versions.
+//! Writing, listing and reading artifacts, and their earlier revisions.
 
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::program::Language;
 use super::{Workshop, credentials};
+use crate::config::secrets::Mask;
 use crate::failure::{Failure, Result};
 use crate::protocol::OutsideCall;
 use crate::text::visible;
@@ -19,7 +20,7 @@ pub struct Written {
     /// False for a preview, and when nothing differs.
     pub written: bool,
     pub diff: String,
-    /// The version under which the old content can be got back.
+    /// The revision under which the old content can be got back.
     pub replaced: Option<String>,
 }
 
@@ -74,9 +75,9 @@ impl Workshop<'_> {
         }
         let writing = async {
             if let Some(old) = &old {
-                let version = Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ").to_string();
-                self.store.write(&format!("{HISTORY}/{path}/{version}"), old).await?;
-                written.replaced = Some(version);
+                let revision = Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ").to_string();
+                self.store.write(&format!("{HISTORY}/{path}/{revision}"), old).await?;
+                written.replaced = Some(revision);
             }
             self.store.write(path, content).await?;
             Ok(((), 0, written.diff.clone()))
@@ -94,18 +95,25 @@ impl Workshop<'_> {
     }
 
     /// Oldest first.
-    pub async fn versions(&self, path: &str) -> Result<Vec<String>> {
+    pub async fn revisions(&self, path: &str) -> Result<Vec<String>> {
         self.store.list(&format!("{HISTORY}/{}", checked(path)?)).await
     }
 
-    pub async fn read(&self, path: &str, version: Option<&str>) -> Result<String> {
+    pub async fn read(&self, path: &str, revision: Option<&str>) -> Result<String> {
         let path = checked(path)?;
-        let (stored, listing) = match version {
-            Some(version) => (format!("{HISTORY}/{path}/{}", checked(version)?), format!("history {path}")),
-            None => (path.into(), "list".into()),
-        };
-        let missing = || Failure::new(format!("There is no {stored}. See `hermes-sandbox code {listing}`."));
-        self.store.read(&stored).await?.ok_or_else(missing)
+        let Some(revision) = revision else { return self.read_checked(path).await };
+        let stored = self.store.read(&format!("{HISTORY}/{path}/{}", checked(revision)?)).await?;
+        stored.ok_or_else(|| {
+            Failure::new(format!(
+                "{path} has no revision {revision}. See `hermes-sandbox code history {path}`."
+            ))
+        })
+    }
+
+    /// For a path as it is stored, from which a second check would take another `Code/`.
+    pub(super) async fn read_checked(&self, path: &str) -> Result<String> {
+        let missing = || Failure::new(format!("There is no {path}. See `hermes-sandbox code list`."));
+        self.store.read(path).await?.ok_or_else(missing)
     }
 
     /// Names the line, and never the value.
@@ -117,8 +125,8 @@ impl Workshop<'_> {
         )))
     }
 
-    pub(super) fn mask(&self) -> crate::config::secrets::Mask {
-        crate::config::secrets::Mask::new(&self.config, &self.client.caller.env, &[])
+    pub(super) fn mask(&self) -> Mask {
+        Mask::new(&self.config, &self.client.caller.env, &[])
     }
 }
 

@@ -73,10 +73,10 @@ impl Workshop<'_> {
         let mut files = BTreeMap::new();
         let names = self.store.list(path).await?;
         if names.is_empty() {
-            files.insert(path.rsplit('/').next().unwrap_or(path).to_owned(), self.read(path, None).await?);
+            files.insert(path.rsplit('/').next().unwrap_or(path).to_owned(), self.read_checked(path).await?);
         }
         for name in names {
-            let text = self.read(&format!("{path}/{name}"), None).await?;
+            let text = self.read_checked(&format!("{path}/{name}")).await?;
             files.insert(name, text);
             if files.values().map(String::len).sum::<usize>() > LARGEST_ARTIFACT {
                 return Err(Failure::new(format!("{path} holds over 1 MiB. Run a smaller folder.")));
@@ -86,8 +86,12 @@ impl Workshop<'_> {
         files.iter().try_for_each(|(name, text)| self.refuse_credentials(name, text))?;
         let input = json!(order.input);
         self.refuse_credentials("The input", &format!("{input:#}\n{}", order.dependencies.join("\n")))?;
-        let usual =
-            files.keys().find(|name| files.len() == 1 || ["main.py", "index.js"].contains(&name.as_str()));
+        let language = order.language.as_deref().map(Language::named).transpose()?;
+        let is_usual = |name: &str| {
+            ["main.py", "index.js"].contains(&name)
+                && (language.is_none() || language == Language::of_path(name))
+        };
+        let usual = files.keys().find(|name| files.len() == 1 || is_usual(name));
         let entry = order
             .entrypoint
             .as_ref()
@@ -97,9 +101,8 @@ impl Workshop<'_> {
         let entry = entry.ok_or_else(|| {
             Failure::new(format!("Give a file of {path} that is not empty as the entrypoint."))
         })?;
-        let language =
-            order.language.as_deref().map(Language::named).transpose()?.or(Language::of_path(&entry));
         let language = language
+            .or(Language::of_path(&entry))
             .ok_or_else(|| Failure::new(format!("Give the language of {entry}: python or javascript.")))?;
         Ok(Program { language, files, entry, input, answers: Vec::new(), marker: random_hex(12) })
     }

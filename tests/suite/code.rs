@@ -104,6 +104,22 @@ fn a_write_is_previewed_and_what_it_overwrites_can_be_got_back() {
 }
 
 #[test]
+fn the_entry_file_is_found_by_the_path_and_the_language() {
+    let scratch = Scratch::new();
+    for path in ["both/main.py", "both/index.js", "Code/Code/inner.py"] {
+        write(&scratch, path, "1\n").success();
+    }
+    for (path, language, entry) in [
+        ("both", "python", "main.py"),
+        ("both", "js", "index.js"),
+        ("Code/Code/inner.py", "python", "inner.py"),
+    ] {
+        let preview = run(&scratch, path, &["--mode", "preview", "--language", language]).success().json();
+        assert_eq!(preview["resultJson"]["entrypoint"], entry);
+    }
+}
+
+#[test]
 fn version_1_of_the_code_folder() {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/stored/code-v1");
     let scratch = Scratch::new().config(json!({"hermes_sandbox": {"code": {"folder": folder}}}).to_string());
@@ -273,9 +289,11 @@ fn nested_calls_are_made_once_each_if_allowed_and_a_write_asks() {
         ["GET", "GET", "POST"]
     );
     assert_eq!(mail[0]["qs"], json!([{"key": "q", "value": "is:unread"}]));
-    write(scratch, "escape.js", "makeApiShell.callApiShell(500, 'v1/users/me/messages/../settings')")
-        .success();
-    run(scratch, "escape.js", &[]).fails(125, &["may not call"]);
+    for parent in ["..", r".\t."] {
+        let code = format!("makeApiShell.callApiShell(500, 'v1/users/me/messages/{parent}/settings')");
+        write(scratch, "escape.js", &code).success();
+        run(scratch, "escape.js", &[]).fails(125, &["may not call"]);
+    }
 }
 
 #[test]

@@ -43,9 +43,10 @@ impl ApiCall {
         })?;
         let (path, query) = wanted.path.split_once('?').unwrap_or((&wanted.path, ""));
         let method = wanted.method.to_uppercase();
-        // Any of these could carry a call past its prefix, or hide its real method.
+        // Any of these could carry a call past its prefix, or hide its real method. URL parsers drop tabs and line breaks.
         let is_plain =
             !["..", "//", "\\", "%2e", "%2f", "%5c"].iter().any(|trick| path.to_lowercase().contains(trick))
+                && !path.contains(char::is_control)
                 && !wanted.header.iter().flatten().any(|(name, _)| name.to_lowercase().contains("method"));
         let is_under = |prefix: &String| {
             let rest = path.trim_start_matches('/').strip_prefix(prefix.trim_matches('/'));
