@@ -30,7 +30,8 @@ def answer(encoded: str) -> str:
     request = json.loads(encoded)
     if request["verb"] not in VERBS:
         return json.dumps({"error": f"make_api_shell can only {', '.join(VERBS)}."})
-    arguments = ["code", request["verb"], "--json", *(f"--{name}" for name in SWITCHES if request.get(name))]
+    arguments = ["code", request["verb"], "--json", "--for-hermes"]
+    arguments += [f"--{name}" for name in SWITCHES if request.get(name)]
     arguments += [f"--{name.replace('_', '-')}={request[name]}" for name in OPTIONS if request.get(name)]
     if backend := os.environ.get("HERMES_SANDBOX_BACKEND"):
         arguments.append(f"--backend={backend}")

@@ -10,6 +10,7 @@ use super::{Globals, print, prompt};
 use crate::client::{Follower, Step};
 use crate::code::{Attendant, Mode, Order, Report, Workshop, Written};
 use crate::failure::{Failure, OrFail, Result};
+use crate::integrate::bridge;
 use crate::protocol::Outcome;
 
 #[derive(clap::Args)]
@@ -19,6 +20,9 @@ pub struct Args {
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
+    /// The Hermes plugin is calling, for the model
+    #[arg(long, global = true, hide = true)]
+    for_hermes: bool,
 }
 
 #[derive(Subcommand)]
@@ -80,11 +84,12 @@ struct RunArgs {
     dependencies: Vec<String>,
 }
 
-pub async fn run(Args { command, json }: Args, globals: &Globals) -> Result<u8> {
-    let mut client = super::client()?;
+pub async fn run(Args { command, json, for_hermes }: Args, globals: &Globals) -> Result<u8> {
+    let mut target = globals.target()?;
+    let mut client = if for_hermes { bridge::client(target.backend.take()) } else { super::client() }?;
     client.caller.can_ask = !json && prompt::is_at_a_terminal();
     let terminal = Terminal { can_ask: client.caller.can_ask };
-    let workshop = Workshop::open(client, globals.target()?, &terminal);
+    let workshop = Workshop::open(client, target, &terminal);
     match command {
         Command::Run(args) => {
             let is_preview = args.mode == Mode::Preview;

@@ -41,6 +41,13 @@ enum ToPlugin {
     Done(Box<Captured>),
 }
 
+/// Hermes as a caller, held to the backends that an agent may use. `backend` is what `hermes --sandbox` chose.
+pub fn client(backend: Option<String>) -> Result<Client> {
+    let mut client = Client::new("Hermes Agent")?;
+    (client.caller.is_agent, client.caller.default_backend) = (true, backend);
+    Ok(client)
+}
+
 pub async fn serve() -> Result<()> {
     let captured = relay().await;
     let failed =
@@ -58,8 +65,8 @@ async fn relay() -> Result<Captured> {
                 "The Hermes plugin does not match this program. Run `hermes-sandbox integrate hermes`.",
             )
         })?;
-    let mut client = Client::new("Hermes Agent")?;
-    (client.caller.is_agent, client.caller.can_ask, client.caller.default_backend) = (true, can_ask, backend);
+    let mut client = client(backend)?;
+    client.caller.can_ask = can_ask;
     request.has_input = input.is_some();
     let mut follower =
         Follower::new(client.open(Action::Run(Box::new(request))).await?, input.map(Into::into), limit);

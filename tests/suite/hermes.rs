@@ -221,4 +221,16 @@ fn code_in_a_container_keeps_an_artifact_on_the_host_and_runs_it() {
     let told = told(&scratch, chat(&scratch, &json!([["execute_code", {"code": code}]]), ""));
     assert_mentions(&told[0], &["391", "not a path inside the Code folder"]);
     assert_eq!(scratch.run(["code", "show", "tools/calc.py"]).stdout, "print(17 * 23)\n");
+    assert!(scratch.listing(&["log"]).iter().all(|run| run["caller"] == "Hermes Agent"));
+}
+
+#[test]
+#[ignore = "needs the hermes and docker rigs: run tests/run"]
+fn with_no_backend_chosen_an_artifact_does_not_run_on_the_host() {
+    let scratch = with_hermes("local").config(MODEL);
+    scratch.run(["integrate", "hermes"]).fails(0, &["No backend is chosen"]);
+    scratch.run_with_input(["code", "write", "calc.py", "--confirm"], "print(17 * 23)").success();
+    let request = json!({"verb": "run", "path": "calc.py"}).to_string();
+    let steps = json!([["write_file", {"path": "hermes-sandbox:code", "content": request}]]);
+    assert_mentions(&told(&scratch, chat(&scratch, &steps, ""))[0], &["Nobody has chosen"]);
 }
