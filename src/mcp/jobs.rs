@@ -1,7 +1,7 @@
 //! Background jobs: runs that this server keeps following after their tool call has returned.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::client::{Follower, Step};
 use crate::failure::{Failure, Result};
 use crate::protocol::{Followup, Outcome, Status};
+use crate::state::locked;
 use crate::text::visible;
 
 const MOST_JOBS: usize = 64;
@@ -27,7 +28,7 @@ struct Reading {
 
 impl Jobs {
     pub fn require_room(&self) -> Result<()> {
-        let mut jobs = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut jobs = locked(&self.0);
         jobs.retain(|_, job| !job.is_closed());
         if jobs.len() >= MOST_JOBS {
             return Err(Failure::new(format!("There are {MOST_JOBS} jobs. Read or kill some first.")));
@@ -40,13 +41,13 @@ impl Jobs {
         let id = crate::ids::random_hex(4);
         let (job, readings) = mpsc::unbounded_channel();
         tokio::spawn(follow(follower, readings));
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(id.clone(), job);
+        locked(&self.0).insert(id.clone(), job);
         id
     }
 
     pub async fn read(&self, id: &str, kill: bool, wait: Duration) -> Result<Value> {
         let (answer, answered) = oneshot::channel();
-        if let Some(job) = self.0.lock().unwrap_or_else(PoisonError::into_inner).get(id) {
+        if let Some(job) = locked(&self.0).get(id) {
             let _ = job.send(Reading { kill, deadline: Instant::now() + wait, answer });
         } else {
             drop(answer);

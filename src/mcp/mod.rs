@@ -7,7 +7,7 @@ mod tools;
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
@@ -20,6 +20,7 @@ use crate::client::Client;
 use crate::failure::{OrFail, Result};
 use crate::ids::random_hex;
 use crate::protocol::{self, Action, Target};
+use crate::state::locked;
 
 const INSTRUCTIONS: &str = "Runs shell commands in a sandbox that the user chose and is watching. A dangerous \
     command waits for the user's approval. If one is denied or blocked, do not try another spelling: say what you \
@@ -51,7 +52,7 @@ pub async fn serve(mut client: Client, mut target: Target) -> Result<()> {
         served = running.waiting() => drop(served.or_fail("serve the MCP client")?),
         _ = ends.recv() => {}
     }
-    let used = std::mem::take(&mut *shared.backends_used.lock().unwrap_or_else(PoisonError::into_inner));
+    let used = std::mem::take(&mut *locked(&shared.backends_used));
     for backend in used {
         let target = Target { backend: Some(backend), ..shared.target.clone() };
         // It may never have been opened there, and nobody is left to tell.

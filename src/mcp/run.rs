@@ -1,6 +1,6 @@
 //! Follows one request for a tool call: progress, cancellation, and the client's own approval prompt.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -19,6 +19,7 @@ use crate::code::Attendant;
 use crate::failure::{Failure, Result};
 use crate::ids::ApprovalId;
 use crate::protocol::{Action, Approval, Decision, Followup, Outcome, RunRequest};
+use crate::state::locked;
 
 /// Bytes of output that one result holds.
 pub const OUTPUT_LIMIT: usize = 50_000;
@@ -58,14 +59,10 @@ impl<'a> ToolCall<'a> {
         Ok(Follower::new(connection, input, OUTPUT_LIMIT))
     }
 
-    fn progress(&self) -> MutexGuard<'_, Progress> {
-        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     async fn report(&self) {
         let Some(token) = self.context.meta.get_progress_token() else { return };
         let report = {
-            let mut progress = self.progress();
+            let mut progress = locked(&self.progress);
             progress.reports += 1.0;
             ProgressNotificationParam::new(token, progress.reports).with_message(progress.doing.as_str())
         };
@@ -115,18 +112,14 @@ impl Attendant for ToolCall<'_> {
                 Err(failure) => break Err(failure),
                 Ok(Step::Done(outcome)) => break Ok(Some(outcome)),
                 Ok(Step::Started(run)) => {
-                    self.shared
-                        .backends_used
-                        .lock()
-                        .unwrap_or_else(PoisonError::into_inner)
-                        .insert(run.backend);
-                    self.progress().doing = "Running".into();
+                    locked(&self.shared.backends_used).insert(run.backend);
+                    locked(&self.progress).doing = "Running".into();
                     self.report().await;
                     break Ok(None);
                 }
-                Ok(Step::Progress(progress)) => self.progress().doing = progress.step,
+                Ok(Step::Progress(progress)) => locked(&self.progress).doing = progress.step,
                 Ok(Step::Asking(approval)) => {
-                    self.progress().doing = "Waiting for the user's approval".into();
+                    locked(&self.progress).doing = "Waiting for the user's approval".into();
                     if self.client().caller.can_ask && approval.preview.is_some() {
                         prompt = self.elicit(&approval).await.map(|prompt| (approval.id, prompt));
                         if prompt.is_none() {
