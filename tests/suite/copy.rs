@@ -45,6 +45,8 @@ fn behaves_as_cp_does(scratch: &Scratch) {
     cp("absent", &there("")).fails(125, &["absent"]);
     cp(&there("absent"), "renamed").fails(125, &["absent"]);
     cp("tree/run", &there("no/folder/run")).fails(125, &["no/folder"]);
+    cp("tree/run", &there("missing/")).fails(125, &["no folder"]);
+    cp(&there("run"), "missing/").fails(125, &["no folder"]);
     cp("tree/run", ":/etc/hermes-sandbox-absent/run").fails(126, &["system-config-write"]);
     cp("tree/run", "copy").fails(125, &["BACKEND:PATH"]);
     assert_eq!(fs::read_to_string(scratch.work().join("renamed")).unwrap(), "#!/bin/sh\n");
@@ -102,6 +104,15 @@ on!(
     Scratch::new().with_rig("apptainer").env("TERMINAL_ENV", "singularity"),
     #[ignore = "needs the apptainer rig: run tests/run"]
 );
+
+#[test]
+fn a_backend_that_cannot_carry_files_is_refused_by_name_or_as_the_default() {
+    let scratch = Scratch::new().config("terminal: {backend: managed_modal}");
+    scratch.write("file", "");
+    for destination in ["managed_modal:", ":"] {
+        scratch.run(["cp", "file", destination]).fails(125, &["cannot carry files"]);
+    }
+}
 
 #[test]
 fn a_file_survives_a_copy_onto_itself_and_a_folders_contents_are_judged() {

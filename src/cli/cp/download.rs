@@ -20,6 +20,12 @@ pub async fn copy(remote: &Remote, source: &str, destination: &Path) -> Result<P
         Some(name) if destination.is_dir() => destination.join(name),
         _ => destination.to_owned(),
     };
+    let is_folder = matches!(found.kind, Kind::Folder { .. });
+    if !is_folder && !destination.is_dir() && destination.to_string_lossy().ends_with('/') {
+        return Err(
+            Failure::new(format!("There is no folder {}. Create it first.", destination.display())).into()
+        );
+    }
     let unwritable = |error| Failure::file("write", &to, &error);
     // An earlier copy may have left a link here, which would lead this one anywhere.
     if to != destination && to.is_symlink() {

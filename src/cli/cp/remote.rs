@@ -8,6 +8,7 @@ use tokio::task::JoinHandle;
 use crate::cli::prompt::{self, Attended};
 use crate::cli::status::StatusLine;
 use crate::client::{Client, Incoming, decode};
+use crate::config::Config;
 use crate::engine::Checker;
 use crate::failure::{Failure, OrFail, Result};
 use crate::guard::{self, Verdict};
@@ -58,7 +59,8 @@ pub struct Source {
 
 impl Remote {
     pub async fn open(client: &Client, target: Target) -> Result<Self> {
-        if let Some(name) = &target.backend {
+        let default = || Config::load(client.home())?.default_backend(&client.caller.env);
+        if let Some(name) = target.backend.clone().map_or_else(default, |name| Ok(Some(name)))? {
             let rows: Vec<BackendRow> =
                 client.call(Action::Backends { check: false, only: Some(name.clone()) }).await?;
             if rows.iter().any(|row| !row.provider.abilities.files) {
