@@ -8,9 +8,9 @@ use tokio::sync::watch;
 
 use super::{print, prompt};
 use crate::client::{Client, Incoming};
-use crate::failure::Result;
+use crate::failure::{OrFail, Result};
 use crate::protocol::{Action, Approval, Decision, Event, GrantRow, Reply, Scope};
-use crate::text::counted;
+use crate::text::{counted, visible_lines};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -116,6 +116,16 @@ async fn grants(client: &Client, json: bool) -> Result<u8> {
     )
 }
 
+/// Says whether a reader is still there.
+fn announce(approval: &Approval, json: bool) -> Result<bool> {
+    let text = if json {
+        serde_json::to_string(approval).or_fail("encode the output")?
+    } else {
+        visible_lines(&approval.describe()).into_owned()
+    };
+    print::offer((text + "\n").as_bytes())
+}
+
 async fn watch(client: &Client, json: bool) -> Result<u8> {
     let answers_here = !json && prompt::is_at_a_terminal();
     let mut connection = client.open(Action::Watch { as_approver: true, with_runs: false }).await?;
@@ -146,10 +156,9 @@ async fn watch(client: &Client, json: bool) -> Result<u8> {
                     known.send_replace(*approval);
                     continue;
                 }
-                if json {
-                    print::json(&approval)?;
-                } else if !answers_here {
-                    print::line(&approval.describe())?;
+                // With nobody reading, we must stop counting as an approver.
+                if !answers_here && !announce(&approval, json)? {
+                    return Ok(0);
                 }
                 queue.push_back(watch::Sender::new(*approval));
             }

@@ -11,10 +11,15 @@ use crate::text::{span, visible, visible_lines};
 
 /// Writes to stdout as it is. A reader that has had enough, such as `head`, is no failure.
 pub fn bytes(bytes: &[u8]) -> Result<()> {
+    offer(bytes).map(drop)
+}
+
+/// As [`bytes`], and says whether a reader is still there.
+pub fn offer(bytes: &[u8]) -> Result<bool> {
     let mut stdout = std::io::stdout().lock();
     match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        written => written.or_fail("write to stdout"),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true).or_fail("write to stdout"),
     }
 }
 
@@ -50,7 +55,7 @@ pub fn listing<T: Serialize, const COLUMNS: usize>(
     .map(|()| 0)
 }
 
-pub fn table(headings: &[&str], mut rows: Vec<Vec<String>>) -> Result<()> {
+fn table(headings: &[&str], mut rows: Vec<Vec<String>>) -> Result<()> {
     rows.insert(0, headings.iter().map(ToString::to_string).collect());
     let mut widths = vec![0; headings.len()];
     for row in &mut rows {
