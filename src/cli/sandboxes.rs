@@ -5,7 +5,7 @@ use clap::Subcommand;
 use super::{Globals, print, status};
 use crate::client::Client;
 use crate::failure::Result;
-use crate::protocol::{Action, DaemonStatus, SandboxRow};
+use crate::protocol::{Action, BackendRow, DaemonStatus, SandboxRow};
 use crate::provider::SandboxState;
 use crate::text::counted;
 
@@ -52,7 +52,13 @@ pub async fn run(Args { command, json }: Args, globals: &Globals) -> Result<u8> 
                 let is_stop = matches!(command, Command::Stop { .. });
                 let action =
                     if is_stop { Action::StopSandbox { sandbox } } else { Action::RemoveSandbox { sandbox } };
-                changed.push(status::call(&client, action).await?);
+                match status::call(&client, action).await {
+                    Ok(row) => changed.push(row),
+                    Err(failure) => {
+                        changed.iter().for_each(|row| print::note(&what_became_of(row)));
+                        return Err(failure);
+                    }
+                }
             }
         }
         Command::Prune { all } => changed = status::call(&client, Action::Prune { all: *all }).await?,
@@ -61,8 +67,7 @@ pub async fn run(Args { command, json }: Args, globals: &Globals) -> Result<u8> 
         return print::json(&changed).map(|()| 0);
     }
     for row in &changed {
-        let verb = if row.state == SandboxState::Gone { "Removed" } else { "Stopped" };
-        print::line(&format!("{verb} {} ({}).", row.id, row.backend))?;
+        print::line(&what_became_of(row))?;
     }
     if let Command::Prune { .. } = command {
         let kept: Vec<SandboxRow> = client.call(Action::Sandboxes { refresh: false }).await?;
@@ -79,9 +84,22 @@ pub async fn run(Args { command, json }: Args, globals: &Globals) -> Result<u8> 
     Ok(0)
 }
 
+fn what_became_of(row: &SandboxRow) -> String {
+    let verb = if row.state == SandboxState::Gone { "Removed" } else { "Stopped" };
+    format!("{verb} {} ({}).", row.id, row.backend)
+}
+
 async fn list(client: &Client, globals: &Globals, json: bool) -> Result<u8> {
     let mut rows: Vec<SandboxRow> = status::call(client, Action::Sandboxes { refresh: true }).await?;
-    rows.retain(|row| globals.backend.as_ref().is_none_or(|name| row.backend.eq_ignore_ascii_case(name)));
+    if let Some(typed) = &globals.backend {
+        // It may be an alias, or a backend that has left the config and still has sandboxes.
+        let named: Vec<BackendRow> = client
+            .call(Action::Backends { check: false, only: Some(typed.clone()) })
+            .await
+            .unwrap_or_default();
+        let name = named.first().map_or(typed, |backend| &backend.name);
+        rows.retain(|row| row.backend.eq_ignore_ascii_case(name));
+    }
     let dollars = |amount: Option<f64>| print::or_dash(amount.map(|amount| format!("~${amount:.2}")));
     let headings =
         ["ID", "BACKEND", "STATE", "AGE", "UNUSED", "FILES", "SPEND", "TODAY", "SESSIONS", "PROJECT"];
