@@ -2,10 +2,11 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::{Config, files};
 use crate::failure::Result;
+use crate::state::locked;
 
 /// A file can change twice within one tick of its clock, so a younger one is compared by content.
 const SETTLING_SECONDS: u64 = 2;
@@ -39,7 +40,7 @@ impl Cache {
     }
 
     pub fn current(&self) -> Result<Config> {
-        let mut state = self.state();
+        let mut state = locked(&self.state);
         let stamps = self.paths.each_ref().map(|path| stamp(path));
         if let Some((_, config)) = state.latest.as_ref().filter(|_| state.settled.as_ref() == Some(&stamps)) {
             return config.clone();
@@ -59,11 +60,7 @@ impl Cache {
 
     /// For work that must go on while a file is broken, such as stopping idle sandboxes.
     pub fn last_good(&self) -> Option<Config> {
-        self.state().last_good.clone()
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.state).last_good.clone()
     }
 }
 

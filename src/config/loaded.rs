@@ -16,8 +16,10 @@ use crate::failure::{Failure, Result};
 pub const BRIDGE: &str = "hermes_sandbox";
 /// The Hermes plugin that provides it.
 pub const BRIDGE_PLUGIN: &str = "hermes-sandbox";
-pub(super) const BACKENDS: &str = "hermes_sandbox.backends";
-pub(super) const BRIDGED_BACKEND: &str = "hermes_sandbox.backend";
+pub const BACKENDS: &str = "hermes_sandbox.backends";
+pub const DEFAULT_BACKEND: &str = "terminal.backend";
+/// Takes the place of [`DEFAULT_BACKEND`] while that names the bridge.
+pub const BRIDGED_BACKEND: &str = "hermes_sandbox.backend";
 pub(super) const BACKEND_VARIABLE: &str = "TERMINAL_ENV";
 
 /// Were one of these not a mapping, its keys would quietly read as unset.
@@ -142,7 +144,7 @@ impl Config {
 
     /// Either file counts: Hermes versions disagree on which wins, and no edit may unhook any of them.
     pub fn bridge_is_selected(&self) -> bool {
-        let in_yaml = self.value("terminal.backend").and_then(Value::as_str);
+        let in_yaml = self.value(DEFAULT_BACKEND).and_then(Value::as_str);
         let in_dotenv = self.dotenv().get(BACKEND_VARIABLE).map(String::as_str);
         [in_yaml, in_dotenv].into_iter().flatten().any(|name| name.trim().eq_ignore_ascii_case(BRIDGE))
     }
@@ -169,7 +171,7 @@ impl Config {
         if bridged.is_some() && self.bridge_is_selected() {
             return Ok(bridged);
         }
-        let chosen = named_at("terminal.backend")?
+        let chosen = named_at(DEFAULT_BACKEND)?
             // `hermes config set sandbox docker` stores a key that Hermes ignores. Whoever ran it meant it.
             .or_else(|| named_at("sandbox").ok().flatten())
             .or_else(|| self.variable(BACKEND_VARIABLE, env).map(tidy));

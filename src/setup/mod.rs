@@ -147,7 +147,9 @@ impl Draft {
 
     /// As [`Draft::changes`], and it becomes the default.
     pub fn changes_as_default(&self, config: &Config) -> Result<Vec<Change>> {
-        Ok([self.changes(config)?, edit::default_backend_changes(config, &self.backend)].concat())
+        let mut changes = self.changes(config)?;
+        changes.push(Change::MakeDefault { backend: self.backend.clone() });
+        Ok(changes)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Reading and editing `config.yaml` and `.env` through `config get|set|unset|show`.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
@@ -108,6 +109,7 @@ fn wrong_keys_and_values_are_refused_with_advice() {
         ("terminal.env_passthrough DAYTONA_API_KEY", "provider's secret"),
         ("hermes_sandbox.backends.x.backend nowhere", "Unknown backend"),
         ("hermes_sandbox.rules [{command:x}]", "list of rules"),
+        ("hermes_sandbox.ruless x", "`hermes_sandbox.rules`"),
         ("timezone.city x", "holds a value"),
         ("PATH /tmp", "which programs run"),
     ] {
@@ -143,6 +145,27 @@ fn a_secret_goes_only_to_a_private_dotenv_and_is_never_shown() {
     );
     assert_eq!(file(&user, "config.yaml"), YAML);
     assert_eq!(user.hermes_home().join(".env").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+#[test]
+fn a_credential_under_terminal_can_be_replaced() {
+    let user = Scratch::new();
+    for secret in ["fake-first", "fake-second"] {
+        config(&user, &format!("set terminal.box_token {secret} --force")).success();
+        assert_eq!(file(&user, ".env"), format!("TERMINAL_BOX_TOKEN={secret}\n"));
+    }
+}
+
+#[test]
+fn a_sudo_password_in_config_yaml_does_not_outlive_its_change() {
+    for (words, dotenv) in
+        [("set SUDO_PASSWORD fake-new", "SUDO_PASSWORD=fake-new\n"), ("unset terminal.sudo_password", "")]
+    {
+        let user = Scratch::new().config("terminal:\n  sudo_password: fake-old\n  timeout: 5\n").dotenv("");
+        assert_eq!(get(&user, "terminal.sudo_password"), (json!("********"), "config.yaml".into()));
+        config(&user, words).success();
+        assert_eq!([file(&user, "config.yaml"), file(&user, ".env")], ["terminal:\n  timeout: 5\n", dotenv]);
+    }
 }
 
 #[test]
@@ -275,6 +298,8 @@ fn every_setting_of_the_example_is_accepted() {
     let written: Vec<_> =
         rows.as_array().unwrap().iter().filter(|row| row["source"] == "config.yaml").collect();
     assert!(written.len() > 15);
+    let keys: BTreeSet<_> = written.iter().map(|row| row["key"].as_str()).collect();
+    assert_eq!(keys.len(), written.len(), "a key is shown twice");
     for row in written {
         let text = row["value"].as_str().map_or_else(|| row["value"].to_string(), String::from);
         let set = user.run(["config", "set", row["key"].as_str().unwrap(), &text]).success();

@@ -3,14 +3,18 @@
 use serde_json::Value;
 
 use crate::config::edit::check_backend_name;
-use crate::config::{BRIDGE, Field, FieldKind, Overrides, common_fields, parse_yaml, secrets};
+use crate::config::{
+    BACKENDS, BRIDGE, BRIDGED_BACKEND, Config, DEFAULT_BACKEND, Field, FieldKind, Overrides, common_fields,
+    parse_yaml, secrets,
+};
 use crate::failure::{Failure, Result};
 use crate::guard::{Policy, PolicySettings};
 use crate::providers::Catalog;
 use crate::text::{is_variable_name, suggestion};
 
-pub const DEFAULT_BACKEND: &str = "terminal.backend";
-pub const BACKENDS: &str = "hermes_sandbox.backends.";
+/// Two names for one secret. We save it only as the variable.
+pub const SUDO_PASSWORD: &str = "SUDO_PASSWORD";
+pub const SUDO_PASSWORD_KEY: &str = "terminal.sudo_password";
 const RULES: &str = "hermes_sandbox.rules";
 
 /// Keys that only Hermes reads, in the sections where we know them all.
@@ -19,7 +23,7 @@ const HERMES_KEYS: &str = "terminal.auto_source_bashrc terminal.daemon_term_grac
     terminal.sandbox_dir terminal.shell_init_files terminal.sudo_password terminal.sync_back_max_bytes \
     terminal.temp_dir approvals.cron_mode approvals.denial_breaker_threshold approvals.destructive_slash_confirm \
     approvals.mcp_reload_confirm approvals.single_query_mode approvals.smart_policy approvals.unattended_mode";
-const CLOSED_SECTIONS: [&str; 3] = ["terminal", "approvals", BRIDGE];
+pub const CLOSED_SECTIONS: [&str; 3] = ["terminal", "approvals", BRIDGE];
 /// Within those, the places whose keys are checked by whatever reads them.
 const OPEN_PLACES: [&str; 2] = [RULES, "hermes_sandbox.make.api_shells"];
 
@@ -34,7 +38,7 @@ pub fn general_fields() -> Vec<Field> {
         field("command_allowlist", List),
         field("plugins.enabled", List),
         field("plugins.disabled", List),
-        field("hermes_sandbox.backend", Text),
+        field(BRIDGED_BACKEND, Text),
         field("hermes_sandbox.project", Text),
         field("hermes_sandbox.agent_backends", List),
         field("hermes_sandbox.waive_persistent", Flag).default_to("false"),
@@ -52,17 +56,23 @@ pub struct Keys<'a> {
     pub catalog: &'a Catalog,
     /// The common fields and every provider's, each key once.
     pub fields: Vec<Field>,
+    /// The backend that `--backend` named.
+    pub backend: Option<String>,
 }
 
 impl<'a> Keys<'a> {
-    pub fn new(catalog: &'a Catalog) -> Self {
+    pub fn new(catalog: &'a Catalog, backend: Option<String>) -> Self {
         let mut fields = common_fields().to_vec();
         for field in catalog.descriptions().flat_map(|description| &description.fields) {
             if fields.iter().all(|known| known.key != field.key) {
                 fields.push(field.clone());
             }
         }
-        Self { catalog, fields }
+        Self { catalog, fields, backend }
+    }
+
+    pub fn config(&self) -> &'a Config {
+        &self.catalog.config
     }
 
     pub fn field(&self, key: &str) -> Option<&Field> {
@@ -79,8 +89,8 @@ impl<'a> Keys<'a> {
             Key::Path(DEFAULT_BACKEND.into())
         } else if let Some(key) = copied {
             Key::Path(format!("terminal.{key}"))
-        } else if typed == "terminal.sudo_password" {
-            Key::Variable("SUDO_PASSWORD".into())
+        } else if typed == SUDO_PASSWORD_KEY {
+            Key::Variable(SUDO_PASSWORD.into())
         } else if is_variable_name(typed)
             && (typed == upper || self.field(&upper).is_some() || is_credential(&lower))
         {
@@ -122,7 +132,10 @@ impl<'a> Keys<'a> {
     pub fn check_known(&self, path: &str) -> Result<()> {
         let section = path.split('.').next().unwrap_or_default();
         let is_stray = if CLOSED_SECTIONS.contains(&section) {
-            let is_open = OPEN_PLACES.iter().any(|place| path.starts_with(place));
+            let is_open = OPEN_PLACES
+                .iter()
+                .filter_map(|place| path.strip_prefix(place))
+                .any(|rest| rest.is_empty() || rest.starts_with('.'));
             !is_open && self.field_at(path).is_none() && !HERMES_KEYS.split(' ').any(|key| key == path)
         } else {
             let ours = CLOSED_SECTIONS.into_iter().chain(["plugins", "command_allowlist", "sandbox"]);
@@ -135,7 +148,15 @@ impl<'a> Keys<'a> {
         if is_stray { Err(Failure::new(format!("`{path}` is not a setting.{}", hint()))) } else { Ok(()) }
     }
 
-    fn field_at(&self, path: &str) -> Option<Field> {
+    /// A whole section can be read and removed, though not set.
+    pub fn check_known_or_section(&self, path: &str) -> Result<()> {
+        let is_section =
+            CLOSED_SECTIONS.contains(&path) || matches!(path, BACKENDS | "hermes_sandbox.prices");
+        if is_section { Ok(()) } else { self.check_known(path) }
+    }
+
+    /// The declared type of a whole path, if it has one.
+    pub fn field_at(&self, path: &str) -> Option<Field> {
         let kind = match backend_key(path).map(|(_, key)| key.split_once('.').ok_or(key)) {
             Some(Err("backend")) => FieldKind::Text,
             Some(Err(key)) => self.field(key).filter(|field| !field.is_variable())?.kind.clone(),
@@ -148,12 +169,6 @@ impl<'a> Keys<'a> {
             None => return general_fields().into_iter().find(|field| field.key == path),
         };
         Some(Field::new(path, path, kind, ""))
-    }
-
-    /// `value` in the one spelling of its key's type, where it has one.
-    pub fn plain(&self, path: &str, value: Value) -> Result<Value, (Value, String)> {
-        let Some(field) = self.field_at(path).filter(|_| !value.is_null()) else { return Ok(value) };
-        field.kind.check(&value).map_err(|expected| (value, expected))
     }
 
     /// The value to store at `path` for what was typed.
@@ -172,7 +187,7 @@ impl<'a> Keys<'a> {
         let existing = |name: &str| self.catalog.backend(name, &Overrides::new()).map(|backend| backend.name);
         match (path, key) {
             (DEFAULT_BACKEND, _) if text.trim().eq_ignore_ascii_case(BRIDGE) => Ok(BRIDGE.into()),
-            (DEFAULT_BACKEND | "hermes_sandbox.backend", _) => existing(text).map(Value::from),
+            (DEFAULT_BACKEND | BRIDGED_BACKEND, _) => existing(text).map(Value::from),
             ("hermes_sandbox.agent_backends", _) => names().iter().map(|name| existing(name)).collect(),
             (_, "backend") => {
                 let chosen = Overrides::from([("backend".into(), text.into())]);
@@ -195,9 +210,14 @@ impl<'a> Keys<'a> {
     }
 }
 
+/// What follows `hermes_sandbox.backends.` in a path.
+pub fn under_backends(path: &str) -> Option<&str> {
+    path.strip_prefix(BACKENDS)?.strip_prefix('.')
+}
+
 /// For a key of a backend: the backend's name unless it is under `terminal`, and the key.
 pub fn backend_key(path: &str) -> Option<(Option<&str>, &str)> {
-    let named = || path.strip_prefix(BACKENDS)?.split_once('.').map(|(name, key)| (Some(name), key));
+    let named = || under_backends(path)?.split_once('.').map(|(name, key)| (Some(name), key));
     path.strip_prefix("terminal.").map(|key| (None, key)).or_else(named)
 }
 
@@ -222,8 +242,4 @@ fn untyped(path: &str, text: &str) -> Result<Value> {
             .map_err(invalid)?;
     }
     Ok(value)
-}
-
-pub fn is_section(path: &str) -> bool {
-    CLOSED_SECTIONS.contains(&path) || matches!(path, "hermes_sandbox.backends" | "hermes_sandbox.prices")
 }

@@ -1,19 +1,12 @@
-//! The changes that choose, save and remove a backend.
+//! The changes that save and remove a backend.
 
 use serde_json::Value;
 
 use super::Change;
-use crate::config::loaded::{BACKENDS, BRIDGED_BACKEND};
 use crate::config::settings::variable_of;
-use crate::config::{BRIDGE, Config, Env, Field, FieldKind, Overrides, common_fields};
+use crate::config::{BACKENDS, BRIDGE, Config, Env, Field, FieldKind, Overrides, common_fields};
 use crate::failure::{Failure, Result};
 use crate::text::visible;
-
-/// While the bridge is selected this leaves `terminal.backend` alone, so that Hermes stays hooked.
-pub fn default_backend_changes(config: &Config, name: &str) -> Vec<Change> {
-    let path = if config.bridge_is_selected() { BRIDGED_BACKEND } else { "terminal.backend" };
-    vec![Change::Set { path: path.into(), value: name.into() }]
-}
 
 /// Saves a form: under `terminal` for a provider's own backend, else under the backend's name.
 /// Values that already apply are not written, and an empty one is unset.
@@ -27,8 +20,8 @@ pub fn backend_changes(
     let settings_of =
         |name| config.settings(name, Default::default(), &Overrides::new()).with_defaults(fields);
     let (current, shared) = (settings_of(backend), settings_of(""));
-    let is_named = current.backend() != provider
-        || config.named_backends().iter().any(|name| name == provider && name == current.backend());
+    let is_named =
+        current.backend() != provider || config.named_backends().iter().any(|name| name == provider);
     let section = if is_named { format!("{BACKENDS}.{}", current.backend()) } else { "terminal".into() };
     let mut changes = Vec::new();
     if current.provider() != provider {
@@ -66,6 +59,7 @@ pub fn remove_backend_changes(config: &Config, name: &str) -> Result<Vec<Change>
             visible(&name)
         )));
     }
+    // One that only adds settings to a provider's own backend leaves that backend behind.
     let is_renamed = config.settings(&name, Default::default(), &Overrides::new()).provider() != name;
     if is_renamed && config.default_backend(&Env::new())?.as_ref() == Some(&name) {
         return Err(Failure::new(format!(

@@ -5,55 +5,57 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Map, Value, json};
 use yaml_edit::{Mapping, YamlFile, YamlNode};
 
-use super::{Change, line_break_of};
+use super::line_break_of;
 use crate::config::files::BOM;
 use crate::config::{value, yaml};
 
 const BY_HAND: &str =
     "its place is shared through an alias or `<<`, or laid out unusually, so edit the file by hand";
 
+#[derive(Clone, Copy)]
+pub enum Edit<'a> {
+    Set(&'a Value),
+    Unset,
+    Append(&'a str),
+    Remove(&'a str),
+}
+
+impl Edit<'_> {
+    /// What it makes of `old`. A list that needs no change keeps its spelling.
+    fn applied_to(self, old: Option<&Value>) -> Result<Option<Value>, &'static str> {
+        let items = || {
+            old.filter(|old| !old.is_null())
+                .map_or(Ok(Vec::new()), value::list)
+                .map_err(|_| "it is not a list")
+        };
+        let is_listed = |item: &str| items().map(|items| items.iter().any(|listed| listed == item));
+        Ok(match self {
+            Self::Set(value) => Some(value.clone()),
+            Self::Unset => None,
+            Self::Append(item) if !is_listed(item)? => {
+                Some(items()?.into_iter().chain([item.into()]).collect())
+            }
+            Self::Remove(item) if is_listed(item)? => {
+                Some(items()?.into_iter().filter(|kept| kept != item).collect())
+            }
+            Self::Append(_) | Self::Remove(_) => old.cloned(),
+        })
+    }
+}
+
 /// The new text, and the keys that changed along with `path` because they are its aliases.
-pub fn edit(text: &str, path: &str, change: &Change) -> Result<(String, Vec<String>), String> {
+pub fn edit(text: &str, path: &str, edit: Edit<'_>) -> Result<(String, Vec<String>), String> {
     let before = yaml::parse(text)?;
     let (keys, old) = locate(&before, path)?;
-    let items = || {
-        old.filter(|old| !old.is_null()).map_or(Ok(Vec::new()), value::list).map_err(|_| "it is not a list")
-    };
-    let new = match change {
-        Change::Set { value, .. } => Some(value.clone()),
-        Change::Append { item, .. } | Change::Remove { item, .. } => {
-            let mut items = items()?;
-            match (change, items.contains(item)) {
-                (Change::Append { .. }, false) => items.push(item.clone()),
-                (Change::Remove { .. }, true) => items.retain(|kept| kept != item),
-                _ => return Ok((text.into(), Vec::new())),
-            }
-            Some(items.into())
-        }
-        _ => None,
-    };
+    let new = edit.applied_to(old)?;
     if old == new.as_ref() {
         return Ok((text.into(), Vec::new()));
     }
-
-    // The editor sees plain lines. A file that mixes line breaks is left to it as it is.
-    let (mark, body) = text.split_at(text.len() - text.trim_start_matches(BOM).len());
-    let line_break = line_break_of(body);
-    let plain = body.replace(line_break, "\n");
-    let is_uniform = plain.replace('\n', line_break) == body;
-    let mut plain = if is_uniform { plain } else { body.into() };
-    let is_unfinished = !plain.is_empty() && !plain.ends_with('\n');
-    if is_unfinished {
-        plain.push('\n');
-    }
-    let mut edited = match &new {
-        Some(new) if before.is_null() => plain + &block(&keys, new),
-        _ => rewrite(&plain, &keys, old, new.as_ref()).ok_or(BY_HAND)?,
-    };
-    if is_unfinished && edited.ends_with('\n') {
-        edited.pop();
-    }
-    let edited = mark.to_owned() + &if is_uniform { edited.replace('\n', line_break) } else { edited };
+    let edited = as_plain_lines(text, |plain| match &new {
+        Some(new) if before.is_null() => Some(format!("{plain}{}", block(&keys, new))),
+        _ => rewrite(plain, &keys, old, new.as_ref()),
+    })
+    .ok_or(BY_HAND)?;
 
     let mut intended = before.clone();
     match (new, keys.split_last()) {
@@ -64,6 +66,25 @@ pub fn edit(text: &str, path: &str, change: &Change) -> Result<(String, Vec<Stri
     }
     let after = yaml::parse(&edited).map_err(|_| BY_HAND)?;
     Ok((edited, followers(&before, &intended, &after).ok_or(BY_HAND)?))
+}
+
+/// Gives `edit` lines that all end in `\n`, with no BOM, and restores the file's own form afterwards.
+/// Mixed line breaks are passed on as they are.
+fn as_plain_lines(text: &str, edit: impl FnOnce(&str) -> Option<String>) -> Option<String> {
+    let (mark, body) = text.split_at(text.len() - text.trim_start_matches(BOM).len());
+    let line_break = line_break_of(body);
+    let plain = body.replace(line_break, "\n");
+    let is_uniform = plain.replace('\n', line_break) == body;
+    let mut plain = if is_uniform { plain } else { body.into() };
+    let is_unfinished = !plain.is_empty() && !plain.ends_with('\n');
+    if is_unfinished {
+        plain.push('\n');
+    }
+    let mut edited = edit(&plain)?;
+    if is_unfinished && edited.ends_with('\n') {
+        edited.pop();
+    }
+    Some(mark.to_owned() + &if is_uniform { edited.replace('\n', line_break) } else { edited })
 }
 
 /// The keys of `path` as the file spells them, and its present value.
@@ -89,6 +110,7 @@ fn slot<'a>(root: &'a mut Value, keys: &[&str]) -> &'a mut Value {
     keys.iter().fold(root, |parent, key| &mut parent[*key])
 }
 
+/// Goes down the mappings that exist, and writes the rest of `keys` there. `None` where it cannot.
 fn rewrite(text: &str, keys: &[&str], old: Option<&Value>, new: Option<&Value>) -> Option<String> {
     let file: YamlFile = text.parse().ok()?;
     let (mut mapping, mut keys) = (file.document()?.as_mapping()?, keys);
@@ -119,6 +141,7 @@ fn rewrite(text: &str, keys: &[&str], old: Option<&Value>, new: Option<&Value>) 
     Some(file.to_string())
 }
 
+/// Nodes spelled our way: given a plain value, `yaml_edit` would choose the quotes itself.
 fn first_entry(text: &str) -> Option<(YamlNode, YamlNode)> {
     let mapping: Mapping = text.parse::<YamlFile>().ok()?.document()?.as_mapping()?;
     mapping.iter().next()

@@ -5,8 +5,9 @@ use proptest::test_runner::{RngSeed, TestRunner};
 use serde_json::json;
 use similar::{ChangeTag, TextDiff};
 
+use super::document::Edit;
 use super::*;
-use crate::config::{Field, FieldKind, Overrides, dotenv};
+use crate::config::{Config, Field, FieldKind, Overrides, dotenv, yaml};
 
 const SAMPLE: &str = include_str!("../../../tests/fixtures/config/config.yaml");
 const SAMPLE_DOTENV: &str = include_str!("../../../tests/fixtures/config/dotenv");
@@ -30,35 +31,33 @@ fn lines_tagged(before: &str, after: &str, tag: ChangeTag) -> usize {
 
 #[test]
 fn edits_keep_the_layout_around_them() {
-    let one = || set("a.b", json!(1));
-    let unset = || Change::Unset { path: "a.b".into() };
-    let append = || Change::Append { path: "a.b".into(), item: "z".into() };
-    let remove = || Change::Remove { path: "a.b".into(), item: "x".into() };
+    let (number, words, off) = (json!(1), json!({"d": "x y"}), json!("off"));
+    let (one, unset, append, remove) =
+        (Edit::Set(&number), Edit::Unset, Edit::Append("z"), Edit::Remove("x"));
     let cases = [
-        ("", one(), "a:\n  b: 1\n"),
-        ("# note\n", one(), "# note\na:\n  b: 1\n"),
-        ("a: {}\nc: 2\n", one(), "a:\n  b: 1\nc: 2\n"),
-        ("---\n", one(), "---\na:\n  b: 1\n"),
-        ("c: 2", one(), "c: 2\na:\n  b: 1"),
-        ("a:\nc: 2\n", one(), "a:\n  b: 1\nc: 2\n"),
-        ("a:  # note\n  # b: 0\nc: 2\n", one(), "a:  # note\n  b: 1\n  # b: 0\nc: 2\n"),
-        ("a:\n  b:   # note\n  c: 2\n", one(), "a:\n  b: 1   # note\n  c: 2\n"),
-        ("a:\n    c: 2\n\n# d\nd: 3\n", one(), "a:\n    c: 2\n    b: 1\n\n# d\nd: 3\n"),
-        ("a: {c: 2}\n", set("a.b.d", json!("x y")), "a: {c: 2, b: {d: \"x y\"}}\n"),
-        ("\u{feff}a:\r\n  c:\t2\r\n", one(), "\u{feff}a:\r\n  c:\t2\r\n  b: 1\r\n"),
-        ("\"a\":\n  'b': 0\n", set("a.b", json!("off")), "\"a\":\n  'b': \"off\"\n"),
-        ("m: &m {b: 0}\na:\n  <<: *m\n", one(), "m: &m {b: 0}\na:\n  <<: *m\n  b: 1\n"),
-        ("a:\n  # why\n  b: 0\n  # c\n  c: 2\n", unset(), "a:\n  # why\n  # c\n  c: 2\n"),
-        ("a:\n  b: 0\n\n# c\nc: 2\n", unset(), "a: {}\n\n# c\nc: 2\n"),
-        ("a:\n  b:\n  - x # first\n  c: 2\n", append(), "a:\n  b:\n  - x # first\n  - z\n  c: 2\n"),
-        ("a:\n  b: '[\"x\"]'\n", append(), "a:\n  b: [x, z]\n"),
-        ("a:\n  b: []\n", append(), "a:\n  b: [z]\n"),
-        ("a:\n  b:\n  - x\n  - w # stays\n", remove(), "a:\n  b:\n  - w # stays\n"),
-        ("a:\n  b:\n  - x\n  c: 2\n", remove(), "a:\n  b: []\n  c: 2\n"),
+        ("", one, "a:\n  b: 1\n"),
+        ("# note\n", one, "# note\na:\n  b: 1\n"),
+        ("a: {}\nc: 2\n", one, "a:\n  b: 1\nc: 2\n"),
+        ("---\n", one, "---\na:\n  b: 1\n"),
+        ("c: 2", one, "c: 2\na:\n  b: 1"),
+        ("a:\nc: 2\n", one, "a:\n  b: 1\nc: 2\n"),
+        ("a:  # note\n  # b: 0\nc: 2\n", one, "a:  # note\n  b: 1\n  # b: 0\nc: 2\n"),
+        ("a:\n  b:   # note\n  c: 2\n", one, "a:\n  b: 1   # note\n  c: 2\n"),
+        ("a:\n    c: 2\n\n# d\nd: 3\n", one, "a:\n    c: 2\n    b: 1\n\n# d\nd: 3\n"),
+        ("a: {c: 2}\n", Edit::Set(&words), "a: {c: 2, b: {d: \"x y\"}}\n"),
+        ("\u{feff}a:\r\n  c:\t2\r\n", one, "\u{feff}a:\r\n  c:\t2\r\n  b: 1\r\n"),
+        ("\"a\":\n  'b': 0\n", Edit::Set(&off), "\"a\":\n  'b': \"off\"\n"),
+        ("m: &m {b: 0}\na:\n  <<: *m\n", one, "m: &m {b: 0}\na:\n  <<: *m\n  b: 1\n"),
+        ("a:\n  # why\n  b: 0\n  # c\n  c: 2\n", unset, "a:\n  # why\n  # c\n  c: 2\n"),
+        ("a:\n  b: 0\n\n# c\nc: 2\n", unset, "a: {}\n\n# c\nc: 2\n"),
+        ("a:\n  b:\n  - x # first\n  c: 2\n", append, "a:\n  b:\n  - x # first\n  - z\n  c: 2\n"),
+        ("a:\n  b: '[\"x\"]'\n", append, "a:\n  b: [x, z]\n"),
+        ("a:\n  b: []\n", append, "a:\n  b: [z]\n"),
+        ("a:\n  b:\n  - x\n  - w # stays\n", remove, "a:\n  b:\n  - w # stays\n"),
+        ("a:\n  b:\n  - x\n  c: 2\n", remove, "a:\n  b: []\n  c: 2\n"),
     ];
-    let wrong = cases.into_iter().filter_map(|(before, change, after)| {
-        let path = if let Change::Set { path, .. } = &change { path } else { "a.b" };
-        let edited = document::edit(before, path, &change).map(|(text, _)| text);
+    let wrong = cases.into_iter().filter_map(|(before, edit, after)| {
+        let edited = document::edit(before, "a.b", edit).map(|(text, _)| text);
         (edited.as_deref() != Ok(after)).then(|| format!("{before:?} gave {edited:?}\n"))
     });
     assert_eq!(wrong.collect::<String>(), "");
@@ -67,11 +66,11 @@ fn edits_keep_the_layout_around_them() {
 #[test]
 fn aliases_follow_their_anchor_and_are_never_edited_through() {
     let path = "terminal.docker_image";
-    let (text, followers) = document::edit(SAMPLE, path, &set(path, json!("alpine"))).unwrap();
+    let (text, followers) = document::edit(SAMPLE, path, Edit::Set(&json!("alpine"))).unwrap();
     assert!(text.contains("docker_image: &dev_image alpine\n  modal_image: *dev_image"));
     assert_eq!(followers, ["terminal.daytona_image", "terminal.modal_image"]);
     let path = "auxiliary.web_extract.timeout";
-    assert!(document::edit(SAMPLE, path, &set(path, json!(1))).is_err_and(|why| why.contains("alias")));
+    assert!(document::edit(SAMPLE, path, Edit::Set(&json!(1))).is_err_and(|why| why.contains("alias")));
 }
 
 #[test]
@@ -110,7 +109,7 @@ fn any_value_at_any_key_changes_nothing_else() {
     ];
     let check = |(path, value, line_break): (String, Value, &str)| {
         let before = SAMPLE.replace('\n', line_break);
-        let (after, _) = document::edit(&before, &path, &set(&path, value.clone())).unwrap();
+        let (after, _) = document::edit(&before, &path, Edit::Set(&value)).unwrap();
         let (after_root, mut expected) = (yaml::parse(&after).unwrap(), leaves(&root));
         let existed = expected.insert(path.clone(), &value).is_some();
         prop_assert_eq!(leaves(&after_root), expected);
@@ -167,9 +166,103 @@ fn a_form_saves_only_what_differs_and_secrets_only_to_dotenv() {
     assert_eq!(std::fs::read_to_string(home.join(".env")).unwrap(), "BOX_KEY=hunter22\n");
     assert!(backend_changes(&load(), "lab", "box", &fields, &values).unwrap().is_empty());
 
-    apply(home, &default_backend_changes(&load(), "lab")).unwrap();
+    apply(home, &[Change::MakeDefault { backend: "lab".into() }]).unwrap();
     assert!(remove_backend_changes(&load(), "lab").is_err());
-    apply(home, &default_backend_changes(&load(), "box")).unwrap();
+    apply(home, &[Change::MakeDefault { backend: "box".into() }]).unwrap();
     apply(home, &remove_backend_changes(&load(), "LAB").unwrap()).unwrap();
     assert!(load().named_backends().is_empty());
+}
+
+#[test]
+fn a_copy_in_dotenv_follows_its_key_but_a_source_stays() {
+    let aliased = "terminal:\n  a: &both x\n  b: *both\n";
+    let unset = |path: &str| Change::Unset { path: path.into() };
+    for (yaml, before, change, after) in [
+        (aliased, "TERMINAL_B=x\n", set("terminal.a", json!("z")), "TERMINAL_B=z\n"),
+        ("", "TERMINAL_A=x\n", set("terminal.a", json!("${OTHER}")), ""),
+        ("", "TERMINAL_A=x\n", set("terminal.a", json!("${TERMINAL_A}")), "TERMINAL_A=x\n"),
+        ("", "TERMINAL_A=x\n", unset("terminal.a"), ""),
+        ("", "TERMINAL_A={b: 1}\n", unset("terminal.a.c"), "TERMINAL_A={b: 1}\n"),
+    ] {
+        let home = tempfile::tempdir().unwrap();
+        std::fs::write(home.path().join("config.yaml"), yaml).unwrap();
+        std::fs::write(home.path().join(".env"), before).unwrap();
+        apply(home.path(), &[change]).unwrap();
+        assert_eq!(std::fs::read_to_string(home.path().join(".env")).unwrap(), after);
+    }
+}
+
+#[test]
+fn zz_explore() {
+    let docs = [
+        "{}\n",
+        "a: {c: 2} # n1\n",
+        "a: ~ # n1\nc: 1\n",
+        "a: null\nc: 1\n",
+        "a:\n  b: ~ # n1\n  c: 1\n",
+        "a:\n  b: |\n    x\n    y\n  # n1\n  c: 2\n",
+        "a:\n  b: >-\n    x\n\n# n1\nc: 2\n",
+        "a:\n  b: long\n    folded # n1\n  c: 2\n",
+        "a:\n  b: 'long\n    folded'\n  c: 2\n",
+        "a:\n  b:\n  - x\n  # n1\n\n# n2\nc: 2\n",
+        "a:\n  b:\n    - w\n    # n1\n    - x # n3\n  # n2\n  c: 2\n",
+        "a:\n  b: [w, # n1\n    x] # n2\n",
+        "a:\n  b: [\n    w,\n    x,\n  ]\n# n1\n",
+        "a:\n  b:\n    k: 1\n  # n1\n  c: 2\n",
+        "a:\n  b:\n    k: 1\n\n# n1\nc: 2\n",
+        "a:\n  c: |\n    x\n# n1\nd: 1\n",
+        "a:\n  c:\n  - x\n# n1\nd: 1\n",
+        "a:\n  c:\n\nd: 1\n",
+        "a:\n  c:\n",
+        "a: # n1\n  # n2\n  b: x # n3\n  # n4\n# n5\nc: 1\n",
+        "  a:\n    c: 1\n",
+        "---\na:\n  c: 1\n...\n",
+        "%YAML 1.1\n---\nc: 1\n",
+        "c: 1\n# n1\n",
+        "a: &m\n  b: x\n",
+        "a:\n  b: &m\n  - x\n  c: 1\n",
+        "a: {b: x, c: 2}\n",
+        "a: {c: 2, b: x}\n",
+        "a: {b: x}\n",
+        "a: {} # n1\n# n2\nc: 1\n",
+        "a:\n  b: [] # n1\n",
+        "a:\n  b:\n  # n1\n  - x\n  # n2\nc: 1\n",
+        "{\n  \"a\": {\n    \"c\": 1\n  }\n}\n",
+        "a:\n  b:\n",
+        "a:\n  b: x # n1\n",
+        "a:\n  c: 1\r\n  b: x\n",
+        "a:\n  b: # n1\n  - x\n",
+        "a:\n  b: # n1\n    k: 1 # n2\n",
+        "p: it's (a) *b*, [c]: d\n",
+        "p: it's a, b [c] {d}\nq: a:b#c\na:\n  b: x\n",
+        "p: \"a\\\n  \\ b\"\na:\n  b: x\n",
+        "p:\n- k: 1\n  l:\n  - - 2\na:\n  b: x\n",
+        "p: Hi there\n  - you\n  \"are\" ok\na:\n  b: x\n",
+    ];
+    let (one, list, map) = (json!(1), json!(["q", "x"]), json!({"q": 1}));
+    let mut out = String::new();
+    for doc in docs {
+        if yaml::parse(doc).is_err() {
+            continue;
+        }
+        for (name, edit) in [
+            ("one", Edit::Set(&one)),
+            ("list", Edit::Set(&list)),
+            ("map", Edit::Set(&map)),
+            ("unset", Edit::Unset),
+            ("app", Edit::Append("z")),
+            ("rem", Edit::Remove("x")),
+        ] {
+            match std::panic::catch_unwind(|| document::edit(doc, "a.b", edit)) {
+                Err(_) => out += &format!("PANIC {name} {doc:?}\n"),
+                Ok(Err(why)) if why.contains("not a list") => {}
+                Ok(Err(_)) => out += &format!("REFUSED {name} {doc:?}\n"),
+                Ok(Ok((text, _))) if text.matches("# n").count() != doc.matches("# n").count() => {
+                    out += &format!("LOST {name} {doc:?} -> {text:?}\n")
+                }
+                _ => {}
+            }
+        }
+    }
+    assert!(out.is_empty(), "{out}");
 }

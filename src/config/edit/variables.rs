@@ -44,6 +44,7 @@ pub fn edit(text: &str, name: &str, value: Option<&str>) -> Result<String, Strin
     Ok(edited)
 }
 
+/// `value` as it is spelled after the `=`.
 pub fn written(value: &str) -> Result<String, String> {
     let needs_quotes =
         value.contains(|character: char| character.is_whitespace() || "#'\"".contains(character));

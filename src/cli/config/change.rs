@@ -1,0 +1,142 @@
+//! `config set` and `config unset`: which changes a typed key and value stand for.
+
+use std::io::{BufRead, IsTerminal, Read};
+
+use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
+use serde_json::Value;
+
+use super::keys::{Key, Keys, SUDO_PASSWORD, SUDO_PASSWORD_KEY, is_credential, under_backends};
+use crate::cli::print;
+use crate::config::edit::{self, Change};
+use crate::config::{BACKENDS, BRIDGE, BRIDGED_BACKEND, Config, DEFAULT_BACKEND};
+use crate::failure::{Failure, OrFail, Result};
+
+pub fn set(keys: &Keys<'_>, typed: &str, text: Option<String>, force: bool) -> Result<u8> {
+    if let Some((key, _)) = typed.split_once('=') {
+        return Err(Failure::new(format!("Put a space after {key}, not `=`: `config set KEY VALUE`.")));
+    }
+    let key = key_to_change(keys, typed);
+    if let (Key::Path(path), false) = (&key, force) {
+        let advise = |failure| Failure::new(format!("{failure} To save it anyway, add --force."));
+        keys.check_known(path).map_err(advise)?;
+    }
+    let text = text.map_or_else(|| read_value(typed), Ok)?;
+    let changes = match key {
+        Key::Variable(name) => {
+            match keys.field(&name) {
+                Some(field) => drop(field.parse(&text)?),
+                None => warn_of_typo(keys, &name),
+            }
+            let outranking = unset_outranking_key(keys.config(), &name);
+            outranking.into_iter().chain([Change::SetVariable { name, value: text }]).collect()
+        }
+        // Hermes expands the reference, so the secret itself can stay out of config.yaml.
+        Key::Path(path) if is_credential(&path) && !text.is_empty() && !text.starts_with("${") => {
+            let name =
+                path.to_ascii_uppercase().replace(|character: char| !character.is_ascii_alphanumeric(), "_");
+            let reference = Change::Set { path, value: format!("${{{name}}}").into() };
+            vec![Change::SetVariable { name, value: text }, reference]
+        }
+        Key::Path(path) => match (path.as_str(), keys.parse(&path, &text)?) {
+            (DEFAULT_BACKEND, Value::String(name)) if name != BRIDGE => {
+                vec![Change::MakeDefault { backend: name }]
+            }
+            (DEFAULT_BACKEND, value) => {
+                // The default moves behind the bridge, so that commands go on running where they did.
+                let kept = keys.catalog.chosen_default()?;
+                let kept = kept.map(|name| Change::Set { path: BRIDGED_BACKEND.into(), value: name.into() });
+                kept.into_iter().chain([Change::Set { path, value }]).collect()
+            }
+            (_, value) => vec![Change::Set { path, value }],
+        },
+    };
+    save(keys.config(), &changes, &format!("Set {typed}"), &format!("{typed} already has that value."))
+}
+
+pub fn unset(keys: &Keys<'_>, typed: &str) -> Result<u8> {
+    let config = keys.config();
+    let changes = match key_to_change(keys, typed) {
+        Key::Variable(name) => {
+            unset_outranking_key(config, &name).into_iter().chain([Change::UnsetVariable { name }]).collect()
+        }
+        Key::Path(path) => match under_backends(&path).filter(|name| !name.contains('.')) {
+            Some(name) => edit::remove_backend_changes(config, name)?,
+            None if typed == "sandbox" && config.bridge_is_selected() => {
+                vec![Change::Unset { path: BRIDGED_BACKEND.into() }]
+            }
+            // A top-level `sandbox` would take over.
+            None if typed == "sandbox" => vec![Change::Unset { path }, Change::Unset { path: typed.into() }],
+            None => {
+                if config.value(&path).is_none() {
+                    keys.check_known_or_section(&path)?;
+                }
+                vec![Change::Unset { path }]
+            }
+        },
+    };
+    save(config, &changes, &format!("Removed {typed}"), &format!("{typed} is not set in the files."))
+}
+
+/// With `--backend` naming one of the user's own, a key under `terminal` means that backend's.
+fn key_to_change(keys: &Keys<'_>, typed: &str) -> Key {
+    let named = keys.backend.as_ref().filter(|name| keys.config().named_backends().contains(name));
+    match (keys.resolve(typed), named) {
+        (Key::Path(path), Some(name)) if path != DEFAULT_BACKEND => Key::Path(
+            path.strip_prefix("terminal.").map_or(path.clone(), |key| format!("{BACKENDS}.{name}.{key}")),
+        ),
+        (key, _) => key,
+    }
+}
+
+/// A sudo password that was written into `config.yaml` would stay in force, whatever became of the variable.
+fn unset_outranking_key(config: &Config, variable: &str) -> Option<Change> {
+    let is_outranked = variable == SUDO_PASSWORD && config.value(SUDO_PASSWORD_KEY).is_some();
+    is_outranked.then(|| Change::Unset { path: SUDO_PASSWORD_KEY.into() })
+}
+
+fn warn_of_typo(keys: &Keys<'_>, name: &str) {
+    let hint = keys.suggestion(name);
+    if !hint.is_empty() {
+        print::note(&format!("No backend reads {name}.{hint}"));
+    }
+}
+
+fn save(config: &Config, changes: &[Change], done: &str, if_unchanged: &str) -> Result<u8> {
+    let written = edit::apply_and_report(config.home(), changes)?;
+    let files: Vec<_> = written.iter().map(|file| file.path.display().to_string()).collect();
+    print::line(&if files.is_empty() {
+        if_unchanged.into()
+    } else {
+        format!("{done} in {}.", files.join(" and "))
+    })?;
+    for file in written.iter().filter(|file| !file.followers.is_empty()) {
+        print::line(&format!("Its aliases changed with it: {}.", file.followers.join(", ")))?;
+    }
+    Ok(0)
+}
+
+/// One line from a terminal, unechoed; or all of a pipe.
+fn read_value(key: &str) -> Result<String> {
+    let (stdin, mut text) = (std::io::stdin(), String::new());
+    let mut limited = stdin.lock().take(1 << 20);
+    if stdin.is_terminal() {
+        let usual = tcgetattr(&stdin).or_fail("read from the terminal")?;
+        let mut silent = usual.clone();
+        // Ctrl-C ends the line instead of the process, so that echo always comes back.
+        silent.local_modes.remove(LocalModes::ECHO | LocalModes::ISIG);
+        silent.special_codes[rustix::termios::SpecialCodeIndex::VEOL] = 3;
+        tcsetattr(&stdin, OptionalActions::Now, &silent).or_fail("hide what is typed")?;
+        print::note(&format!("Type the value of {key}, then Enter. It is not shown."));
+        let line = limited.fill_buf().map(|line| text = String::from_utf8_lossy(line).into_owned());
+        tcsetattr(&stdin, OptionalActions::Now, &usual).or_fail("restore the terminal")?;
+        line.or_fail("read the value")?;
+    } else {
+        limited.read_to_string(&mut text).or_fail("read the value from stdin")?;
+    }
+    match text.trim() {
+        value if value.is_empty() || value.ends_with('\x03') => Err(Failure::new(format!(
+            "No value was given for {key}, so nothing changed. To remove it, use `config unset`."
+        ))),
+        value => Ok(value.into()),
+    }
+}

@@ -1,0 +1,137 @@
+//! Works out what changes would make of the two files. It writes nothing.
+
+use std::path::{Path, PathBuf};
+
+use super::document::{self, Edit};
+use super::{Change, variables};
+use crate::config::files::{self, DOTENV, YAML};
+use crate::config::settings::variable_of;
+use crate::config::{BRIDGED_BACKEND, Config, DEFAULT_BACKEND, Env, Source, value, yaml};
+use crate::failure::{Failure, Result};
+
+/// One file that would change. The text of `.env` holds secrets: mask it before showing it.
+pub struct Rewrite {
+    pub path: PathBuf,
+    pub before: String,
+    pub after: String,
+    /// Keys that are aliases of a changed one, and so change with it.
+    pub followers: Vec<String>,
+}
+
+/// The files that would change. Fails if any one change cannot be made, or would leave them unreadable.
+pub fn preview(home: &Path, changes: &[Change]) -> Result<Vec<Rewrite>> {
+    let mut texts = files::read_all(&files::paths(home))?;
+    let unchanged = |file: &str, text: &String| Rewrite {
+        path: home.join(file),
+        before: text.clone(),
+        after: text.clone(),
+        followers: Vec::new(),
+    };
+    let mut plan = Plan {
+        config: Config::parse(home, &texts)?,
+        yaml: unchanged(YAML, &texts[0]),
+        dotenv: unchanged(DOTENV, &texts[1]),
+    };
+    changes.iter().try_for_each(|change| plan.add(change))?;
+
+    let rewrites = [plan.yaml, plan.dotenv];
+    for (rewrite, text) in rewrites.iter().zip(&mut texts) {
+        if rewrite.after.len() > files::LARGEST {
+            let file = rewrite.path.display();
+            return Err(Failure::new(format!(
+                "That would make {file} larger than 1 MiB. Nothing was written."
+            )));
+        }
+        text.clone_from(&rewrite.after);
+    }
+    Config::parse(home, &texts)
+        .map_err(|fault| Failure::new(format!("Nothing was written, since afterwards {fault}")))?;
+    Ok(rewrites.into_iter().filter(|rewrite| rewrite.before != rewrite.after).collect())
+}
+
+struct Plan {
+    /// As it was before any change.
+    config: Config,
+    yaml: Rewrite,
+    dotenv: Rewrite,
+}
+
+impl Plan {
+    fn add(&mut self, change: &Change) -> Result<()> {
+        match change {
+            Change::Set { path, value } => self.edit_key(path, Edit::Set(value)),
+            Change::Unset { path } => self.edit_key(path, Edit::Unset),
+            Change::Append { path, item } => self.edit_key(path, Edit::Append(item)),
+            Change::Remove { path, item } => self.edit_key(path, Edit::Remove(item)),
+            Change::SetVariable { name, value } => self.edit_variable(name, Some(value)),
+            Change::UnsetVariable { name } => self.edit_variable(name, None),
+            Change::MakeDefault { backend } => {
+                let path = if self.config.bridge_is_selected() { BRIDGED_BACKEND } else { DEFAULT_BACKEND };
+                self.edit_key(path, Edit::Set(&backend.as_str().into()))
+            }
+        }
+    }
+
+    fn edit_key(&mut self, path: &str, edit: Edit<'_>) -> Result<()> {
+        self.check_unmanaged(path, self.config.source(path))?;
+        let (text, followers) =
+            document::edit(&self.yaml.after, path, edit).map_err(|why| self.yaml.refusal(path, &why))?;
+        let has_changed = text != self.yaml.after;
+        self.yaml.after = text;
+        for path in followers.iter().map(String::as_str).chain([path]) {
+            match path.split('.').collect::<Vec<_>>()[..] {
+                ["terminal", key] => self.update_copy(key)?,
+                // The copy of a mapping may hold entries that `config.yaml` never had.
+                ["terminal", key, ..] if has_changed => self.update_copy(key)?,
+                _ => {}
+            }
+        }
+        self.yaml.followers.extend(followers);
+        Ok(())
+    }
+
+    /// Hermes 0.19 lets a copy of `terminal.KEY` in `.env` outrank `config.yaml`, so it must not go stale.
+    /// One that cannot hold the new value is removed.
+    fn update_copy(&mut self, key: &str) -> Result<()> {
+        let (path, name) = (format!("terminal.{key}"), variable_of(key));
+        if !self.config.dotenv().contains_key(&name) {
+            return Ok(());
+        }
+        let root = yaml::parse(&self.yaml.after).map_err(|why| self.yaml.refusal(&path, &why))?;
+        let copy =
+            value::at(&root, &path).map(|value| value::text(value).unwrap_or_else(|_| value.to_string()));
+        // A variable that the key refers to is its source, not its copy.
+        if copy.as_ref().is_some_and(|copy| copy.contains(&format!("${{{name}}}"))) {
+            return Ok(());
+        }
+        self.edit_variable(&name, copy.as_deref().filter(|copy| variables::written(copy).is_ok()))
+    }
+
+    fn edit_variable(&mut self, name: &str, value: Option<&str>) -> Result<()> {
+        if let Some((_, source)) = self.config.variable(name, &Env::new()) {
+            self.check_unmanaged(name, source)?;
+        }
+        self.dotenv.after = variables::edit(&self.dotenv.after, name, value)
+            .map_err(|why| self.dotenv.refusal(name, &why))?;
+        Ok(())
+    }
+
+    fn check_unmanaged(&self, key: &str, source: Source) -> Result<()> {
+        match source {
+            Source::File(file) if file.parent() != Some(self.config.home()) => Err(Failure::new(format!(
+                "{key} is set by {}, which outranks your files. Ask its administrator.",
+                file.display()
+            ))),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Rewrite {
+    fn refusal(&self, key: &str, why: &str) -> Failure {
+        Failure::new(format!(
+            "Could not change {key} in {}: {why}. Nothing was written.",
+            self.path.display()
+        ))
+    }
+}
