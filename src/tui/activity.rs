@@ -6,7 +6,7 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use super::app::App;
-use super::effect::{Effect, Ticket, Topic};
+use super::effect::{Effect, Ticket};
 use super::keys::{Action, Pane};
 use super::popup::Popup;
 use super::widgets::theme::{BAD, CAUTION, FAINT, GOOD, fact, faint, strong};
@@ -54,10 +54,6 @@ impl App {
                 self.popup = Some(Popup::reader(format!("Run {}", entry.run.run_id), details(entry)))
             }
             (Action::Copy, Some(entry)) => self.copy(entry.run.command.clone()),
-            (Action::Plumbing, _) => {
-                self.shows_plumbing = !self.shows_plumbing;
-                self.fetches.want(&[Topic::Log]);
-            }
             _ => {}
         }
     }

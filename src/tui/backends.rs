@@ -10,8 +10,8 @@ use super::popup::Popup;
 use super::sessions::OWN_SESSION;
 use super::widgets::theme::{self, ACCENT, faint, readiness};
 use super::widgets::{Canvas, Column, Listed, draw_table, split_bottom};
-use crate::config::{Overrides, edit};
-use crate::failure::Result;
+use crate::config::Overrides;
+use crate::config::edit::{self, Change};
 use crate::protocol::{self, BackendRow};
 use crate::provider::Readiness;
 use crate::setup::{self, Draft};
@@ -32,7 +32,7 @@ impl Listed for BackendRow {
 impl App {
     /// A row keeps its last state while it is probed again.
     pub fn on_probe(&mut self, row: BackendRow) {
-        let is_wanted = self.target.backend.as_ref().map_or(row.default, |name| *name == row.name);
+        let is_wanted = self.target.backend.as_ref().map_or(row.default, |name| is_called(&row, name));
         let (name, rows) = (row.name.clone(), self.backends.rows_mut());
         match rows.iter_mut().find(|known| known.name == name) {
             Some(known) if row.state.is_some() => *known = row,
@@ -54,49 +54,48 @@ impl App {
     pub fn act_on_backend(&mut self, action: Action) {
         let Some(row) = self.backends.current().cloned() else { return };
         let name = &row.name;
-        let result = match action {
+        match action {
+            Action::Open => self.set_focus_on_own_session(),
             Action::MakeDefault => self.make_default(&row),
-            Action::Remove => {
-                let saving = self
-                    .saving(|config| edit::remove_backend_changes(config, name), format!("Removed {name}."));
-                let text = "Its settings are deleted from config.yaml. Remove its sandboxes first, on the Sandboxes tab.";
-                saving.map(|effect| {
-                    self.popup =
-                        Some(Popup::confirm(format!("Remove {name}?"), text.into(), "Remove", effect))
-                })
-            }
-            Action::Open => return self.set_focus_on_own_session(),
-            Action::Add => return self.ask_for_name(),
-            Action::Shell => return self.effects.push(Effect::Shell(self.target_on(name, None))),
+            Action::Add => self.ask_for_name(),
+            Action::Remove => self.confirm_removal(name),
+            Action::Shell => self.effects.push(Effect::Shell(self.target_on(name, None))),
             Action::Edit => {
                 let editor = self.editor_for(Draft::new(name, row.provider.clone()));
-                return self.popup = editor.map(|editor| Popup::Editor(Box::new(editor)));
+                self.popup = editor.map(|editor| Popup::Editor(Box::new(editor)));
             }
             Action::Check => {
                 self.popup = Some(Popup::reader(format!("Check {name}"), Vec::new()));
                 let check = protocol::Action::Backends { check: true, only: Some(name.clone()) };
-                return self.begin_trial(check, Overrides::new());
+                self.begin_trial(check, Overrides::new());
             }
-            _ => return,
-        };
-        result.unwrap_or_else(|failure| self.complain(failure));
+            _ => {}
+        }
     }
 
-    fn make_default(&mut self, row: &BackendRow) -> Result<()> {
+    fn confirm_removal(&mut self, name: &str) {
+        let text =
+            "Its settings are deleted from config.yaml. Remove its sandboxes first, on the Sandboxes tab.";
+        match self.saving(|config| edit::remove_backend_changes(config, name), format!("Removed {name}.")) {
+            Ok(effect) => {
+                self.popup = Some(Popup::confirm(format!("Remove {name}?"), text.into(), "Remove", effect))
+            }
+            Err(failure) => self.complain(failure),
+        }
+    }
+
+    fn make_default(&mut self, row: &BackendRow) {
         let name = &row.name;
         let caveat =
             if row.state == Some(Readiness::Ready) { "" } else { " Commands fail until it is ready." };
         let done = format!("{name} is now the default.{caveat}");
-        let effect = self.saving(|config| Ok(edit::default_backend_changes(config, name)), done)?;
+        let effect = Effect::Save(vec![Change::MakeDefault { backend: name.clone() }], done);
         let stronger = self.backends.all().iter().find(|old| old.default && old.isolation > row.isolation);
         let moved = stronger.and_then(|old| {
             let on_old = self.sessions.all().iter().filter(|it| it.is_open && it.backend() == old.name);
             Some((old, on_old.filter_map(|it| it.target.session.as_ref()).find(|name| *name != OWN_SESSION)?))
         });
-        let Some((old, session)) = moved else {
-            self.effects.push(effect);
-            return Ok(());
-        };
+        let Some((old, session)) = moved else { return self.effects.push(effect) };
         let text = format!(
             "The session {session} is live on {} (isolation: {}). Its agent's next command would run on {name} \
              (isolation: {}), without its files.\n{}",
@@ -107,8 +106,13 @@ impl App {
         );
         self.popup =
             Some(Popup::confirm("Move to weaker isolation?".into(), text, "Make it the default", effect));
-        Ok(())
     }
+}
+
+/// Whether a person who typed `name` means this row. An alias stands for its provider's own backend.
+pub fn is_called(row: &BackendRow, name: &str) -> bool {
+    let name = name.trim().to_lowercase();
+    row.name == name || (row.name == row.provider.name && row.provider.aliases.contains(&name))
 }
 
 pub fn name_cell(row: &BackendRow) -> Line<'static> {

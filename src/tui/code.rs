@@ -14,7 +14,7 @@ use crate::code::{Order, Unattended, Workshop};
 use crate::config::Config;
 use crate::failure::Result;
 use crate::protocol::Target;
-use crate::text::visible_lines;
+use crate::text::{counted, visible_lines};
 
 const MOST_LINES: usize = 5000;
 
@@ -100,17 +100,27 @@ impl App {
                 (self.shell_health, self.toast) = (Some((is_healthy, report)), None)
             }
             Answer::Text(Err(failure)) => self.complain(failure),
-            // A form that is being filled in is never replaced.
-            Answer::Text(Ok((title, _))) if self.popup.is_some() => {
+            // A form that is being filled in is never replaced or covered.
+            Answer::Text(Ok((title, _))) if self.popup.is_some() || self.wizard.is_some() => {
                 self.say(format!("{title}: see the Activity tab."))
             }
             Answer::Text(Ok((title, text))) => {
-                let text = visible_lines(&text).replace('\t', "    ");
-                let lines = text.lines().take(MOST_LINES).map(|line| Span::raw(line.to_owned()).into());
-                (self.popup, self.toast) = (Some(Popup::reader(title, lines.collect())), None);
+                (self.popup, self.toast) = (Some(Popup::reader(title, excerpt(&text))), None);
             }
         }
     }
+}
+
+/// Long text loses its middle: a run's result is on its last line.
+fn excerpt(text: &str) -> Vec<Line<'static>> {
+    let text = visible_lines(text).replace('\t', "    ");
+    let lines: Vec<_> = text.lines().collect();
+    let left_out = lines.len().saturating_sub(MOST_LINES);
+    let (head, rest) = lines.split_at(lines.len().min(MOST_LINES / 2));
+    let gap = (left_out > 0)
+        .then(|| theme::faint(format!("… {} not shown here", counted(left_out as u64, "line"))).into());
+    let row = |line: &&str| Line::from(Span::raw((*line).to_owned()));
+    head.iter().map(row).chain(gap).chain(rest[left_out..].iter().map(row)).collect()
 }
 
 pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {

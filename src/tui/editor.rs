@@ -4,6 +4,7 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use super::app::App;
+use super::backends::is_called;
 use super::effect::Effect;
 use super::keys::Action;
 use super::popup::Popup;
@@ -11,11 +12,14 @@ use super::widgets::{Canvas, Form, paragraphs, split_bottom, split_top};
 use crate::config::edit::{Change, check_backend_name};
 use crate::config::{Config, Field, FieldKind, Overrides};
 use crate::failure::Result;
+use crate::provider::Readiness;
 use crate::setup::Draft;
 
 pub struct Editor {
     pub draft: Draft,
     pub form: Form,
+    /// The backend worked when the form was opened, so nobody needs telling how to install it.
+    was_ready: bool,
 }
 
 impl App {
@@ -23,7 +27,11 @@ impl App {
     pub fn editor_for(&mut self, draft: Draft) -> Option<Editor> {
         let config = self.config.clone().map_err(|failure| self.complain(failure)).ok()?;
         let form = Form::new(&draft.provider.fields, &draft.saved_values(&config, &self.caller.env));
-        Some(Editor { draft, form })
+        // A backend that is being added has no row yet, and goes by its provider's.
+        let row_of = |name: &String| self.backends.all().iter().find(|row| row.name == *name);
+        let row = row_of(&draft.backend).or_else(|| row_of(&draft.provider.name));
+        let was_ready = row.is_some_and(|row| row.state == Some(Readiness::Ready));
+        Some(Editor { draft, form, was_ready })
     }
 
     pub fn ask_for_name(&mut self) {
@@ -43,7 +51,7 @@ impl App {
         let rows = self.backends.all();
         let provider =
             rows.iter().find(|row| Some(row.name.as_str()) == form.value("provider"))?.provider.clone();
-        let is_taken = rows.iter().any(|row| row.name == name || row.provider.aliases.contains(&name));
+        let is_taken = rows.iter().any(|row| is_called(row, &name));
         match check_backend_name(&name) {
             Err(failure) => form.reject("name", failure.message),
             Ok(()) if is_taken => form.reject("name", format!("There is a backend named {name} already.")),
@@ -78,7 +86,7 @@ impl App {
 }
 
 fn instructions(editor: &Editor, width: u16) -> Vec<Line<'static>> {
-    let steps = editor.draft.provider.setup_instructions.iter();
+    let steps = editor.draft.provider.setup_instructions.iter().filter(|_| !editor.was_ready);
     let mut lines: Vec<Line<'_>> = steps.map(|step| Span::raw(step).into()).collect();
     if editor.form.is_empty() {
         lines.push("This backend has no settings.".into());

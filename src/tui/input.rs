@@ -4,7 +4,8 @@ use crossterm::event::{Event, KeyEventKind, MouseButton, MouseEvent, MouseEventK
 use ratatui::layout::Position;
 
 use super::app::App;
-use super::effect::Topic;
+use super::code::Errand;
+use super::effect::{Effect, Topic};
 use super::keys::{self, Action, Keys, Pane, TABS};
 use super::popup::Popup;
 use super::widgets::{Cursor, type_into};
@@ -35,10 +36,13 @@ impl App {
 
     /// Whether the hint bar should offer it.
     pub fn can(&self, action: Action) -> bool {
+        if self.approvals.current().is_some() || self.popup.is_some() {
+            return true;
+        }
+        if let Some(wizard) = &self.wizard {
+            return self.wizard_can(wizard, action);
+        }
         match (self.focus, action) {
-            _ if self.approvals.current().is_some() || self.popup.is_some() => true,
-            (_, Action::Check | Action::Refresh) if self.wizard.is_some() => self.wizard_can(action),
-            _ if self.wizard.is_some() => true,
             (_, Action::Interrupt) => {
                 self.sessions.current().is_some_and(|it| it.transcript.running().is_some())
             }
@@ -152,6 +156,10 @@ impl App {
                 self.refresh();
                 self.fetches.want(&[Topic::SandboxStates]);
             }
+            Action::Plumbing => {
+                self.shows_plumbing = !self.shows_plumbing;
+                self.fetches.want(&[Topic::Log]);
+            }
             Action::NextPane => self.set_focus(next.unwrap_or(self.focus)),
             Action::PreviousPane => self.set_focus(previous.unwrap_or(self.focus)),
             Action::Filter => cursor.is_filtering = true,
@@ -182,7 +190,7 @@ impl App {
         self.prompt.follow();
         self.focus = pane;
         if pane == Pane::Code {
-            self.effects.push(super::effect::Effect::Code(super::code::Errand::List));
+            self.effects.push(Effect::Code(Errand::List));
         }
         if pane == Pane::Session && self.sessions.current().is_none() {
             self.open_own_session();

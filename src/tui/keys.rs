@@ -247,6 +247,9 @@ keys! {
     READING "" {
         ["esc", "enter", "q", "?", "ctrl-c"] Back, "close", "";
     }
+    PROVING "" {
+        ["enter"] Open, "save", "";
+    }
     WIZARD "" {
         ["enter"] Open, "continue", "";
         ["r"] Refresh, "try again", "";

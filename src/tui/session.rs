@@ -7,9 +7,9 @@ use tui_input::Input;
 use super::app::App;
 use super::effect::{Effect, Ticket};
 use super::keys::{Action, Pane};
-use super::transcript::Transcript;
+use super::transcript::{Entry, Kind, Transcript};
 use super::widgets::theme::{FAINT, FOUND, KEY, faint};
-use super::widgets::{Canvas, Cursor, draw_input, progress_line, split_bottom, wrap_anywhere};
+use super::widgets::{Canvas, Cursor, draw_input, progress_line, split_bottom, wrap_anywhere, wrap_words};
 use crate::protocol::{self, RunRequest};
 use crate::provider::Command;
 use crate::text::counted;
@@ -52,16 +52,15 @@ struct View<'a> {
 }
 
 impl View<'_> {
-    fn shown(&self) -> impl DoubleEndedIterator<Item = (u64, &Line<'static>)> {
+    fn shown(&self) -> impl DoubleEndedIterator<Item = (u64, &Entry)> {
         let entries =
             self.transcript.numbers().filter_map(|number| Some((number, self.transcript.get(number)?)));
-        entries
-            .filter(|(_, entry)| self.shows_plumbing || !entry.is_plumbing)
-            .map(|(at, entry)| (at, &entry.line))
+        entries.filter(|(_, entry)| self.shows_plumbing || !entry.is_plumbing)
     }
 
-    fn rows_of(&self, (number, line): (u64, &Line<'static>)) -> Vec<(Place, Line<'static>)> {
-        let rows = wrap_anywhere(self.highlighted(line).as_ref().unwrap_or(line), self.width);
+    fn rows_of(&self, (number, entry): (u64, &Entry)) -> Vec<(Place, Line<'static>)> {
+        let wrap = if entry.kind == Kind::Note { wrap_words } else { wrap_anywhere };
+        let rows = wrap(self.highlighted(&entry.line).as_ref().unwrap_or(&entry.line), self.width);
         rows.into_iter().enumerate().map(|(row, line)| ((number, row), line)).collect()
     }
 
@@ -124,7 +123,6 @@ impl App {
             Action::PageDown => self.scroll(page),
             Action::Wheel(rows) => self.scroll(rows),
             Action::Top => self.prompt.bottom = Some((0, 0)),
-            Action::Plumbing => self.shows_plumbing = !self.shows_plumbing,
             Action::Copy | Action::CopyAll => self.copy_output(action == Action::CopyAll),
             Action::Interrupt => match self.sessions.current().and_then(|it| it.transcript.running()) {
                 Some(run) => {
@@ -174,7 +172,7 @@ impl App {
     pub fn find(&mut self, direction: Option<Action>) {
         let from = self.prompt.found.filter(|_| direction.is_some()).unwrap_or(u64::MAX);
         let found = self.view(self.drawn.output.width).and_then(|view| {
-            let mut matches = view.shown().filter(|(_, line)| view.highlighted(line).is_some());
+            let mut matches = view.shown().filter(|(_, entry)| view.highlighted(&entry.line).is_some());
             let entry = match direction {
                 Some(Action::Newer) => matches.find(|entry| entry.0 > from),
                 _ => matches.rfind(|entry| entry.0 < from),

@@ -21,8 +21,18 @@ pub struct Entry {
     /// The number of its run's first entry.
     pub run: u64,
     pub is_plumbing: bool,
-    /// For output: what stands between it and the next line, when copied.
-    ending: Option<&'static str>,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Command,
+    /// A line that is cut goes on in the next, with no line break between them.
+    Output {
+        is_cut: bool,
+    },
+    /// Our own words.
+    Note,
 }
 
 pub struct LiveRun {
@@ -33,6 +43,12 @@ pub struct LiveRun {
     decoder: Decoder,
     /// The entry that holds its unfinished line.
     open: Option<u64>,
+}
+
+impl LiveRun {
+    fn entry(&self, kind: Kind, line: Line<'static>) -> Entry {
+        Entry { line, run: self.first, is_plumbing: self.is_plumbing, kind }
+    }
 }
 
 /// Entries are numbered from the first ever, so a place in the scrollback holds still as it grows.
@@ -68,8 +84,9 @@ impl Transcript {
         self.live.iter().any(|live| live.id == *run)
     }
 
+    /// For what belongs to no run.
     pub fn note(&mut self, line: Line<'static>) {
-        self.put(None, Entry { line, run: self.numbers().end, is_plumbing: false, ending: None });
+        self.put(None, Entry { line, run: self.numbers().end, is_plumbing: false, kind: Kind::Note });
     }
 
     pub fn start(&mut self, info: &RunInfo) {
@@ -79,7 +96,8 @@ impl Transcript {
             let text: String =
                 if index < COMMAND_LINES { text.chars().take(1000).collect() } else { "…".into() };
             let text = if is_plumbing { faint(text) } else { strong(text) };
-            self.add(&run, vec![Span::styled(if index == 0 { "$ " } else { "> " }, KEY), text].into());
+            let prompt = Span::styled(if index == 0 { "$ " } else { "> " }, KEY);
+            self.put(None, run.entry(Kind::Command, vec![prompt, text].into()));
         }
         self.plumbing += u64::from(is_plumbing);
         self.live.push(run);
@@ -97,20 +115,15 @@ impl Transcript {
         run.progress = None;
         if skipped > 0 {
             (run.decoder, run.open) = (Decoder::default(), None);
-            self.add(&run, faint(format!("… {} not shown here", size(skipped))).into());
+            self.note_on(&run, faint(format!("… {} not shown here", size(skipped))).into());
         }
-        let (first, is_plumbing) = (run.first, run.is_plumbing);
-        let entry = |line, is_cut| Entry {
-            line,
-            run: first,
-            is_plumbing,
-            ending: Some(if is_cut { "" } else { "\n" }),
-        };
         for (line, is_cut) in run.decoder.read(text) {
-            self.put(run.open.take(), entry(line, is_cut));
+            let open = run.open.take();
+            self.put(open, run.entry(Kind::Output { is_cut }, line));
         }
-        if let Some(line) = run.decoder.unfinished() {
-            run.open = Some(self.put(run.open, entry(line, true)));
+        // A line that was shown and has since been erased must not linger.
+        if let Some(line) = run.decoder.unfinished().or_else(|| run.open.map(|_| Line::default())) {
+            run.open = Some(self.put(run.open, run.entry(Kind::Output { is_cut: true }, line)));
         }
         self.live.insert(index, run);
     }
@@ -120,33 +133,36 @@ impl Transcript {
         let run = self.live.remove(index);
         let took = span(Duration::from_millis(outcome.duration_ms));
         if !outcome.succeeded() {
-            self.add(&run, ending(outcome));
+            self.note_on(&run, ending(outcome));
         } else if let Some(command) = self.get(run.first) {
             let mut line = command.line.clone();
             line.extend([Span::styled("  ✓ ", GOOD), faint(took)]);
-            self.put(
-                Some(run.first),
-                Entry { line, run: run.first, is_plumbing: run.is_plumbing, ending: None },
-            );
+            self.put(Some(run.first), run.entry(Kind::Command, line));
         }
     }
 
     /// For when the daemon has gone.
     pub fn abandon(&mut self) {
         for run in std::mem::take(&mut self.live) {
-            self.add(&run, theme::error("The daemon was lost before this ended. It will not be repeated."));
+            self.note_on(
+                &run,
+                theme::error("The daemon was lost before this ended. It will not be repeated."),
+            );
         }
     }
 
     /// One run's output, or with `None` everything that is shown.
     pub fn text(&self, run: Option<u64>, with_plumbing: bool) -> String {
         let shown = self.entries.iter().filter(|entry| with_plumbing || !entry.is_plumbing);
-        let wanted = shown.filter(|entry| run.is_none_or(|run| entry.run == run && entry.ending.is_some()));
-        wanted.map(|entry| entry.line.to_string() + entry.ending.unwrap_or("\n")).collect()
+        let is_output_of = |entry: &Entry, run| entry.run == run && matches!(entry.kind, Kind::Output { .. });
+        let wanted = shown.filter(|entry| run.is_none_or(|run| is_output_of(entry, run)));
+        let line_break =
+            |entry: &Entry| if entry.kind == (Kind::Output { is_cut: true }) { "" } else { "\n" };
+        wanted.map(|entry| entry.line.to_string() + line_break(entry)).collect()
     }
 
-    fn add(&mut self, run: &LiveRun, line: Line<'static>) {
-        self.put(None, Entry { line, run: run.first, is_plumbing: run.is_plumbing, ending: None });
+    fn note_on(&mut self, run: &LiveRun, line: Line<'static>) {
+        self.put(None, run.entry(Kind::Note, line));
     }
 
     /// Replaces that entry if it is still there, and else appends. Returns its number.

@@ -22,9 +22,16 @@ pub struct Trial {
     progress: Option<Progress>,
     output: Vec<u8>,
     findings: Vec<Line<'static>>,
-    pub has_ended: bool,
+    has_ended: bool,
     /// What a successful proof found.
     pub proven: Option<String>,
+}
+
+impl Trial {
+    /// For a proof.
+    pub fn has_failed(&self) -> bool {
+        self.has_ended && self.proven.is_none()
+    }
 }
 
 impl App {

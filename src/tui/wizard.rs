@@ -4,12 +4,14 @@ use ratatui::layout::{Margin, Rect};
 use ratatui::text::{Line, Span};
 
 use super::app::App;
-use super::backends::{about, name_cell};
+use super::backends::{about, is_called, name_cell};
 use super::editor::{self, Editor};
 use super::keys::{self, Action, Keys, Pane};
+use super::trial::Trial;
 use super::widgets::theme::{self, ACCENT, FAINT, GOOD, SELECTED, faint, readiness, strong};
 use super::widgets::{Canvas, Column, Cursor, Form, draw_table, split_bottom, split_top};
 use crate::config::Overrides;
+use crate::protocol::BackendRow;
 use crate::setup::{self, Draft, PROJECT, WAIVE_PERSISTENT};
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -55,7 +57,7 @@ impl Wizard {
             Step::Choose => vec![&keys::MOVING, &keys::WIZARD],
             Step::Settings => vec![&keys::TESTING, &keys::FORM],
             Step::Access => vec![&keys::FORM],
-            Step::Prove => vec![&keys::WIZARD],
+            Step::Prove => vec![&keys::PROVING, &keys::WIZARD],
         }
     }
 
@@ -72,16 +74,25 @@ impl App {
     }
 
     pub fn suggest_in_wizard(&mut self) {
-        let recommended = setup::recommended(self.backends.all()).map(|row| row.name.clone());
-        let is_open = self.wizard.as_ref().is_some_and(|wizard| !wizard.has_moved);
-        if let Some(name) = self.target.backend.clone().or(recommended).filter(|_| is_open) {
+        if self.wizard.as_ref().is_none_or(|wizard| wizard.has_moved) {
+            return;
+        }
+        let suggested = match &self.target.backend {
+            Some(name) => self.backends.all().iter().find(|row| is_called(row, name)),
+            None => setup::recommended(self.backends.all()),
+        };
+        if let Some(name) = suggested.map(|row| row.name.clone()) {
             self.backends.select(&name);
         }
     }
 
-    pub fn wizard_can(&self, action: Action) -> bool {
-        action != Action::Refresh
-            || self.trial.as_ref().is_none_or(|trial| trial.has_ended && trial.proven.is_none())
+    /// Whether the hint bar should offer it.
+    pub fn wizard_can(&self, wizard: &Wizard, action: Action) -> bool {
+        match (wizard.step, &self.trial, action) {
+            (Step::Prove, Some(trial), Action::Open) => trial.proven.is_some(),
+            (Step::Prove, Some(trial), Action::Refresh) => trial.has_failed(),
+            _ => true,
+        }
     }
 
     pub fn act_in_wizard(&mut self, action: Action) {
@@ -115,12 +126,13 @@ impl App {
                 return access.act(action) && self.take_access(&mut editor.draft, access);
             }
             (Step::Prove, Some((Editor { draft, .. }, _))) => {
-                match (action, self.trial.as_ref().and_then(|trial| trial.proven.as_ref())) {
-                    (Action::Open, Some(proven)) => {
+                match (action, &self.trial) {
+                    (Action::Open, Some(Trial { proven: Some(proven), .. })) => {
                         let done = format!("{proven} It is now the default backend.");
                         self.save(|config| draft.changes_as_default(config), done);
                     }
-                    (Action::Refresh, None) => self.end_trial(),
+                    // With no trial, this step begins another.
+                    (Action::Refresh, Some(trial)) if trial.has_failed() => self.end_trial(),
                     _ => {}
                 }
             }
@@ -205,7 +217,7 @@ pub fn draw(app: &App, wizard: &Wizard, canvas: &mut Canvas<'_>, area: Rect) {
                 Some(trial) if trial.proven.is_some() => {
                     "Press enter to save, and make it the default backend."
                 }
-                Some(trial) if trial.has_ended => {
+                Some(trial) if trial.has_failed() => {
                     "Nothing was saved. Press esc to go back and correct it, or r to try again."
                 }
                 _ => "",
@@ -218,7 +230,7 @@ pub fn draw(app: &App, wizard: &Wizard, canvas: &mut Canvas<'_>, area: Rect) {
 fn draw_choices(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
     let Some(area) = app.backends.draw_state(canvas, area, "") else { return };
     let recommended = setup::recommended(app.backends.all()).map(|row| &row.name);
-    let cells = |row: &&crate::protocol::BackendRow| {
+    let cells = |row: &&BackendRow| {
         let mark =
             Span::styled(if recommended == Some(&row.name) { "Recommended: " } else { "" }, ACCENT.bold());
         let best_for = vec![mark, Span::raw(row.provider.best_for.clone())];

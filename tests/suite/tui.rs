@@ -134,6 +134,17 @@ fn the_default_changes_one_line_and_keys_survive_resizes() {
 }
 
 #[test]
+fn the_default_does_not_unhook_a_bridge_that_was_selected_meanwhile() {
+    let scratch = Scratch::new().config(LOCAL);
+    let tui = attached(&scratch);
+    let bridged = "terminal:\n  backend: hermes_sandbox\n";
+    let file = scratch.write(scratch.hermes_home().join("config.yaml"), bridged);
+    tui.send("/ssh\rd");
+    tui.wait_for_text("ssh is now the default");
+    assert_eq!(fs::read_to_string(file).unwrap(), format!("{bridged}hermes_sandbox:\n  backend: ssh\n"));
+}
+
+#[test]
 fn says_so_without_a_terminal() {
     Scratch::new().run([""; 0]).fails(125, &["needs a terminal"]);
 }

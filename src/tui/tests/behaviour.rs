@@ -1,7 +1,10 @@
 //! What keys do, and what they must never do.
 
 use super::*;
+use crate::failure::Failure;
 use crate::protocol::{Action, Decision, Scope};
+use crate::provider::Readiness;
+use crate::tui::code::Answer;
 
 impl Bench {
     fn decisions(&self) -> Vec<Decision> {
@@ -112,4 +115,64 @@ fn a_click_goes_to_what_is_under_it() {
     let mut bench = Bench::connected();
     assert_eq!(bench.send(click(5, 5)).app.backends.current().unwrap().name, "sky");
     assert!(bench.send(click(30, 0)).screen().contains("╭ Sandboxes"));
+}
+
+#[test]
+fn a_proof_offers_only_the_keys_that_work() {
+    let hints = |bench: &mut Bench| bench.screen().lines().last().unwrap().trim().to_owned();
+    let mut bench = Bench::connected();
+    assert_eq!(hints(bench.press("w enter ctrl-s")), "esc back   q cancel");
+    assert_eq!((bench.press("enter r").app.trials_begun, bench.saves()), (1, 0));
+    bench.send(Message::Reply(Ticket::Trial(1), Err(Failure::new("No such image."))));
+    assert_eq!(hints(&mut bench), "r try again   esc back   q cancel");
+    bench.press("r").app.trial.as_mut().unwrap().proven = Some("It ran.".into());
+    assert_eq!(hints(&mut bench), "enter save   esc back   q cancel");
+    assert_eq!((bench.press("enter").app.trials_begun, bench.saves()), (2, 1));
+}
+
+#[test]
+fn only_a_backend_that_is_not_ready_gets_instructions() {
+    for (state, is_told) in [(Readiness::Ready, false), (Readiness::Unavailable, true)] {
+        let mut bench = Bench::connected();
+        let row = &mut bench.app.backends.rows_mut()[1];
+        row.state = Some(state);
+        std::sync::Arc::make_mut(&mut row.provider).setup_instructions = vec!["Install it.".into()];
+        assert_eq!(bench.press("e").screen().contains("Install it."), is_told);
+        assert_eq!(bench.press("esc a mine ctrl-s").screen().contains("Install it."), is_told);
+    }
+}
+
+#[test]
+fn the_wizard_starts_on_the_backend_that_the_flag_means() {
+    for name in ["sky", "SKY", "cloud"] {
+        let mut bench = Bench::connected();
+        bench.app.target.backend = Some(name.into());
+        assert_eq!(bench.press("w").app.backends.current().unwrap().name, "sky");
+    }
+}
+
+#[test]
+fn our_own_words_wrap_whole_and_output_wraps_anywhere() {
+    let words = "unbreakable ".repeat(12);
+    let whole = |bench: &mut Bench| bench.screen().matches("unbreakable").count();
+    let refusal = Message::Reply(Ticket::Typed(Target::default()), Err(Failure::new(&words)));
+    assert_eq!(whole(Bench::connected().send(refusal)), 12);
+    assert!(whole(Bench::connected().run("cat", false, &words)) < 12);
+}
+
+#[test]
+fn a_line_that_is_erased_later_does_not_linger() {
+    let mut bench = Bench::connected();
+    assert!(bench.start("make", false).output("spinning").screen().contains("spinning"));
+    assert!(!bench.output("\r\x1b[K").screen().contains("spinning"));
+}
+
+#[test]
+fn a_long_report_keeps_its_end_and_says_what_is_left_out() {
+    let text = "line\n".repeat(5010) + "the result";
+    let mut bench = Bench::connected();
+    bench.send(Message::Code(Answer::Text(Ok(("Ran it".into(), text)))));
+    assert!(bench.press("end").screen().contains("the result"));
+    let Some(crate::tui::popup::Popup::Reader { lines, .. }) = &bench.app.popup else { panic!("no reader") };
+    assert_eq!(lines[2500].to_string(), "… 11 lines not shown here");
 }

@@ -62,7 +62,12 @@ impl Bench {
         let rows = json!([
             row("host", "ready", "none", json!({})),
             row("box", "ready", "container", container),
-            row("sky", "needs_setup", "cloud sandbox", json!({"is_remote": true, "fields": fields})),
+            row(
+                "sky",
+                "needs_setup",
+                "cloud sandbox",
+                json!({"is_remote": true, "fields": fields, "aliases": ["cloud"]})
+            ),
         ]);
         let mut bench = Self::starting();
         bench.event(Event::CaughtUp).send(Message::Config(Config::load(tempfile::tempdir().unwrap().path())));
@@ -111,16 +116,20 @@ impl Bench {
         self
     }
 
-    fn run(&mut self, command: &str, plumbing: bool, output: &str) -> &mut Self {
+    fn start(&mut self, command: &str, plumbing: bool) -> &mut Self {
         let info = json!({"run_id": "r", "time": NOON, "caller": "Hermes Agent", "backend": "box", "session": "hermes",
             "command": command, "plumbing": plumbing});
-        let run = || "r".to_owned().into();
-        self.event(Event::RunStarted(from(info)));
-        self.event(Event::RunOutput { run: run(), stream: Stream::Stdout, text: output.into(), skipped: 0 });
-        self.event(Event::RunEnded(
-            run(),
-            Box::new(Outcome { duration_ms: 12, ..Outcome::new(Status::Exited, None) }),
-        ))
+        self.event(Event::RunStarted(from(info)))
+    }
+
+    fn output(&mut self, text: &str) -> &mut Self {
+        let run = "r".to_owned().into();
+        self.event(Event::RunOutput { run, stream: Stream::Stdout, text: text.into(), skipped: 0 })
+    }
+
+    fn run(&mut self, command: &str, plumbing: bool, output: &str) -> &mut Self {
+        let outcome = Box::new(Outcome { duration_ms: 12, ..Outcome::new(Status::Exited, None) });
+        self.start(command, plumbing).output(output).event(Event::RunEnded("r".to_owned().into(), outcome))
     }
 
     fn ask(&mut self, approval: Approval) -> &mut Self {

@@ -1,4 +1,4 @@
-//! Every screen, at 80×24 and wide. After a change, review with `cargo insta review`.
+//! Every screen, at 80×24 and wide. After a change, run with `INSTA_UPDATE=always` and read the diff.
 
 use super::*;
 use crate::failure::Failure;
