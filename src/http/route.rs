@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, SystemTime};
 
 use reqwest::{Certificate, Client, NoProxy, Proxy, redirect};
 
 use crate::config::{Settings, Source};
 use crate::failure::{Failure, OrFail, Result};
+use crate::state::locked;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// Replies have no read timeout, as a command may be silent for hours. Keepalives find a dead peer instead.
@@ -76,7 +77,7 @@ impl Route {
         static CLIENTS: LazyLock<Mutex<HashMap<Key, Client>>> = LazyLock::new(Mutex::default);
         let written = self.ca_file.as_ref().and_then(|path| path.metadata().ok()?.modified().ok());
         let key = (self.clone(), written);
-        let mut clients = CLIENTS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut clients = locked(&CLIENTS);
         if let Some(client) = clients.get(&key) {
             return Ok(client.clone());
         }

@@ -10,7 +10,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Effect, Fault, Outcome, Refusal, Route, retry};
+use super::{Effect, Fault, Outcome, Refusal, Route, Voice, retry};
 use crate::config::Settings;
 use crate::failure::{Failure, FailureKind, Result};
 

@@ -246,7 +246,24 @@ mod faults {
     use super::*;
 
     #[test]
-    fn a_full_disk_leaves_both_files_whole() {
+    #[ignore = "needs the mount namespaces of the hermes rig: run tests/run"]
+    fn a_full_disk_refuses_a_write_until_there_is_room() {
+        let user = Scratch::new().config(YAML).dotenv(DOTENV);
+        let script = r#"
+            old=$HERMES_HOME
+            mkdir disk && mount -t tmpfs -o size=256k none disk && cp -R "$old" disk/home || exit
+            export HERMES_HOME=$PWD/disk/home
+            cat /dev/zero >disk/filler
+            "$0" config set terminal.timeout 5
+            echo "code $?"
+            diff -r "$old" "$HERMES_HOME" && rm disk/filler || exit
+            "$0" config set terminal.timeout 5"#;
+        let finished = Finished::of(user.program("unshare").args(["-rm", "sh", "-c", script, BINARY]));
+        finished.fails(0, &["code 125", "Free some disk space", "Set terminal.timeout"]);
+    }
+
+    #[test]
+    fn a_write_that_is_cut_short_leaves_both_files_whole() {
         for (yaml, dotenv) in [(YAML, ""), ("a: 1\n", DOTENV)] {
             let user = Scratch::new().config(yaml).dotenv(dotenv);
             let script = r#"trap '' XFSZ; ulimit -f 1; exec "$0" config set terminal.timeout 5"#;

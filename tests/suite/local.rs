@@ -2,25 +2,10 @@
 
 use std::path::Path;
 
-use rustix::process::{Pid, Signal, kill_process};
-
-use crate::support::{BINARY, Finished, Scratch, Terminal, wait_for, wait_for_some};
+use crate::support::{BINARY, Finished, Scratch, Terminal, is_alive, wait_for, wait_for_some};
 
 fn local() -> Scratch {
     Scratch::new().config("terminal: {backend: local}\n")
-}
-
-pub fn kill_daemon(scratch: &Scratch) {
-    let pid = scratch.run(["daemon", "status", "--json"]).success().json()["pid"].as_i64().unwrap();
-    kill_process(Pid::from_raw(pid.try_into().unwrap()).unwrap(), Signal::KILL).unwrap();
-    wait_for("the daemon's death", || !is_alive(&pid.to_string()));
-}
-
-fn is_alive(pid: &str) -> bool {
-    match std::fs::read_to_string(format!("/proc/{pid}/stat")) {
-        Ok(stat) => !stat.contains(") Z "),
-        Err(_) => rustix::process::test_kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap()).is_ok(),
-    }
 }
 
 fn lines_of(file: &Path, count: usize) -> Vec<String> {
@@ -77,9 +62,9 @@ fn killing_the_daemon_ends_foreground_runs_and_spares_background_jobs() {
     let running = scratch.spawn(["exec", "-c", "sleep 600 & echo $! >pids; echo $$ >>pids; echo up; wait"]);
     running.wait_for_output("up");
     let pids = lines_of(&scratch.work().join("pids"), 2);
-    kill_daemon(&scratch);
+    scratch.kill_daemon();
     running.finish().fails(125, &[]);
-    wait_for("the run's end", || !pids.iter().any(|pid| is_alive(pid)));
+    wait_for("the run's end", || !pids.iter().any(|pid| is_alive(pid.parse().unwrap())));
     scratch.write("go", "");
     assert_eq!(lines_of(&scratch.work().join("after"), 1), ["survived"]);
 }

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use rustix::process::Signal;
 
 use crate::support::ssh::{self, Server};
-use crate::support::{Approver, BINARY, Finished, Running, Scratch, wait_for};
+use crate::support::{Approver, BINARY, Finished, Running, Scratch, is_alive, wait_for};
 
 fn user() -> Scratch {
     ssh::ready(&Scratch::new()).config("terminal:\n  backend: ssh\n")
@@ -239,11 +239,13 @@ mod faults {
         let server = Server::start(&scratch, "");
         let in_session = |script| scratch.spawn(["exec", "--session", "work", "-c", script]);
         in_session(r#"made=$(mktemp -d ~/drop.XXXXXX); cd "$made"; export KEPT=yes"#).finish().success();
-        let running = in_session("echo once >> runs; echo started; sleep 200");
+        let running = in_session("echo once >> runs; sleep 200 & echo $! >child; echo started; wait");
         running.wait_for_output("started");
         server.drop_connections();
         running.finish().fails(125, &["connection"]);
         assert_eq!(in_session(r#"cat runs; echo "$KEPT""#).finish().success().stdout, "once\nyes\n");
+        let child = in_session("cat child").finish().success().stdout.trim().parse().unwrap();
+        wait_for("the run's child to end", || !is_alive(child));
     }
 }
 
@@ -287,8 +289,7 @@ fn removing_a_sandbox_ends_its_own_processes_and_keeps_the_files() {
     let first = sandboxes.as_array().unwrap().iter().find(|row| row["sessions"][0] == "one").unwrap();
     assert_eq!(first["state"], "running");
     scratch.run(["sessions", "close", "one"]).success();
-    let is_alive = || fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z"));
-    wait_for("the background job to end", || !is_alive());
+    wait_for("the background job to end", || !is_alive(pid.parse().unwrap()));
     other.finish().success();
     fs::remove_file(file).unwrap();
 }

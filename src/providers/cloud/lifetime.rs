@@ -1,7 +1,7 @@
 //! A lifetime that no renewal extends. Near its end the vendor's module moves the files to a new sandbox,
 //! which must not happen under a running command.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -13,6 +13,7 @@ use crate::failure::Result;
 use crate::ids::random_uuid;
 use crate::provider::{Context, Handle};
 use crate::shell::oneshot::{Input, Launch, Process};
+use crate::state::locked;
 use crate::text::span;
 
 /// In a handle: when the vendor will end the sandbox, in seconds since 1970.
@@ -60,7 +61,7 @@ impl Lifetime {
     }
 
     pub fn handle(&self) -> MutexGuard<'_, Handle> {
-        self.handle.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.handle)
     }
 
     pub fn remaining(&self) -> Duration {

@@ -35,7 +35,7 @@ fn a_limit_kills_the_command_and_spares_the_sandbox() {
 fn attaching_never_shortens_a_life() {
     let cloud = Cloud::start(&E2B);
     cloud.exec("true").success();
-    super::scenarios::crash(&cloud.user);
+    cloud.user.kill_daemon();
     cloud.control(json!({"seconds_left": 1800}));
     cloud.exec("true").success();
     assert!(!cloud.calls("renew").is_empty());

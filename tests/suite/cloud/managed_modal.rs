@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde_json::{Value, json};
 
-use super::scenarios::{GATED, a_client_drives_the_stand_in, crash};
+use super::scenarios::{GATED, a_client_drives_the_stand_in};
 use super::{Cloud, Vendor};
 use crate::support::{Scratch, wait_for};
 
@@ -108,7 +108,7 @@ fn modal_mode_and_hermes_login_decide_whose_account_is_used() {
 
     // A refreshed token leads to the same sandbox.
     cloud.exec("echo kept >file").success();
-    crash(&cloud.user);
+    cloud.user.kill_daemon();
     log_in(&cloud, json!({"sub": "me", "tool_access": {"enabled": true}}));
     assert_eq!(cloud.exec("cat file").success().stdout, "kept\n");
 }

@@ -4,7 +4,7 @@ use std::net::TcpListener;
 
 use serde_json::json;
 
-use super::scenarios::{GATED, crash};
+use super::scenarios::GATED;
 use super::standin::KEY;
 use super::{Cloud, Vendor};
 use crate::support::wait_for;
@@ -128,7 +128,7 @@ fn older_files_are_never_restored_silently() {
     cloud.exec("echo saved >file").success();
     cloud.stop();
     cloud.exec("echo unsaved >file").success();
-    crash(&cloud.user);
+    cloud.user.kill_daemon();
     cloud.control(json!({"expire": true}));
     let restored = cloud.exec("cat file").success();
     assert_eq!(restored.stdout, "saved\n");

@@ -1,6 +1,5 @@
 //! What must hold at every vendor.
 
-use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use super::standin::{Cloud, KEY, UNKNOWN_IMAGE, Vendor, script};
@@ -112,7 +111,7 @@ pub fn prunes_only_its_own_leftovers(cloud: &Cloud) {
     for session in ["a", "b", "c"] {
         cloud.user.run(["exec", "--session", session, "-c", "true"]).success();
     }
-    crash(&cloud.user);
+    cloud.user.kill_daemon();
     cloud.user.state_files().iter().for_each(|file| drop(std::fs::remove_file(file)));
 
     // Another Hermes home with the same account.
@@ -157,7 +156,7 @@ pub fn an_idle_sandbox_sleeps_once_its_jobs_end(vendor: &'static Vendor) {
 pub fn a_crash_leaves_a_sandbox_that_expires(vendor: &'static Vendor) {
     let cloud = Cloud::start(vendor);
     cloud.exec("true").success();
-    crash(&cloud.user);
+    cloud.user.kill_daemon();
     let seconds_left = cloud.sandboxes()[0]["seconds_left"].as_f64().expect("it has no expiry");
     assert!(seconds_left < 610.0, "{seconds_left} s is well over the default of cloud_expiry_seconds");
 }
@@ -211,15 +210,4 @@ pub fn a_sandbox_can_be_offline(vendor: &'static Vendor) {
         cloud.user.run(["exec", "--session", &network.to_string(), "-c", "true"]).success();
         assert_eq!(cloud.sandboxes().last().unwrap()["record"]["is_offline"], !network);
     }
-}
-
-/// Kills this user's daemon, with no chance to tidy up.
-pub fn crash(user: &Scratch) {
-    let pid = user.run(["daemon", "status", "--json"]).json()["pid"].as_i64().unwrap();
-    kill_process(Pid::from_raw(pid.try_into().unwrap()).unwrap(), Signal::KILL).unwrap();
-    // It holds its lock and socket until its last thread has ended.
-    let threads = || std::fs::read_dir(format!("/proc/{pid}/task")).map_or(0, Iterator::count);
-    let is_alive =
-        || std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z"));
-    wait_for("the daemon to die", || !is_alive() && threads() <= 1);
 }

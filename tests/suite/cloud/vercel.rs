@@ -35,7 +35,7 @@ fn after_http_410_the_output_is_our_own_record_and_the_sandbox_shows_as_stopped(
 fn a_failed_boot_and_a_lost_snapshot_are_told() {
     let cloud = Cloud::start(&VERCEL);
     cloud.exec("true").success();
-    super::scenarios::crash(&cloud.user);
+    cloud.user.kill_daemon();
     cloud.control(json!({"expire": true, "end": "aborted"}));
     assert!(cloud.exec("true").success().stderr.contains("later changes to its files are lost"));
     cloud.control(json!({"end": "stopped", "has_snapshots": false}));

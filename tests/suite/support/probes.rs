@@ -52,10 +52,14 @@ impl Scratch {
     }
 }
 
-/// A zombie counts as dead, as whoever adopts it may be slow to reap it.
+/// A zombie counts as dead, as whoever adopts it may be slow to reap it. But a process is shown as one as
+/// soon as its first thread has ended, and holds its locks and sockets until its last has.
 pub fn is_alive(pid: i32) -> bool {
     match std::fs::read_to_string(format!("/proc/{pid}/stat")) {
-        Ok(status) => !status.contains(") Z "),
+        Ok(status) => {
+            !status.contains(") Z ")
+                || std::fs::read_dir(format!("/proc/{pid}/task")).map_or(0, Iterator::count) > 1
+        }
         Err(_) => {
             cfg!(not(target_os = "linux"))
                 && rustix::process::test_kill_process(Pid::from_raw(pid).unwrap()).is_ok()
