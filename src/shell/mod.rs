@@ -27,6 +27,9 @@ pub const RUN_TAG: &str = "HERMES_SANDBOX_RUN";
 /// Only a run that leaves something in the background waits this long.
 pub const LATE_OUTPUT: Duration = Duration::from_millis(50);
 
+/// What every failure says that ends a run which had already been sent.
+pub const CUT_OFF: &str = "The command may have run in part, and was not repeated.";
+
 /// Shell functions that find and kill a run's processes.
 pub static PROCESSES: LazyLock<String> = LazyLock::new(|| compact(include_str!("../../assets/processes.sh")));
 

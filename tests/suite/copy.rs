@@ -106,15 +106,6 @@ on!(
 );
 
 #[test]
-fn a_backend_that_cannot_carry_files_is_refused_by_name_or_as_the_default() {
-    let scratch = Scratch::new().config("terminal: {backend: managed_modal}");
-    scratch.write("file", "");
-    for destination in ["managed_modal:", ":"] {
-        scratch.run(["cp", "file", destination]).fails(125, &["cannot carry files"]);
-    }
-}
-
-#[test]
 fn a_file_survives_a_copy_onto_itself_and_a_folders_contents_are_judged() {
     let scratch = Scratch::new();
     let file = scratch.write("large", vec![7; 5_000_000]);

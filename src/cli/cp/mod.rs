@@ -29,19 +29,19 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
     let target = Target { session: args.session, ..globals.target()? };
     let remote = |backend: &str| {
         let named = Some(backend.to_owned()).filter(|backend| !backend.is_empty());
-        Remote::open(&client, Target { backend: named.or(target.backend.clone()), ..target.clone() })
+        Remote::new(&client, Target { backend: named.or(target.backend.clone()), ..target.clone() })
     };
     let copying = async {
         match (sandbox_side(&args.source), sandbox_side(&args.destination)) {
-            (None, Some((backend, to))) => upload::copy(&remote(backend).await?, &args.source, to).await,
+            (None, Some((backend, to))) => upload::copy(&remote(backend), &args.source, to).await,
             (Some((backend, from)), None) => {
-                download::copy(&remote(backend).await?, from, Path::new(&args.destination)).await.map(drop)
+                download::copy(&remote(backend), from, Path::new(&args.destination)).await.map(drop)
             }
             (Some((source, from)), Some((destination, to))) => {
                 let between = tempfile::tempdir().or_fail("make a temporary folder")?;
-                let copy: PathBuf = download::copy(&remote(source).await?, from, between.path()).await?;
+                let copy: PathBuf = download::copy(&remote(source), from, between.path()).await?;
                 let contents = if copy == between.path() { "/." } else { "" };
-                upload::copy(&remote(destination).await?, &format!("{}{contents}", copy.display()), to).await
+                upload::copy(&remote(destination), &format!("{}{contents}", copy.display()), to).await
             }
             (None, None) => Err(Failure::new(
                 "Neither side is in a sandbox. Write that side as BACKEND:PATH, or as :PATH for the default backend.",

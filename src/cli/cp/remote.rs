@@ -8,11 +8,10 @@ use tokio::task::JoinHandle;
 use crate::cli::prompt::{self, Attended};
 use crate::cli::status::StatusLine;
 use crate::client::{Client, Incoming, decode};
-use crate::config::Config;
 use crate::engine::Checker;
 use crate::failure::{Failure, OrFail, Result};
 use crate::guard::{self, Verdict};
-use crate::protocol::{Action, BackendRow, Followup, Outcome, Reply, RunRequest, Status, Subject, Target};
+use crate::protocol::{Action, Followup, Outcome, Reply, RunRequest, Status, Subject, Target};
 use crate::provider::{Command, Progress, Stream};
 use crate::text::quote_path;
 
@@ -58,18 +57,8 @@ pub struct Source {
 }
 
 impl Remote {
-    pub async fn open(client: &Client, target: Target) -> Result<Self> {
-        let default = || Config::load(client.home())?.default_backend(&client.caller.env);
-        if let Some(name) = target.backend.clone().map_or_else(default, |name| Ok(Some(name)))? {
-            let rows: Vec<BackendRow> =
-                client.call(Action::Backends { check: false, only: Some(name.clone()) }).await?;
-            if rows.iter().any(|row| !row.provider.abilities.files) {
-                return Err(Failure::new(format!(
-                    "`{name}` cannot carry files. Fetch them from inside the sandbox."
-                )));
-            }
-        }
-        Ok(Self { client: client.clone(), target })
+    pub fn new(client: &Client, target: Target) -> Self {
+        Self { client: client.clone(), target }
     }
 
     /// The host's, for what is created here.

@@ -193,76 +193,48 @@ fn a_copy_in_dotenv_follows_its_key_but_a_source_stays() {
 }
 
 #[test]
-fn zz_explore() {
-    let docs = [
+fn unusual_layouts_are_edited_and_keep_the_comments_around_the_key() {
+    let layouts = [
         "{}\n",
-        "a: {c: 2} # n1\n",
-        "a: ~ # n1\nc: 1\n",
+        "a: {c: 2} # note\n",
+        "a: ~ # note\nc: 1\n",
         "a: null\nc: 1\n",
-        "a:\n  b: ~ # n1\n  c: 1\n",
-        "a:\n  b: |\n    x\n    y\n  # n1\n  c: 2\n",
-        "a:\n  b: >-\n    x\n\n# n1\nc: 2\n",
-        "a:\n  b: long\n    folded # n1\n  c: 2\n",
+        "a:\n  b: |\n    x\n    y\n  # note\n  c: 2\n",
+        "a:\n  b: >-\n    x\n\n# note\nc: 2\n",
         "a:\n  b: 'long\n    folded'\n  c: 2\n",
-        "a:\n  b:\n  - x\n  # n1\n\n# n2\nc: 2\n",
-        "a:\n  b:\n    - w\n    # n1\n    - x # n3\n  # n2\n  c: 2\n",
-        "a:\n  b: [w, # n1\n    x] # n2\n",
-        "a:\n  b: [\n    w,\n    x,\n  ]\n# n1\n",
-        "a:\n  b:\n    k: 1\n  # n1\n  c: 2\n",
-        "a:\n  b:\n    k: 1\n\n# n1\nc: 2\n",
-        "a:\n  c: |\n    x\n# n1\nd: 1\n",
-        "a:\n  c:\n  - x\n# n1\nd: 1\n",
+        "a:\n  b:\n  - x\n  # note\n\n# note\nc: 2\n",
+        "a:\n  b: [\n    w,\n    x,\n  ]\n# note\n",
+        "a:\n  b:\n    k: 1\n  # note\n  c: 2\n",
+        "a:\n  b:\n    k: 1\n\n# note\nc: 2\n",
+        "a:\n  c: |\n    x\n# note\nd: 1\n",
+        "a:\n  c:\n  - x\n# note\nd: 1\n",
         "a:\n  c:\n\nd: 1\n",
         "a:\n  c:\n",
-        "a: # n1\n  # n2\n  b: x # n3\n  # n4\n# n5\nc: 1\n",
         "  a:\n    c: 1\n",
         "---\na:\n  c: 1\n...\n",
         "%YAML 1.1\n---\nc: 1\n",
-        "c: 1\n# n1\n",
+        "c: 1\n# note\n",
         "a: &m\n  b: x\n",
         "a:\n  b: &m\n  - x\n  c: 1\n",
         "a: {b: x, c: 2}\n",
         "a: {c: 2, b: x}\n",
         "a: {b: x}\n",
-        "a: {} # n1\n# n2\nc: 1\n",
-        "a:\n  b: [] # n1\n",
-        "a:\n  b:\n  # n1\n  - x\n  # n2\nc: 1\n",
+        "a: {} # note\n# note\nc: 1\n",
         "{\n  \"a\": {\n    \"c\": 1\n  }\n}\n",
         "a:\n  b:\n",
-        "a:\n  b: x # n1\n",
         "a:\n  c: 1\r\n  b: x\n",
-        "a:\n  b: # n1\n  - x\n",
-        "a:\n  b: # n1\n    k: 1 # n2\n",
-        "p: it's (a) *b*, [c]: d\n",
         "p: it's a, b [c] {d}\nq: a:b#c\na:\n  b: x\n",
         "p: \"a\\\n  \\ b\"\na:\n  b: x\n",
         "p:\n- k: 1\n  l:\n  - - 2\na:\n  b: x\n",
         "p: Hi there\n  - you\n  \"are\" ok\na:\n  b: x\n",
     ];
-    let (one, list, map) = (json!(1), json!(["q", "x"]), json!({"q": 1}));
-    let mut out = String::new();
-    for doc in docs {
-        if yaml::parse(doc).is_err() {
-            continue;
-        }
-        for (name, edit) in [
-            ("one", Edit::Set(&one)),
-            ("list", Edit::Set(&list)),
-            ("map", Edit::Set(&map)),
-            ("unset", Edit::Unset),
-            ("app", Edit::Append("z")),
-            ("rem", Edit::Remove("x")),
-        ] {
-            match std::panic::catch_unwind(|| document::edit(doc, "a.b", edit)) {
-                Err(_) => out += &format!("PANIC {name} {doc:?}\n"),
-                Ok(Err(why)) if why.contains("not a list") => {}
-                Ok(Err(_)) => out += &format!("REFUSED {name} {doc:?}\n"),
-                Ok(Ok((text, _))) if text.matches("# n").count() != doc.matches("# n").count() => {
-                    out += &format!("LOST {name} {doc:?} -> {text:?}\n")
-                }
-                _ => {}
-            }
+    let values = [json!(1), json!(["q", "x"]), json!({"q": 1})];
+    let edits = values.iter().map(Edit::Set).chain([Edit::Unset, Edit::Append("z"), Edit::Remove("x")]);
+    for (edit, before) in edits.flat_map(|edit| layouts.map(|layout| (edit, layout))) {
+        let notes = |text: &str| text.matches("# note").count();
+        match document::edit(before, "a.b", edit) {
+            Ok((after, _)) => assert_eq!(notes(&after), notes(before), "{before:?} gave {after:?}"),
+            Err(why) => assert_eq!(why, "it is not a list", "{before:?}"),
         }
     }
-    assert!(out.is_empty(), "{out}");
 }

@@ -8,7 +8,7 @@ use super::container::Container;
 use super::{terminal, variables};
 use crate::failure::{FailureKind, Result};
 use crate::provider::{Context, Ending, Facts, Job, JobIo, Sandbox, Terminal, TerminalSize};
-use crate::shell::Channels;
+use crate::shell::{CUT_OFF, Channels};
 
 pub struct Connection {
     container: Container,
@@ -34,7 +34,14 @@ impl Sandbox for Connection {
 
     async fn execute(&self, context: &Context, job: Job, io: JobIo) -> Result<Ending> {
         match self.channels.execute(context, variables::add_to(job, &context.settings)?, io).await {
-            Err(failure) if failure.kind == FailureKind::Gone => Err(self.container.explain(failure).await),
+            Err(failure) if failure.kind == FailureKind::Gone => {
+                let was_sent = failure.message.contains(CUT_OFF);
+                let mut explained = self.container.explain(failure).await;
+                if was_sent && !explained.message.contains(CUT_OFF) {
+                    explained.message += &format!(" {CUT_OFF}");
+                }
+                Err(explained)
+            }
             result => result,
         }
     }

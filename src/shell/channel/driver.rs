@@ -13,7 +13,7 @@ use super::shortcut::{Opened, Shortcut};
 use crate::failure::{Failure, Result};
 use crate::ids::random_hex;
 use crate::provider::{Chunk, Job, Output, Stream};
-use crate::shell::{LATE_OUTPUT, PROCESSES, Pipes, Transport, compact, state};
+use crate::shell::{CUT_OFF, LATE_OUTPUT, PROCESSES, Pipes, Transport, compact, state};
 use crate::text::{quote, visible};
 
 /// The driver itself comes on stdin, so that it fills no process list and meets no login shell's quoting.
@@ -277,8 +277,5 @@ async fn patiently(answer: impl Future<Output = Result<()>>) -> Result<()> {
 }
 
 fn lost() -> Failure {
-    Failure::gone(
-        "The connection to the sandbox was lost. The command may have run in part, and was not repeated. \
-         The next command reconnects.",
-    )
+    Failure::gone(format!("The connection to the sandbox was lost. {CUT_OFF} The next command reconnects."))
 }

@@ -28,7 +28,7 @@ fn the_container_is_killed_or_removed() {
     for verb in [&["kill"][..], &["rm", "--force"]] {
         let (scratch, run, container) = running();
         docker(&scratch, &[verb, &[&container]].concat());
-        run.finish().fails(125, &[]);
+        run.finish().fails(125, &["The container", "not repeated"]);
         assert_eq!(scratch.exec(IN_SESSION, "cat starts; echo $KEPT").success().stdout, "start\n1\n");
     }
 }
@@ -66,7 +66,7 @@ fn as_root_the_engine_is_killed_and_comes_back() {
     scratch.pid_in("shell");
     let engine = rustix::net::sockopt::socket_peercred(UnixStream::connect(&socket).unwrap()).unwrap().pid;
     rustix::process::kill_process(engine, Signal::KILL).unwrap();
-    run.finish().fails(125, &["was lost", "not repeated"]);
+    run.finish().fails(125, &["Could not reach", "not repeated"]);
     scratch.exec(IN_SESSION, LONG_RUN).fails(125, &["Could not reach", "docker.sock"]);
 
     scratch.write(folder.join("restart"), "");
