@@ -18,7 +18,7 @@ pub use terminal::{spawn_on_terminal, take_terminal_if_asked};
 pub use transport::{Pipes, Transport};
 
 use crate::config::Settings;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 
 /// Every process of a run has this variable, set to the run's id, so that it can be found and killed.
 pub const RUN_TAG: &str = "HERMES_SANDBOX_RUN";
@@ -40,6 +40,14 @@ pub fn configured_directory(settings: &Settings) -> Result<Option<String>> {
     let is_the_hosts =
         |path: &Path| path.starts_with("/Users") || home.is_some_and(|home| path.starts_with(home));
     Ok(settings.text("cwd")?.filter(|path| path.starts_with('/') && !is_the_hosts(Path::new(path))))
+}
+
+/// `failure`, as the end of a run that had been sent.
+pub fn cut_off(mut failure: Failure) -> Failure {
+    if !failure.message.contains(CUT_OFF) {
+        failure.message = format!("{} {CUT_OFF}", failure.message);
+    }
+    failure
 }
 
 /// An embedded script without its comment lines and indentation, as shells read it slowly.

@@ -8,7 +8,7 @@ use super::container::Container;
 use super::{terminal, variables};
 use crate::failure::{FailureKind, Result};
 use crate::provider::{Context, Ending, Facts, Job, JobIo, Sandbox, Terminal, TerminalSize};
-use crate::shell::{CUT_OFF, Channels};
+use crate::shell::{CUT_OFF, Channels, cut_off};
 
 pub struct Connection {
     container: Container,
@@ -36,11 +36,8 @@ impl Sandbox for Connection {
         match self.channels.execute(context, variables::add_to(job, &context.settings)?, io).await {
             Err(failure) if failure.kind == FailureKind::Gone => {
                 let was_sent = failure.message.contains(CUT_OFF);
-                let mut explained = self.container.explain(failure).await;
-                if was_sent && !explained.message.contains(CUT_OFF) {
-                    explained.message += &format!(" {CUT_OFF}");
-                }
-                Err(explained)
+                let explained = self.container.explain(failure).await;
+                Err(if was_sent { cut_off(explained) } else { explained })
             }
             result => result,
         }

@@ -101,7 +101,7 @@ impl Oneshot {
         let (exit_code, report) = match tokio::try_join!(following, killing) {
             Ok((Some(end), false)) => end,
             Ok((end, _)) => return Ok(end.map_or(KILLED, |(exit_code, _)| Ending { exit_code, state: None })),
-            Err(failure) => return Err(self.abandon(context, &run, failure).await),
+            Err(failure) => return Err(super::cut_off(self.abandon(context, &run, failure).await)),
         };
         if !decoder.is_whole() {
             return Err(Failure::unavailable(format!(

@@ -23,7 +23,7 @@ fn after_http_410_the_output_is_our_own_record_and_the_sandbox_shows_as_stopped(
     let running = cloud.user.spawn(["exec", "-c", &format!("echo kept >file; {GATED}")]);
     running.wait_for_output("begun");
     cloud.control(json!({"expire": true}));
-    assert_eq!(running.finish().fails(125, &["410", "Run the command again"]).stdout, "begun\n");
+    assert_eq!(running.finish().fails(125, &["410", "may have run in part"]).stdout, "begun\n");
     assert_eq!(cloud.user.run(["sandboxes", "list", "--json"]).json()[0]["state"], "stopped");
     let logged = cloud.user.run(["log", "--json"]).json()[0].clone();
     assert!(logged["message"].as_str().unwrap().contains("410"), "{logged}");
