@@ -97,7 +97,8 @@ programs:
 # Programs that run another. words: the subcommand. skip: operands of their own before the command.
 # values: options that take a value; or switches: the only ones that do not. dashes: the command follows --.
 # script, program, chdir: options that give shell text, the program, or the directory.
-# form: argv (the default), joined (into shell text) or nothing. login: with no command it starts a shell.
+# form: argv (the default), joined (into shell text), nothing, or tool (its arguments are any program's).
+# login: with no command it starts a shell.
 # shares: options that give the command a file or folder of this machine, which counts as reading it.
 # unless: options with which it starts nothing. remote: the command runs on another machine or in a container.
 wrappers:
@@ -143,7 +144,7 @@ wrappers:
     remote: true
   - {run: gcloud vagrant, words: "** ssh", script: -c --command, form: nothing, remote: true}
   - run: docker podman nerdctl docker-compose podman-compose
-    words: exec|run|create
+    words: exec|run
     switches: &switches >-
       -d -i -t -T -P -q --rm --detach --interactive --tty --no-TTY --privileged --init --read-only --no-deps
       --quiet --publish-all --service-ports --build --remove-orphans --help
@@ -153,16 +154,18 @@ wrappers:
     skip: 1
     remote: true
   - run: docker podman nerdctl
-    words: container|compose exec|run|create
+    words: container|compose exec|run
     switches: *switches
     shares: *shares
     chdir: -w --workdir
     program: --entrypoint
     skip: 1
     remote: true
+  - {run: docker podman nerdctl, words: create, shares: *shares, form: tool}
+  - {run: docker podman nerdctl, words: container create, shares: *shares, form: tool}
   - {run: kubectl oc lxc incus, words: exec|run|debug|rsh, values: -n -c --namespace, skip: 1, dashes: true, remote: true}
   - {run: apptainer singularity, words: exec, shares: &binds -B --bind --mount --env-file, skip: 1}
-  - {run: apptainer singularity, words: run|shell, shares: *binds, form: nothing}
+  - {run: apptainer singularity, words: run|shell, shares: *binds, form: tool}
   - {run: hermes-sandbox, words: exec, script: -c, switches: -i --json --ephemeral, remote: true}
 
 # code: options whose value is the program.

@@ -136,6 +136,8 @@ pub enum Form {
     Argv,
     Joined,
     Nothing,
+    /// Only its shares are special: its arguments are then judged as any program's.
+    Tool,
 }
 
 #[derive(Debug, Deserialize)]

@@ -9,7 +9,7 @@ pub enum Dialect {
     /// `#` may be an operator, as in PostgreSQL.
     #[default]
     Standard,
-    /// `#` starts a comment, and `--` does so only before a space.
+    /// `#` starts a comment, and `--` may do so only before a space.
     MySql,
 }
 
@@ -17,8 +17,13 @@ pub enum Dialect {
 pub fn destructive_statements(text: &str, dialect: Dialect) -> Vec<&'static str> {
     let mut found = Vec::new();
     // Dialects disagree on whether a backslash escapes a quote, so either reading counts.
-    for backslash_escapes in [false, true] {
-        let words = words(text, dialect, backslash_escapes);
+    // So does either reading of MySQL's `--x`, which its clients and its server do not take alike.
+    for (backslash_escapes, dashes_need_space) in [(false, false), (true, false), (false, true), (true, true)]
+    {
+        if dashes_need_space && dialect != Dialect::MySql {
+            break;
+        }
+        let words = words(text, dialect, backslash_escapes, dashes_need_space);
         let starts_anew =
             |word: &&str| [";", "BEGIN", "GO", "LOOP"].iter().any(|end| word.eq_ignore_ascii_case(end));
         for verb in words.split(starts_anew).filter_map(destructive_verb) {
@@ -56,7 +61,7 @@ fn destructive_verb(statement: &[&str]) -> Option<&'static str> {
 }
 
 /// Words and punctuation, without comments and a client's own commands. Quoted text is one word.
-fn words(mut text: &str, dialect: Dialect, backslash_escapes: bool) -> Vec<&str> {
+fn words(mut text: &str, dialect: Dialect, backslash_escapes: bool, dashes_need_space: bool) -> Vec<&str> {
     let mut words = Vec::new();
     let is_name = |character: char| character.is_alphanumeric() || character == '_';
     while let Some(first) = text.chars().next() {
@@ -64,9 +69,7 @@ fn words(mut text: &str, dialect: Dialect, backslash_escapes: bool) -> Vec<&str>
         let starts_statement = words.last().is_none_or(|last| *last == ";");
         let (length, is_kept) = match first {
             '-' if let Some(rest) = text.strip_prefix("--")
-                && (dialect != Dialect::MySql
-                    || starts_statement
-                    || rest.starts_with(char::is_whitespace)) =>
+                && (!dashes_need_space || starts_statement || rest.starts_with(char::is_whitespace)) =>
             {
                 (line(), false)
             }

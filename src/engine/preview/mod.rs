@@ -16,8 +16,9 @@ const HOST_TIME: Duration = Duration::from_secs(2);
 const SANDBOX_TIME: Duration = Duration::from_secs(4);
 
 /// Prints the files and kilobytes under its arguments, or `none`.
-const MEASURE: &str = r#"measure() {
-  [ -e "$1" ] || [ -h "$1" ] || { echo none; return; }
+const MEASURE: &str = r#"exists() { [ -e "$1" ] || [ -h "$1" ]; }
+measure() {
+  exists "$1" || { echo none; return; }
   echo $(find "$@" ! -type d 2>/dev/null | wc -l) $(du -skc "$@" 2>/dev/null | tail -n 1)
 }"#;
 
@@ -86,7 +87,7 @@ async fn measure_on_host(path: PathBuf, deadline: Instant) -> String {
 }
 
 async fn measure_inside(targets: &[&str], sandbox: &dyn Sandbox, context: &Context) -> Vec<String> {
-    let calls: String = targets.iter().map(|target| format!("\nmeasure {}", as_pattern(target))).collect();
+    let calls: String = targets.iter().map(|target| call_for(target)).collect();
     let report = housekeeping(sandbox, context, format!("{MEASURE}{calls}"), None, SANDBOX_TIME).await;
     let sentence = |line: &str| match line
         .split_whitespace()
@@ -102,16 +103,22 @@ async fn measure_inside(targets: &[&str], sandbox: &dyn Sandbox, context: &Conte
     report.unwrap_or_default().lines().map(sentence).collect()
 }
 
-/// One shell word in which `*`, `?` and `[…]` still match, and nothing else is syntax.
-fn as_pattern(target: &str) -> String {
-    const WILDCARDS: [char; 6] = ['*', '?', '[', '!', '-', ']'];
-    let quoted = |part: &str| match part.strip_suffix(WILDCARDS) {
+/// The target has lost its quotes, so its brackets may be a name, as in `app/[id]`, or a class of characters.
+fn call_for(target: &str) -> String {
+    let [named, classed] =
+        [&['*', '?'][..], &['*', '?', '[', '!', '-', ']']].map(|syntax| as_pattern(target, syntax));
+    format!("\nif exists {named}; then measure {named}; else measure {classed}; fi")
+}
+
+/// One shell word in which nothing but `syntax` is syntax.
+fn as_pattern(target: &str, syntax: &[char]) -> String {
+    let quoted = |part: &str| match part.strip_suffix(syntax) {
         // Even empty quotes would keep `[!` from negating.
         Some("") => part.to_owned(),
         Some(literal) => format!("{}{}", quote(literal), &part[literal.len()..]),
         None => quote(part).into_owned(),
     };
-    target.split_inclusive(WILDCARDS).map(quoted).collect()
+    target.split_inclusive(syntax).map(quoted).collect()
 }
 
 #[cfg(test)]
@@ -121,12 +128,22 @@ mod tests {
 
     #[test]
     fn a_target_cannot_become_shell_syntax() {
-        assert_eq!(as_pattern("/a b/$(id)*.o;x"), "'/a b/$(id)'*'.o;x'");
+        assert_eq!(as_pattern("/a b/$(id)*.o;x", &['*']), "'/a b/$(id)'*'.o;x'");
     }
 
     #[test]
-    fn a_class_of_characters_still_matches() {
-        assert_eq!(as_pattern("/a b/[!0-9]*"), "'/a b/'[!0-9]*");
+    fn brackets_are_a_name_where_there_is_one_and_else_a_class() {
+        let folder = tempfile::tempdir().unwrap();
+        for file in ["[id]/a", "[id]/b", "i/c", "7/d"] {
+            let file = folder.path().join(file);
+            std::fs::create_dir_all(file.parent().unwrap()).and_then(|()| std::fs::write(file, "")).unwrap();
+        }
+        for (target, files) in [("[id]", "2"), ("[id]/*", "2"), ("[!0-9]", "1"), ("[xy]", "none")] {
+            let mut shell = std::process::Command::new("sh");
+            shell.arg("-c").arg(MEASURE.to_owned() + &call_for(target)).current_dir(&folder);
+            let printed = String::from_utf8(shell.output().unwrap().stdout).unwrap();
+            assert_eq!(printed.split_whitespace().next(), Some(files), "{target}");
+        }
     }
 
     #[test]

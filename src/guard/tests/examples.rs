@@ -169,6 +169,9 @@ fn giving_credentials_to_a_container_asks() {
         ("docker run -v ./keys:/root/.ssh --mount type=volume,src=a,dst=/root/.aws img", Allow),
         ("docker run -v ~/.ssh/known_hosts:/x img grep -v /etc/shadow:x", Allow),
         ("docker run -v ./.env:/app/.env img curl example.com", Allow),
+        ("apptainer run a.sif cat ~/.aws/credentials", Ask),
+        ("apptainer run a.sif -o /dev/sda", Block),
+        ("docker compose create web halt", Allow),
         ("docker network create reboot reboot", Allow),
     ];
     assert_verdicts(&settings(), &host(), &expected);
@@ -181,6 +184,9 @@ fn checkout_tells_branches_from_files() {
         ("git checkout dependabot/npm_and_yarn/chart.js", Allow),
         ("git checkout deps/chart.js --", Allow),
         ("git checkout v1.0.rc1", Allow),
+        ("git checkout feature/next.js", Allow),
+        ("git checkout v1.0.0-beta.rc1", Allow),
+        ("git checkout team/api.v2", Allow),
         ("git checkout release/2.x", Allow),
         ("git checkout deps/chart.js", Ask),
         ("git checkout tools/run.ps1", Ask),
@@ -202,6 +208,7 @@ fn sql_comments_follow_the_databases_dialect() {
         ("mysql <<E\nSELECT 1 # it's one\n; DROP TABLE a\nE", Ask),
         ("mysql -e \"SELECT '#'; DROP TABLE a\"", Ask),
         ("mysql -e 'SELECT 1--1; DROP TABLE a'", Ask),
+        ("mysql <<E\nCREATE TABLE a (id INT --the user's\n);\nDROP TABLE b\nE", Ask),
         ("mariadb -e '/*M! DROP TABLE a */'", Ask),
         ("psql -c 'SELECT 1 # 2; DROP TABLE a'", Ask),
     ];
@@ -215,6 +222,8 @@ fn a_test_of_find_limits_only_the_actions_after_it() {
         ("find ~ -delete -type l", Block),
         ("find ~ -delete -mtime +7", Block),
         (r"find ~ -exec rm -rf {} \; -name '*.tmp'", Block),
+        ("find ~ -print0 -name '*.tmp' | xargs -0 rm -rf", Block),
+        ("find ~ -name '*.tmp' -print0 | xargs -0 rm -rf", Ask),
         ("find ~ -name '*.tmp' -delete", Ask),
         (r"find ~ -exec ls {} \; -name '*.tmp' -delete", Ask),
     ];

@@ -5,7 +5,7 @@ use super::{Access, Input, Walker};
 use crate::guard::value::{self, ALL_FILES, SOME_FILES};
 
 /// The tests of `find` that leave it going over everything, and how many values each takes.
-const FIND_SWEEPS: [(&str, usize); 12] = [
+const FIND_SWEEPS: [(&str, usize); 10] = [
     ("-mindepth", 1),
     ("-maxdepth", 1),
     ("-type", 1),
@@ -13,8 +13,6 @@ const FIND_SWEEPS: [(&str, usize); 12] = [
     ("-xdev", 0),
     ("-mount", 0),
     ("-follow", 0),
-    ("-print", 0),
-    ("-print0", 0),
     ("-ls", 0),
     ("-true", 0),
     ("-ignore_readdir_race", 0),
@@ -97,10 +95,11 @@ impl Walker<'_> {
             words.split_at(words.iter().take_while(|word| !word.starts_with(['-', '(', '!'])).count());
         // Each action keeps the selection that it met, as a test after it does not limit it.
         let (mut selection, mut deletions, mut commands) = (Selection::default(), Vec::new(), Vec::new());
-        let mut is_negated = false;
+        let (mut printed, mut is_negated) = (None, false);
         while let Some(word) = rest.split_off_first() {
             match word.as_str() {
                 "-delete" => deletions.push(selection),
+                "-print" | "-print0" => printed = printed.or(Some(selection)),
                 "-exec" | "-execdir" | "-ok" | "-okdir" => {
                     let command;
                     (command, rest) =
@@ -130,7 +129,7 @@ impl Walker<'_> {
         }
         let mut output = String::new();
         for root in roots.iter().map(String::as_str).chain(roots.is_empty().then_some(".")) {
-            let found = selection.under(root);
+            let found = printed.unwrap_or(selection).under(root);
             if !self.spend(found.len() * (1 + deletions.len() + commands.len())) {
                 break;
             }

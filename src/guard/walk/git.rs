@@ -7,10 +7,23 @@ use crate::guard::value::is_known;
 use crate::guard::{glob, paths};
 
 /// What comes before the first slash in branches' names, and hardly ever in files'.
-const BRANCH_PREFIXES: [&str; 9] =
-    ["origin", "upstream", "dependabot", "renovate", "feat", "fix", "bugfix", "hotfix", "chore"];
+const BRANCH_PREFIXES: [&str; 11] = [
+    "origin",
+    "upstream",
+    "dependabot",
+    "renovate",
+    "feat",
+    "feature",
+    "release",
+    "fix",
+    "bugfix",
+    "hotfix",
+    "chore",
+];
 /// As in `1.x`, `socket.io` and `example.com`.
 const BRANCH_ENDINGS: [&str; 3] = ["x", "io", "com"];
+/// Each is followed by a number, as in `api.v2` and `1.x.dev0`.
+const VERSION_ENDINGS: [&str; 7] = ["v", "r", "rc", "dev", "alpha", "beta", "post"];
 const USUAL_FILES: [&str; 6] = ["Makefile", "Dockerfile", "Gemfile", "LICENSE", "src", "lib"];
 
 impl Walker<'_> {
@@ -102,7 +115,9 @@ fn looks_like_file(name: &str) -> bool {
     let leaf = paths::file_name(name);
     let Some((stem, ending)) = leaf.rsplit_once('.') else { return USUAL_FILES.contains(&leaf) };
     // `run.ps1` is a file, and `1.0.rc1` a version.
-    let may_have_digits = !stem.ends_with(|last: char| last.is_ascii_digit());
+    let is_digit = |character: char| character.is_ascii_digit();
+    let may_have_digits =
+        !stem.ends_with(is_digit) && !VERSION_ENDINGS.contains(&ending.trim_end_matches(is_digit));
     ending.starts_with(|first: char| first.is_ascii_alphabetic())
         && ending.bytes().all(|byte| byte.is_ascii_alphabetic() || (may_have_digits && byte.is_ascii_digit()))
         && !BRANCH_ENDINGS.contains(&ending)

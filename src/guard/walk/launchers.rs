@@ -86,7 +86,7 @@ impl Walker<'_> {
             lists.iter().any(|list| flag.is_any(list))
                 || (!wrapper.switches.is_empty() && !flag.is_any(&wrapper.switches))
         };
-        let skip = if wrapper.form == Form::Nothing { usize::MAX } else { wrapper.skip };
+        let skip = if matches!(wrapper.form, Form::Nothing | Form::Tool) { usize::MAX } else { wrapper.skip };
         let (options, mut rest) = leading_options(words, &takes_value, skip);
         if let Some(dashes) = words.iter().position(|word| word == "--").filter(|_| wrapper.dashes) {
             rest = words.get(dashes + 1..)?;
@@ -102,6 +102,9 @@ impl Walker<'_> {
             let piped = self.piped_files.len();
             self.access(&self.expand_home(path), Access::Read);
             self.piped_files.truncate(piped);
+        }
+        if wrapper.form == Form::Tool {
+            return None;
         }
         let follow = |walker: &mut Self| walker.run_wrapped(wrapper, &options, rest, call.input);
         // These two run builtins in the shell itself.
