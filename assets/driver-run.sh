@@ -20,8 +20,8 @@ echo "$$ $__hs_run" >"$__hs_folder/run"
 printf '\036%sreport\n' "$__hs_token" >"$__hs_report"
 
 # Where the daemon can read FIFOs of this sandbox itself, the output need not pass through the relays.
-if [ -n "$__hs_shortcut" ] && [ -w "$__hs_shortcut.out" ] && [ -w "$__hs_shortcut.err" ]; then
-  exec >"$__hs_shortcut.out" 2>"$__hs_shortcut.err"
+if [ -n "$__hs_shortcut" ] && [ -w "$__hs_shortcut.stdout" ] && [ -w "$__hs_shortcut.stderr" ]; then
+  exec >"$__hs_shortcut.stdout" 2>"$__hs_shortcut.stderr"
 fi
 
 # Short input comes with the job, as a format. The rest comes through a FIFO, from a second channel.

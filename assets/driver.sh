@@ -5,7 +5,6 @@
 #   hs_token    opens every marker            hs_secret   proves that a marker is not a command's output
 #   hs_shell    the commands' shell, if set   hs_owner    marks what we start, to find background jobs
 #   hs_start    driver-run.sh                 hs_program  what a fresh shell runs
-#   hs_shortcut the path, less .out and .err, of the FIFOs that the daemon reads itself, if there are any
 
 # 3 and 4 are the channel's stdout and stderr, 5 and 6 the current command's.
 exec 3>&1 4>&2 >/dev/null 2>&1 9<&0
@@ -53,7 +52,6 @@ hs_retire_relays() {
 
 # Whatever waits to open a FIFO is let go, and then finds nothing more to open.
 hs_clean() {
-  [ -z "$hs_shortcut" ] || rm -f "$hs_shortcut.out" "$hs_shortcut.err"
   [ -O "$hs_folder" ] || return 0
   for hs_fifo in "$hs_folder"/input*; do [ ! -p "$hs_fifo" ] || true <>"$hs_fifo"; done
   rm -rf "$hs_folder" 7<>"$hs_folder/out" 8<>"$hs_folder/err" || rm -rf "$hs_folder"

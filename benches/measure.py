@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -137,7 +138,7 @@ def stream(bench: Bench) -> None:
                 keys.append(screen.answer_time())
 
             contenders = [functools.partial(pour, bench.ours(backend, *command), press)]
-            ours, plain = medians([*contenders, functools.partial(pour, [*prefix, *command])], 3)
+            ours, plain = medians([*contenders, functools.partial(pour, [*prefix, *command])], 9)
         rates = (round(GIB / 1e6 / seconds) for seconds in (ours, plain))
         row(backend, *rates, plain / ours, round(max(keys) * 1e3), megabytes(bench.daemon(), "VmHWM"))
 
@@ -159,6 +160,10 @@ def footprint(bench: Bench) -> None:
         for name, process in processes.items():
             row(f"{name}: CPU in 5 s, ms", round(max(cpu_seconds(process) - before[name], 0) * 1e3, 1))
         row("daemon: resident, MB", megabytes(processes["daemon"], "VmRSS"))
+    flood = ("head", "-c", str(GIB), "/dev/zero")
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(pour, [bench.ours(backend, *flood) for backend in BACKENDS]))
+    row("daemon: resident after a flood on each at once, MB", megabytes(bench.daemon(), "VmRSS"))
     row("TUI: first frame, ms", statistics.median(frames) * 1e3)
 
 

@@ -1,6 +1,7 @@
 //! One connection: greets, reads its request, and carries what follows to and from the engine.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use futures_util::FutureExt;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -20,6 +21,7 @@ use crate::engine::{Call, Engine, Inbox, Outbox, Outgoing};
 use crate::failure::{Failure, Result};
 use crate::protocol::frame::{self, Kind, Reader};
 use crate::protocol::{self, Action, Followup, Hello, Reply, Request};
+use crate::provider::Piece;
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(60);
 /// How often a caller whose input is not being read is checked for having left.
@@ -95,9 +97,11 @@ async fn converse(
     let writing = async {
         let mut is_there = true;
         while let Some((Some(item), _room)) = outgoing.recv().await {
-            is_there = is_there && write(writer, item).await.is_ok();
-            if !is_there {
+            if is_there && write(writer, item).await.is_err() {
+                is_there = false;
                 call.stop.cancel();
+                // Anything more would be read as the rest of a frame that was cut short.
+                let _ = writer.shutdown().await;
             }
         }
     };
@@ -107,7 +111,15 @@ async fn converse(
 async fn write(writer: &mut OwnedWriteHalf, item: Outgoing) -> io::Result<()> {
     match item {
         Outgoing::Reply(reply) => send(writer, &reply).await,
-        Outgoing::Output(chunk) => frame::write(writer, Kind::Output(chunk.stream), &chunk.bytes).await,
+        Outgoing::Output(Piece::Chunk(chunk)) => {
+            frame::write(writer, Kind::Output(chunk.stream), &chunk.bytes).await
+        }
+        Outgoing::Output(Piece::Bulk(bulk)) => {
+            writer.write_all(&Kind::Output(bulk.stream).header(bulk.length)?).await?;
+            let socket = writer.as_ref();
+            let rest = socket.async_io(Interest::WRITABLE, || bulk.pour_into(socket.as_fd())).await?;
+            writer.write_all(&rest).await
+        }
     }
 }
 

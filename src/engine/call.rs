@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use crate::config::Env;
 use crate::failure::{Failure, Result};
 use crate::protocol::{Caller, Outcome, Reply};
-use crate::provider::{Chunk, TerminalSize};
+use crate::provider::{Piece, TerminalSize};
 use crate::shell::RUN_TAG;
 
 pub struct Call {
@@ -65,7 +65,7 @@ pub struct Inbox {
 
 pub enum Outgoing {
     Reply(Reply),
-    Output(Chunk),
+    Output(Piece),
 }
 
 /// An item for the caller, or `None` after the last, and the place in the backlog that it holds until written.

@@ -13,7 +13,7 @@ use crate::config::secrets::Mask;
 use crate::failure::{Failure, Result};
 use crate::ids::RunId;
 use crate::protocol::RunRequest;
-use crate::provider::{Chunk, Context, Ending, Job, JobIo, Output, Sandbox};
+use crate::provider::{Context, Ending, Job, JobIo, Output, Piece, Pieces, Sandbox};
 
 /// How long a provider has to kill a stopped job.
 const KILL_DEADLINE: Duration = Duration::from_secs(30);
@@ -63,7 +63,7 @@ impl<'a> Execution<'a> {
         job: Job,
         inbox: Inbox,
     ) -> Result<Ending> {
-        let (output, mut chunks) = Output::channel();
+        let (output, Pieces(mut pieces)) = Output::channel();
         let stop = CancellationToken::new();
         let mut deadline = job.timeout.map(|timeout| Instant::now() + timeout);
         let mut running: BoxFuture<Result<Ending>> = match self.request.terminal {
@@ -82,17 +82,17 @@ impl<'a> Execution<'a> {
         let mut last_output = 0;
         let result = loop {
             let is_stopped = self.stopped.is_some();
-            let next_chunk = async {
+            let next_piece = async {
                 let room = if is_stopped { None } else { outbox.room().await };
-                Some((chunks.recv().await?, room))
+                Some((pieces.recv().await?, room))
             };
             let stopped = tokio::select! {
                 result = &mut running => break result,
-                Some((chunk, room)) = next_chunk => {
-                    self.observe(&chunk);
-                    last_output += if is_stopped { chunk.bytes.len() } else { 0 };
+                Some((piece, room)) = next_piece => {
+                    let piece = self.observe(piece);
+                    last_output += if is_stopped { piece.length() } else { 0 };
                     if last_output <= MOST_LAST_OUTPUT {
-                        outbox.with_room(Outgoing::Output(chunk), room);
+                        outbox.with_room(Outgoing::Output(piece), room);
                     }
                     continue;
                 }
@@ -113,21 +113,28 @@ impl<'a> Execution<'a> {
             deadline = Some(Instant::now() + KILL_DEADLINE);
             stop.cancel();
         };
-        while let Ok(chunk) = chunks.try_recv() {
-            self.observe(&chunk);
-            outbox.now(Outgoing::Output(chunk));
+        while let Ok(piece) = pieces.try_recv() {
+            outbox.now(Outgoing::Output(self.observe(piece)));
         }
         self.tap.flush();
         result
     }
 
-    fn observe(&mut self, chunk: &Chunk) {
-        let says = |words: &&str| memchr::memmem::find(&chunk.bytes, words.as_bytes()).is_some();
-        self.saw_sudo_fail |= self.uses_sudo && SUDO_REFUSALS.iter().any(says);
+    fn observe(&mut self, mut piece: Piece) -> Piece {
+        if self.uses_sudo {
+            let chunk = piece.into_chunk();
+            let says = |words: &&str| memchr::memmem::find(&chunk.bytes, words.as_bytes()).is_some();
+            self.saw_sudo_fail |= SUDO_REFUSALS.iter().any(says);
+            piece = Piece::Chunk(chunk);
+        }
         // What a person types into a terminal, passwords included, is not for viewers.
         if !self.request.hides_output && self.request.terminal.is_none() {
-            self.tap.push(chunk.clone());
+            match &piece {
+                Piece::Chunk(chunk) => self.tap.push(chunk.clone()),
+                Piece::Bulk(bulk) => self.tap.skip(bulk.length),
+            }
         }
+        piece
     }
 }
 

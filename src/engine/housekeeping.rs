@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use crate::failure::{Failure, Result};
-use crate::provider::{Chunk, Context, Job, JobIo, Output, Sandbox};
+use crate::provider::{Chunk, Context, Job, JobIo, Output, Piece, Sandbox};
 
 /// Of each stream.
 const MOST_KEPT: usize = 4 << 20;
@@ -34,11 +34,11 @@ pub async fn housekeeping(
     let ending = loop {
         tokio::select! {
             ending = &mut running => break ending?,
-            Some(chunk) = chunks.recv() => keep(chunk),
+            Some(chunk) = chunks.next_chunk() => keep(chunk),
             () = sleep_until(deadline), if !stop.is_cancelled() => stop.cancel(),
         }
     };
-    std::iter::from_fn(|| chunks.try_recv().ok()).for_each(&mut keep);
+    std::iter::from_fn(|| chunks.0.try_recv().map(Piece::into_chunk).ok()).for_each(&mut keep);
     let [stdout, stderr] = kept.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     match ending.exit_code {
         _ if stop.is_cancelled() => Err(Failure::new("it took too long")),

@@ -169,6 +169,12 @@ impl<'a> Tap<'a> {
         }
     }
 
+    /// For output that was never read. What came before it goes too, as a gap is reported ahead of the text.
+    pub fn skip(&mut self, length: usize) {
+        self.skipped += (std::mem::take(&mut self.pending_bytes) + length) as u64;
+        self.pending.clear();
+    }
+
     /// When [`Tap::flush`] should next be called.
     pub fn due(&self) -> Option<Instant> {
         (!self.pending.is_empty()).then_some(self.next_flush)

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
+use super::Output;
 use crate::config::Env;
 use crate::ids::RunId;
 use crate::text::quote_all;
@@ -81,41 +82,6 @@ pub struct JobIo {
     pub input: Option<mpsc::Receiver<Bytes>>,
     pub output: Output,
     pub stop: CancellationToken,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Stream {
-    Stdout,
-    Stderr,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Chunk {
-    pub stream: Stream,
-    pub bytes: Bytes,
-}
-
-/// Where a job's output goes, with backpressure.
-#[derive(Clone)]
-pub struct Output(mpsc::Sender<Chunk>);
-
-impl Output {
-    /// Chunks waiting for a slow reader; with chunks of at most 1 MiB this bounds a run's memory.
-    const BACKLOG: usize = 4;
-
-    pub fn channel() -> (Self, mpsc::Receiver<Chunk>) {
-        let (sender, receiver) = mpsc::channel(Self::BACKLOG);
-        (Self(sender), receiver)
-    }
-
-    /// Waits for a slow reader, but never once the job has been stopped: the engine then drains it.
-    pub async fn send(&self, stream: Stream, bytes: Bytes) {
-        if !bytes.is_empty() {
-            // With the reader gone the job is being stopped, and its last output has nowhere to go.
-            let _ = self.0.send(Chunk { stream, bytes }).await;
-        }
-    }
 }
 
 #[derive(Clone, Default)]

@@ -1,18 +1,22 @@
 //! What a provider must do. It describes itself, probes, creates, finds, executes, kills, stops and
 //! destroys; the guard, approvals, sessions, limits and the audit log are the engine's.
 
+mod bulk;
 mod context;
 mod description;
 mod job;
+mod output;
 mod sandbox;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+pub use bulk::Bulk;
 pub use context::{Context, Person, Progress};
 pub use description::{Abilities, Check, Description, Isolation, Probe, Readiness};
-pub use job::{Chunk, Command, Ending, Job, JobIo, Output, SessionState, Stream, Terminal, TerminalSize};
+pub use job::{Command, Ending, Job, JobIo, SessionState, Terminal, TerminalSize};
+pub use output::{Chunk, Output, Piece, Pieces, Stream};
 pub use sandbox::{Facts, Found, Handle, Mount, Plan, Sandbox, SandboxState, Spec, UNLISTED};
 
 use crate::config::Settings;

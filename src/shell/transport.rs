@@ -17,7 +17,8 @@ pub trait Transport: Send + Sync {
     /// caller waits for one of them and tries again. Any other kind is final.
     async fn open(&self, context: &Context, argv: &[String]) -> Result<Pipes>;
 
-    /// A folder of the sandbox's own that is also on this machine, through which output can come directly.
+    /// A folder of this machine that the sandbox sees, and that is only for the FIFOs through which its output
+    /// can come directly. It should be read-only there.
     fn shared_folder(&self) -> Option<Mount> {
         None
     }

@@ -84,3 +84,14 @@ pub fn exercise_terminal(scratch: &Scratch) {
     terminal.send("until [ \"$(stty size)\" = '30 100' ]; do sleep 0.1; done; exit 7\r");
     assert_eq!(terminal.wait_for_exit(), 7);
 }
+
+#[test]
+fn a_flood_arrives_byte_for_byte_on_both_streams() {
+    let scratch = local();
+    // A prime period, so that a lost or repeated block shows.
+    let bytes: Vec<u8> = (0..251).cycle().take(40 << 20).collect();
+    scratch.write("flood", &bytes);
+    let finished = scratch.exec(&[], "cat flood; cat flood >&2; cat flood").success();
+    assert!(finished.stdout_bytes == [&bytes[..], &bytes].concat());
+    assert!(finished.stderr == String::from_utf8_lossy(&bytes));
+}

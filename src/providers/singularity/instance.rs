@@ -21,6 +21,8 @@ use crate::state::create_private_directory;
 
 /// The same for every user, and hides nothing of the image's.
 const HOME: &str = "/home/sandbox";
+/// Where the instance finds the FIFOs for its output, away from the folders that commands search.
+const PIPES: &str = "/.hermes-sandbox";
 
 /// Holds built images and each owner's sandboxes. Hermes deletes `hermes-*` in the scratch folder.
 pub fn data_folder(context: &Context) -> Result<PathBuf> {
@@ -96,6 +98,7 @@ impl Instance {
         arguments.extend(options.arguments()?);
         // Without these two, /tmp and the home share 64 MB of memory.
         arguments.extend([format!("--workdir={folder}/work"), self.home_argument()]);
+        arguments.push(format!("--bind={folder}/pipes:{PIPES}:ro"));
         let overlay = match &options.overlay {
             Overlay::Own => Some(format!("{folder}/overlay")),
             Overlay::Given(path) => Some(plain(path)?.to_owned()),
@@ -107,7 +110,7 @@ impl Instance {
         arguments.extend(is_root_without_all_capabilities().then(|| "--userns".into()));
         arguments.extend([image.display().to_string(), self.name.clone()]);
         create_private_directory(&self.folder)?;
-        for part in ["overlay", "work", "home"] {
+        for part in ["overlay", "work", "home", "pipes"] {
             create_private_directory(&self.folder.join(part))?;
         }
 
@@ -165,9 +168,8 @@ impl Transport for Instance {
             .or_fail(&format!("start {}", self.runtime.program.display()))
     }
 
-    /// `--workdir` puts it there.
     fn shared_folder(&self) -> Option<Mount> {
-        Some(Mount { host: self.folder.join("work/var_tmp"), inside: "/var/tmp".into(), writable: true })
+        Some(Mount { host: self.folder.join("pipes"), inside: PIPES.into(), writable: false })
     }
 }
 

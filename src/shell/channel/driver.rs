@@ -78,7 +78,6 @@ impl Driver {
             ("secret", &secret),
             ("shell", shell.unwrap_or_default()),
             ("owner", owner),
-            ("shortcut", shortcut.as_ref().map_or("", |shortcut| &shortcut.inside)),
             ("start", &start),
             ("program", &format!(r#"eval "$__hs_start"; {}"#, state::RUN)),
         ];

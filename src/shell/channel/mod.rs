@@ -48,6 +48,7 @@ impl Channels {
         context: &Context,
         shell: Option<String>,
     ) -> Result<Self> {
+        transport.shared_folder().iter().for_each(shortcut::Shortcut::sweep);
         let (pool, greeting) = Pool::connect(transport, context, shell).await?;
         Ok(Self { pool, greeting, is_lost: AtomicBool::new(false), pairing: tokio::sync::Mutex::new(()) })
     }
@@ -177,7 +178,7 @@ impl Channels {
         let (output, mut chunks) = Output::channel();
         let collecting = async {
             let mut printed = Vec::new();
-            while let Some(chunk) = chunks.recv().await {
+            while let Some(chunk) = chunks.next_chunk().await {
                 printed.extend_from_slice(&chunk.bytes);
             }
             printed

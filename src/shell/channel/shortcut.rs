@@ -5,7 +5,8 @@ use std::fs;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use rustix::fs::{FileType, Mode, OFlags};
 use tokio_util::sync::CancellationToken;
@@ -18,11 +19,13 @@ use crate::shell::pipe::{self, PipeReader};
 static KERNEL: LazyLock<String> =
     LazyLock::new(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default());
 
-/// Dropping it removes the FIFOs. After the daemon's death, the driver does.
+/// Dropping it removes the FIFOs. After the daemon's death, [`Shortcut::sweep`] does.
 pub struct Shortcut {
-    /// Their path in the sandbox, less `.out` and `.err`.
+    /// Their path in the sandbox, less `.stdout` and `.stderr`.
     pub inside: String,
     paths: [PathBuf; 2],
+    /// A background job holds a FIFO that could not be removed, so a later run would share it.
+    is_spoiled: Arc<AtomicBool>,
 }
 
 /// The FIFOs, open for one run.
@@ -31,13 +34,20 @@ pub struct Opened {
     /// Without a writer, a FIFO that the command has yet to open would seem to have ended.
     writers: [OwnedFd; 2],
     paths: [PathBuf; 2],
+    is_spoiled: Arc<AtomicBool>,
 }
 
 impl Shortcut {
     pub fn new(shared: &Mount, token: &str) -> Self {
-        let name = format!(".hermes-sandbox.{token}");
-        let paths = ["out", "err"].map(|stream| shared.host.join(format!("{name}.{stream}")));
-        Self { inside: format!("{}/{name}", shared.inside), paths }
+        let paths = ["stdout", "stderr"].map(|stream| shared.host.join(format!("{token}.{stream}")));
+        Self { inside: format!("{}/{token}", shared.inside), paths, is_spoiled: Arc::default() }
+    }
+
+    /// Removes those of earlier connections. A run that still has one open keeps it.
+    pub fn sweep(shared: &Mount) {
+        for entry in fs::read_dir(&shared.host).into_iter().flatten().flatten() {
+            let _ = fs::remove_file(entry.path());
+        }
     }
 
     pub fn reaches(kernel: &str) -> bool {
@@ -45,12 +55,16 @@ impl Shortcut {
     }
 
     pub fn open(&self) -> io::Result<Opened> {
+        if self.is_spoiled.load(Ordering::Relaxed) {
+            return Err(io::ErrorKind::ResourceBusy.into());
+        }
         let ((stdout, stdout_writer), (stderr, stderr_writer)) =
             (open(&self.paths[0])?, open(&self.paths[1])?);
         Ok(Opened {
             readers: [stdout, stderr],
             writers: [stdout_writer, stderr_writer],
             paths: self.paths.clone(),
+            is_spoiled: self.is_spoiled.clone(),
         })
     }
 }
@@ -64,7 +78,7 @@ impl Drop for Shortcut {
 impl Opened {
     /// As [`pipe::relay`]. A background job keeps the FIFOs that it holds, and the next run gets new ones.
     pub async fn relay(self, output: &Output, exited: &CancellationToken) -> Result<()> {
-        let Self { readers, writers, paths } = self;
+        let Self { readers, writers, paths, is_spoiled } = self;
         let holding = async {
             exited.cancelled().await;
             drop(writers);
@@ -72,6 +86,7 @@ impl Opened {
         let (is_held, ()) = tokio::join!(pipe::relay(readers, output, exited), holding);
         if is_held != Ok(false) {
             remove(&paths);
+            is_spoiled.store(paths.iter().any(|path| path.exists()), Ordering::Relaxed);
         }
         is_held.map(drop)
     }

@@ -142,7 +142,7 @@ impl Bench {
         let (output, mut chunks) = Output::channel();
         let mut printed = [Vec::new(), Vec::new()];
         let collecting = async {
-            while let Some(chunk) = chunks.recv().await {
+            while let Some(chunk) = chunks.next_chunk().await {
                 printed[usize::from(chunk.stream == Stream::Stderr)].extend_from_slice(&chunk.bytes);
             }
         };
@@ -400,14 +400,14 @@ async fn a_shortcut_is_taken_where_it_leads_somewhere_and_never_reads_what_the_s
     bench.stdout("echo private >file; mkfifo fifo").await;
     for meddling in [":", "rm $name", "ln -sf $PWD/file $name", "ln -sf $PWD/fifo $name", "ln -f file $name"]
     {
-        let script = format!("for name in ../shared/.hermes*; do {meddling}; done; echo still");
+        let script = format!("for name in ../shared/*; do {meddling}; done; echo still");
         assert_eq!(bench.stdout(&script).await, "still\n");
         let seen = bench.stdout(WHERE).await;
-        assert!(seen.lines().all(|line| line.contains("/shared/.hermes-sandbox.")), "{meddling}: {seen}");
+        assert!(seen.lines().all(|line| line.contains("/shared/")), "{meddling}: {seen}");
         assert_eq!((seen.lines().count(), bench.shortcuts()), (2, 2));
     }
     assert_eq!(
-        bench.stdout("cat file; for name in ../shared/.hermes*; do rm $name; mkdir $name; done").await,
+        bench.stdout("cat file; for name in ../shared/*; do rm $name; mkdir $name; done").await,
         "private\n"
     );
     assert_eq!(bench.stdout(WHERE).await.matches(&bench.channels.greeting.folder).count(), 2);

@@ -8,7 +8,6 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use flood::Flood;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::process::Child;
@@ -21,23 +20,19 @@ use crate::provider::{Output, Stream};
 const USUAL_PIPE_SIZE: usize = 64 << 10;
 /// A writer that gets this far ahead of us is flooding.
 const FLOOD: usize = USUAL_PIPE_SIZE / 2;
+/// Viewers see little of a flood, so output that is only long is not taken for one.
+const BEFORE_A_FLOOD: usize = 4 << 20;
 
 pub struct PipeReader {
     pipe: Arc<OwnedFd>,
-    mode: Mode,
-}
-
-enum Mode {
-    Watched(AsyncFd<Arc<OwnedFd>>),
-    /// The runtime does not watch it meanwhile, as each of the writer's small writes would wake a thread.
-    Flooded(Flood),
+    /// Dropped during a flood, as each of the writer's small writes would wake a thread.
+    watched: Option<AsyncFd<Arc<OwnedFd>>>,
 }
 
 impl PipeReader {
     pub fn new(pipe: OwnedFd) -> io::Result<Self> {
         rustix::io::ioctl_fionbio(&pipe, true)?;
-        let pipe = Arc::new(pipe);
-        Ok(Self { mode: Mode::Watched(watch(pipe.clone(), Interest::READABLE)?), pipe })
+        Ok(Self { pipe: Arc::new(pipe), watched: None })
     }
 
     /// The child's stdout and stderr, which must both be piped.
@@ -49,23 +44,12 @@ impl PipeReader {
 
     /// `None` at its end. Safe to cancel.
     pub async fn next(&mut self) -> io::Result<Option<Bytes>> {
-        loop {
-            match &mut self.mode {
-                Mode::Watched(watched) => {
-                    let bytes = watched.async_io(Interest::READABLE, |pipe| sip(pipe)).await?;
-                    if bytes.len() >= FLOOD
-                        && let Some(flood) = Flood::begin(&self.pipe)
-                    {
-                        self.mode = Mode::Flooded(flood);
-                    }
-                    return Ok(Some(bytes).filter(|bytes| !bytes.is_empty()));
-                }
-                Mode::Flooded(flood) => match flood.next().await? {
-                    Some(bytes) => return Ok(Some(bytes)),
-                    None => self.mode = Mode::Watched(watch(self.pipe.clone(), Interest::READABLE)?),
-                },
-            }
-        }
+        let watched = match &self.watched {
+            Some(watched) => watched,
+            None => self.watched.insert(watch(self.pipe.clone(), Interest::READABLE)?),
+        };
+        let bytes = watched.async_io(Interest::READABLE, |pipe| sip::<USUAL_PIPE_SIZE>(pipe)).await?;
+        Ok(Some(bytes).filter(|bytes| !bytes.is_empty()))
     }
 
     async fn relay(
@@ -74,12 +58,16 @@ impl PipeReader {
         output: &Output,
         exited: &CancellationToken,
     ) -> io::Result<bool> {
+        let mut passed_on = 0_usize;
         while let Some(read) = exited.run_until_cancelled(self.next()).await {
             let Some(bytes) = read? else { return Ok(false) };
+            passed_on = passed_on.saturating_add(bytes.len());
+            let is_flooding = bytes.len() >= FLOOD && passed_on > BEFORE_A_FLOOD;
             output.send(stream, bytes).await;
-        }
-        if let Mode::Flooded(flood) = &mut self.mode {
-            output.send(stream, flood.end().await?).await;
+            if is_flooding && flood::widen(&self.pipe) {
+                self.watched = None;
+                flood::pass_on(&self.pipe, stream, output, exited).await?;
+            }
         }
         // However slow the caller is, none of this may be lost to the deadline below.
         let mut owed = rustix::io::ioctl_fionread(&*self.pipe)?;
@@ -132,8 +120,8 @@ pub fn watch<T: std::os::fd::AsRawFd>(descriptor: T, interest: Interest) -> io::
     AsyncFd::with_interest(descriptor, interest)
 }
 
-fn sip(pipe: &OwnedFd) -> io::Result<Bytes> {
-    let mut buffer = [MaybeUninit::uninit(); USUAL_PIPE_SIZE];
+fn sip<const MOST: usize>(pipe: &OwnedFd) -> io::Result<Bytes> {
+    let mut buffer = [MaybeUninit::uninit(); MOST];
     Ok(Bytes::copy_from_slice(rustix::io::read(pipe, &mut buffer)?.0))
 }
 
@@ -163,7 +151,7 @@ mod tests {
         let relaying = async { reader.relay(Stream::Stdout, &{ output }, &exited).await.unwrap() };
         let collecting = async {
             let mut read = Vec::new();
-            while let Some(chunk) = chunks.recv().await {
+            while let Some(chunk) = chunks.next_chunk().await {
                 read.extend_from_slice(&chunk.bytes);
                 if written.len() - read.len() < 6 << 20 {
                     tokio::time::sleep(LATE_OUTPUT * chunk.bytes.len() as u32 / (256 << 10)).await;

@@ -80,9 +80,9 @@ fn as_root_the_engine_is_killed_and_comes_back() {
 
 #[test]
 #[ignore = "needs the docker rig: run tests/run"]
-fn its_temporary_folder_is_emptied() {
+fn its_temporary_folders_are_emptied() {
     let (scratch, run, container) = running();
-    docker(&scratch, &["exec", &container, "find", "/tmp", "-mindepth", "1", "-delete"]);
+    docker(&scratch, &["exec", &container, "find", "/tmp", "/dev/shm", "-mindepth", "1", "-delete"]);
     run.signal(Signal::INT);
     run.finish().fails(130, &[]);
     scratch.exec(IN_SESSION, "rm -rf /tmp/* /tmp/.[!.]*").success();

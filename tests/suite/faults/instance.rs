@@ -9,13 +9,13 @@ fn apptainer() -> Scratch {
 
 fn shortcuts(scratch: &Scratch) -> usize {
     let files = files_under(&scratch.home());
-    files.iter().filter(|file| file.to_string_lossy().contains("var_tmp/.hermes-sandbox.")).count()
+    files.iter().filter(|file| file.to_string_lossy().contains("/pipes/")).count()
 }
 
 fn running() -> (Scratch, Running) {
     let scratch = apptainer();
     let taken = scratch.exec(IN_SESSION, "export KEPT=1; readlink /proc/self/fd/1").success().stdout;
-    assert!(taken.starts_with("/var/tmp/.hermes-sandbox."), "{taken}");
+    assert!(taken.starts_with("/.hermes-sandbox/"), "{taken}");
     let run = scratch.start(IN_SESSION, LONG_RUN);
     scratch.pid_in("shell");
     assert_eq!(shortcuts(&scratch), 2);
@@ -41,9 +41,9 @@ fn the_daemon_is_killed() {
     let (scratch, run) = running();
     scratch.kill_daemon();
     run.finish().fails(125, &["Lost the daemon"]);
-    wait_for("the driver to tidy up", || shortcuts(&scratch) == 0);
     wait_for("the run to end", || scratch.exec(IN_SESSION, "test -e /proc/$(cat child)").code == 1);
     assert_eq!(scratch.exec(IN_SESSION, "cat starts").success().stdout, "start\n");
+    assert_eq!(shortcuts(&scratch), 2);
 }
 
 #[test]
@@ -62,4 +62,14 @@ fn its_temporary_folders_are_emptied() {
 #[ignore = "needs the apptainer rig: run tests/run"]
 fn a_reader_stalls() {
     stall_readers(&apptainer());
+}
+
+#[test]
+#[ignore = "needs the apptainer rig: run tests/run"]
+fn a_background_job_that_holds_the_shortcut_never_reaches_the_next_run() {
+    let scratch = apptainer();
+    let chatter = "while sleep 0.01; do echo background; done &";
+    scratch.exec(IN_SESSION, &format!("! chmod a-w /.hermes-sandbox || exit; {chatter}")).success();
+    let next = scratch.exec(IN_SESSION, "grep -R absent /tmp /var/tmp; sleep 0.2; seq 2000000").success();
+    assert!(next.stdout.lines().map(|line| line.parse().ok()).eq((1..=2_000_000).map(Some)));
 }

@@ -176,6 +176,11 @@ fn as_root_another_user_is_refused_even_through_open_folders() {
 
 #[test]
 fn a_retired_daemon_finishes_its_run_and_a_newer_client_hands_its_sessions_on() {
+    replace_a_daemon_that_speaks(0);
+    replace_a_daemon_that_speaks(1);
+}
+
+fn replace_a_daemon_that_speaks(protocol: u32) {
     let scratch = Scratch::new();
     scratch.exec(&["--session", "s"], "export KEPT=1").success();
     let run = scratch.start(&[], "echo $$ >shell; until [ -e go ]; do sleep 0.1; done; echo finished");
@@ -189,7 +194,7 @@ fn a_retired_daemon_finishes_its_run_and_a_newer_client_hands_its_sessions_on() 
     let listener = UnixListener::bind(&socket).unwrap();
     let older = std::thread::spawn(move || {
         for mut client in listener.incoming().map(Result::unwrap) {
-            send(&mut client, &json!({"protocol": 0, "release": "0.0.1", "pid": old}));
+            send(&mut client, &json!({"protocol": protocol, "release": "0.0.1", "pid": old}));
             let mut request = [0; 13];
             if client.read_exact(&mut request).is_ok() {
                 assert!(request.ends_with(br#""retire""#));
