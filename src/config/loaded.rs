@@ -70,6 +70,11 @@ impl Config {
         &self.0.home
     }
 
+    /// With each `${NAME}` as it was written.
+    pub fn written(&self, path: &str) -> Option<&Value> {
+        value::at(&self.0.written, path)
+    }
+
     /// Whether both are the same reading, so that what was derived from one holds for the other.
     pub fn is_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)

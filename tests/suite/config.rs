@@ -169,6 +169,18 @@ fn a_sudo_password_in_config_yaml_does_not_outlive_its_change() {
 }
 
 #[test]
+fn a_sudo_password_that_is_not_in_the_way_stays_in_config_yaml() {
+    let with_box = "hermes_sandbox:\n  backends:\n    box: {backend: ssh}\n";
+    for (password, flag) in [("''", ""), ("${SUDO_PASSWORD}", ""), ("fake-shared", "--backend box ")] {
+        let yaml = format!("terminal:\n  sudo_password: {password}\n{with_box}");
+        let user = Scratch::new().config(&yaml).dotenv("export SUDO_PASSWORD=fake-old # mine\n");
+        config(&user, &format!("{flag}set SUDO_PASSWORD fake-new")).success();
+        assert_eq!(file(&user, "config.yaml"), yaml);
+        assert_eq!(file(&user, ".env"), "export SUDO_PASSWORD=fake-new # mine\n");
+    }
+}
+
+#[test]
 fn files_as_people_save_them_read_like_clean_ones() {
     let show = |yaml: String, dotenv: String| {
         config(&Scratch::new().config(yaml).dotenv(dotenv), "show --json").success().json()

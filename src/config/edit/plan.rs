@@ -82,7 +82,9 @@ impl Plan {
             match path.split('.').collect::<Vec<_>>()[..] {
                 ["terminal", key] => self.update_copy(key)?,
                 // The copy of a mapping may hold entries that `config.yaml` never had.
-                ["terminal", key, ..] if has_changed => self.update_copy(key)?,
+                ["terminal", key, ..] if has_changed || matches!(edit, Edit::Set(_)) => {
+                    self.update_copy(key)?
+                }
                 _ => {}
             }
         }

@@ -181,6 +181,12 @@ fn a_copy_in_dotenv_follows_its_key_but_a_source_stays() {
         (aliased, "TERMINAL_B=x\n", set("terminal.a", json!("z")), "TERMINAL_B=z\n"),
         ("", "TERMINAL_A=x\n", set("terminal.a", json!("${OTHER}")), ""),
         ("", "TERMINAL_A=x\n", set("terminal.a", json!("${TERMINAL_A}")), "TERMINAL_A=x\n"),
+        (
+            "terminal: {a: {b: 1}}",
+            "TERMINAL_A=x\n",
+            set("terminal.a.b", json!(1)),
+            "TERMINAL_A=\"{\\\"b\\\":1}\"\n",
+        ),
         ("", "TERMINAL_A=x\n", unset("terminal.a"), ""),
         ("", "TERMINAL_A={b: 1}\n", unset("terminal.a.c"), "TERMINAL_A={b: 1}\n"),
     ] {

@@ -82,8 +82,8 @@ pub fn check_given(settings: &Settings, given: &Env, provider_keys: &[String]) -
             // The caller's value counts even where `.env` outranks it.
             let secrets = settings.variable(key).into_iter().chain(settings.env().get(*key).cloned());
             secrets
-                .filter(|secret| !secret.is_empty() && value.contains(secret))
-                .any(|secret| !is_chance(settings.config(), key, &secret))
+                .filter(|secret| value.contains(secret))
+                .any(|secret| !is_chance(settings.config(), value, &secret))
         };
         if let Some(key) = provider_keys.iter().find(is_within) {
             let place = format!("the value of {name} in the settings of {}", settings.backend());
@@ -93,11 +93,10 @@ pub fn check_given(settings: &Settings, given: &Env, provider_keys: &[String]) -
     Ok(())
 }
 
-/// Whether the text of `secret` can be in a setting without having come from the variable `key`.
-fn is_chance(config: &Config, key: &str, secret: &str) -> bool {
-    let written = config.0.written.to_string();
-    let is_spelled_out = secret.len() < SHORTEST_UNMISTAKABLE && written.contains(secret);
-    !written.contains(&format!("${{{key}}}")) && (secret.len() < SHORTEST_SECRET || is_spelled_out)
+/// Whether `secret` is only a word within `value`, which no variable helped to make.
+fn is_chance(config: &Config, value: &str, secret: &str) -> bool {
+    let is_spelled_out = || value != secret && config.0.written.to_string().contains(value);
+    secret.len() < SHORTEST_SECRET || (secret.len() < SHORTEST_UNMISTAKABLE && is_spelled_out())
 }
 
 fn withheld(list: &str, name: &str, what: &str) -> Failure {
