@@ -1,9 +1,9 @@
 //! `backends`: the table, and the behaviour checks.
 
-use super::{Globals, print, prompt, status};
+use super::{Globals, attended, print, prompt};
 use crate::behaviour::{self, CaseResult, Verdict};
 use crate::client::Client;
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 use crate::protocol::{Action, BackendRow};
 use crate::provider::Readiness;
 
@@ -33,7 +33,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
     }
     client.caller.can_ask = !args.json && prompt::is_at_a_terminal();
     let rows: Vec<BackendRow> =
-        status::call(&client, Action::Backends { check: args.check, only: None }).await?;
+        attended::call(&client, Action::Backends { check: args.check, only: None }).await?;
     let headings = ["", "NAME", "STATE", "ISOLATION", "LATENCY", "COST", "KEEPS FILES"];
     print::listing(&rows, args.json, "", headings, |row| {
         [
@@ -57,11 +57,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
 }
 
 async fn test(client: &Client, name: String, json: bool) -> Result<u8> {
-    let rows: Vec<BackendRow> =
-        client.call(Action::Backends { check: false, only: Some(name.clone()) }).await?;
-    let backend = rows.first().ok_or_else(|| {
-        Failure::new(format!("There is no backend `{name}`. `hermes-sandbox backends` lists them."))
-    })?;
+    let backend = &client.backend(&name).await?;
     let results = behaviour::run(client, backend, |CaseResult { name, result }| {
         let line = match result {
             Verdict::Passed => format!("passed   {name}"),

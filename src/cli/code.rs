@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{Globals, print, prompt};
 use crate::client::{Follower, Step};
-use crate::code::{Attendant, Mode, Order, Report, Workshop, Written};
+use crate::code::{Attendant, Mode, Order, REDACTED, Report, Workshop, Written};
 use crate::failure::{Failure, OrFail, Result};
 use crate::integrate::bridge;
 use crate::protocol::Outcome;
@@ -159,6 +159,9 @@ fn show_written(written: &Written, json: bool) -> Result<u8> {
     let Written { path, diff, .. } = written;
     match written {
         _ if json => print::json(written),
+        Written { replaced: Some(_), .. } if diff.contains(REDACTED) => print::line(&format!(
+            "Wrote {path}. `code restore {path}` brings the old one back, less its lines that held a credential."
+        )),
         Written { replaced: Some(_), .. } => {
             print::line(&format!("Wrote {path}. `code restore {path}` brings the old one back."))
         }
@@ -180,7 +183,7 @@ fn show_report(report: &Report, json: bool, is_preview: bool) -> Result<u8> {
         }
         report.error.iter().for_each(|error| print::note(error));
     }
-    Ok(u8::try_from(report.exit_code).unwrap_or(1))
+    Ok(super::exit_code(report.exit_code))
 }
 
 struct Terminal {

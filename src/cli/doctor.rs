@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 
 use serde::Serialize;
 
-use super::{Globals, print, status};
+use super::{Globals, attended, print};
 use crate::client::Client;
 use crate::config::Config;
 use crate::failure::Result;
@@ -65,11 +65,11 @@ async fn examine(client: &Client, globals: &Globals, report: &mut Report) -> Res
         report.check("Hermes Agent", &link)?;
     }
     let backends: Vec<BackendRow> =
-        status::call(client, Action::Backends { check: true, only: None }).await?;
+        attended::call(client, Action::Backends { check: true, only: None }).await?;
     for backend in &backends {
         report.backend(backend)?;
     }
-    let sandboxes: Vec<SandboxRow> = status::call(client, Action::Sandboxes { refresh: true }).await?;
+    let sandboxes: Vec<SandboxRow> = attended::call(client, Action::Sandboxes { refresh: true }).await?;
     for sandbox in
         sandboxes.iter().filter(|sandbox| sandbox.created.is_none() || sandbox.state == SandboxState::Gone)
     {

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use clap::ArgGroup;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::prompt::{self, Attended};
+use super::attended::Attended;
+use super::prompt;
 use super::{Globals, print, stdio};
 use crate::client::{Capture, Client, Incoming, decode};
 use crate::config::Env;
@@ -69,7 +70,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
         (None, Some(message)) => print::note(message),
         (None, None) => {}
     }
-    Ok(u8::try_from(exit_code).unwrap_or(u8::MAX))
+    Ok(super::exit_code(exit_code))
 }
 
 impl Args {

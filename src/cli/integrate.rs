@@ -8,7 +8,6 @@ use crate::config::Config;
 use crate::failure::Result;
 use crate::integrate::hermes::{self, Work};
 use crate::integrate::mcp::{Launch, McpClient};
-use crate::protocol::{Action, BackendRow};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -66,12 +65,11 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
 }
 
 async fn link_hermes(client: &Client, args: HermesArgs, globals: &Globals) -> Result<()> {
-    let mut named: Vec<BackendRow> = Vec::new();
-    if globals.backend.is_some() {
-        named = client.call(Action::Backends { check: false, only: globals.backend.clone() }).await?;
-    }
-    let backend = named.first().map(|row| row.name.as_str());
-    let work = if args.remove { Work::remove(client) } else { Work::install(client, backend) }?;
+    let backend = match &globals.backend {
+        Some(typed) => Some(client.backend(typed).await?.name),
+        None => None,
+    };
+    let work = if args.remove { Work::remove(client) } else { Work::install(client, backend.as_deref()) }?;
     let changes = work.describe()?;
     let say = |text: &str| {
         if !args.quiet {

@@ -1,6 +1,7 @@
 //! The command line. Each command has a module; a failure of ours prints one message and exits 125.
 
 mod approvals;
+mod attended;
 mod backends;
 mod check;
 mod code;
@@ -171,6 +172,11 @@ async fn dispatch(command: Option<Command>, globals: &Globals) -> Result<u8> {
         Command::Completions { shell } => manual::completions(shell),
         Command::Man => manual::page(),
     }
+}
+
+/// A command's status as ours. One that no process can have still reads as a failure.
+fn exit_code(status: i32) -> u8 {
+    u8::try_from(status).unwrap_or(u8::MAX)
 }
 
 /// The client of a person at the command line.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{print, status};
+use super::{attended, print};
 use crate::client::Client;
 use crate::config::Config;
 use crate::config::edit::{self, Change};
@@ -239,7 +239,7 @@ async fn remove(client: &Client, manifest: &Manifest, force: bool) -> Result<Str
 }
 
 async fn remaining_sandboxes(client: &Client, manifest: &Manifest) -> Result<Option<String>> {
-    let sandboxes: Vec<SandboxRow> = status::call(client, Action::Sandboxes { refresh: false }).await?;
+    let sandboxes: Vec<SandboxRow> = attended::call(client, Action::Sandboxes { refresh: false }).await?;
     let own = sandboxes.iter().filter(|sandbox| sandbox.endpoint == manifest.endpoint());
     let ids: Vec<_> = own.map(|sandbox| sandbox.id.to_string()).collect();
     let count = counted(ids.len() as u64, "sandbox record");

@@ -12,11 +12,9 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::watch;
 
-use super::print;
-use super::status::StatusLine;
-use crate::client::{Client, Connection, Incoming, Sender};
+use crate::client::Sender;
 use crate::failure::Result;
-use crate::protocol::{Action, Approval, Decision, Followup, Reply};
+use crate::protocol::{Approval, Decision, Followup};
 use crate::text::visible;
 
 /// Keys typed this soon after the question were meant for something else.
@@ -25,43 +23,6 @@ const SETTLING_TIME: Duration = Duration::from_millis(500);
 /// Whether a person typed this command, and is there to be asked.
 pub fn is_at_a_terminal() -> bool {
     std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
-}
-
-/// A request whose notices, progress and questions are dealt with on the terminal.
-pub struct Attended {
-    pub connection: Connection,
-    status: StatusLine,
-    question: Question,
-}
-
-impl Attended {
-    pub async fn open(client: &Client, action: Action) -> Result<Self> {
-        let connection = client.open(action).await?;
-        let question = Question::new(client.caller.can_ask, connection.sender());
-        Ok(Self { connection, status: StatusLine::default(), question })
-    }
-
-    pub fn sender(&self) -> Sender {
-        self.connection.sender()
-    }
-
-    /// The next thing that is the command's own business. Safe to cancel.
-    pub async fn next(&mut self) -> Result<Incoming> {
-        loop {
-            let incoming = self.question.while_awaiting(self.connection.next()).await?;
-            if let Incoming::Reply(Reply::Progress(progress)) = incoming {
-                self.status.show(progress);
-                continue;
-            }
-            self.status.clear();
-            match incoming {
-                Incoming::Reply(Reply::Notice(text)) => print::note(&text),
-                Incoming::Reply(Reply::Asking(approval)) => self.question.show(*approval),
-                Incoming::Reply(Reply::Answered) => self.question.withdraw(),
-                other => return Ok(other),
-            }
-        }
-    }
 }
 
 /// The question that one request has on the terminal, while it has one.

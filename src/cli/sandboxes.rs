@@ -2,10 +2,10 @@
 
 use clap::Subcommand;
 
-use super::{Globals, print, status};
+use super::{Globals, attended, print};
 use crate::client::Client;
 use crate::failure::Result;
-use crate::protocol::{Action, BackendRow, DaemonStatus, SandboxRow};
+use crate::protocol::{Action, DaemonStatus, SandboxRow};
 use crate::provider::SandboxState;
 use crate::text::counted;
 
@@ -52,7 +52,7 @@ pub async fn run(Args { command, json }: Args, globals: &Globals) -> Result<u8> 
                 let is_stop = matches!(command, Command::Stop { .. });
                 let action =
                     if is_stop { Action::StopSandbox { sandbox } } else { Action::RemoveSandbox { sandbox } };
-                match status::call(&client, action).await {
+                match attended::call(&client, action).await {
                     Ok(row) => changed.push(row),
                     Err(failure) => {
                         changed.iter().for_each(|row| print::note(&what_became_of(row)));
@@ -61,7 +61,7 @@ pub async fn run(Args { command, json }: Args, globals: &Globals) -> Result<u8> 
                 }
             }
         }
-        Command::Prune { all } => changed = status::call(&client, Action::Prune { all: *all }).await?,
+        Command::Prune { all } => changed = attended::call(&client, Action::Prune { all: *all }).await?,
     }
     if json {
         return print::json(&changed).map(|()| 0);
@@ -90,15 +90,11 @@ fn what_became_of(row: &SandboxRow) -> String {
 }
 
 async fn list(client: &Client, globals: &Globals, json: bool) -> Result<u8> {
-    let mut rows: Vec<SandboxRow> = status::call(client, Action::Sandboxes { refresh: true }).await?;
+    let mut rows: Vec<SandboxRow> = attended::call(client, Action::Sandboxes { refresh: true }).await?;
     if let Some(typed) = &globals.backend {
         // It may be an alias, or a backend that has left the config and still has sandboxes.
-        let named: Vec<BackendRow> = client
-            .call(Action::Backends { check: false, only: Some(typed.clone()) })
-            .await
-            .unwrap_or_default();
-        let name = named.first().map_or(typed, |backend| &backend.name);
-        rows.retain(|row| row.backend.eq_ignore_ascii_case(name));
+        let name = client.backend(typed).await.map_or_else(|_| typed.clone(), |backend| backend.name);
+        rows.retain(|row| row.backend.eq_ignore_ascii_case(&name));
     }
     let dollars = |amount: Option<f64>| print::or_dash(amount.map(|amount| format!("~${amount:.2}")));
     let headings =

@@ -2,7 +2,7 @@
 
 use clap::Subcommand;
 
-use super::{Globals, print, status};
+use super::{Globals, attended, print};
 use crate::failure::Result;
 use crate::protocol::{Action, SessionRow, Target};
 
@@ -27,7 +27,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
     let client = super::client()?;
     if let Some(Command::Close { name }) = args.command {
         let target = Target { session: Some(name.clone()), ..globals.target()? };
-        status::call::<()>(&client, Action::CloseSession { target }).await?;
+        attended::call::<()>(&client, Action::CloseSession { target }).await?;
         return print::line(&format!("Closed {name}.")).map(|()| 0);
     }
     let sessions: Vec<SessionRow> = client.call_if_running(Action::Sessions).await?.unwrap_or_default();

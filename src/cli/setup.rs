@@ -1,6 +1,7 @@
 //! `setup`: the wizard on a terminal, and the same steps from flags without one.
 
-use super::prompt::{self, Attended};
+use super::attended::Attended;
+use super::prompt;
 use super::{Globals, print};
 use crate::client::{Client, Incoming, decode};
 use crate::config::{Config, edit};

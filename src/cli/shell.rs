@@ -3,7 +3,8 @@
 use crossterm::terminal::{disable_raw_mode, enable_raw_mode};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::prompt::{self, Attended};
+use super::attended::Attended;
+use super::prompt;
 use super::stdio::feed_stdin;
 use super::{Globals, print};
 use crate::client::{Incoming, decode};
@@ -55,7 +56,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
     };
     drop(attached);
     outcome.message.iter().for_each(|message| print::note(message));
-    Ok(u8::try_from(outcome.exit_code).unwrap_or(u8::MAX))
+    Ok(super::exit_code(outcome.exit_code))
 }
 
 fn size() -> TerminalSize {

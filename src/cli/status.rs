@@ -2,12 +2,7 @@
 
 use std::io::{IsTerminal, Write};
 
-use serde::de::DeserializeOwned;
-
 use super::print;
-use crate::client::{Client, Incoming, decode};
-use crate::failure::Result;
-use crate::protocol::{Action, Reply};
 use crate::provider::Progress;
 use crate::text::{size, visible};
 
@@ -55,15 +50,5 @@ impl StatusLine {
 impl Drop for StatusLine {
     fn drop(&mut self) {
         self.clear();
-    }
-}
-
-/// As [`Client::call`], and shows its notices.
-pub async fn call<T: DeserializeOwned>(client: &Client, action: Action) -> Result<T> {
-    let mut connection = super::prompt::Attended::open(client, action).await?;
-    loop {
-        if let Incoming::Reply(Reply::Done(value)) = connection.next().await? {
-            return decode(value);
-        }
     }
 }

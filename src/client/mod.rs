@@ -15,8 +15,8 @@ use rustix::fs::Mode;
 use serde::de::DeserializeOwned;
 
 use crate::config::{self, Env};
-use crate::failure::{OrFail, Result};
-use crate::protocol::{Action, Caller, Reply, Request};
+use crate::failure::{Failure, OrFail, Result};
+use crate::protocol::{Action, BackendRow, Caller, Reply, Request};
 use crate::state::Places;
 
 #[derive(Clone)]
@@ -39,6 +39,12 @@ impl Client {
         Ok(Self { caller, home: Arc::new(home), places })
     }
 
+    /// Held to the backends that an agent may use. `backend` is the one that the person pinned for it.
+    pub fn into_agent(mut self, backend: Option<String>) -> Self {
+        (self.caller.is_agent, self.caller.default_backend) = (true, backend);
+        self
+    }
+
     /// The Hermes home.
     pub fn home(&self) -> &Path {
         &self.home
@@ -55,6 +61,14 @@ impl Client {
     /// Sends `action` and waits for its result.
     pub async fn call<T: DeserializeOwned>(&self, action: Action) -> Result<T> {
         self.open(action).await?.result().await
+    }
+
+    /// The row of the backend that `name` means. It may be an alias.
+    pub async fn backend(&self, name: &str) -> Result<BackendRow> {
+        let rows: Vec<_> = self.call(Action::Backends { check: false, only: Some(name.into()) }).await?;
+        rows.into_iter().next().ok_or_else(|| {
+            Failure::new(format!("There is no backend `{name}`. `hermes-sandbox backends` lists them."))
+        })
     }
 
     /// As [`Client::call`], but gives `None` rather than start a daemon.

@@ -99,7 +99,13 @@ impl Workshop<'_> {
         self.store.list(&format!("{HISTORY}/{}", checked(path)?)).await
     }
 
+    /// An agent is not shown the credentials of a file that was put there by other means.
     pub async fn read(&self, path: &str, revision: Option<&str>) -> Result<String> {
+        let content = self.read_whole(path, revision).await?;
+        Ok(if self.client.caller.is_agent { credentials::redacted(&content, &self.mask()) } else { content })
+    }
+
+    async fn read_whole(&self, path: &str, revision: Option<&str>) -> Result<String> {
         let path = checked(path)?;
         let Some(revision) = revision else { return self.read_checked(path).await };
         let stored = self.store.read(&format!("{HISTORY}/{path}/{}", checked(revision)?)).await?;

@@ -20,6 +20,9 @@ const KEY_SHAPES: [(&str, usize, &str); 15] = [
     ("Bearer ", 16, "an access token"),
     ("Token ", 16, "an API token"),
 ];
+/// Stands for a line that held one.
+pub const REDACTED: &str = "[a credential]\n";
+const QUOTES: [char; 3] = ['"', '\'', '`'];
 const PRIVATE_KEY: &str = "PRIVATE KEY-----";
 const LOGINS: [&str; 14] = [
     "InstalledAppFlow",
@@ -55,13 +58,14 @@ pub fn redacted(source: &str, known: &Mask) -> String {
     let mut hidden_until = 0;
     let kept = lines(source).map(|(start, line)| {
         if held(source, start, line, known).is_some() {
-            let literals = assigned_secrets(source, start, line).map(|(end, _)| end);
+            let literals =
+                assigned_secrets(source, start, line).map(|(end, _)| joined_literals_end(source, end));
             hidden_until =
                 literals.chain(private_key_end(source, start, line)).fold(hidden_until, usize::max);
         } else if start >= hidden_until {
             return line;
         }
-        "[a credential]\n"
+        REDACTED
     });
     kept.collect()
 }
@@ -90,10 +94,33 @@ fn held(source: &str, start: usize, line: &str, known: &Mask) -> Option<&'static
     }
 }
 
-/// Where the private key that `line` opens is closed.
+/// Where the body of a private key that `line` opens ends. Code that only mentions such a mark has none.
 fn private_key_end(source: &str, start: usize, line: &str) -> Option<usize> {
-    let opening = line.rfind("-----BEGIN").filter(|_| line.contains(PRIVATE_KEY))? + start;
-    Some(opening + source.get(opening..)?.find("-----END")?)
+    line.rfind("-----BEGIN").filter(|_| line.contains(PRIVATE_KEY))?;
+    let is_body = |line: &&str| {
+        let text = line.replace("\\n", "").replace("\\r", "");
+        let text = text.trim_matches(|end: char| end.is_whitespace() || "\"'`+,\\#".contains(end));
+        ["Proc-Type:", "DEK-Info:"].iter().any(|header| text.starts_with(header))
+            || text.chars().all(|character| character.is_ascii_alphanumeric() || "+/=".contains(character))
+    };
+    let after = start + line.len();
+    let body: usize = source.get(after..)?.split_inclusive('\n').take_while(is_body).map(str::len).sum();
+    Some(after + source.get(after..after + body)?.trim_end().len())
+}
+
+/// Where the last literal ends that is joined to the one whose text ends at `end`.
+fn joined_literals_end(source: &str, mut end: usize) -> usize {
+    let next_end = |end: usize| {
+        let after = source.get(end..)?.strip_prefix(QUOTES)?;
+        let next =
+            after.trim_start_matches(|between: char| between.is_whitespace() || "+\\".contains(between));
+        let (text, _) = next.strip_prefix(QUOTES)?.split_once(QUOTES).filter(|(text, _)| !text.is_empty())?;
+        Some(source.len() - next.len() + 1 + text.len())
+    };
+    while let Some(next) = next_end(end) {
+        end = next;
+    }
+    end
 }
 
 fn is_key_character(character: char) -> bool {
@@ -166,7 +193,6 @@ fn assigned_secrets(source: &str, start: usize, line: &str) -> impl Iterator<Ite
 
 /// With its offset in `text`.
 fn literal_after(text: &str, is_variable: bool) -> Option<(usize, &str)> {
-    const QUOTES: [char; 3] = ['"', '\'', '`'];
     let text = text.get(..text.floor_char_boundary(600))?;
     let is_quoted = text.starts_with(QUOTES);
     let rest = text.trim_start_matches(QUOTES).trim_start_matches([']', ')', ' ']);
@@ -221,12 +247,21 @@ mod tests {
             ("password = 'hunter two'".into(), 1),
             ("API_KEY = \\\n    'a1b2c3d4e5f6a7b8c9d0e1f2a3b4'".into(), 2),
             (format!("pem = `{}\nbody\nmore\n{}`", mark("BEGIN"), mark("END")), 4),
+            (format!("pem = ('{}\\n'\n    'bo+dy\\n'", mark("BEGIN")), 2),
+            ("password = (\n    'hunter'\n    'two')".into(), 3),
         ] {
             assert_eq!(
                 redacted(&format!("# 工具\n{code}\nprint(1)\n"), &Mask::default()),
                 format!("# 工具\n{}print(1)\n", "[a credential]\n".repeat(lines))
             );
         }
+    }
+
+    #[test]
+    fn code_that_only_mentions_a_private_key_loses_no_other_line() {
+        let rest = "\ndef is_end(text):\n    return '-----END CERTIFICATE-----' in text\n";
+        let code = format!("MARK = '-----BEGIN {PRIVATE_KEY}'\n{rest}");
+        assert_eq!(redacted(&code, &Mask::default()), format!("[a credential]\n{rest}"));
     }
 
     #[test]

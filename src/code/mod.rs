@@ -12,6 +12,7 @@ mod store;
 pub use artifacts::Written;
 use async_trait::async_trait;
 pub use contract::{Mode, Order, Report};
+pub use credentials::REDACTED;
 
 use crate::client::{Client, Follower, Step};
 use crate::config::{Config, Field, FieldKind};

@@ -43,9 +43,7 @@ enum ToPlugin {
 
 /// Hermes as a caller, held to the backends that an agent may use. `backend` is what `hermes --sandbox` chose.
 pub fn client(backend: Option<String>) -> Result<Client> {
-    let mut client = Client::new("Hermes Agent")?;
-    (client.caller.is_agent, client.caller.default_backend) = (true, backend);
-    Ok(client)
+    Ok(Client::new("Hermes Agent")?.into_agent(backend))
 }
 
 pub async fn serve() -> Result<()> {

@@ -26,9 +26,7 @@ pub struct Launch {
 
 impl Launch {
     pub async fn pin(client: &Client, target: Target) -> Result<Self> {
-        let mut agent = client.clone();
-        agent.caller.is_agent = true;
-        agent.caller.default_backend = target.backend;
+        let agent = client.clone().into_agent(target.backend);
         let rows: Vec<BackendRow> = agent.call(Action::Backends { check: false, only: None }).await?;
         let backend = rows.into_iter().find(|row| row.default).ok_or_else(|| {
             Failure::needs_setup(
@@ -36,9 +34,7 @@ impl Launch {
             )
         })?;
         // Asking for it by name refuses a mistyped one.
-        client
-            .call::<Vec<BackendRow>>(Action::Backends { check: false, only: Some(backend.name.clone()) })
-            .await?;
+        client.backend(&backend.name).await?;
         let mut arguments = vec!["mcp".into(), "--backend".into(), backend.name];
         if let Some(project) = target.project {
             let project = project.canonicalize().map_err(|error| Failure::file("find", &project, &error))?;

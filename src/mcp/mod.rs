@@ -38,9 +38,8 @@ struct Shared {
 }
 
 /// Serves until the client leaves. `target` is what the person pinned on our command line.
-pub async fn serve(mut client: Client, mut target: Target) -> Result<()> {
-    client.caller.is_agent = true;
-    client.caller.default_backend = target.backend.take();
+pub async fn serve(client: Client, mut target: Target) -> Result<()> {
+    let client = client.into_agent(target.backend.take());
     target.session = Some(format!("mcp-{}", random_hex(2)));
     let shared =
         Arc::new(Shared { client, target, backends_used: Mutex::default(), jobs: jobs::Jobs::default() });

@@ -27,7 +27,7 @@ pub fn set(keys: &Keys<'_>, typed: &str, text: Option<String>, force: bool) -> R
                 Some(field) => drop(field.parse(&text)?),
                 None => warn_of_typo(keys, &name),
             }
-            let outranking = unset_outranking_key(keys.config(), &name);
+            let outranking = unset_outranking_key(keys, &name);
             outranking.into_iter().chain([Change::SetVariable { name, value: text }]).collect()
         }
         // Hermes expands the reference, so the secret itself can stay out of config.yaml.
@@ -57,7 +57,7 @@ pub fn unset(keys: &Keys<'_>, typed: &str) -> Result<u8> {
     let config = keys.config();
     let changes = match key_to_change(keys, typed) {
         Key::Variable(name) => {
-            unset_outranking_key(config, &name).into_iter().chain([Change::UnsetVariable { name }]).collect()
+            unset_outranking_key(keys, &name).into_iter().chain([Change::UnsetVariable { name }]).collect()
         }
         Key::Path(path) => match under_backends(&path).filter(|name| !name.contains('.')) {
             Some(name) => edit::remove_backend_changes(config, name)?,
@@ -77,21 +77,30 @@ pub fn unset(keys: &Keys<'_>, typed: &str) -> Result<u8> {
     save(config, &changes, &format!("Removed {typed}"), &format!("{typed} is not set in the files."))
 }
 
-/// With `--backend` naming one of the user's own, a key under `terminal` means that backend's.
 fn key_to_change(keys: &Keys<'_>, typed: &str) -> Key {
+    match keys.resolve(typed) {
+        Key::Path(path) if path != DEFAULT_BACKEND => Key::Path(own_path(keys, &path)),
+        key => key,
+    }
+}
+
+/// With `--backend` naming one of the user's own, a key under `terminal` means that backend's.
+fn own_path(keys: &Keys<'_>, path: &str) -> String {
     let named = keys.backend.as_ref().filter(|name| keys.config().named_backends().contains(name));
-    match (keys.resolve(typed), named) {
-        (Key::Path(path), Some(name)) if path != DEFAULT_BACKEND => Key::Path(
-            path.strip_prefix("terminal.").map_or(path.clone(), |key| format!("{BACKENDS}.{name}.{key}")),
-        ),
-        (key, _) => key,
+    match named.zip(path.strip_prefix("terminal.")) {
+        Some((name, key)) => format!("{BACKENDS}.{name}.{key}"),
+        None => path.into(),
     }
 }
 
 /// A sudo password that was written into `config.yaml` would stay in force, whatever became of the variable.
-fn unset_outranking_key(config: &Config, variable: &str) -> Option<Change> {
-    let is_outranked = variable == SUDO_PASSWORD && config.value(SUDO_PASSWORD_KEY).is_some();
-    is_outranked.then(|| Change::Unset { path: SUDO_PASSWORD_KEY.into() })
+/// With `--backend` naming one of the user's own, only that backend's is meant.
+fn unset_outranking_key(keys: &Keys<'_>, variable: &str) -> Option<Change> {
+    let path = own_path(keys, SUDO_PASSWORD_KEY);
+    let written = keys.config().written(&path).filter(|_| variable == SUDO_PASSWORD)?;
+    let leaves_it_to_the_variable =
+        written.is_null() || *written == "" || *written == format!("${{{SUDO_PASSWORD}}}");
+    (!leaves_it_to_the_variable).then_some(Change::Unset { path })
 }
 
 fn warn_of_typo(keys: &Keys<'_>, name: &str) {

@@ -20,8 +20,8 @@ pub async fn copy(remote: &Remote, source: &str, destination: &Path) -> Result<P
         Some(name) if destination.is_dir() => destination.join(name),
         _ => destination.to_owned(),
     };
-    let is_folder = matches!(found.kind, Kind::Folder { .. });
-    if !is_folder && !destination.is_dir() && destination.to_string_lossy().ends_with('/') {
+    let makes_a_file = found.link.is_some() || !matches!(found.kind, Kind::Folder { .. } | Kind::Absent);
+    if makes_a_file && !destination.is_dir() && destination.to_string_lossy().ends_with('/') {
         return Err(
             Failure::new(format!("There is no folder {}. Create it first.", destination.display())).into()
         );

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 use tokio::task::JoinHandle;
 
-use crate::cli::prompt::{self, Attended};
+use crate::cli::attended::Attended;
+use crate::cli::prompt;
 use crate::cli::status::StatusLine;
 use crate::client::{Client, Incoming, decode};
 use crate::engine::Checker;
@@ -160,9 +161,10 @@ impl Remote {
                 let errors = String::from_utf8_lossy(&errors);
                 Err(Failure::new(format!("The copy failed in the sandbox: {}", errors.trim())).into())
             }
-            _ => {
-                Err(Halt { exit_code: outcome.exit_code as u8, message: outcome.message.unwrap_or_default() })
-            }
+            _ => Err(Halt {
+                exit_code: crate::cli::exit_code(outcome.exit_code),
+                message: outcome.message.unwrap_or_default(),
+            }),
         }
     }
 }

@@ -126,7 +126,12 @@ impl Api {
             body["region_id"] = region.into();
         }
         let image: Value =
-            self.service.call(&step, Effect::Repeatable, self.service.post("/images", &body)).await?;
+            match self.service.call(&step, Effect::Repeatable, self.service.post("/images", &body)).await {
+                Err(fault) if fault.has_status(400) && !fault.code.starts_with("IMAGE_") => {
+                    return Err(Failure::new(format!("{} {IMAGE_ADVICE}", fault.failure)));
+                }
+                reply => reply?,
+            };
         let id = image["id"].as_str().ok_or_else(|| refuse("its reply names no image"))?;
         let path = format!("/images/{}", segment(id));
         if image["status"] != "ready" {
