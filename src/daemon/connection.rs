@@ -17,7 +17,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 
 use super::{Departure, lineage};
-use crate::engine::{Call, Engine, Inbox, Outbox, Outgoing};
+use crate::engine::{Call, Engine, Inbox, Outbox, Outgoing, log};
 use crate::failure::{Failure, Result};
 use crate::protocol::frame::{self, Kind, Reader};
 use crate::protocol::{self, Action, Followup, Hello, Reply, Request};
@@ -97,7 +97,10 @@ async fn converse(
     let writing = async {
         let mut is_there = true;
         while let Some((Some(item), _room)) = outgoing.recv().await {
-            if is_there && write(writer, item).await.is_err() {
+            if is_there && let Err(error) = write(writer, item).await {
+                if !matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) {
+                    log(&format!("Could not pass output on, and dropped its caller: {error}"));
+                }
                 is_there = false;
                 call.stop.cancel();
                 // Anything more would be read as the rest of a frame that was cut short.

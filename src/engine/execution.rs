@@ -7,7 +7,8 @@ use futures_util::future::BoxFuture;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::viewers::{Tap, Viewers};
+use super::tap::Tap;
+use super::viewers::Viewers;
 use super::{Call, Inbox, Outgoing, terminal};
 use crate::config::secrets::Mask;
 use crate::failure::{Failure, Result};
@@ -131,7 +132,7 @@ impl<'a> Execution<'a> {
         if !self.request.hides_output && self.request.terminal.is_none() {
             match &piece {
                 Piece::Chunk(chunk) => self.tap.push(chunk.clone()),
-                Piece::Bulk(bulk) => self.tap.skip(bulk.length),
+                Piece::Bulk(bulk) => self.tap.skip(bulk.stream, bulk.length),
             }
         }
         piece

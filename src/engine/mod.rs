@@ -18,6 +18,7 @@ mod run;
 mod sandboxes;
 mod sessions;
 mod sync;
+mod tap;
 mod terminal;
 mod viewers;
 

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::journal::new_entry;
 use super::permission::{denied, patience, plain_approval};
-use super::viewers::Tap;
+use super::tap::Tap;
 use super::{Call, Engine, Inbox};
 use crate::config::secrets::Mask;
 use crate::failure::{Failure, Result};

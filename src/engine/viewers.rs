@@ -2,16 +2,11 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
 
 use tokio::sync::Notify;
-use tokio::time::Instant;
 
 use super::locked;
-use crate::config::secrets::Mask;
-use crate::ids::RunId;
 use crate::protocol::Event;
-use crate::provider::Chunk;
 
 /// Bytes of recent events that a new viewer is shown.
 const HISTORY: usize = 256 << 10;
@@ -132,76 +127,10 @@ impl Events {
     }
 }
 
-/// Samples one run's output for viewers, at a rate that costs the run next to nothing.
-pub struct Tap<'a> {
-    viewers: &'a Viewers,
-    run: &'a RunId,
-    mask: &'a Mask,
-    pending: VecDeque<Chunk>,
-    pending_bytes: usize,
-    skipped: u64,
-    /// For each stream, the start of a character whose end has not arrived.
-    partial: [Vec<u8>; 2],
-    next_flush: Instant,
-}
-
-impl<'a> Tap<'a> {
-    const MOST_PENDING: usize = 128 << 10;
-    const SHORTEST_PAUSE: Duration = Duration::from_millis(15);
-    const PAUSE_PER_BYTE: Duration = Duration::from_micros(2);
-
-    pub fn new(viewers: &'a Viewers, run: &'a RunId, mask: &'a Mask) -> Self {
-        let (pending, partial, next_flush) = (VecDeque::new(), Default::default(), Instant::now());
-        Self { viewers, run, mask, pending, pending_bytes: 0, skipped: 0, partial, next_flush }
-    }
-
-    pub fn push(&mut self, chunk: Chunk) {
-        self.pending_bytes += chunk.bytes.len();
-        self.pending.push_back(chunk);
-        while self.pending_bytes > Self::MOST_PENDING
-            && let Some(oldest) = self.pending.front_mut()
-        {
-            let excess = (self.pending_bytes - Self::MOST_PENDING).min(oldest.bytes.len());
-            oldest.bytes = oldest.bytes.slice(excess..);
-            self.pending_bytes -= excess;
-            self.skipped += excess as u64;
-            self.pending.pop_front_if(|oldest| oldest.bytes.is_empty());
-        }
-    }
-
-    /// For output that was never read. What came before it goes too, as a gap is reported ahead of the text.
-    pub fn skip(&mut self, length: usize) {
-        self.skipped += (std::mem::take(&mut self.pending_bytes) + length) as u64;
-        self.pending.clear();
-    }
-
-    /// When [`Tap::flush`] should next be called.
-    pub fn due(&self) -> Option<Instant> {
-        (!self.pending.is_empty()).then_some(self.next_flush)
-    }
-
-    pub fn flush(&mut self) {
-        self.next_flush =
-            Instant::now() + Self::SHORTEST_PAUSE + Self::PAUSE_PER_BYTE * self.pending_bytes as u32;
-        self.pending_bytes = 0;
-        while let Some(Chunk { stream, bytes }) = self.pending.pop_front() {
-            let joined = &mut self.partial[stream as usize];
-            joined.extend_from_slice(&bytes);
-            while let Some(next) = self.pending.pop_front_if(|next| next.stream == stream) {
-                joined.extend_from_slice(&next.bytes);
-            }
-            let unfinished = joined.utf8_chunks().last().map_or(0, |last| last.invalid().len());
-            let whole: Vec<u8> = joined.drain(..joined.len() - unfinished).collect();
-            let text = self.mask.apply(&String::from_utf8_lossy(&whole)).into_owned();
-            let skipped = std::mem::take(&mut self.skipped);
-            self.viewers.publish(Event::RunOutput { run: self.run.clone(), stream, text, skipped });
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ids::RunId;
     use crate::provider::Stream;
 
     #[test]

@@ -9,6 +9,8 @@ use super::SHORTEST_SECRET;
 use crate::config::{BRIDGE, Config, Env, value};
 
 pub const STARS: &str = "********";
+/// Fewer characters of a secret would match ordinary text too often.
+const SHORTEST_PART: usize = 4;
 
 /// Whether a variable or key of this name holds a secret, rather than the place of one.
 pub fn looks_secret(name: &str) -> bool {
@@ -92,12 +94,34 @@ impl Mask {
     }
 
     pub fn apply<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let secrets = self.in_files.iter().chain(self.declared.iter()).chain(self.callers.iter());
-        let mut spans: Vec<_> = secrets
-            .filter(|secret| text.contains(secret.as_str()))
-            .flat_map(|secret| text.match_indices(secret.as_str()))
-            .map(|(start, secret)| (start, start + secret.len()))
-            .collect();
+        self.hide(text, Vec::new())
+    }
+
+    /// For text that was cut from a stream: also hides what may be part of a secret at either end.
+    pub fn apply_to_piece<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let mut spans = Vec::new();
+        for secret in self.secrets() {
+            for (head, tail) in secret.char_indices().map(|(cut, _)| secret.split_at(cut)) {
+                if tail.len() >= SHORTEST_PART && text.starts_with(tail) {
+                    spans.push((0, tail.len()));
+                }
+                if head.len() >= SHORTEST_PART && text.ends_with(head) {
+                    spans.push((text.len() - head.len(), text.len()));
+                }
+            }
+        }
+        self.hide(text, spans)
+    }
+
+    fn secrets(&self) -> impl Iterator<Item = &str> {
+        self.in_files.iter().chain(self.declared.iter()).chain(self.callers.iter()).map(String::as_str)
+    }
+
+    /// Stars out those spans, and every whole secret.
+    fn hide<'a>(&self, text: &'a str, mut spans: Vec<(usize, usize)>) -> Cow<'a, str> {
+        let found = self.secrets().filter(|secret| text.contains(secret));
+        let found = found.flat_map(|secret| text.match_indices(secret));
+        spans.extend(found.map(|(start, secret)| (start, start + secret.len())));
         if spans.is_empty() {
             return Cow::Borrowed(text);
         }

@@ -4,6 +4,7 @@
 use std::fs;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
@@ -14,6 +15,8 @@ use tokio_util::sync::CancellationToken;
 use crate::failure::Result;
 use crate::provider::{Mount, Output};
 use crate::shell::pipe::{self, PipeReader};
+
+const STREAMS: [&str; 2] = ["stdout", "stderr"];
 
 /// A FIFO joins two processes only under one kernel, whatever file system they share.
 static KERNEL: LazyLock<String> =
@@ -39,14 +42,18 @@ pub struct Opened {
 
 impl Shortcut {
     pub fn new(shared: &Mount, token: &str) -> Self {
-        let paths = ["stdout", "stderr"].map(|stream| shared.host.join(format!("{token}.{stream}")));
+        let paths = STREAMS.map(|stream| shared.host.join(format!("{token}.{stream}")));
         Self { inside: format!("{}/{token}", shared.inside), paths, is_spoiled: Arc::default() }
     }
 
     /// Removes those of earlier connections. A run that still has one open keeps it.
     pub fn sweep(shared: &Mount) {
         for entry in fs::read_dir(&shared.host).into_iter().flatten().flatten() {
-            let _ = fs::remove_file(entry.path());
+            let is_named_so =
+                entry.path().extension().is_some_and(|ending| STREAMS.iter().any(|name| ending == *name));
+            if is_named_so && entry.file_type().is_ok_and(|kind| kind.is_fifo()) {
+                let _ = fs::remove_file(entry.path());
+            }
         }
     }
 
@@ -120,4 +127,18 @@ fn make_fifo(path: &Path) -> io::Result<()> {
 #[cfg(not(target_os = "linux"))]
 fn make_fifo(_path: &Path) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sweep_takes_nothing_but_our_fifos() {
+        let folder = tempfile::tempdir().unwrap();
+        let [ours, pipe, file] = ["old.stdout", "pipe", "job.stdout"].map(|name| folder.path().join(name));
+        make_fifo(&ours).and(make_fifo(&pipe)).and(fs::write(&file, "kept")).unwrap();
+        Shortcut::sweep(&Mount { host: folder.path().into(), inside: "/in".into(), writable: false });
+        assert_eq!([ours, pipe, file].map(|path| path.exists()), [false, true, true]);
+    }
 }

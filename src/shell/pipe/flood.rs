@@ -46,7 +46,11 @@ pub async fn pass_on(
         // A caller that has stalled must not keep a stopped run from ending.
         exited.run_until_cancelled(loan.returned()).await;
         loan.end()?;
-        output.send(stream, sip::<SAMPLE>(pipe)?).await;
+        match sip::<SAMPLE>(pipe) {
+            // The command can open its own pipe, and read from it.
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+            sample => output.send(stream, sample?).await,
+        }
     }
     Ok(())
 }
