@@ -108,7 +108,8 @@ fn splice(_from: &OwnedFd, _to: BorrowedFd<'_>, _length: usize) -> rustix::io::R
     Err(Errno::NOSYS)
 }
 
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
+#[cfg(target_os = "linux")]
 mod tests {
     use std::io::{Read, Write};
     use std::os::fd::AsFd;

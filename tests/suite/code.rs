@@ -90,6 +90,8 @@ fn a_write_is_previewed_and_what_it_overwrites_can_be_got_back() {
 
     scratch.write(folder.join("old.py"), format!("key = '{E2B_KEY}'\n"));
     assert!(!scratch.run_with_input(["code", "write", "old.py"], CALC).success().stdout.contains("ca4a7"));
+    assert!(scratch.run(["code", "show", "old.py"]).success().stdout.contains(E2B_KEY));
+    assert_eq!(scratch.run(["code", "--for-hermes", "show", "old.py"]).success().stdout, "[a credential]\n");
 
     std::os::unix::fs::symlink(scratch.work(), folder.join("out")).unwrap();
     for path in ["../a.py", "/tmp/a.py", "out/a.py"] {
