@@ -57,7 +57,9 @@ pub struct Globals {
     pub project: Option<PathBuf>,
 }
 
+// Deferred, as describing every command's arguments is a good part of a warm `exec`.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Choose a backend, give it credentials, and prove that it works
     Setup(setup::Args),
