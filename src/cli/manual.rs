@@ -9,7 +9,9 @@ use crate::failure::{OrFail, Result};
 pub fn completions(shell: clap_complete::Shell) -> Result<u8> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "hermes-sandbox", &mut script);
-    print::bytes(&script).map(|()| 0)
+    // The generator for bash spells a hyphen in the program's name in two ways, so that no command matches.
+    let script = String::from_utf8_lossy(&script).replace("hermes__subcmd__sandbox", "hermes__sandbox");
+    print::bytes(script.as_bytes()).map(|()| 0)
 }
 
 pub fn page() -> Result<u8> {

@@ -6,11 +6,10 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 
 use serde_json::{Value, json};
 
-use crate::support::{Finished, Scratch, Terminal};
+use crate::support::{BINARY, Finished, Scratch, Terminal};
 
 const YAML: &str = include_str!("../fixtures/config/config.yaml");
 const DOTENV: &str = include_str!("../fixtures/config/dotenv");
-const BINARY: &str = env!("CARGO_BIN_EXE_hermes-sandbox");
 
 fn sample() -> Scratch {
     Scratch::new().config(YAML).dotenv(DOTENV)

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::scratch::files_under;
-use crate::support::{Finished, Scratch, wait_for};
+use crate::support::{BINARY, Finished, Scratch, wait_for};
 
 #[test]
 fn with_no_files_at_all_it_runs_here_in_the_callers_directory() {
@@ -177,6 +177,25 @@ fn completions_and_the_manual_name_the_commands() {
     let scratch = Scratch::new();
     for args in [&["completions", "bash"][..], &["completions", "zsh"], &["completions", "fish"], &["man"]] {
         scratch.run(args).fails(0, &["approvals", "ephemeral"]);
+    }
+}
+
+#[test]
+fn bash_completes_commands_and_their_flags() {
+    let scratch = Scratch::new();
+    let script = r#"
+        eval "$("$0" completions bash)"
+        COMP_WORDS=(hermes-sandbox "$@") COMP_CWORD=$#
+        _hermes__sandbox hermes-sandbox "${COMP_WORDS[$#]}" "${COMP_WORDS[$# - 1]}"
+        echo "${COMPREPLY[*]}""#;
+    for (typed, offered) in [
+        ("ex", "exec"),
+        ("exec --ses", "--session"),
+        ("approvals appr", "approve"),
+        ("code list --js", "--json"),
+    ] {
+        let bash = Finished::of(scratch.program("bash").args(["-c", script, BINARY]).args(typed.split(' ')));
+        assert_eq!(bash.success().stdout.trim(), offered);
     }
 }
 
