@@ -131,3 +131,18 @@ fn no_backend_is_named_outside_providers() {
     }
     assert!(faults.is_empty(), "{faults:#?}");
 }
+
+#[test]
+fn cargo_install_from_git_finds_one_package() {
+    // As cargo searches: everywhere but in hidden folders and build output.
+    fn manifests_under(folder: &Path) -> usize {
+        let entries = std::fs::read_dir(folder).unwrap().map(Result::unwrap);
+        let count = |entry: std::fs::DirEntry| match entry.file_name().to_string_lossy().as_ref() {
+            "Cargo.toml" => 1,
+            name if name.starts_with('.') || name == "target" || !entry.file_type().unwrap().is_dir() => 0,
+            _ => manifests_under(&entry.path()),
+        };
+        entries.map(count).sum()
+    }
+    assert_eq!(manifests_under(Path::new(env!("CARGO_MANIFEST_DIR"))), 1);
+}
