@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 use tokio::io::AsyncWrite;
 
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::provider::{Chunk, Context, Mount};
 
 #[async_trait]
@@ -16,6 +16,11 @@ pub trait Transport: Send + Sync {
     /// A failure of kind `Other` while other channels are open is taken for a limit on their number: the
     /// caller waits for one of them and tries again. Any other kind is final.
     async fn open(&self, context: &Context, argv: &[String]) -> Result<Pipes>;
+
+    /// The first channel opened, and its shell did not start. Gives the cause, if the transport knows a better one.
+    async fn explain_failed_start(&self, failure: Failure) -> Failure {
+        failure
+    }
 
     /// A folder of this machine that the sandbox sees, and that is only for the FIFOs through which its output
     /// can come directly. It should be read-only there.

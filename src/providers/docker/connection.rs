@@ -17,13 +17,7 @@ pub struct Connection {
 
 impl Connection {
     pub async fn open(container: &Container, context: &Context) -> Result<Arc<dyn Sandbox>> {
-        let channels = match Channels::connect(Arc::new(container.clone()), context, None).await {
-            // An engine may accept an exec in a container that is ending, and then report that as output.
-            Err(failure) if failure.kind != FailureKind::Gone => {
-                return Err(container.explain(failure).await);
-            }
-            connected => connected?,
-        };
+        let channels = Channels::connect(Arc::new(container.clone()), context, None).await?;
         Ok(Arc::new(Self { container: container.clone(), channels: Arc::new(channels) }))
     }
 }

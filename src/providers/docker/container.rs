@@ -135,6 +135,11 @@ impl Transport for Container {
             Err(error) => Err(self.exec_failure(&error).await),
         }
     }
+
+    /// An engine may accept an exec in a container that is ending, and then report that as output.
+    async fn explain_failed_start(&self, failure: Failure) -> Failure {
+        self.explain(failure).await
+    }
 }
 
 /// Engines differ in their states and add new ones. An unfamiliar one still has its files.

@@ -47,7 +47,10 @@ impl Pool {
         shell: Option<String>,
     ) -> Result<(Arc<Self>, Greeting)> {
         let pipes = transport.open(context, &BOOTSTRAP.map(String::from)).await?;
-        let driver = Driver::start(pipes, &*transport, shell.as_deref(), &context.places.owner).await?;
+        let driver = match Driver::start(pipes, &*transport, shell.as_deref(), &context.places.owner).await {
+            Ok(driver) => driver,
+            Err(failure) => return Err(transport.explain_failed_start(failure).await),
+        };
         let greeting = driver.greeting.clone();
         let pool = Self {
             transport,
