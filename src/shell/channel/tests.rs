@@ -72,7 +72,7 @@ impl Bench {
         Self::sharing(shell, most_channels, None).await
     }
 
-    /// The sandbox is told that the folder `shared` of this machine is its own `seen_as`.
+    /// The sandbox is told that the folder `bound` of this machine is its own `seen_as`.
     async fn sharing(shell: &str, most_channels: usize, seen_as: Option<&str>) -> Option<Self> {
         let program = host::find_program(shell, &Env::new())?;
         let root = tempfile::tempdir().unwrap();
@@ -92,9 +92,9 @@ impl Bench {
             person: notices.clone(),
         };
         let path = format!("{}:/usr/bin:/bin", bin.display());
-        std::fs::create_dir(base.join("shared")).unwrap();
+        std::fs::create_dir(base.join("bound")).unwrap();
         let shared = seen_as.map(|name| Mount {
-            host: base.join("shared"),
+            host: base.join("bound"),
             inside: base.join(name).display().to_string(),
             writable: true,
         });
@@ -108,7 +108,7 @@ impl Bench {
 
     /// With a shortcut and without.
     async fn each_shell() -> Vec<Self> {
-        let both_ways = |shell| [None, Some("shared")].map(|seen_as| Self::sharing(shell, 100, seen_as));
+        let both_ways = |shell| [None, Some("bound")].map(|seen_as| Self::sharing(shell, 100, seen_as));
         let benches = join_all(["bash", "dash", "busybox"].into_iter().flat_map(both_ways)).await;
         let benches: Vec<_> = benches.into_iter().flatten().collect();
         assert!(!benches.is_empty());
@@ -174,7 +174,7 @@ impl Bench {
     }
 
     fn shortcuts(&self) -> usize {
-        std::fs::read_dir(self.work.join("../shared")).unwrap().count()
+        std::fs::read_dir(self.work.join("../bound")).unwrap().count()
     }
 
     /// The ids that a command wrote to `pids`, once there are `count` of them.
@@ -396,18 +396,18 @@ async fn a_shortcut_is_taken_where_it_leads_somewhere_and_never_reads_what_the_s
     let unmounted = Bench::sharing("sh", 1, Some("elsewhere")).await.unwrap();
     assert_eq!(unmounted.stdout(WHERE).await.matches(&unmounted.channels.greeting.folder).count(), 2);
 
-    let bench = Bench::sharing("sh", 1, Some("shared")).await.unwrap();
+    let bench = Bench::sharing("sh", 1, Some("bound")).await.unwrap();
     bench.stdout("echo private >file; mkfifo fifo").await;
     for meddling in [":", "rm $name", "ln -sf $PWD/file $name", "ln -sf $PWD/fifo $name", "ln -f file $name"]
     {
-        let script = format!("for name in ../shared/*; do {meddling}; done; echo still");
+        let script = format!("for name in ../bound/*; do {meddling}; done; echo still");
         assert_eq!(bench.stdout(&script).await, "still\n");
         let seen = bench.stdout(WHERE).await;
-        assert!(seen.lines().all(|line| line.contains("/shared/")), "{meddling}: {seen}");
+        assert!(seen.lines().all(|line| line.contains("/bound/")), "{meddling}: {seen}");
         assert_eq!((seen.lines().count(), bench.shortcuts()), (2, 2));
     }
     assert_eq!(
-        bench.stdout("cat file; for name in ../shared/*; do rm $name; mkdir $name; done").await,
+        bench.stdout("cat file; for name in ../bound/*; do rm $name; mkdir $name; done").await,
         "private\n"
     );
     assert_eq!(bench.stdout(WHERE).await.matches(&bench.channels.greeting.folder).count(), 2);
