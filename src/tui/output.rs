@@ -1,7 +1,7 @@
 //! Reads one run's output as lines of styled text. Colours and rewriting the current line are honoured;
 //! every other escape sequence is dropped, so output can reach nothing outside its own line.
 
-use alacritty_terminal::vte::{Params, Parser, Perform};
+use vte::{Params, Parser, Perform};
 use ratatui::style::{Color, Modifier, Style};
 use ratatui::text::{Line, Span};
 

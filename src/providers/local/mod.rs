@@ -47,7 +47,6 @@ impl Provider for Local {
             name: "local".into(),
             title: "This machine".into(),
             best_for: "work that you trust, with your own files and tools".into(),
-            recommendation: 1,
             warning: Some(
                 "Commands run as you, with all your files. The guard prevents accidents; it is not a security boundary."
                     .into(),
