@@ -58,9 +58,11 @@ async fn draft(client: &Client, args: Args, globals: &Globals) -> Result<Draft> 
     }
     let only = args.provider.clone().or(globals.backend.clone());
     let rows: Vec<BackendRow> = client.call(Action::Backends { check: false, only: only.clone() }).await?;
-    let row = if only.is_some() { rows.first() } else { setup::recommended(&rows) }.ok_or_else(|| {
-        Failure::new("No isolated backend is ready. `hermes-sandbox backends` says what each one needs.")
-    })?;
+    let row = if only.is_some() { rows.first() } else { setup::recommended(&rows) };
+    for other in setup::candidates(&rows).into_iter().filter(|other| Some(*other) != row) {
+        print::note(&format!("{} is not ready: {}", other.name, other.detail));
+    }
+    let row = row.ok_or_else(|| Failure::new("No isolated backend is ready, so nothing was saved."))?;
     let name = globals.backend.as_ref().filter(|_| args.provider.is_some()).unwrap_or(&row.name);
     let mut draft = Draft::new(name, row.provider.clone());
     for setting in args.settings {

@@ -19,10 +19,15 @@ pub const WAIVE_PERSISTENT: &str = "hermes_sandbox.waive_persistent";
 pub const HOST_WARNING: &str = "Commands run on this machine as you, with all your files and keys in reach. \
     The guard prevents accidents here; it is not a security boundary.";
 
-/// The ready backend whose provider ranks itself highest; the first of equals.
+/// The backends that may be recommended, best first, down to the first that is ready. `local` is never one.
+pub fn candidates(rows: &[BackendRow]) -> Vec<&BackendRow> {
+    let mut ranked: Vec<_> = rows.iter().filter(|row| row.provider.recommendation > 0).collect();
+    ranked.sort_by_key(|row| std::cmp::Reverse(row.provider.recommendation));
+    ranked.split_inclusive(|row| row.state == Some(Readiness::Ready)).next().unwrap_or_default().into()
+}
+
 pub fn recommended(rows: &[BackendRow]) -> Option<&BackendRow> {
-    let ready = rows.iter().filter(|row| row.state == Some(Readiness::Ready));
-    ready.filter(|row| row.provider.recommendation > 0).rev().max_by_key(|row| row.provider.recommendation)
+    candidates(rows).pop().filter(|row| row.state == Some(Readiness::Ready))
 }
 
 pub fn warning(provider: &Description) -> Option<&str> {

@@ -1,9 +1,9 @@
 //! Reads one run's output as lines of styled text. Colours and rewriting the current line are honoured;
 //! every other escape sequence is dropped, so output can reach nothing outside its own line.
 
-use vte::{Params, Parser, Perform};
 use ratatui::style::{Color, Modifier, Style};
 use ratatui::text::{Line, Span};
+use vte::{Params, Parser, Perform};
 
 /// A longer line goes on in the next.
 const LONGEST_LINE: usize = 2000;

@@ -73,15 +73,15 @@ impl App {
         self.suggest_in_wizard();
     }
 
+    /// With none ready it is the best candidate, whose row says what is wrong.
+    fn suggested(&self) -> Option<String> {
+        let rows = self.backends.all();
+        let named = rows.iter().find(|row| self.target.backend.iter().any(|name| is_called(row, name)));
+        Some(named.or(setup::recommended(rows)).or(setup::candidates(rows).first().copied())?.name.clone())
+    }
+
     pub fn suggest_in_wizard(&mut self) {
-        if self.wizard.as_ref().is_none_or(|wizard| wizard.has_moved) {
-            return;
-        }
-        let suggested = match &self.target.backend {
-            Some(name) => self.backends.all().iter().find(|row| is_called(row, name)),
-            None => setup::recommended(self.backends.all()),
-        };
-        if let Some(name) = suggested.map(|row| row.name.clone()) {
+        if let (Some(Wizard { has_moved: false, .. }), Some(name)) = (&self.wizard, self.suggested()) {
             self.backends.select(&name);
         }
     }
@@ -97,7 +97,6 @@ impl App {
 
     pub fn act_in_wizard(&mut self, action: Action) {
         let Some(mut wizard) = self.wizard.take() else { return };
-        wizard.has_moved |= self.backends.current().is_some();
         let mut steps = STEPS.iter().map(|(step, _)| *step);
         let next = match action {
             Action::Quit => None,
@@ -140,14 +139,19 @@ impl App {
             _ if action == Action::Refresh => self.refresh(),
             _ => {
                 let (cursor, count) = self.backends.cursor_and_count();
-                cursor.step(action, count);
+                wizard.has_moved |= cursor.step(action, count) && count > 0;
             }
         }
         false
     }
 
     fn choose(&mut self, wizard: &mut Wizard) -> Option<()> {
-        let row = self.backends.current()?;
+        // The cursor starts on the first row, which must not be chosen by default.
+        let row = self
+            .backends
+            .current()
+            .filter(|row| wizard.has_moved || self.suggested().as_ref() == Some(&row.name))?;
+        wizard.has_moved = true;
         if wizard.draft().is_none_or(|draft| draft.backend != row.name) {
             let editor = self.editor_for(Draft::new(&row.name, row.provider.clone()))?;
             let config = self.config.as_ref().ok()?;
@@ -251,6 +255,10 @@ fn draw_choices(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
     let table = split_top(split_bottom(area, 4).0, rows.len() + 1).0;
     draw_table(canvas, table, &columns, &rows, (Pane::Backends, app.backends.cursor.selected, true));
     if let Some(row) = app.backends.current() {
-        canvas.prose(split_top(area, usize::from(table.height) + 1).1, &about(row, ""));
+        let others = setup::candidates(app.backends.all())
+            .into_iter()
+            .filter(|it| it.name != row.name && recommended != Some(&it.name));
+        let lines: Vec<_> = [row].into_iter().chain(others).flat_map(|row| about(row, "")).collect();
+        canvas.prose(split_top(area, usize::from(table.height) + 1).1, &lines);
     }
 }

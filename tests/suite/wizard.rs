@@ -38,6 +38,34 @@ fn warns_about_the_host_and_cancelling_changes_nothing() {
     assert_eq!(config(&scratch), "");
 }
 
+/// No engine listens for a scratch user, and with this `PATH` there is no Apptainer either.
+fn without_isolation() -> Scratch {
+    let scratch = Scratch::new();
+    scratch.env("PATH", scratch.work())
+}
+
+#[test]
+fn yes_says_why_docker_is_unavailable_and_saves_nothing() {
+    let scratch = without_isolation();
+    let reasons = ["docker is not ready", "no-engine.sock", "singularity is not ready", "nothing was saved"];
+    scratch.run(["setup", "--yes"]).fails(125, &reasons);
+    assert_eq!(config(&scratch), "");
+}
+
+#[test]
+fn enter_alone_never_chooses_the_host() {
+    let scratch = without_isolation();
+    let wizard = wizard(&scratch, &[]);
+    let screen = wizard.screen();
+    assert!(screen.contains("docker: No Docker engine") && screen.contains("singularity: "), "{screen}");
+    assert!(!screen.contains("Recommended"), "{screen}");
+    wizard.send("\r".repeat(30));
+    wizard.wait_for_text("Does a command really run on docker?");
+    wizard.wait_for_text("Nothing was saved");
+    wizard.send("\r\x03");
+    assert_eq!((wizard.wait_for_exit(), config(&scratch)), (130, String::new()));
+}
+
 #[test]
 #[ignore = "needs the docker rig: run tests/run"]
 fn recommends_docker_and_proves_it_with_a_project() {
