@@ -34,7 +34,7 @@ plugins:
 # Only hermes-sandbox reads this section.
 hermes_sandbox:
   # backend: docker            # decides when terminal.backend is hermes_sandbox, the bridge
-  # project: ~/code/app        # mounted as the working directory, like --project
+  # project: auto              # mount the caller's repository; or one fixed folder, like ~/code/app
 
   backends:                    # your own, each over the keys of `terminal`
     gpu-box:

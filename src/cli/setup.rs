@@ -77,11 +77,11 @@ async fn draft(client: &Client, args: Args, globals: &Globals) -> Result<Draft> 
         }
         draft.values.insert(key.into(), value);
     }
-    if let Some(folder) = globals.target()?.project {
+    if let Some(folder) = &globals.project {
         if !draft.can_mount() {
             return Err(Failure::new(format!("`{name}` mounts no folder. Leave out --project.")));
         }
-        draft.project = Some(setup::project_folder(&folder.to_string_lossy(), None, &client.caller.env)?);
+        draft.project = Some(setup::project_setting(&folder.to_string_lossy(), &client.caller)?);
     }
     draft.waive_persistent = args.waive_persistent.then_some(true);
     Ok(draft)

@@ -1,7 +1,7 @@
 //! Setting a backend up, without a screen: what to recommend, what to ask, how to prove it and what to save.
 //! The wizard, the forms and `setup`'s flags all go through a [`Draft`], which writes nothing itself.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -10,10 +10,12 @@ use crate::config::edit::{self, Change};
 use crate::config::{Config, Env, Field, FieldKind, Overrides, Presence, expand_tilde};
 use crate::failure::{Failure, Result};
 use crate::ids::random_hex;
-use crate::protocol::{Action, BackendRow, Outcome, RunRequest, Target};
+use crate::protocol::{Action, BackendRow, Caller, Outcome, RunRequest, Target};
 use crate::provider::{Command, Description, Readiness};
 
 pub const PROJECT: &str = "hermes_sandbox.project";
+/// The value of [`PROJECT`] that means the project in which the caller stands.
+pub const AUTO: &str = "auto";
 pub const WAIVE_PERSISTENT: &str = "hermes_sandbox.waive_persistent";
 
 pub const HOST_WARNING: &str = "Commands run on this machine as you, with all your files and keys in reach. \
@@ -50,8 +52,8 @@ pub struct Draft {
     pub backend: String,
     pub provider: Arc<Description>,
     pub values: Overrides,
-    /// `Some(None)` clears the saved folder.
-    pub project: Option<Option<PathBuf>>,
+    /// An absolute path, [`AUTO`], or empty to clear what is saved.
+    pub project: Option<String>,
     pub waive_persistent: Option<bool>,
     /// Half of what the proof prints; the sandbox's shell has to join the halves.
     token: String,
@@ -85,8 +87,8 @@ impl Draft {
 
     /// What the agent may touch, as far as this provider leaves a choice.
     pub fn access_fields(&self) -> Vec<Field> {
-        let folder = "The agent works in this folder of yours, and can change and delete its files. \
-            Leave it empty to share none.";
+        let folder = "The agent can change and delete its files. `auto` is the repository that the agent \
+            starts in. Or name a folder; empty shares none.";
         let waive = "Deleting or overwriting the sandbox's own files needs no approval, even when they are \
             kept between runs. Your folders and anything outside still ask.";
         let folder = Field::new(PROJECT, "Project folder", FieldKind::Text, folder);
@@ -99,10 +101,8 @@ impl Draft {
     pub fn overrides(&self) -> Overrides {
         let mut overrides = self.values.clone();
         overrides.insert("backend".into(), self.provider.name.clone());
-        if self.project == Some(None) {
-            // Or the proof would mount the saved folder, which may be gone.
-            overrides.insert(PROJECT.into(), String::new());
-        }
+        // Or the proof would mount the saved folder, which may be gone.
+        overrides.extend(self.project.as_ref().map(|_| (PROJECT.into(), String::new())));
         overrides
     }
 
@@ -112,8 +112,8 @@ impl Draft {
 
     /// A real command, in a sandbox made for it alone.
     pub fn proof(&self) -> Action {
-        let (backend, project) = (Some(self.backend.clone()), self.project.clone().flatten());
-        let target = Target { backend, project, session: None, ephemeral: true };
+        let project = self.project.as_ref().filter(|project| project.starts_with('/')).map(Into::into);
+        let target = Target { backend: Some(self.backend.clone()), project, session: None, ephemeral: true };
         let script = format!("printf '%s-%s\\n' proof {}; uname -sm", self.token);
         Action::Run(Box::new(RunRequest::new(target, Command::Script(script))))
     }
@@ -134,14 +134,10 @@ impl Draft {
     pub fn changes(&self, config: &Config) -> Result<Vec<Change>> {
         let Description { name, fields, .. } = &*self.provider;
         let mut changes = edit::backend_changes(config, &self.backend, name, fields, &self.values)?;
-        match &self.project {
-            Some(Some(folder)) => {
-                changes.push(Change::Set { path: PROJECT.into(), value: folder.to_string_lossy().into() });
-            }
-            Some(None) if config.value(PROJECT).is_some() => {
-                changes.push(Change::Unset { path: PROJECT.into() })
-            }
-            _ => {}
+        match self.project.as_deref() {
+            Some("") => changes.extend(config.value(PROJECT).map(|_| Change::Unset { path: PROJECT.into() })),
+            Some(project) => changes.push(Change::Set { path: PROJECT.into(), value: project.into() }),
+            None => {}
         }
         let is_waived = config.flag(WAIVE_PERSISTENT)?.unwrap_or(false);
         if let Some(waive) = self.waive_persistent.filter(|waive| *waive != is_waived) {
@@ -158,14 +154,13 @@ impl Draft {
     }
 }
 
-/// The existing folder that a person means by `typed`, if any.
-pub fn project_folder(typed: &str, cwd: Option<&Path>, env: &Env) -> Result<Option<PathBuf>> {
-    if typed.is_empty() {
-        return Ok(None);
+/// What to save as [`PROJECT`] for what a person typed. A folder must exist.
+pub fn project_setting(typed: &str, caller: &Caller) -> Result<String> {
+    if typed.is_empty() || typed == AUTO {
+        return Ok(typed.into());
     }
-    let folder = cwd.unwrap_or(Path::new("/")).join(expand_tilde(typed, env)?);
-    let found = folder.canonicalize().ok().filter(|found| found.is_dir() && found.to_str().is_some());
-    found
-        .map(Some)
-        .ok_or_else(|| Failure::new(format!("{typed} is not a folder. Create it, or name another.")))
+    let folder = caller.cwd.as_deref().unwrap_or(Path::new("/")).join(expand_tilde(typed, &caller.env)?);
+    let found = folder.canonicalize().ok().filter(|found| found.is_dir());
+    let missing = || Failure::new(format!("{typed} is not a folder. Create it, or name another."));
+    found.and_then(|found| found.into_os_string().into_string().ok()).ok_or_else(missing)
 }

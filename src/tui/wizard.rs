@@ -157,9 +157,8 @@ impl App {
             let config = self.config.as_ref().ok()?;
             let saved = |key: &str| Some((key.to_owned(), config.text(key).ok()??));
             let mut values: Overrides = [PROJECT, WAIVE_PERSISTENT].into_iter().filter_map(saved).collect();
-            values.extend(
-                self.target.project.as_ref().map(|folder| (PROJECT.into(), folder.display().to_string())),
-            );
+            values.entry(PROJECT.into()).or_insert(setup::AUTO.into());
+            values.extend(self.target.project.iter().map(|it| (PROJECT.into(), it.display().to_string())));
             let access = Form::new(&editor.draft.access_fields(), &values);
             wizard.chosen = Some((editor, access));
         }
@@ -168,12 +167,9 @@ impl App {
 
     fn take_access(&self, draft: &mut Draft, form: &mut Form) -> bool {
         draft.waive_persistent = form.value(WAIVE_PERSISTENT).map(|answer| answer == "yes");
-        let folder = |typed| setup::project_folder(typed, self.caller.cwd.as_deref(), &self.caller.env);
-        let project = form.value(PROJECT).map(folder).transpose();
-        project
-            .map(|project| draft.project = project)
-            .map_err(|failure| form.reject(PROJECT, failure.message))
-            .is_ok()
+        let project = form.value(PROJECT).map(|typed| setup::project_setting(typed, &self.caller));
+        let taken = project.transpose().map(|project| draft.project = project);
+        taken.map_err(|failure| form.reject(PROJECT, failure.message)).is_ok()
     }
 }
 

@@ -75,7 +75,7 @@ fn recommends_docker_and_proves_it_with_a_project() {
     wizard.wait_for_text("Recommended");
     wizard.send("\r");
     wizard.wait_for_text("Settings for docker");
-    wizard.send(format!("{SUBMIT}nowhere{SUBMIT}"));
+    wizard.send(format!("{SUBMIT}\x15nowhere{SUBMIT}"));
     wizard.wait_for_text("nowhere is not a folder");
     wizard.send("\x15app\t \r");
     wizard.wait_for_text(PROVEN);
@@ -84,6 +84,27 @@ fn recommends_docker_and_proves_it_with_a_project() {
     assert_eq!(wizard.wait_for_exit(), 0);
     assert!(config(&scratch).contains("waive_persistent: true"));
     assert_eq!(scratch.run(["exec", "-c", "cat hello"]).success().stdout, "from the host");
+}
+
+#[test]
+#[ignore = "needs the docker rig: run tests/run"]
+fn the_project_is_auto_unless_another_is_named() {
+    let scratch = Scratch::new().with_rig("docker");
+    let wizard = wizard(&scratch, &[]);
+    wizard.send(format!("\r{SUBMIT}{SUBMIT}"));
+    wizard.wait_for_text(PROVEN);
+    wizard.send("\r");
+    assert_eq!(wizard.wait_for_exit(), 0);
+    assert!(config(&scratch).contains("project: auto"));
+
+    scratch.run(["setup", "--yes", "--project", "."]).success();
+    assert!(config(&scratch).contains(scratch.work().to_str().unwrap()));
+    for command in
+        [["setup", "--yes", "--project", "auto"], ["config", "set", "hermes_sandbox.project", "auto"]]
+    {
+        scratch.config("").run(command).success();
+        assert!(config(&scratch).contains("project: auto"));
+    }
 }
 
 #[test]

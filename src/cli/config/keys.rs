@@ -10,6 +10,7 @@ use crate::config::{
 use crate::failure::{Failure, Result};
 use crate::guard::{Policy, PolicySettings};
 use crate::providers::Catalog;
+use crate::setup::PROJECT;
 use crate::text::{is_variable_name, suggestion};
 
 /// Two names for one secret. We save it only as the variable.
@@ -39,7 +40,7 @@ pub fn general_fields() -> Vec<Field> {
         field("plugins.enabled", List),
         field("plugins.disabled", List),
         field(BRIDGED_BACKEND, Text),
-        field("hermes_sandbox.project", Text),
+        Field::new(PROJECT, PROJECT, Text, "`auto` for the caller's own project, or one fixed folder."),
         field("hermes_sandbox.agent_backends", List),
         field("hermes_sandbox.waive_persistent", Flag).default_to("false"),
         field("hermes_sandbox.daily_budget", Number),
