@@ -91,6 +91,9 @@ fn follows_aliases_jumps_and_proxy_commands() {
     log_in(&scratch).fails(125, &["loop"]);
     ssh_file(&scratch, "more", "Prot 22\n");
     log_in(&scratch).fails(125, &["more", "line 1"]);
+    scratch
+        .env("TERMINAL_SSH_HOST", format!("{account}@127.0.0.1:{port}"))
+        .env("TERMINAL_SSH_KEY", "~/.ssh/lab");
     log_in(&scratch.env("PATH", scratch.work())).fails(0, &["in\n", "`ssh` is not installed"]);
 }
 

@@ -46,9 +46,10 @@ pub struct Connection {
 impl Connection {
     /// Adds a row to `checks` for each step that it takes.
     pub async fn open(host: &Host, person: &dyn Person, checks: &mut Vec<Check>) -> Result<Self> {
-        if host.options.is_incomplete {
-            person
-                .notice("`ssh` is not installed, so Match and Include in ~/.ssh/config are left out.".into());
+        if host.options.is_unread {
+            person.notice(
+                "`ssh` is not installed, so ~/.ssh/config is ignored: only the ssh_ settings apply.".into(),
+            );
         }
         let mut through = None;
         for jump in host.jumps()? {

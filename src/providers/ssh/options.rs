@@ -11,7 +11,6 @@ use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use super::address::Address;
-use super::patterns::matches_patterns;
 use crate::config::Env;
 use crate::failure::{Failure, OrFail, Result};
 use crate::state::locked;
@@ -24,8 +23,8 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(30);
 #[derive(Default)]
 pub struct Options {
     values: Vec<(String, String)>,
-    /// Parts of the configuration that only `ssh` could have read, where there is none.
-    pub is_incomplete: bool,
+    /// The user has a configuration, but there is no `ssh` to read it.
+    pub is_unread: bool,
     sources: Vec<(PathBuf, Option<Stamp>)>,
 }
 
@@ -77,7 +76,7 @@ impl Options {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 options.values.extend(address.user.clone().map(|user| ("user".into(), user)));
                 options.values.extend(address.port.map(|port| ("port".into(), port.to_string())));
-                options.parse(&fs::read_to_string(&config).unwrap_or_default(), &address.host);
+                options.is_unread = config.exists();
                 return Ok(options);
             }
             other => other.or_fail("ask `ssh -G` about your SSH configuration")?,
@@ -112,24 +111,6 @@ impl Options {
     fn watch(&mut self, path: &Path) {
         if self.sources.iter().all(|(watched, _)| watched != path) {
             self.sources.push((path.to_owned(), stamp(path)));
-        }
-    }
-
-    /// Reads `Host` blocks, which is what can be done without `ssh`.
-    fn parse(&mut self, config: &str, host: &str) {
-        let mut applies = true;
-        for line in config.lines().map(str::trim).filter(|line| !line.starts_with('#')) {
-            let Some((keyword, value)) = line.split_once([' ', '\t', '=']) else { continue };
-            let (keyword, value) = (keyword.to_lowercase(), value.trim_start_matches([' ', '\t', '=']));
-            self.is_incomplete |= matches!(keyword.as_str(), "match" | "include");
-            match keyword.as_str() {
-                "host" => applies = matches_patterns(value.split_whitespace(), host),
-                "match" => applies = false,
-                _ if !applies => {}
-                "hostname" => self.values.push((keyword, value.trim_matches('"').replace("%h", host))),
-                "proxycommand" => self.values.push((keyword, value.into())),
-                _ => self.values.push((keyword, value.trim_matches('"').into())),
-            }
         }
     }
 }
@@ -169,23 +150,4 @@ fn ask_ssh(address: &Address, config: &Path, env: &Env) -> io::Result<(bool, Str
             .map(|_| String::from_utf8_lossy(&bytes).into())
     };
     Ok((status.success(), text(stdout)?, text(stderr)?))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn without_ssh_the_first_matching_value_wins() {
-        let mut options = Options::default();
-        options.parse(
-            "Host * !a\n User no\nHost a b\n HostName=%h.lab\nMatch all\n Port 1\nHost *\n User me",
-            "a",
-        );
-        assert_eq!(
-            ["hostname", "user", "port"].map(|key| options.text(key)),
-            [Some("a.lab"), Some("me"), None]
-        );
-        assert!(options.is_incomplete);
-    }
 }

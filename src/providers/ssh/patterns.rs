@@ -1,4 +1,4 @@
-//! OpenSSH's host patterns, which its configuration, `known_hosts` and certificates share.
+//! OpenSSH's host patterns, as `known_hosts` and certificates use them.
 
 /// Some pattern matches, and none that starts with `!` does.
 pub fn matches_patterns<'a>(patterns: impl Iterator<Item = &'a str>, name: &str) -> bool {
