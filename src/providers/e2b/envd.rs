@@ -43,11 +43,7 @@ impl Envd {
         let has_input = matches!(launch.input, Input::Open);
         self.is_terminal = launch.terminal.is_some();
         let has_stdin = has_input && !self.is_terminal;
-        if has_stdin && is_older(&self.access.read().await.envd_version, [0, 5, 2]) {
-            return Err(Failure::new(
-                "This E2B template's envd is too old to end a command's input. Build the template again.",
-            ));
-        }
+        check_version(&self.access.read().await.envd_version)?;
         // Through a login shell, as E2B's own clients do: templates extend PATH in a profile.
         let args =
             ["-l", "-c", r#"exec "$@""#, "-"].into_iter().chain(launch.argv.iter().map(String::as_str));
@@ -76,9 +72,6 @@ impl Envd {
             .header("e2b-sandbox-port", PORT)?;
         if let Some(token) = &access.envd_access_token {
             service = service.secret_header("x-access-token", "", &token.as_str().into())?;
-        }
-        if is_older(&access.envd_version, [0, 4, 0]) {
-            service = service.header("authorization", &format!("Basic {}", STANDARD.encode("user:")))?;
         }
         Ok(service)
     }
@@ -147,9 +140,16 @@ fn address(id: &str, domain: &str) -> String {
     }
 }
 
-fn is_older(version: &str, than: [u32; 3]) -> bool {
+/// Before 0.5.2, envd cannot close a process's stdin.
+fn check_version(version: &str) -> Result<()> {
     let numbers: Result<Vec<u32>, _> = version.split('.').map(str::parse).collect();
-    numbers.is_ok_and(|numbers| numbers[..] < than[..])
+    if numbers.is_ok_and(|numbers| numbers < vec![0, 5, 2]) {
+        let advice = "Build the template again, or set e2b_template to another.";
+        return Err(Failure::needs_setup(format!(
+            "This E2B template has envd {version}; 0.5.2 is needed. {advice}"
+        )));
+    }
+    Ok(())
 }
 
 fn pty(size: TerminalSize) -> Value {
@@ -216,10 +216,8 @@ mod tests {
     }
 
     #[test]
-    fn versions_compare_as_numbers() {
-        assert_eq!(
-            ["0.5.1", "0.5.2", "0.10.0", "dev"].map(|it| is_older(it, [0, 5, 2])),
-            [true, false, false, false]
-        );
+    fn an_old_template_is_refused() {
+        let accepted = ["0.5.1", "0.5.2", "0.10.0", "dev"].map(|it| check_version(it).is_ok());
+        assert_eq!(accepted, [false, true, true, true]);
     }
 }
