@@ -1,7 +1,6 @@
 //! Random and derived identifiers.
 
-use std::fmt::{self, Write};
-use std::hash::{BuildHasher, RandomState};
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -48,18 +47,15 @@ id!(
 );
 id!(GrantId, 4);
 
+#[expect(clippy::expect_used, reason = "ids must not be guessable, so there is no fallback")]
 pub fn random_hex(length_in_bytes: usize) -> String {
     let mut bytes = vec![0; length_in_bytes];
-    if getrandom::fill(&mut bytes).is_err() {
-        // Only a system-call filter gets here; the standard library's hash keys are random too.
-        bytes.fill_with(|| RandomState::new().hash_one(std::time::Instant::now()).to_le_bytes()[0]);
-    }
+    getrandom::fill(&mut bytes).expect("the system gives random bytes");
     hex(&bytes)
 }
 
 pub fn random_uuid() -> String {
-    let [a, b, c, d, e] = [4, 2, 2, 2, 6].map(random_hex);
-    format!("{a}-{b}-4{}-8{}-{e}", &c[1..], &d[1..])
+    uuid::Uuid::new_v4().to_string()
 }
 
 /// Twelve hex digits that stand for `parts` in names and labels. Stored names depend on this staying fixed.
@@ -73,8 +69,5 @@ pub fn short_digest(parts: &[&[u8]]) -> String {
 }
 
 pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::with_capacity(bytes.len() * 2), |mut text, byte| {
-        let _ = write!(text, "{byte:02x}");
-        text
-    })
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -1,9 +1,8 @@
 //! `make`: set up, diagnose and repair the hosted Code Shell.
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 
 use clap::Subcommand;
-use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
 use serde_json::Value;
 
 use super::print;
@@ -166,18 +165,15 @@ async fn mend(make: &Make, diagnosis: &Diagnosis, yes: bool) -> Result<()> {
 /// One line of a form. An empty answer keeps what is `known`.
 fn field(label: &str, known: Option<String>, is_secret: bool) -> Result<String> {
     let stdin = std::io::stdin();
-    let usual = tcgetattr(&stdin).ok();
-    if let Some(mut modes) = usual.clone() {
-        modes.local_modes.set(LocalModes::ECHO, !is_secret);
-        modes.local_modes.insert(LocalModes::ECHONL);
-        tcsetattr(&stdin, OptionalActions::Now, &modes).or_fail("hide what you type")?;
-        let shown = known.as_deref().map(|known| format!(" [{}]", if is_secret { "saved" } else { known }));
-        let _ = write!(std::io::stderr(), "{label}{}: ", crate::text::visible(&shown.unwrap_or_default()));
-    }
-    let mut line = String::new();
-    let read = stdin.read_line(&mut line);
-    let _ = usual.map(|usual| tcsetattr(&stdin, OptionalActions::Now, &usual));
-    read.or_fail("read your answer")?;
-    let answer = Some(line.trim().to_owned()).filter(|line| !line.is_empty()).or(known);
+    let shown = known.as_deref().map(|known| format!(" [{}]", if is_secret { "saved" } else { known }));
+    let prompt = format!("{label}{}: ", crate::text::visible(&shown.unwrap_or_default()));
+    let line = if is_secret && stdin.is_terminal() {
+        rpassword::prompt_password(prompt)
+    } else {
+        super::prompt::say(if stdin.is_terminal() { &prompt } else { "" });
+        stdin.lines().next().unwrap_or(Ok(String::new()))
+    };
+    let answer =
+        Some(line.or_fail("read your answer")?.trim().to_owned()).filter(|line| !line.is_empty()).or(known);
     answer.ok_or_else(|| Failure::new(format!("{label}: nothing was given, so nothing was changed.")))
 }

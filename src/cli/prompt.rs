@@ -126,6 +126,6 @@ async fn read_line(terminal: &mut Receiver) -> Option<String> {
     Some(String::from_utf8_lossy(&line).trim().into())
 }
 
-fn say(text: &str) {
+pub fn say(text: &str) {
     let _ = std::io::stderr().write_all(text.as_bytes());
 }

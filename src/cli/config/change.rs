@@ -1,8 +1,7 @@
 //! `config set` and `config unset`: which changes a typed key and value stand for.
 
-use std::io::{BufRead, IsTerminal, Read};
+use std::io::{IsTerminal, Read};
 
-use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
 use serde_json::Value;
 
 use super::keys::{Key, Keys, SUDO_PASSWORD, SUDO_PASSWORD_KEY, is_credential, under_backends};
@@ -10,6 +9,7 @@ use crate::cli::print;
 use crate::config::edit::{self, Change};
 use crate::config::{BACKENDS, BRIDGE, BRIDGED_BACKEND, Config, DEFAULT_BACKEND};
 use crate::failure::{Failure, OrFail, Result};
+use crate::text::visible;
 
 pub fn set(keys: &Keys<'_>, typed: &str, text: Option<String>, force: bool) -> Result<u8> {
     if let Some((key, _)) = typed.split_once('=') {
@@ -127,23 +127,14 @@ fn save(config: &Config, changes: &[Change], done: &str, if_unchanged: &str) -> 
 /// One line from a terminal, unechoed; or all of a pipe.
 fn read_value(key: &str) -> Result<String> {
     let (stdin, mut text) = (std::io::stdin(), String::new());
-    let mut limited = stdin.lock().take(1 << 20);
     if stdin.is_terminal() {
-        let usual = tcgetattr(&stdin).or_fail("read from the terminal")?;
-        let mut silent = usual.clone();
-        // Ctrl-C ends the line instead of the process, so that echo always comes back.
-        silent.local_modes.remove(LocalModes::ECHO | LocalModes::ISIG);
-        silent.special_codes[rustix::termios::SpecialCodeIndex::VEOL] = 3;
-        tcsetattr(&stdin, OptionalActions::Now, &silent).or_fail("hide what is typed")?;
-        print::note(&format!("Type the value of {key}, then Enter. It is not shown."));
-        let line = limited.fill_buf().map(|line| text = String::from_utf8_lossy(line).into_owned());
-        tcsetattr(&stdin, OptionalActions::Now, &usual).or_fail("restore the terminal")?;
-        line.or_fail("read the value")?;
+        let prompt = format!("Type the value of {}, which is not shown: ", visible(key));
+        text = rpassword::prompt_password(prompt).or_fail("read the value")?;
     } else {
-        limited.read_to_string(&mut text).or_fail("read the value from stdin")?;
+        stdin.take(1 << 20).read_to_string(&mut text).or_fail("read the value from stdin")?;
     }
     match text.trim() {
-        value if value.is_empty() || value.ends_with('\x03') => Err(Failure::new(format!(
+        "" => Err(Failure::new(format!(
             "No value was given for {key}, so nothing changed. To remove it, use `config unset`."
         ))),
         value => Ok(value.into()),

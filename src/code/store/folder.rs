@@ -1,10 +1,12 @@
 //! The Code folder on this machine.
 
 use std::fs;
-use std::io::{ErrorKind, Read};
+use std::io::ErrorKind::{NotADirectory, NotFound};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
+use walkdir::{DirEntry, WalkDir};
 
 use super::Store;
 use crate::code::artifacts::LARGEST_ARTIFACT;
@@ -29,22 +31,19 @@ impl Folder {
 impl Store for Folder {
     async fn list(&self, folder: &str) -> Result<Vec<String>> {
         let root = self.locate(folder)?;
-        let (mut files, mut pending) = (Vec::new(), vec![String::new()]);
-        while let Some(prefix) = pending.pop() {
-            let entries = match fs::read_dir(root.join(&prefix)) {
-                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-                    continue;
+        let is_listed = |entry: &DirEntry| {
+            entry.file_name().to_str().is_some_and(|name| !name.starts_with('.') && name != "__pycache__")
+        };
+        let mut files = Vec::new();
+        for entry in WalkDir::new(&root).min_depth(1).into_iter().filter_entry(is_listed) {
+            match entry.map_err(std::io::Error::from) {
+                Ok(entry) if entry.file_type().is_file() => {
+                    files.extend(entry.path().strip_prefix(&root).map(|path| path.display().to_string()));
                 }
-                entries => entries.map_err(|error| Failure::file("list", &root.join(&prefix), &error))?,
-            };
-            for entry in entries.flatten() {
-                match (entry.file_name().to_str().filter(|name| !name.starts_with('.')), entry.file_type()) {
-                    (Some(name), Ok(kind)) if kind.is_dir() && name != "__pycache__" => {
-                        pending.push(format!("{prefix}{name}/"))
-                    }
-                    (Some(name), Ok(kind)) if kind.is_file() => files.push(format!("{prefix}{name}")),
-                    _ => {}
+                Err(error) if !matches!(error.kind(), NotFound | NotADirectory) => {
+                    return Err(Failure::file("list", &root, &error));
                 }
+                _ => {}
             }
         }
         files.sort();
