@@ -1,21 +1,25 @@
 //! A client for one engine, at an API version that both sides speak.
 
-use std::io::ErrorKind;
 use std::path::Path;
+use std::time::Duration;
+use std::{fs, io};
 
 use bollard::errors::Error;
-use bollard::{API_DEFAULT_VERSION, BollardRequest, Docker};
-use futures_util::TryStreamExt;
+use bollard::{API_DEFAULT_VERSION, Docker};
+use futures_util::TryFutureExt;
 use http::{HeaderValue, Method, Uri};
+use reqwest::{Body, Certificate, Client, Identity, Response};
 use serde_json::Value;
 
 use super::endpoint::Endpoint;
-use super::tunnel;
+use super::tunnel::{self, Tunnel};
 use crate::config::Settings;
 use crate::failure::{Failure, Result};
+use crate::http::Route;
 
 /// Until a reply's first byte. It never limits a run or a pull.
-pub const TIMEOUT_SECONDS: u64 = 120;
+const TIMEOUT_SECONDS: u64 = 120;
+const NO_HOST: &str = "http://docker";
 
 #[derive(Clone)]
 pub struct Api {
@@ -26,28 +30,37 @@ pub struct Api {
     pub is_podman: bool,
     /// Of the API: `1.41`.
     pub version: String,
+    transport: Transport,
+    /// The URL that paths follow, with the version once it is agreed.
+    base: String,
+}
+
+/// For plain JSON requests, which bollard has no call for.
+#[derive(Clone)]
+enum Transport {
+    Direct(Client),
+    Ssh(Tunnel),
 }
 
 impl Api {
     pub async fn connect(endpoint: Endpoint, settings: &Settings) -> Result<Self> {
         let pinned = pinned_version(settings)?;
-        let docker = open(&endpoint, settings).map_err(|error| unreachable(&endpoint, &error))?;
-        let mut api =
-            Self { docker, endpoint, title: String::new(), is_podman: false, version: String::new() };
-        let about = api.get("/version").await.map_err(|error| unreachable(&api.endpoint, &error))?;
+        let mut api = Self::open(&endpoint, settings).map_err(|error| unreachable(&endpoint, &error))?;
+        let about = api.get("/version").await.map_err(|error| unreachable(&endpoint, &error))?;
         api.version = pinned.or_else(|| negotiate(&about)).ok_or_else(|| {
-            Failure::unavailable(format!("{} is not a Docker engine. Check DOCKER_HOST.", api.endpoint.host))
+            Failure::unavailable(format!("{} is not a Docker engine. Check DOCKER_HOST.", endpoint.host))
         })?;
         api.is_podman = about["Components"].to_string().contains("Podman");
         let name = if api.is_podman { "Podman" } else { "Docker" };
         api.title = format!("{name} {}", about["Version"].as_str().unwrap_or_default());
 
         // bollard leaves the version out of the path, and writes a login in the wrong kind of base64.
-        let prefix = api.prefix();
+        let prefix = format!("/v{}", api.version);
+        api.base += &prefix;
         api.docker = api.docker.with_request_modifier(move |mut request| {
-            let path =
-                format!("{prefix}{}", request.uri().path_and_query().map_or("/", |path| path.as_str()));
-            set_path(&mut request, &path);
+            let mut uri = request.uri().clone().into_parts();
+            uri.path_and_query = uri.path_and_query.and_then(|path| format!("{prefix}{path}").parse().ok());
+            *request.uri_mut() = Uri::from_parts(uri).unwrap_or_default();
             if let Some(login) = request.headers_mut().get_mut("X-Registry-Auth")
                 && let Ok(text) = login.to_str()
                 && let Ok(url_safe) = HeaderValue::try_from(text.replace('+', "-").replace('/', "_"))
@@ -57,6 +70,50 @@ impl Api {
             request
         });
         Ok(api)
+    }
+
+    fn open(endpoint: &Endpoint, settings: &Settings) -> Result<Self, Error> {
+        let (host, version) = (&endpoint.host, API_DEFAULT_VERSION);
+        let direct =
+            |client: reqwest::ClientBuilder| client.build().map(Transport::Direct).map_err(io::Error::other);
+        Route::install_crypto();
+        let client = || Client::builder().no_proxy().http1_only().pool_max_idle_per_host(0);
+        let (docker, transport, base) = if let Some(folder) = &endpoint.tls {
+            let [authority, key, certificate] =
+                ["ca.pem", "key.pem", "cert.pem"].map(|name| folder.join(name));
+            // Without an authority of its own, the system's are trusted.
+            let authority = if authority.exists() { &authority } else { Path::new("/dev/null") };
+            let read = |path: &Path| fs::read(path).unwrap_or_default();
+            let roots = Certificate::from_pem_bundle(&read(authority)).unwrap_or_default();
+            let mut client = client().tls_certs_merge(roots);
+            if let Ok(identity) = Identity::from_pem(&[read(&key), read(&certificate)].join(&b'\n')) {
+                client = client.identity(identity);
+            }
+            let docker =
+                Docker::connect_with_ssl(host, &key, &certificate, authority, TIMEOUT_SECONDS, version);
+            (docker?, direct(client)?, host.replacen("tcp", "https", 1))
+        } else if host.starts_with("ssh://") {
+            let tunnel = tunnel::open(host, settings.env());
+            let transport = Transport::Ssh(tunnel.clone());
+            let send = move |request| tunnel(request).map_err(Error::from);
+            (
+                Docker::connect_with_custom_transport(send, Some(NO_HOST), TIMEOUT_SECONDS, version)?,
+                transport,
+                NO_HOST.into(),
+            )
+        } else {
+            // Loading the system's certificates would slow every connection.
+            let client = client().tls_certs_only([]);
+            if let Some(socket) = endpoint.socket() {
+                let docker = Docker::connect_with_unix(host, TIMEOUT_SECONDS, version)?;
+                (docker, direct(client.unix_socket(socket))?, NO_HOST.into())
+            } else {
+                let docker = Docker::connect_with_http(host, TIMEOUT_SECONDS, version)?;
+                (docker, direct(client)?, host.replacen("tcp", "http", 1))
+            }
+        };
+        let (endpoint, title, version) = (endpoint.clone(), String::new(), String::new());
+        Ok(Self { docker, endpoint, title, is_podman: false, version, transport, base })
     }
 
     pub async fn get(&self, path: &str) -> Result<Value, Error> {
@@ -69,17 +126,29 @@ impl Api {
 
     /// Plain JSON each way, as bollard's types reject a whole reply for one state that they do not know.
     pub async fn request(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value, Error> {
-        let (path, body) =
-            (format!("{}{path}", self.prefix()), body.map(Value::to_string).unwrap_or_default());
-        let redirected = self.docker.clone().with_request_modifier(move |mut request| {
-            set_path(&mut request, &path);
-            *request.method_mut() = method.clone();
-            *request.body_mut() = bollard::body_full(body.clone().into());
-            request
-        });
-        // Its one kind of call that returns the reply's bytes as they came.
-        let reply = redirected.export_container("-").map_ok(Vec::from).try_concat().await?;
-        Ok(if reply.is_empty() { Value::Null } else { serde_json::from_slice(&reply)? })
+        let request = http::Request::builder().method(method).uri(format!("{}{path}", self.base));
+        let body = body.map(Value::to_string).unwrap_or_default();
+        let request = request.header("content-type", "application/json").body(body)?;
+        let sending = async {
+            match &self.transport {
+                Transport::Direct(client) => {
+                    async { client.execute(request.try_into()?).await }.await.map_err(io::Error::other)
+                }
+                Transport::Ssh(tunnel) => {
+                    let reply = tunnel(request.map(|body| bollard::body_full(body.into()))).await;
+                    Ok(Response::from(reply.map_err(io::Error::other)?.map(Body::wrap)))
+                }
+            }
+        };
+        let reply = tokio::time::timeout(Duration::from_secs(TIMEOUT_SECONDS), sending).await;
+        let reply = reply.map_err(|_| Error::RequestTimeoutError)??;
+        let (status_code, text) = (reply.status().as_u16(), reply.text().await.map_err(io::Error::other)?);
+        let json = if text.is_empty() { Ok(Value::Null) } else { serde_json::from_str(&text) };
+        if matches!(status_code, 200..300 | 304) {
+            return Ok(json?);
+        }
+        let message = json.unwrap_or_default()["message"].as_str().unwrap_or(&text).into();
+        Err(Error::DockerResponseServerError { status_code, message })
     }
 
     /// `step` completes "Could not …".
@@ -88,10 +157,6 @@ impl Api {
             Some(message) => Failure::new(format!("Could not {step}. {} says: {message}.", self.title)),
             None => unreachable(&self.endpoint, error),
         }
-    }
-
-    fn prefix(&self) -> String {
-        if self.version.is_empty() { String::new() } else { format!("/v{}", self.version) }
     }
 }
 
@@ -117,23 +182,6 @@ pub fn escape(text: &str) -> String {
     text.bytes().map(escape).collect::<Vec<String>>().concat()
 }
 
-fn open(endpoint: &Endpoint, settings: &Settings) -> Result<Docker, Error> {
-    let (host, version) = (&endpoint.host, API_DEFAULT_VERSION);
-    if let Some(folder) = &endpoint.tls {
-        // Without an authority of its own, the system's are trusted.
-        let authority = Some(folder.join("ca.pem")).filter(|path| path.exists());
-        let authority = authority.as_deref().unwrap_or(Path::new("/dev/null"));
-        let (key, certificate) = (folder.join("key.pem"), folder.join("cert.pem"));
-        Docker::connect_with_ssl(host, &key, &certificate, authority, TIMEOUT_SECONDS, version)
-    } else if endpoint.socket().is_some() {
-        Docker::connect_with_unix(host, TIMEOUT_SECONDS, version)
-    } else if host.starts_with("ssh://") {
-        tunnel::open(host, settings.env())
-    } else {
-        Docker::connect_with_http(host, TIMEOUT_SECONDS, version)
-    }
-}
-
 /// An engine answers 404 to every path under a malformed version, which would read as "your container is gone".
 fn pinned_version(settings: &Settings) -> Result<Option<String>> {
     let Some(written) = settings.variable("DOCKER_API_VERSION") else { return Ok(None) };
@@ -157,20 +205,12 @@ fn parse_version(text: &str) -> Option<(usize, usize)> {
     numbers.next()?.zip(numbers.next()?)
 }
 
-fn set_path(request: &mut BollardRequest, path: &str) {
-    let mut parts = request.uri().clone().into_parts();
-    parts.path_and_query = path.parse().ok();
-    *request.uri_mut() = Uri::from_parts(parts).unwrap_or_default();
-}
-
 fn unreachable(endpoint: &Endpoint, error: &Error) -> Failure {
     let mut cause: &dyn std::error::Error = error;
     while let Some(deeper) = cause.source() {
         cause = deeper;
     }
-    let is_denied = cause
-        .downcast_ref::<std::io::Error>()
-        .is_some_and(|error| error.kind() == ErrorKind::PermissionDenied);
+    let kind = cause.downcast_ref().map(io::Error::kind);
     let host = &endpoint.host;
     Failure::unavailable(match (error, &endpoint.tls) {
         (Error::SocketNotFoundError(path), _) => {
@@ -178,7 +218,7 @@ fn unreachable(endpoint: &Endpoint, error: &Error) -> Failure {
                 "No Docker engine is listening at {path}. Start Docker or Podman's socket, or set DOCKER_HOST."
             )
         }
-        _ if is_denied => format!(
+        _ if kind == Some(io::ErrorKind::PermissionDenied) => format!(
             "You may not use the Docker engine at {host}. Join the `docker` group and log in again, or use rootless Docker or Podman."
         ),
         _ if host.starts_with("ssh://") => format!(

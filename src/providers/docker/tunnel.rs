@@ -4,28 +4,23 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
+use std::sync::Arc;
 
-use bollard::errors::Error;
-use bollard::{API_DEFAULT_VERSION, BollardRequest, Docker};
-use futures_util::TryFutureExt;
-use hyper_util::client::legacy::Client;
+use bollard::BollardRequest;
+use hyper_util::client::legacy::{Client, ResponseFuture};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 
-use super::api::TIMEOUT_SECONDS;
 use crate::config::Env;
 use crate::text::quote;
 
-pub fn open(host: &str, env: &Env) -> Result<Docker, Error> {
+/// Sends one HTTP request to the engine.
+pub type Tunnel = Arc<dyn Fn(BollardRequest) -> ResponseFuture + Send + Sync>;
+
+pub fn open(host: &str, env: &Env) -> Tunnel {
     let (host, env) = (host.to_owned(), env.clone());
     let connector = tower::service_fn(move |_| std::future::ready(dial(&host, &env)));
     let client = Client::builder(TokioExecutor::new()).build(connector);
-    let transport = move |request: BollardRequest| client.request(request).map_err(Error::from);
-    Docker::connect_with_custom_transport(
-        transport,
-        Some("http://docker"),
-        TIMEOUT_SECONDS,
-        API_DEFAULT_VERSION,
-    )
+    Arc::new(move |request| client.request(request))
 }
 
 /// The `ssh` process ends when the stream is dropped.
