@@ -55,7 +55,8 @@ class Prompt:
 
     def _ask(self, asking: dict[str, Any], withdrawn: threading.Event) -> None:
         # Hermes has no way to choose a scope, so a remembered answer takes the narrowest.
-        saves = next((offer["saves"] for offer in asking["offers"] if offer["scope"] == "command"), None)
+        choices = asking.get("choices", ())
+        saves = next((it["saves"] for it in choices if it["decision"] == {"always": "command"}), None)
         explanation = asking["explanation"] + (f"Session and always allow: {saves}" if saves else "")
         try:
             # Hermes's box wraps one paragraph, and a line break would tear it.
@@ -65,7 +66,7 @@ class Prompt:
             self._send("cannot_ask")
             return
         decision: object = {"deny": {"message": None}}
-        if choice in ("session", "always") and saves:
+        if any(it["decision"] == {choice: "command"} for it in choices):
             decision = {choice: "command"}
         elif choice in ("once", "session", "always"):
             decision = "once"

@@ -75,17 +75,11 @@ pub async fn run(Args { command, json }: Args) -> Result<u8> {
         Command::Deny { id, message } => (id, Decision::Deny { message }),
     };
     let waiting: Vec<Approval> = client.call(Action::Approvals).await?;
-    let report = match &decision {
-        Decision::Deny { .. } => "Denied.".into(),
-        Decision::Once => "Approved once.".into(),
-        Decision::Session(scope) | Decision::Always(scope) => {
-            let offers =
-                waiting.iter().filter(|approval| *approval.id == *id).flat_map(|approval| &approval.offers);
-            offers
-                .filter(|offer| offer.scope == *scope)
-                .map(|offer| format!("Approved. Saved: {}", offer.saves))
-                .collect::<String>()
-        }
+    let mut choices = waiting.iter().filter(|approval| *approval.id == *id).flat_map(Approval::choices);
+    let report = match choices.find(|choice| choice.decision == decision).and_then(|choice| choice.saves) {
+        Some(saves) => format!("Approved. Saved: {saves}"),
+        None if decision == Decision::Once => "Approved once.".into(),
+        None => "Denied.".into(),
     };
     client.call::<()>(Action::Decide { approval: id.into(), decision }).await?;
     print::line(&report).map(|()| 0)

@@ -80,32 +80,32 @@ pub async fn ask(mut updates: watch::Receiver<Approval>) -> Decision {
     converse(&approval).await.unwrap_or(Decision::Deny { message: None })
 }
 
+/// `None` denies.
 async fn converse(approval: &Approval) -> Option<Decision> {
     let mut terminal = open_terminal()?;
     say(&format!("\x07\n{}", approval.describe()));
     tokio::time::sleep(SETTLING_TIME).await;
     tcflush(&terminal, QueueSelector::IFlush).ok()?;
-    let can_remember = !approval.offers.is_empty();
-    let in_session = can_remember && approval.session.is_some();
-    let session = if in_session { "  [s] this session" } else { "" };
-    let always = if can_remember { "  [a] always" } else { "" };
-    say(&format!("[n] deny (a message may follow)  [y] once{session}{always}\nAnswer [n]: "));
+    let mut choices = approval.choices();
+    let mut menu: Vec<_> =
+        choices.iter().map(|choice| format!("[{}] {}", choice.key, choice.label)).collect();
+    menu.dedup();
+    say(&format!("{}  (a message may follow n)\nAnswer [n]: ", menu.join("  ")));
     let answer = read_line(&mut terminal).await?;
-    let remembered = match answer.to_lowercase().as_str() {
-        "y" | "yes" => return Some(Decision::Once),
-        "s" if in_session => Decision::Session,
-        "a" if can_remember => Decision::Always,
-        _ => {
-            let message = answer.strip_prefix("n ").or(answer.strip_prefix("no "));
-            return Some(Decision::Deny { message: message.map(Into::into) });
-        }
-    };
-    for (number, offer) in (1..).zip(&approval.offers) {
-        say(&format!("  [{number}] {}\n", visible(&offer.saves)));
+    if let Some(message) = answer.strip_prefix("n ").or(answer.strip_prefix("no ")) {
+        return Some(Decision::Deny { message: Some(message.into()) });
     }
-    say("Allow which? Anything else denies: ");
-    let index = read_line(&mut terminal).await?.parse::<usize>().ok()?.checked_sub(1)?;
-    Some(remembered(approval.offers.get(index)?.scope))
+    let key = if answer.eq_ignore_ascii_case("yes") { "y" } else { &answer };
+    choices.retain(|choice| choice.key.eq_ignore_ascii_case(key));
+    let mut index = 0;
+    if choices.first()?.saves.is_some() {
+        for (number, saves) in (1..).zip(choices.iter().flat_map(|choice| &choice.saves)) {
+            say(&format!("  [{number}] {}\n", visible(saves)));
+        }
+        say("Allow which? Anything else denies: ");
+        index = read_line(&mut terminal).await?.parse::<usize>().ok()?.checked_sub(1)?;
+    }
+    Some(choices.get(index)?.decision.clone())
 }
 
 /// Opened anew, so that reading without blocking does not change the shell's own descriptor.

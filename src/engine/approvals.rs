@@ -125,16 +125,11 @@ impl Approvals {
             ))
         };
         let waiting = queue.find(id).ok_or_else(gone)?;
-        if let Decision::Session(scope) | Decision::Always(scope) = &decision {
-            let approval = &waiting.approval;
-            if !approval.offers.iter().any(|offer| offer.scope == *scope) {
-                return Err(Failure::new(
-                    "This answer cannot be remembered with that scope. Approve it once.",
-                ));
-            }
-            if matches!(decision, Decision::Session(_)) && approval.session.is_none() {
-                return Err(Failure::new("This run has no session to remember it in. Approve it once."));
-            }
+        let is_offered = waiting.approval.choices().iter().any(|choice| choice.decision == decision);
+        if !is_offered && !matches!(decision, Decision::Deny { .. }) {
+            return Err(Failure::new(
+                "This run has no session, or does not offer that scope. Approve it once.",
+            ));
         }
         waiting.answer.take().and_then(|answer| answer.send(decision).ok()).ok_or_else(gone)
     }

@@ -22,11 +22,41 @@ pub struct Approval {
     pub expires_at: Timestamp,
     /// What would be lost, as a path and a sentence about it. Absent while it is being worked out.
     pub preview: Option<Vec<(String, String)>>,
-    /// The ways in which a yes can be remembered. "This session" also needs `session`.
+    /// The ways in which a yes can be remembered.
     pub offers: Vec<Offer>,
 }
 
+/// A decision on offer. Those that differ only in scope share a key and a label.
+#[derive(Debug, Serialize)]
+pub struct Choice {
+    pub key: &'static str,
+    pub label: &'static str,
+    pub decision: Decision,
+    /// What it would allow from then on, if it is remembered.
+    pub saves: Option<String>,
+}
+
 impl Approval {
+    /// Every decision on offer, a denial first.
+    pub fn choices(&self) -> Vec<Choice> {
+        let plain = |key, label, decision| Choice { key, label, decision, saves: None };
+        let remembered = |key, label, decide: fn(Scope) -> Decision| {
+            self.offers.iter().map(move |offer| Choice {
+                key,
+                label,
+                decision: decide(offer.scope),
+                saves: Some(offer.saves.clone()),
+            })
+        };
+        let yes = if self.offers.is_empty() { "Yes" } else { "Once" };
+        let mut choices =
+            vec![plain("n", "Deny", Decision::Deny { message: None }), plain("y", yes, Decision::Once)];
+        choices
+            .extend(remembered("s", "This session…", Decision::Session).filter(|_| self.session.is_some()));
+        choices.extend(remembered("a", "Always…", Decision::Always));
+        choices
+    }
+
     /// The whole question as lines of harmless text, for a prompt that has no layout of its own.
     pub fn describe(&self) -> String {
         let left = self.expires_at.duration_since(Timestamp::now()).as_secs().max(0);

@@ -130,9 +130,10 @@ impl Approvals {
             {
                 (self.step, self.selected) = (Step::Scoping { always }, 0);
             }
-            (Step::Scoping { always }, Action::Open) => {
-                let scope = approval.offers.get(self.selected)?.scope;
-                decision = Some(if *always { Decision::Always(scope) } else { Decision::Session(scope) });
+            (&Step::Scoping { always }, Action::Open) => {
+                let offered = approval.choices().into_iter().map(|choice| choice.decision);
+                decision =
+                    offered.filter(|it| action_for(it) == Action::Remember { always }).nth(self.selected);
             }
             (Step::Explaining(message), Action::Open) => {
                 let message = Some(message.value().trim().to_owned()).filter(|text| !text.is_empty());
@@ -209,17 +210,18 @@ impl Approvals {
 }
 
 fn buttons(approval: &Approval) -> Vec<(&'static str, &'static str, Action)> {
-    let has_offers = !approval.offers.is_empty();
-    let all = [
-        (true, ("n", "Deny", Action::Back)),
-        (true, ("y", if has_offers { "Once" } else { "Yes" }, Action::Yes)),
-        (
-            has_offers && approval.session.is_some(),
-            ("s", "This session…", Action::Remember { always: false }),
-        ),
-        (has_offers, ("a", "Always…", Action::Remember { always: true })),
-    ];
-    all.into_iter().filter_map(|(is_offered, button)| is_offered.then_some(button)).collect()
+    let mut buttons: Vec<_> =
+        approval.choices().iter().map(|it| (it.key, it.label, action_for(&it.decision))).collect();
+    buttons.dedup();
+    buttons
+}
+
+fn action_for(decision: &Decision) -> Action {
+    match decision {
+        Decision::Deny { .. } => Action::Back,
+        Decision::Once => Action::Yes,
+        _ => Action::Remember { always: matches!(decision, Decision::Always(_)) },
+    }
 }
 
 /// Every character of the command. Marked parts get carets too, for a screen without colour, and the
