@@ -27,9 +27,16 @@ struct Queue {
 
 struct Waiting {
     approval: Approval,
-    call: Arc<Call>,
+    /// The request that waits on it, if there is one.
+    call: Option<Arc<Call>>,
     /// Dropped when nobody is left to answer.
     answer: Option<oneshot::Sender<Decision>>,
+}
+
+impl Waiting {
+    fn has_prompt(&self) -> bool {
+        self.call.as_ref().is_some_and(|call| call.has_prompt())
+    }
 }
 
 /// Why the answer was not yes.
@@ -68,28 +75,30 @@ impl Approvals {
     }
 
     /// Gives a decision other than `Deny`. The question is shown at once, and `preview` when it is ready.
-    pub async fn ask(
+    /// With no `call`, only approvers are asked. Dropping the future withdraws the question.
+    pub async fn ask<'a>(
         &self,
-        call: &Arc<Call>,
+        call: impl Into<Option<&'a Arc<Call>>>,
         approval: Approval,
-        patience: Duration,
+        timeout: Duration,
         preview: Option<BoxFuture<'_, Vec<(String, String)>>>,
     ) -> Result<Decision, Refusal> {
-        let (answer, answered) = oneshot::channel();
-        let asked = Asked { approvals: self, call, id: approval.id.clone() };
+        let (call, (answer, answered)) = (call.into().cloned(), oneshot::channel());
+        let stop = call.as_ref().map(|call| call.stop.clone()).unwrap_or_default();
+        let entry = QueueEntry { approvals: self, id: approval.id.clone() };
         {
             let mut queue = locked(&self.queue);
-            if queue.approvers == 0 && !call.has_prompt() {
+            let waiting = Waiting { approval, call, answer: Some(answer) };
+            if queue.approvers == 0 && !waiting.has_prompt() {
                 return Err(Refusal::no_approver());
             }
-            let waiting = Waiting { approval, call: call.clone(), answer: Some(answer) };
             self.announce(&waiting);
             queue.waiting.push(waiting);
         }
         let previewing = async {
             if let Some(preview) = preview {
                 let preview = Some(preview.await);
-                if let Some(waiting) = locked(&self.queue).find(&asked.id) {
+                if let Some(waiting) = locked(&self.queue).find(&entry.id) {
                     waiting.approval.preview = preview;
                     self.announce(waiting);
                 }
@@ -99,7 +108,7 @@ impl Approvals {
         let refused = |message: String| Err(Refusal { reason: Denial::Refused, message });
         tokio::select! {
             biased;
-            () = call.stop.cancelled() => refused("The caller withdrew it.".into()),
+            () = stop.cancelled() => refused("The caller withdrew it.".into()),
             decision = answered => match decision {
                 Ok(Decision::Deny { message: Some(message) }) if !message.trim().is_empty() => {
                     refused(format!("The person refused it: {}", message.trim()))
@@ -108,9 +117,9 @@ impl Approvals {
                 Ok(yes) => Ok(yes),
                 Err(_) => Err(Refusal::no_approver()),
             },
-            _ = tokio::time::timeout(patience, previewing) => Err(Refusal {
+            _ = tokio::time::timeout(timeout, previewing) => Err(Refusal {
                 reason: Denial::Expired,
-                message: format!("Nobody answered within {} (approvals.timeout).", span(patience)),
+                message: format!("Nobody answered within {} (approvals.timeout).", span(timeout)),
             }),
         }
     }
@@ -135,7 +144,8 @@ impl Approvals {
     }
 
     pub fn decide_own(&self, call: &Call, id: &ApprovalId, decision: Decision) -> Result<()> {
-        let is_own = locked(&self.queue).find(id).is_some_and(|waiting| std::ptr::eq(&*waiting.call, call));
+        let asker = locked(&self.queue).find(id).and_then(|waiting| waiting.call.clone());
+        let is_own = asker.is_some_and(|asker| std::ptr::eq(&*asker, call));
         if is_own && call.has_prompt() { self.decide(id, decision) } else { Ok(()) }
     }
 
@@ -150,7 +160,7 @@ impl Approvals {
     pub fn deny_unattended(&self) {
         let mut queue = locked(&self.queue);
         if queue.approvers == 0 {
-            for waiting in queue.waiting.iter_mut().filter(|waiting| !waiting.call.has_prompt()) {
+            for waiting in queue.waiting.iter_mut().filter(|waiting| !waiting.has_prompt()) {
                 waiting.answer = None;
             }
         }
@@ -158,7 +168,7 @@ impl Approvals {
 
     fn announce(&self, waiting: &Waiting) {
         self.viewers.publish(Event::Asking(Box::new(waiting.approval.clone())));
-        waiting.call.reply(Reply::Asking(Box::new(waiting.approval.clone())));
+        waiting.call.iter().for_each(|call| call.reply(Reply::Asking(Box::new(waiting.approval.clone()))));
     }
 }
 
@@ -179,19 +189,59 @@ impl Drop for Attached<'_> {
 }
 
 /// Takes a question off the queue, however its wait ends.
-struct Asked<'a> {
+struct QueueEntry<'a> {
     approvals: &'a Approvals,
-    call: &'a Call,
     id: ApprovalId,
 }
 
-impl Drop for Asked<'_> {
+impl Drop for QueueEntry<'_> {
     fn drop(&mut self) {
         let mut queue = locked(&self.approvals.queue);
-        if queue.find(&self.id).is_some() {
-            queue.waiting.retain(|waiting| waiting.approval.id != self.id);
+        for waiting in queue.waiting.extract_if(.., |waiting| waiting.approval.id == self.id) {
             self.approvals.viewers.publish(Event::Answered(self.id.clone()));
-            self.call.reply(Reply::Answered);
+            waiting.call.inspect(|call| call.reply(Reply::Answered));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Asks with no caller. `meanwhile` gets the only approver, once the question is waiting.
+    async fn ask(
+        has_approver: bool,
+        meanwhile: impl FnOnce(&Approvals, &mut Option<Attached<'_>>),
+    ) -> Result<Decision, Denial> {
+        let approval = r#"{"id": "", "question": "", "command": "", "rules": [], "marks": [], "caller": "",
+            "backend": "", "expires_at": "2030-01-01T00:00Z", "offers": []}"#;
+        let approvals = Approvals::new(Arc::default());
+        let mut approver = approvals.subscribe(has_approver, false).1;
+        let asking =
+            approvals.ask(None, serde_json::from_str(approval).unwrap(), Duration::from_millis(1), None);
+        let (answer, ()) = tokio::join!(biased; asking, async { meanwhile(&approvals, &mut approver) });
+        assert!(approvals.is_empty());
+        answer.map_err(|refusal| refusal.reason)
+    }
+
+    #[tokio::test]
+    async fn the_first_answer_on_offer_wins() {
+        let answer = ask(true, |approvals, _| {
+            let answers = [
+                Decision::Always(crate::protocol::Scope::Rule),
+                Decision::Once,
+                Decision::Deny { message: None },
+            ];
+            let taken = answers.map(|answer| approvals.decide(&String::new().into(), answer).is_ok());
+            assert_eq!(taken, [false, true, false]);
+        });
+        assert_eq!(answer.await, Ok(Decision::Once));
+    }
+
+    #[tokio::test]
+    async fn expiry_and_absence_deny() {
+        assert_eq!(ask(true, |_, _| {}).await, Err(Denial::Expired));
+        assert_eq!(ask(true, |_, approver| *approver = None).await, Err(Denial::NoApprover));
+        assert_eq!(ask(false, |_, _| {}).await, Err(Denial::NoApprover));
     }
 }
