@@ -1,16 +1,15 @@
 //! One reading of the files, and the keys that are not a backend's.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::files::{self, DOTENV, LARGEST, MANAGED, YAML};
-use super::secrets::{self, Mask};
 use super::value::{self, Reading, wrong_type};
-use super::{Env, Source, dotenv, yaml};
-use crate::failure::{Failure, Result};
+use super::{Env, dotenv, yaml};
+use crate::failure::Result;
 
 /// The `terminal.backend` that sends Hermes's commands through us.
 pub const BRIDGE: &str = "hermes_sandbox";
@@ -34,11 +33,31 @@ pub(super) struct Content {
     /// With each `${NAME}` as it was written.
     pub written: Value,
     /// With those that `.env` sets filled in.
-    expanded: Value,
+    pub expanded: Value,
     dotenv: Env,
     managed: Value,
     managed_dotenv: Env,
-    pub secrets: Arc<[String]>,
+    pub secrets: OnceLock<Arc<[String]>>,
+}
+
+/// Where a value came from.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Source {
+    Override,
+    File(PathBuf),
+    Environment,
+    Default,
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Override => formatter.write_str("the values given"),
+            Self::File(path) => path.display().fmt(formatter),
+            Self::Environment => formatter.write_str("the environment"),
+            Self::Default => formatter.write_str("the defaults"),
+        }
+    }
 }
 
 impl Config {
@@ -61,8 +80,7 @@ impl Config {
         if growth > LARGEST {
             return Err(files::broken(&home.join(YAML), "its variables expand to too much"));
         }
-        let secrets = secrets::in_files(&expanded, &dotenv);
-        let home = home.to_owned();
+        let (home, secrets) = (home.to_owned(), OnceLock::new());
         Ok(Self(Arc::new(Content { home, written, expanded, dotenv, managed, managed_dotenv, secrets })))
     }
 
@@ -86,13 +104,6 @@ impl Config {
 
     pub fn value(&self, path: &str) -> Option<&Value> {
         value::at(&self.0.expanded, path)
-    }
-
-    pub fn read<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
-        self.value(path).map(T::deserialize).transpose().map_err(|error| {
-            let message = format!("{path} in {} is not valid: {error}. Correct it there.", self.source(path));
-            Failure::needs_setup(Mask::new(self, &Env::new(), &[]).apply(&message))
-        })
     }
 
     pub fn text(&self, path: &str) -> Result<Option<String>> {

@@ -20,8 +20,8 @@ use std::collections::BTreeMap;
 pub use cache::Cache;
 pub use field::{Field, FieldKind, Presence, common_fields};
 pub use home::{expand_tilde, hermes_home};
-pub use loaded::{BACKENDS, BRIDGE, BRIDGE_PLUGIN, BRIDGED_BACKEND, Config, DEFAULT_BACKEND};
-pub use settings::{Settings, Source};
+pub use loaded::{BACKENDS, BRIDGE, BRIDGE_PLUGIN, BRIDGED_BACKEND, Config, DEFAULT_BACKEND, Source};
+pub use settings::Settings;
 pub use yaml::parse as parse_yaml;
 
 /// A process's environment variables.

@@ -1,6 +1,5 @@
 //! One backend's settings for one request. Each is looked up when asked for, strongest layer first.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -10,7 +9,7 @@ use serde_json::Value;
 use super::home::expand_tilde;
 use super::loaded::{BACKEND_VARIABLE, BACKENDS};
 use super::value::{self, Reading, wrong_type};
-use super::{Config, Env, Field, Overrides, common_fields};
+use super::{Config, Env, Field, Overrides, Source, common_fields};
 use crate::failure::Result;
 
 #[derive(Clone)]
@@ -20,26 +19,6 @@ pub struct Settings {
     env: Arc<Env>,
     overrides: Arc<Overrides>,
     fields: Arc<[Field]>,
-}
-
-/// Where a value came from.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Source {
-    Override,
-    File(PathBuf),
-    Environment,
-    Default,
-}
-
-impl fmt::Display for Source {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Override => formatter.write_str("the values given"),
-            Self::File(path) => path.display().fmt(formatter),
-            Self::Environment => formatter.write_str("the environment"),
-            Self::Default => formatter.write_str("the defaults"),
-        }
-    }
 }
 
 pub struct Found {

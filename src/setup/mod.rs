@@ -32,6 +32,12 @@ pub fn recommended(rows: &[BackendRow]) -> Option<&BackendRow> {
     candidates(rows).pop().filter(|row| row.state == Some(Readiness::Ready))
 }
 
+/// Whether a person who typed `name` means this row. An alias stands for its provider's own backend.
+pub fn is_called(row: &BackendRow, name: &str) -> bool {
+    let name = name.trim().to_lowercase();
+    row.name == name || (row.name == row.provider.name && row.provider.aliases.contains(&name))
+}
+
 pub fn warning(provider: &Description) -> Option<&str> {
     if provider.is_host() { Some(HOST_WARNING) } else { provider.warning.as_deref() }
 }

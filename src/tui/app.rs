@@ -1,24 +1,18 @@
-//! The state, and how the daemon's messages change it. It does no I/O: it returns effects.
+//! How the daemon's messages change the state. It does no I/O: it returns effects.
 
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use ratatui::text::Line;
 use serde::de::DeserializeOwned;
 
-use super::approval::Approvals;
-use super::effect::{Effect, Fetches, Message, Ticket, Topic};
+pub(super) use super::App;
+use super::effect::{Effect, Errand, Message, Ticket, Topic};
 use super::keys::Pane;
 use super::popup::Popup;
-use super::session::Prompt;
-use super::sessions::Session;
-use super::trial::Trial;
-use super::widgets::{Canvas, Drawn, Listing, theme};
-use super::wizard::Wizard;
+use super::widgets::{Canvas, theme};
 use crate::client::decode;
-use crate::config::Config;
-use crate::failure::{Failure, Result};
-use crate::protocol::{Action, BackendRow, Caller, Event, GrantRow, LogEntry, Reply, SandboxRow, Target};
+use crate::failure::Result;
+use crate::protocol::{Action, Event, Reply};
 use crate::text::{counted, span};
 
 /// However fast things change, listings are asked for no more often than this.
@@ -28,85 +22,7 @@ const PROBE_PERIOD: SignedDuration = SignedDuration::from_secs(20);
 const TOAST_TIME: SignedDuration = SignedDuration::from_secs(6);
 const LOG_ROWS: usize = 500;
 
-pub struct App {
-    pub caller: Caller,
-    /// From `--backend` and `--project`.
-    pub target: Target,
-    pub now: Timestamp,
-    pub config: Result<Config>,
-    /// Absent until the daemon first answers, or fails to.
-    pub link: Option<Result<()>>,
-    pub focus: Pane,
-    pub backends: Listing<BackendRow>,
-    pub sessions: Listing<Session>,
-    pub sandboxes: Listing<SandboxRow>,
-    /// In dollars, removed sandboxes included.
-    pub spend_today: f64,
-    pub log: Listing<LogEntry>,
-    pub grants: Listing<GrantRow>,
-    pub artifacts: Listing<super::code::Artifact>,
-    /// Whether the hosted Code Shell was sound when it was last checked, and the report.
-    pub shell_health: Option<(bool, String)>,
-    pub prompt: Prompt,
-    pub shows_plumbing: bool,
-    pub approvals: Approvals,
-    pub popup: Option<Popup>,
-    pub wizard: Option<Wizard>,
-    pub trial: Option<Trial>,
-    pub trials_begun: u64,
-    /// With when it fades. An error stays until the next key.
-    pub toast: Option<(Line<'static>, Option<Timestamp>)>,
-    pub drawn: Drawn,
-    pub fetches: Fetches,
-    /// False while the terminal's window is in the background.
-    pub is_watched: bool,
-    pub has_quit: bool,
-    /// What the wizard did.
-    pub summary: Option<String>,
-    pub effects: Vec<Effect>,
-    /// Listings wait for this, so that a row on screen can always be acted on.
-    has_read_config: bool,
-    fetched_at: Timestamp,
-    probed_at: Timestamp,
-}
-
 impl App {
-    pub fn new(caller: Caller, target: Target) -> Self {
-        Self {
-            caller,
-            target,
-            now: Timestamp::UNIX_EPOCH,
-            config: Err(Failure::new("The settings are still being read. Try again.")),
-            link: None,
-            focus: Pane::Backends,
-            backends: Listing::default(),
-            sessions: Listing::default(),
-            sandboxes: Listing::default(),
-            spend_today: 0.0,
-            log: Listing::default(),
-            grants: Listing::default(),
-            artifacts: Listing::default(),
-            shell_health: None,
-            prompt: Prompt::default(),
-            shows_plumbing: false,
-            approvals: Approvals::default(),
-            popup: None,
-            wizard: None,
-            trial: None,
-            trials_begun: 0,
-            toast: None,
-            drawn: Drawn::default(),
-            fetches: Fetches::default(),
-            is_watched: true,
-            has_quit: false,
-            summary: None,
-            effects: Vec::new(),
-            has_read_config: false,
-            fetched_at: Timestamp::UNIX_EPOCH,
-            probed_at: Timestamp::UNIX_EPOCH,
-        }
-    }
-
     pub fn update(&mut self, message: Message, now: Timestamp) -> Vec<Effect> {
         self.now = now;
         self.toast.take_if(|(_, fades)| fades.is_some_and(|fades| fades <= now));
@@ -163,7 +79,7 @@ impl App {
         self.probed_at = self.now;
         self.effects.push(Effect::LoadConfig);
         if self.focus == Pane::Code {
-            self.effects.push(Effect::Code(super::code::Errand::List));
+            self.effects.push(Effect::Code(Errand::List));
         }
         self.fetches.want(&[Topic::Backends, Topic::Sessions, Topic::Sandboxes, Topic::Log, Topic::Grants]);
     }

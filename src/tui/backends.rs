@@ -3,7 +3,7 @@
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::app::App;
+use super::App;
 use super::effect::Effect;
 use super::keys::{Action, Pane};
 use super::popup::Popup;
@@ -14,7 +14,7 @@ use crate::config::Overrides;
 use crate::config::edit::{self, Change};
 use crate::protocol::{self, BackendRow};
 use crate::provider::Readiness;
-use crate::setup::{self, Draft};
+use crate::setup::{self, Draft, is_called};
 
 const ABOUT_ROWS: usize = 2;
 
@@ -107,12 +107,6 @@ impl App {
         self.popup =
             Some(Popup::confirm("Move to weaker isolation?".into(), text, "Make it the default", effect));
     }
-}
-
-/// Whether a person who typed `name` means this row. An alias stands for its provider's own backend.
-pub fn is_called(row: &BackendRow, name: &str) -> bool {
-    let name = name.trim().to_lowercase();
-    row.name == name || (row.name == row.provider.name && row.provider.aliases.contains(&name))
 }
 
 pub fn name_cell(row: &BackendRow) -> Line<'static> {

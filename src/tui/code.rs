@@ -3,8 +3,8 @@
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::app::App;
-use super::effect::{Effect, Message};
+use super::App;
+use super::effect::{Answer, Artifact, Effect, Errand, Message};
 use super::keys::{Action, Pane};
 use super::popup::Popup;
 use super::widgets::{Canvas, Column, Listed, draw_table, split_bottom, theme};
@@ -12,13 +12,10 @@ use crate::client::Client;
 use crate::code::make::CodeShell;
 use crate::code::{Order, Unattended, Workshop};
 use crate::config::Config;
-use crate::failure::Result;
 use crate::protocol::Target;
 use crate::text::{counted, visible_lines};
 
 const MOST_LINES: usize = 5000;
-
-pub struct Artifact(pub String);
 
 impl Listed for Artifact {
     fn id(&self) -> &str {
@@ -28,20 +25,6 @@ impl Listed for Artifact {
     fn searched(&self) -> Option<String> {
         Some(self.0.clone())
     }
-}
-
-pub enum Errand {
-    List,
-    View(String),
-    Run { path: String, hosted: bool, target: Target },
-    CheckShell,
-}
-
-pub enum Answer {
-    Listed(Result<Vec<Artifact>>),
-    /// A title and text to read.
-    Text(Result<(String, String)>),
-    Health(bool, String),
 }
 
 impl Errand {

@@ -6,7 +6,7 @@ use ratatui::style::Color;
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
-use super::app::App;
+use super::App;
 use super::keys::{Action, Binding, Pane, TABS};
 use super::widgets::theme::{self, ACCENT, CAUTION, GOOD, KEY, PLAIN, SELECTED, faint, strong};
 use super::widgets::{Canvas, Drawn, split_bottom, split_top, wrap_words};

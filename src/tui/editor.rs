@@ -3,17 +3,15 @@
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::app::App;
-use super::backends::is_called;
+use super::App;
 use super::effect::Effect;
 use super::keys::Action;
-use super::popup::Popup;
 use super::widgets::{Canvas, Form, paragraphs, split_bottom, split_top};
+use crate::config::Config;
 use crate::config::edit::{Change, check_backend_name};
-use crate::config::{Config, Field, FieldKind, Overrides};
 use crate::failure::Result;
 use crate::provider::Readiness;
-use crate::setup::Draft;
+use crate::setup::{Draft, is_called};
 
 pub struct Editor {
     pub draft: Draft,
@@ -32,18 +30,6 @@ impl App {
         let row = row_of(&draft.backend).or_else(|| row_of(&draft.provider.name));
         let was_ready = row.is_some_and(|row| row.state == Some(Readiness::Ready));
         Some(Editor { draft, form, was_ready })
-    }
-
-    pub fn ask_for_name(&mut self) {
-        let own = self.backends.all().iter().filter(|row| row.name == row.provider.name);
-        let providers = FieldKind::Choice(own.map(|row| row.name.clone()).collect());
-        let Some(selected) = self.backends.current() else { return };
-        let fields = [
-            Field::new("name", "Name", FieldKind::Text, "What you will call it, such as gpu-box.").required(),
-            Field::new("provider", "Provider", providers, "The kind of place. Change it with ← and →.")
-                .default_to(&selected.provider.name),
-        ];
-        self.popup = Some(Popup::Naming(Form::new(&fields, &Overrides::new())));
     }
 
     pub fn editor_for_name(&mut self, form: &mut Form) -> Option<Editor> {

@@ -22,7 +22,7 @@ pub enum Message {
     Saved(Result<String>),
     /// The shell has ended, and the screen is ours again.
     Resumed(Result<()>),
-    Code(super::code::Answer),
+    Code(Answer),
     Quit,
 }
 
@@ -37,7 +37,23 @@ pub enum Effect {
     Copy(String),
     Bell,
     Shell(Target),
-    Code(super::code::Errand),
+    Code(Errand),
+}
+
+pub struct Artifact(pub String);
+
+pub enum Errand {
+    List,
+    View(String),
+    Run { path: String, hosted: bool, target: Target },
+    CheckShell,
+}
+
+pub enum Answer {
+    Listed(Result<Vec<Artifact>>),
+    /// A title and text to read.
+    Text(Result<(String, String)>),
+    Health(bool, String),
 }
 
 /// Says what a reply is for.

@@ -3,9 +3,8 @@
 use crossterm::event::{Event, KeyEventKind, MouseButton, MouseEvent, MouseEventKind};
 use ratatui::layout::Position;
 
-use super::app::App;
-use super::code::Errand;
-use super::effect::{Effect, Topic};
+use super::App;
+use super::effect::{Effect, Errand, Topic};
 use super::keys::{self, Action, Keys, Pane, TABS};
 use super::popup::Popup;
 use super::widgets::{Cursor, type_into};

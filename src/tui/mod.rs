@@ -1,6 +1,7 @@
 //! The full-screen interface.
 //!
-//! [`app::App`] owns all state. `runtime` feeds it messages and carries out the effects that it returns;
+//! [`App`] owns all state, and the modules here add its methods.
+//! `runtime` feeds it messages and carries out the effects that it returns;
 //! `keys` turns keys into actions; `draw` is a pure function of the state. Each pane has a module with
 //! its actions and its drawing. A new tab is a `Pane`, a line in `TABS`, its keys, and such a module.
 
@@ -30,10 +31,96 @@ mod wizard;
 
 use std::io::IsTerminal;
 
+use jiff::Timestamp;
+use ratatui::text::Line;
+
+use self::effect::{Artifact, Effect, Fetches};
+use self::keys::Pane;
+use self::widgets::{Drawn, Listing};
 use crate::client::Client;
+use crate::config::Config;
 use crate::failure::{Failure, Result};
-use crate::protocol::Target;
-use app::App;
+use crate::protocol::{BackendRow, Caller, GrantRow, LogEntry, SandboxRow, Target};
+
+struct App {
+    caller: Caller,
+    /// From `--backend` and `--project`.
+    target: Target,
+    now: Timestamp,
+    config: Result<Config>,
+    /// Absent until the daemon first answers, or fails to.
+    link: Option<Result<()>>,
+    focus: Pane,
+    backends: Listing<BackendRow>,
+    sessions: Listing<sessions::Session>,
+    sandboxes: Listing<SandboxRow>,
+    /// In dollars, removed sandboxes included.
+    spend_today: f64,
+    log: Listing<LogEntry>,
+    grants: Listing<GrantRow>,
+    artifacts: Listing<Artifact>,
+    /// Whether the hosted Code Shell was sound when it was last checked, and the report.
+    shell_health: Option<(bool, String)>,
+    prompt: session::Prompt,
+    shows_plumbing: bool,
+    approvals: approval::Approvals,
+    popup: Option<popup::Popup>,
+    wizard: Option<wizard::Wizard>,
+    trial: Option<trial::Trial>,
+    trials_begun: u64,
+    /// With when it fades. An error stays until the next key.
+    toast: Option<(Line<'static>, Option<Timestamp>)>,
+    drawn: Drawn,
+    fetches: Fetches,
+    /// False while the terminal's window is in the background.
+    is_watched: bool,
+    has_quit: bool,
+    /// What the wizard did.
+    summary: Option<String>,
+    effects: Vec<Effect>,
+    /// Listings wait for this, so that a row on screen can always be acted on.
+    has_read_config: bool,
+    fetched_at: Timestamp,
+    probed_at: Timestamp,
+}
+
+impl App {
+    fn new(caller: Caller, target: Target) -> Self {
+        Self {
+            caller,
+            target,
+            now: Timestamp::UNIX_EPOCH,
+            config: Err(Failure::new("The settings are still being read. Try again.")),
+            link: None,
+            focus: Pane::Backends,
+            backends: Listing::default(),
+            sessions: Listing::default(),
+            sandboxes: Listing::default(),
+            spend_today: 0.0,
+            log: Listing::default(),
+            grants: Listing::default(),
+            artifacts: Listing::default(),
+            shell_health: None,
+            prompt: Default::default(),
+            shows_plumbing: false,
+            approvals: Default::default(),
+            popup: None,
+            wizard: None,
+            trial: None,
+            trials_begun: 0,
+            toast: None,
+            drawn: Drawn::default(),
+            fetches: Fetches::default(),
+            is_watched: true,
+            has_quit: false,
+            summary: None,
+            effects: Vec::new(),
+            has_read_config: false,
+            fetched_at: Timestamp::UNIX_EPOCH,
+            probed_at: Timestamp::UNIX_EPOCH,
+        }
+    }
+}
 
 pub fn has_terminal() -> bool {
     let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");

@@ -2,12 +2,13 @@
 
 use ratatui::text::{Line, Span};
 
-use super::app::App;
+use super::App;
 use super::editor::{self, Editor};
 use super::effect::Effect;
 use super::keys::{self, Action, Binding, Keys};
 use super::widgets::theme::{ACCENT, CAUTION, KEY, strong};
 use super::widgets::{Canvas, Form, paragraphs, split_bottom};
+use crate::config::{Field, FieldKind, Overrides};
 
 pub enum Popup {
     /// Text to read, followed by the findings of the trial if there is one.
@@ -99,6 +100,18 @@ impl Popup {
 }
 
 impl App {
+    pub fn ask_for_name(&mut self) {
+        let own = self.backends.all().iter().filter(|row| row.name == row.provider.name);
+        let providers = FieldKind::Choice(own.map(|row| row.name.clone()).collect());
+        let Some(selected) = self.backends.current() else { return };
+        let fields = [
+            Field::new("name", "Name", FieldKind::Text, "What you will call it, such as gpu-box.").required(),
+            Field::new("provider", "Provider", providers, "The kind of place. Change it with ← and →.")
+                .default_to(&selected.provider.name),
+        ];
+        self.popup = Some(Popup::Naming(Form::new(&fields, &Overrides::new())));
+    }
+
     pub fn act_in_popup(&mut self, mut popup: Popup, action: Action) {
         match (&mut popup, action) {
             (_, Action::Back | Action::Quit) => return self.end_trial(),

@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet, spawn_blocking};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::app::App;
+use super::App;
 use super::effect::{Effect, Message, Ticket};
 use super::terminal::{self, Screen};
 use crate::client::{Client, Incoming};

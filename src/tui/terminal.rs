@@ -9,7 +9,7 @@ use crossterm::terminal::{disable_raw_mode, enable_raw_mode};
 use ratatui::backend::CrosstermBackend;
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::app::App;
+use super::App;
 use super::draw::draw;
 
 /// The alternate screen, bracketed paste, focus reports, and clicks. Crossterm's own mouse mode also

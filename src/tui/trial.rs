@@ -2,7 +2,7 @@
 
 use ratatui::text::Line;
 
-use super::app::App;
+use super::App;
 use super::effect::{Effect, Ticket};
 use super::widgets::theme::{self, faint};
 use super::widgets::{paragraphs, progress_line};

@@ -3,8 +3,8 @@
 use ratatui::layout::{Margin, Rect};
 use ratatui::text::{Line, Span};
 
-use super::app::App;
-use super::backends::{about, is_called, name_cell};
+use super::App;
+use super::backends::{about, name_cell};
 use super::editor::{self, Editor};
 use super::keys::{self, Action, Keys, Pane};
 use super::trial::Trial;
@@ -12,7 +12,7 @@ use super::widgets::theme::{self, ACCENT, FAINT, GOOD, SELECTED, faint, readines
 use super::widgets::{Canvas, Column, Cursor, Form, draw_table, split_bottom, split_top};
 use crate::config::Overrides;
 use crate::protocol::BackendRow;
-use crate::setup::{self, Draft, PROJECT, WAIVE_PERSISTENT};
+use crate::setup::{self, Draft, PROJECT, WAIVE_PERSISTENT, is_called};
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Step {

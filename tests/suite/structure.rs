@@ -1,6 +1,6 @@
 //! The shape of the source: imports point down, and only `providers/` knows the backends by name.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use crate::support::Scratch;
@@ -107,6 +107,62 @@ fn imports_point_down() {
             }
         }
     }
+    assert!(faults.is_empty(), "{faults:#?}");
+}
+
+/// Each use of a module by a sibling, directly or through what their parent imports, as paths under `src/`.
+fn sibling_imports(sources: &[Source]) -> BTreeSet<(String, String)> {
+    let mut imports = BTreeSet::new();
+    for parent in sources {
+        let Some(folder) = parent.path.strip_suffix("mod.rs") else { continue };
+        let is_child = |name: &&str| parent.code.contains(&format!("mod {name};"));
+        let uses = parent.code.split(';').filter_map(|statement| statement.split_once("use "));
+        let mut origins = BTreeMap::new();
+        for (_, path) in uses {
+            let names = path
+                .split(|it: char| !it.is_alphanumeric() && it != '_')
+                .filter(|it| !["", "self"].contains(it));
+            let child = names.clone().next().filter(is_child);
+            origins.extend(names.filter_map(|name| Some((name, child?))));
+        }
+        for source in sources.iter().filter(|source| source.path != parent.path) {
+            let Some(path) = source.path.strip_prefix(folder) else { continue };
+            let user = first_segments(path)[0];
+            let climb = "super::".repeat(path.trim_end_matches("/mod.rs").split('/').count());
+            for root in [climb, format!("crate::{}", folder.replace('/', "::"))] {
+                let starts =
+                    source.code.match_indices(&root).filter(|(at, _)| !source.code[..*at].ends_with("::"));
+                let names = starts.flat_map(|(at, _)| first_segments(&source.code[at + root.len()..]));
+                let used =
+                    names.filter_map(|name| Some(name).filter(is_child).or(origins.get(name).copied()));
+                imports.extend(
+                    used.filter(|used| *used != user)
+                        .map(|used| (format!("{folder}{user}"), format!("{folder}{used}"))),
+                );
+            }
+        }
+    }
+    imports
+}
+
+#[test]
+fn siblings_form_no_import_cycle() {
+    let imports = sibling_imports(&Source::all());
+    assert!(imports.contains(&("http/service".into(), "http/route".into())), "re-exports were not followed");
+    let leads_back = |(user, used): &&(String, String)| {
+        let (mut seen, mut pending) = (BTreeSet::new(), vec![used]);
+        while let Some(module) = pending.pop() {
+            pending.extend(
+                imports
+                    .iter()
+                    .filter(|(from, to)| from == module && seen.insert(to.clone()))
+                    .map(|(_, to)| to),
+            );
+        }
+        seen.contains(user)
+    };
+    let faults: Vec<_> =
+        imports.iter().filter(leads_back).map(|(user, used)| format!("{user} uses {used}")).collect();
     assert!(faults.is_empty(), "{faults:#?}");
 }
 

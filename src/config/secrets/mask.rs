@@ -3,10 +3,12 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::SHORTEST_SECRET;
 use crate::config::{BRIDGE, Config, Env, value};
+use crate::failure::{Failure, Result};
 
 pub const STARS: &str = "********";
 /// Fewer characters of a secret would match ordinary text too often.
@@ -46,8 +48,7 @@ fn secrets_of<'a>(env: &'a Env, keys: &'a [String]) -> impl Iterator<Item = Stri
         .map(Into::into)
 }
 
-/// Found once for each reading of the files.
-pub fn in_files(root: &Value, dotenv: &Env) -> Arc<[String]> {
+fn in_files(root: &Value, dotenv: &Env) -> Arc<[String]> {
     fn collect(key: &str, value: &Value, found: &mut Vec<String>) {
         match value {
             Value::Object(entries) => entries.iter().for_each(|(key, value)| collect(key, value, found)),
@@ -76,7 +77,7 @@ impl Mask {
     pub fn new(config: &Config, env: &Env, provider_keys: &[String]) -> Self {
         let declared = provider_keys.iter().filter_map(|key| secret_part(config.dotenv().get(key)?, true));
         Self {
-            in_files: config.0.secrets.clone(),
+            in_files: config.0.secrets.get_or_init(|| in_files(&config.0.expanded, config.dotenv())).clone(),
             declared: declared.map(Into::into).collect(),
             callers: secrets_of(env, provider_keys).collect(),
         }
@@ -135,5 +136,15 @@ impl Mask {
             done = done.max(end);
         }
         Cow::Owned(masked + text.get(done..).unwrap_or_default())
+    }
+}
+
+impl Config {
+    /// The error is masked, as serde quotes values.
+    pub fn read<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
+        self.value(path).map(T::deserialize).transpose().map_err(|error| {
+            let message = format!("{path} in {} is not valid: {error}. Correct it there.", self.source(path));
+            Failure::needs_setup(Mask::new(self, &Env::new(), &[]).apply(&message))
+        })
     }
 }

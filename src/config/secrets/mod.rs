@@ -4,7 +4,6 @@ mod inherit;
 mod mask;
 
 pub use inherit::{check_forwarded, check_given, check_passthrough, forward, inherited};
-pub(super) use mask::in_files;
 pub use mask::{Mask, STARS, looks_secret};
 
 pub const MAKE_TOKEN: &str = "MAKE_API_KEY";

@@ -9,11 +9,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::api::{Api, is_not_found, refusal};
-use super::login;
+use super::login::{self, DOCKER_HUB};
 use crate::failure::{Failure, Result};
 use crate::provider::{Context, Progress};
-
-pub const DOCKER_HUB: &str = "docker.io";
 
 pub struct Image {
     pub name: String,

@@ -10,11 +10,11 @@ use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 
 use super::endpoint::{config_folder, read_json};
-use super::image::DOCKER_HUB;
 use crate::config::{Env, Settings};
 use crate::failure::{Failure, OrFail, Result};
 use crate::provider::Context;
 
+pub const DOCKER_HUB: &str = "docker.io";
 const DOCKER_HUB_KEY: &str = "https://index.docker.io/v1/";
 /// Time for a person to unlock their keychain.
 const HELPER_TIMEOUT: Duration = Duration::from_secs(60);

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use russh::client::{Config, Handle, Handler};
+use russh::client::Config;
 use russh::keys::PublicKeyOrCertificate;
 use russh::{Preferred, cipher, kex};
 use tokio::sync::oneshot;
@@ -11,29 +11,13 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::host::Host;
 use super::known_hosts::KnownHost;
-use super::link::Link;
+use super::link::{KeyWitness, Link, Session};
 use super::login::log_in;
 use crate::failure::{Failure, Result};
 use crate::provider::{Check, Person};
 
 /// A busy sshd hangs up on newcomers at random (`MaxStartups`), so the greeting is tried again.
 const RETRY_PAUSES_MS: [u64; 4] = [50, 200, 500, 1000];
-
-pub type Session = Handle<KeyWitness>;
-
-/// Passes the host's key on. It is judged before anything is sent, outside the handshake's time limit,
-/// as a person may have to be asked.
-pub struct KeyWitness(Option<oneshot::Sender<PublicKeyOrCertificate>>);
-
-impl Handler for KeyWitness {
-    type Error = russh::Error;
-
-    async fn check_server_key(&mut self, shown: &PublicKeyOrCertificate) -> Result<bool, Self::Error> {
-        let shown =
-            shown.certificate().map_or_else(|| shown.public_key().into(), |signed| signed.clone().into());
-        Ok(self.0.take().is_some_and(|sender| sender.send(shown).is_ok()))
-    }
-}
 
 /// Dropping it hangs up.
 pub struct Connection {

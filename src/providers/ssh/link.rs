@@ -7,14 +7,32 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use russh::client::{Handle, Handler};
+use russh::keys::PublicKeyOrCertificate;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::process::{Child, Command};
+use tokio::sync::oneshot;
 use tokio::time::Sleep;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
-use super::connection::Session;
 use super::host::Host;
+
+pub type Session = Handle<KeyWitness>;
+
+/// Passes the host's key on. It is judged before anything is sent, outside the handshake's time limit,
+/// as a person may have to be asked.
+pub struct KeyWitness(pub Option<oneshot::Sender<PublicKeyOrCertificate>>);
+
+impl Handler for KeyWitness {
+    type Error = russh::Error;
+
+    async fn check_server_key(&mut self, shown: &PublicKeyOrCertificate) -> Result<bool, Self::Error> {
+        let shown =
+            shown.certificate().map_or_else(|| shown.public_key().into(), |signed| signed.clone().into());
+        Ok(self.0.take().is_some_and(|sender| sender.send(shown).is_ok()))
+    }
+}
 
 trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}

@@ -14,8 +14,8 @@ use russh::keys::{Certificate, HashAlg, PrivateKey, PrivateKeyWithHashAlg};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::net::UnixStream;
 
-use super::connection::Session;
 use super::host::Host;
+use super::link::Session;
 use super::{JUMP_PASSWORD, PASSPHRASE, PASSWORD};
 use crate::failure::{Failure, Result};
 

@@ -4,7 +4,7 @@ use super::*;
 use crate::failure::Failure;
 use crate::protocol::{Action, Decision, Scope};
 use crate::provider::Readiness;
-use crate::tui::code::Answer;
+use crate::tui::effect::Answer;
 
 impl Bench {
     fn decisions(&self) -> Vec<Decision> {

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
 
-use super::app::App;
+use super::App;
 use super::effect::{Effect, Message, Ticket, Topic};
 use crate::config::{Config, Field, FieldKind};
 use crate::protocol::{Approval, Caller, Event, Outcome, Reply, Status, Target};

@@ -84,10 +84,8 @@ fn tabs() {
         .press("esc 3");
     bench.list(Topic::Log, json!([entry])).list(Topic::Grants, json!([grant])).snapshot("activity");
     bench.press("enter").snapshot("run_details").press("esc 4");
-    let artifacts = vec![crate::tui::code::Artifact("tools/計算.py".into())];
-    bench
-        .send(crate::tui::effect::Message::Code(crate::tui::code::Answer::Listed(Ok(artifacts))))
-        .snapshot("code");
+    let artifacts = vec![crate::tui::effect::Artifact("tools/計算.py".into())];
+    bench.send(Message::Code(crate::tui::effect::Answer::Listed(Ok(artifacts)))).snapshot("code");
 }
 
 #[test]
