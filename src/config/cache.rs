@@ -26,12 +26,8 @@ struct State {
     last_good: Option<Config>,
 }
 
-#[derive(PartialEq)]
-struct Stamp {
-    inode: u64,
-    size: u64,
-    changed: (i64, i64),
-}
+/// Inode, size and change time: one of them differs once a file is written or replaced.
+pub type Stamp = (u64, u64, i64, i64);
 
 impl Cache {
     pub fn new(home: impl AsRef<Path>) -> Self {
@@ -51,8 +47,7 @@ impl Cache {
             Some((known, config)) if known == texts => config,
             _ => Config::parse(&self.home, &texts),
         };
-        let is_settled =
-            stamps.iter().flatten().all(|stamp| now.abs_diff(stamp.changed.0) > SETTLING_SECONDS);
+        let is_settled = stamps.iter().flatten().all(|stamp| now.abs_diff(stamp.2) > SETTLING_SECONDS);
         state.settled = is_settled.then_some(stamps);
         state.latest = Some((texts, config.clone()));
         config.inspect(|config| state.last_good = Some(config.clone()))
@@ -64,11 +59,6 @@ impl Cache {
     }
 }
 
-fn stamp(path: &Path) -> Option<Stamp> {
-    let metadata = path.metadata().ok()?;
-    Some(Stamp {
-        inode: metadata.ino(),
-        size: metadata.len(),
-        changed: (metadata.ctime(), metadata.ctime_nsec()),
-    })
+pub fn stamp(path: &Path) -> Option<Stamp> {
+    path.metadata().ok().map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
 }

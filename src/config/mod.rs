@@ -17,7 +17,7 @@ mod yaml;
 
 use std::collections::BTreeMap;
 
-pub use cache::Cache;
+pub use cache::{Cache, Stamp, stamp};
 pub use field::{Field, FieldKind, Presence, common_fields};
 pub use home::{expand_tilde, hermes_home};
 pub use loaded::{BACKENDS, BRIDGE, BRIDGE_PLUGIN, BRIDGED_BACKEND, Config, DEFAULT_BACKEND, Source};

@@ -25,7 +25,7 @@ pub fn plain_url(name: &str, text: &str, example: &str) -> Result<String> {
     }
 }
 
-/// `text` as one segment of a path.
+/// `text` as one segment of a path, or one value in a query.
 pub fn segment(text: &str) -> String {
     let encode = |byte: u8| match byte {
         b'-' | b'_' | b'.' | b'~' | b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' => char::from(byte).into(),

@@ -10,7 +10,7 @@ use super::effect::{Effect, Ticket};
 use super::keys::{Action, Pane};
 use super::popup::Popup;
 use super::widgets::theme::{BAD, CAUTION, FAINT, GOOD, fact, faint, strong};
-use super::widgets::{Canvas, Column, Listed, draw_table, split_bottom};
+use super::widgets::{Canvas, Column, Listed, split_bottom};
 use crate::failure::Result;
 use crate::protocol::Action::Revoke;
 use crate::protocol::{GrantRow, LogEntry, Status};
@@ -144,21 +144,13 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
         };
         let columns =
             [Fixed("AGO", 0), Fixed("RESULT", 0), Fixed("CALLER", 2), Fixed("BACKEND", 1), Wide("COMMAND")];
-        let rows: Vec<_> = app.log.all().iter().map(cells).collect();
-        draw_table(
-            canvas,
-            inside,
-            &columns,
-            &rows,
-            (Pane::Log, app.log.cursor.selected, app.focus == Pane::Log),
-        );
+        app.log.draw(canvas, inside, &columns, (Pane::Log, app.focus), cells);
     }
 
-    let has_focus = app.focus == Pane::Grants;
-    let inside = canvas.panel(bottom, "Grants", has_focus);
+    let inside = canvas.panel(bottom, "Grants", app.focus == Pane::Grants);
     let empty = "None. Answering an approval with This session or Always saves one here.";
     if let Some(inside) = app.grants.draw_state(canvas, inside, empty) {
-        let cells = |row: &&GrantRow| {
+        let cells = |row: &GrantRow| {
             vec![
                 faint(app.age(row.created)).into(),
                 row.backend.clone().into(),
@@ -167,7 +159,6 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
             ]
         };
         let columns = [Fixed("AGO", 1), Fixed("BACKEND", 0), Fixed("HOLDS", 0), Wide("ALLOWS")];
-        let rows: Vec<_> = app.grants.shown().iter().map(cells).collect();
-        draw_table(canvas, inside, &columns, &rows, (Pane::Grants, app.grants.cursor.selected, has_focus));
+        app.grants.draw(canvas, inside, &columns, (Pane::Grants, app.focus), cells);
     }
 }

@@ -38,7 +38,7 @@ impl App {
             Message::Reply(Ticket::Trial(number), reply) => self.on_trial_reply(number, reply),
             Message::Reply(ticket, reply) => self.on_reply(ticket, reply),
             Message::Output(ticket, chunk) => self.on_trial_output(&ticket, &chunk),
-            Message::Config(config) => (self.config, self.has_read_config) = (config, true),
+            Message::Config(config) => self.config = Some(config),
             Message::Saved(result) => self.on_saved(result),
             Message::Resumed(result) => {
                 self.approvals.hold_keys(now);
@@ -172,7 +172,7 @@ impl App {
     /// What is out of sight stays stale until it is shown.
     fn due_topics(&self) -> Vec<Topic> {
         let shown: &[Topic] = match self.focus {
-            _ if !self.is_connected() || !self.has_read_config => &[],
+            _ if !self.is_connected() || self.config.is_none() => &[],
             Pane::Backends | Pane::Sessions | Pane::Session => &[Topic::Backends, Topic::Sessions],
             Pane::Sandboxes => &[Topic::Backends, Topic::Sandboxes, Topic::SandboxStates, Topic::Spend],
             Pane::Code => &[Topic::Backends],

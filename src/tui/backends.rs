@@ -9,7 +9,7 @@ use super::keys::{Action, Pane};
 use super::popup::Popup;
 use super::sessions::OWN_SESSION;
 use super::widgets::theme::{self, ACCENT, faint, readiness};
-use super::widgets::{Canvas, Column, Listed, draw_table, split_bottom};
+use super::widgets::{Canvas, Column, Listed, split_bottom};
 use crate::config::Overrides;
 use crate::config::edit::{self, Change};
 use crate::protocol::{self, BackendRow};
@@ -48,7 +48,7 @@ impl App {
     }
 
     pub fn is_named(&self, row: &BackendRow) -> bool {
-        self.config.as_ref().is_ok_and(|config| config.named_backends().contains(&row.name))
+        self.config().is_ok_and(|config| config.named_backends().contains(&row.name))
     }
 
     pub fn act_on_backend(&mut self, action: Action) {
@@ -149,15 +149,14 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
     canvas.on_click(area, Action::Focus(Pane::Backends));
     let inside = canvas.panel(area, "Backends", has_focus);
     let Some(inside) = app.backends.draw_state(canvas, inside, "") else { return };
-    let cells = |row: &&BackendRow| {
+    let cells = |row: &BackendRow| {
         let facts =
             [row.isolation.label().into(), row.latency_label(), row.cost_label(), row.persistence.clone()];
         [name_cell(row), readiness(row.state).into()].into_iter().chain(facts.map(Line::from)).collect()
     };
-    let rows: Vec<Vec<_>> = app.backends.shown().iter().map(cells).collect();
-    let has_room = has_focus || usize::from(inside.height) > rows.len() + ABOUT_ROWS;
+    let has_room = has_focus || usize::from(inside.height) > app.backends.shown().len() + ABOUT_ROWS;
     let (table, below) = split_bottom(inside, if has_room { ABOUT_ROWS } else { 0 });
-    draw_table(canvas, table, &COLUMNS, &rows, (Pane::Backends, app.backends.cursor.selected, has_focus));
+    app.backends.draw(canvas, table, &COLUMNS, (Pane::Backends, app.focus), cells);
     if let Some(row) = app.backends.current() {
         canvas.prose(below, &about(row, " Press e to set it up."));
     }

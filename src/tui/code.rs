@@ -7,7 +7,7 @@ use super::App;
 use super::effect::{Answer, Artifact, Effect, Errand, Message};
 use super::keys::{Action, Pane};
 use super::popup::Popup;
-use super::widgets::{Canvas, Column, Listed, draw_table, split_bottom, theme};
+use super::widgets::{Canvas, Column, Listed, split_bottom, theme};
 use crate::client::Client;
 use crate::code::make::CodeShell;
 use crate::code::{Order, Unattended, Workshop};
@@ -119,12 +119,6 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
     let inside = canvas.panel(top, "Code", true);
     let empty = "No artifacts yet. An agent saves one, and so does `hermes-sandbox code write`.";
     let Some(inside) = app.artifacts.draw_state(canvas, inside, empty) else { return };
-    let rows: Vec<_> = app.artifacts.shown().iter().map(|artifact| vec![artifact.0.clone().into()]).collect();
-    draw_table(
-        canvas,
-        inside,
-        &[Column::Wide("PATH")],
-        &rows,
-        (Pane::Code, app.artifacts.cursor.selected, true),
-    );
+    let cells = |artifact: &Artifact| vec![artifact.0.clone().into()];
+    app.artifacts.draw(canvas, inside, &[Column::Wide("PATH")], (Pane::Code, app.focus), cells);
 }

@@ -23,7 +23,7 @@ pub struct Editor {
 impl App {
     /// Complains instead while the settings cannot be read.
     pub fn editor_for(&mut self, draft: Draft) -> Option<Editor> {
-        let config = self.config.clone().map_err(|failure| self.complain(failure)).ok()?;
+        let config = self.config().map_err(|failure| self.complain(failure)).ok()?;
         let form = Form::new(&draft.provider.fields, &draft.saved_values(&config, &self.caller.env));
         // A backend that is being added has no row yet, and goes by its provider's.
         let row_of = |name: &String| self.backends.all().iter().find(|row| row.name == *name);
@@ -60,7 +60,7 @@ impl App {
         changes: impl FnOnce(&Config) -> Result<Vec<Change>>,
         done: String,
     ) -> Result<Effect> {
-        Ok(Effect::Save(changes(self.config.as_ref().map_err(Clone::clone)?)?, done))
+        Ok(Effect::Save(changes(&self.config()?)?, done))
     }
 
     pub fn save(&mut self, changes: impl FnOnce(&Config) -> Result<Vec<Change>>, done: String) {

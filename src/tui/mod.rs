@@ -42,12 +42,14 @@ use crate::config::Config;
 use crate::failure::{Failure, Result};
 use crate::protocol::{BackendRow, Caller, GrantRow, LogEntry, SandboxRow, Target};
 
+#[derive(Default)]
 struct App {
     caller: Caller,
     /// From `--backend` and `--project`.
     target: Target,
     now: Timestamp,
-    config: Result<Config>,
+    /// Absent until first read. Listings wait for it, so that a row on screen can always be acted on.
+    config: Option<Result<Config>>,
     /// Absent until the daemon first answers, or fails to.
     link: Option<Result<()>>,
     focus: Pane,
@@ -78,47 +80,19 @@ struct App {
     /// What the wizard did.
     summary: Option<String>,
     effects: Vec<Effect>,
-    /// Listings wait for this, so that a row on screen can always be acted on.
-    has_read_config: bool,
     fetched_at: Timestamp,
     probed_at: Timestamp,
 }
 
 impl App {
     fn new(caller: Caller, target: Target) -> Self {
-        Self {
-            caller,
-            target,
-            now: Timestamp::UNIX_EPOCH,
-            config: Err(Failure::new("The settings are still being read. Try again.")),
-            link: None,
-            focus: Pane::Backends,
-            backends: Listing::default(),
-            sessions: Listing::default(),
-            sandboxes: Listing::default(),
-            spend_today: 0.0,
-            log: Listing::default(),
-            grants: Listing::default(),
-            artifacts: Listing::default(),
-            shell_health: None,
-            prompt: Default::default(),
-            shows_plumbing: false,
-            approvals: Default::default(),
-            popup: None,
-            wizard: None,
-            trial: None,
-            trials_begun: 0,
-            toast: None,
-            drawn: Drawn::default(),
-            fetches: Fetches::default(),
-            is_watched: true,
-            has_quit: false,
-            summary: None,
-            effects: Vec::new(),
-            has_read_config: false,
-            fetched_at: Timestamp::UNIX_EPOCH,
-            probed_at: Timestamp::UNIX_EPOCH,
-        }
+        Self { caller, target, is_watched: true, ..Self::default() }
+    }
+
+    fn config(&self) -> Result<Config> {
+        self.config
+            .clone()
+            .unwrap_or_else(|| Err(Failure::new("The settings are still being read. Try again.")))
     }
 }
 

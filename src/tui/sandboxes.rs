@@ -8,7 +8,7 @@ use super::effect::{Effect, Ticket};
 use super::keys::{Action, Pane};
 use super::popup::Popup;
 use super::widgets::theme::{BAD, CAUTION, FAINT, GOOD, fact, faint, strong};
-use super::widgets::{Canvas, Column, Listed, draw_table, split_bottom};
+use super::widgets::{Canvas, Column, Listed, split_bottom};
 use crate::failure::Result;
 use crate::protocol::Action::{Prune, RemoveSandbox, StopSandbox};
 use crate::protocol::{DaemonStatus, SandboxRow, Target};
@@ -66,12 +66,8 @@ impl App {
                 // One that is not persistent is reached through the session that it belongs to.
                 let session = row.sessions.first().filter(|_| !row.persistent).cloned();
                 let (backend, project) = (Some(row.backend.clone()), row.project.clone());
-                return self.effects.push(Effect::Shell(Target {
-                    backend,
-                    project,
-                    session,
-                    ephemeral: false,
-                }));
+                let target = Target { backend, project, session, ephemeral: false };
+                return self.effects.push(Effect::Shell(target));
             }
             _ => return,
         };
@@ -103,7 +99,7 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
         "No sandboxes yet. A backend makes one for its first command: press 1, then enter on a backend.";
     let Some(inside) = app.sandboxes.draw_state(canvas, inside, empty) else { return };
     let age = |time: Option<_>| time.map_or_else(|| "?".into(), |time| app.age(time)).into();
-    let cells = |row: &&SandboxRow| {
+    let cells = |row: &SandboxRow| {
         let (symbol, style) = match row.state {
             SandboxState::Pending => ('◐', CAUTION),
             SandboxState::Running => ('●', GOOD),
@@ -124,8 +120,7 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
             sessions,
         ]
     };
-    let rows: Vec<_> = app.sandboxes.shown().iter().map(cells).collect();
-    draw_table(canvas, inside, &COLUMNS, &rows, (Pane::Sandboxes, app.sandboxes.cursor.selected, true));
+    app.sandboxes.draw(canvas, inside, &COLUMNS, (Pane::Sandboxes, app.focus), cells);
 
     let Some(row) = app.sandboxes.current() else { return };
     let inside = canvas.panel(bottom, &format!("{} on {}", row.id, row.backend), false);

@@ -9,7 +9,7 @@ use super::editor::{self, Editor};
 use super::keys::{self, Action, Keys, Pane};
 use super::trial::Trial;
 use super::widgets::theme::{self, ACCENT, FAINT, GOOD, SELECTED, faint, readiness, strong};
-use super::widgets::{Canvas, Column, Cursor, Form, draw_table, split_bottom, split_top};
+use super::widgets::{Canvas, Column, Cursor, Form, split_bottom, split_top};
 use crate::config::Overrides;
 use crate::protocol::BackendRow;
 use crate::setup::{self, Draft, PROJECT, WAIVE_PERSISTENT, is_called};
@@ -154,7 +154,7 @@ impl App {
         wizard.has_moved = true;
         if wizard.draft().is_none_or(|draft| draft.backend != row.name) {
             let editor = self.editor_for(Draft::new(&row.name, row.provider.clone()))?;
-            let config = self.config.as_ref().ok()?;
+            let config = self.config().ok()?;
             let saved = |key: &str| Some((key.to_owned(), config.text(key).ok()??));
             let mut values: Overrides = [PROJECT, WAIVE_PERSISTENT].into_iter().filter_map(saved).collect();
             values.entry(PROJECT.into()).or_insert(setup::AUTO.into());
@@ -230,7 +230,7 @@ pub fn draw(app: &App, wizard: &Wizard, canvas: &mut Canvas<'_>, area: Rect) {
 fn draw_choices(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
     let Some(area) = app.backends.draw_state(canvas, area, "") else { return };
     let recommended = setup::recommended(app.backends.all()).map(|row| &row.name);
-    let cells = |row: &&BackendRow| {
+    let cells = |row: &BackendRow| {
         let mark =
             Span::styled(if recommended == Some(&row.name) { "Recommended: " } else { "" }, ACCENT.bold());
         let best_for = vec![mark, Span::raw(row.provider.best_for.clone())];
@@ -241,15 +241,14 @@ fn draw_choices(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
             best_for.into(),
         ]
     };
-    let rows: Vec<_> = app.backends.shown().iter().map(cells).collect();
     let columns = [
         Column::Fixed("  NAME", 0),
         Column::Fixed("STATE", 0),
         Column::Fixed("ISOLATION", 1),
         Column::Wide("BEST FOR"),
     ];
-    let table = split_top(split_bottom(area, 4).0, rows.len() + 1).0;
-    draw_table(canvas, table, &columns, &rows, (Pane::Backends, app.backends.cursor.selected, true));
+    let table = split_top(split_bottom(area, 4).0, app.backends.shown().len() + 1).0;
+    app.backends.draw(canvas, table, &columns, (Pane::Backends, Pane::Backends), cells);
     if let Some(row) = app.backends.current() {
         let others = setup::candidates(app.backends.all())
             .into_iter()

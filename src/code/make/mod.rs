@@ -97,13 +97,12 @@ impl Make {
         let site =
             plain_url("The zone", site.trim_end_matches('/').trim_end_matches("/api/v2"), "eu1.make.com")?;
         let is_api_key = token.expose_secret().split('-').map(str::len).eq([8, 4, 4, 4, 12]);
-        let service = Service::new(
-            &config.settings("", env.clone().into(), &Overrides::new()),
-            &VOICE,
-            &format!("{site}/api/v2"),
-        )?
-        .header("user-agent", concat!("hermes-sandbox/", env!("CARGO_PKG_VERSION")))?
-        .secret_header("authorization", if is_api_key { "Token " } else { "Bearer " }, token)?;
+        let settings = config.settings("", env.clone().into(), &Overrides::new());
+        let service = Service::new(&settings, &VOICE, &format!("{site}/api/v2"))?.secret_header(
+            "authorization",
+            if is_api_key { "Token " } else { "Bearer " },
+            token,
+        )?;
         Ok(Self { service, site, team })
     }
 

@@ -16,6 +16,7 @@ use super::tunnel::{self, Tunnel};
 use crate::config::Settings;
 use crate::failure::{Failure, Result};
 use crate::http::Route;
+pub use crate::http::segment as escape;
 
 /// Until a reply's first byte. It never limits a run or a pull.
 const TIMEOUT_SECONDS: u64 = 120;
@@ -172,14 +173,6 @@ pub fn refusal(error: &Error) -> Option<&str> {
 
 pub fn is_not_found(error: &Error) -> bool {
     matches!(error, Error::DockerResponseServerError { status_code: 404, .. })
-}
-
-/// `text` as one value in a query.
-pub fn escape(text: &str) -> String {
-    let escape = |byte: u8| {
-        if byte.is_ascii_alphanumeric() { char::from(byte).into() } else { format!("%{byte:02X}") }
-    };
-    text.bytes().map(escape).collect::<Vec<String>>().concat()
 }
 
 /// An engine answers 404 to every path under a malformed version, which would read as "your container is gone".

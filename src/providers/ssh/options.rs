@@ -4,14 +4,13 @@
 use std::collections::HashMap;
 use std::fs;
 use std::io::{self, Read, Seek, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use super::address::Address;
-use crate::config::Env;
+use crate::config::{Env, Stamp, stamp};
 use crate::failure::{Failure, OrFail, Result};
 use crate::state::locked;
 
@@ -26,12 +25,6 @@ pub struct Options {
     /// The user has a configuration, but there is no `ssh` to read it.
     pub is_unread: bool,
     sources: Vec<(PathBuf, Option<Stamp>)>,
-}
-
-type Stamp = (u64, u64, i64, i64);
-
-fn stamp(path: &Path) -> Option<Stamp> {
-    fs::metadata(path).ok().map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
 }
 
 impl Options {

@@ -115,6 +115,18 @@ impl<T: Listed> Listing<T> {
         canvas.prose(area, &[faint(note).into()]);
         None
     }
+
+    pub fn draw(
+        &self,
+        canvas: &mut Canvas<'_>,
+        area: Rect,
+        columns: &[Column],
+        (pane, focus): (Pane, Pane),
+        cells: impl Fn(&T) -> Vec<Line<'static>>,
+    ) {
+        let rows: Vec<_> = self.shown().into_iter().map(cells).collect();
+        draw_table(canvas, area, columns, &rows, (pane, self.cursor.selected, pane == focus));
+    }
 }
 
 #[derive(Clone, Copy)]
