@@ -66,7 +66,7 @@ pub async fn run(Args { command, yes }: Args) -> Result<u8> {
             if key {
                 shell.set_key(&make::tidy_key(&field("E2B API key", None, true)?)?).await?;
             }
-            mend(&shell.make, &shell.diagnose().await?, yes).await?;
+            repair(&shell.make, &shell.diagnose().await?, yes).await?;
             shell
         }
     };
@@ -131,11 +131,11 @@ async fn set_up(client: &Client, config: &Config, args: Setup, yes: bool) -> Res
     changes.push(set("make.scenario_id", found.scenario.into()));
     // Saved before the proof, so that `doctor` and `repair` can work on a shell that fails it.
     edit::apply(client.home(), &changes)?;
-    mend(&make, &found, yes).await?;
+    repair(&make, &found, yes).await?;
     if let Some(drive) = args.drive_connection {
         let mut changes = vec![set("code.store", "drive".into())];
         for (role, found) in make.provide_drive_shells(drive).await? {
-            mend(&make, &found, yes).await?;
+            repair(&make, &found, yes).await?;
             changes.push(set(&format!("code.drive_{role}_scenario"), found.scenario.into()));
         }
         edit::apply(client.home(), &changes)?;
@@ -144,7 +144,7 @@ async fn set_up(client: &Client, config: &Config, args: Setup, yes: bool) -> Res
 }
 
 /// Shows the difference, and changes a live scenario only after a yes.
-async fn mend(make: &Make, diagnosis: &Diagnosis, yes: bool) -> Result<()> {
+async fn repair(make: &Make, diagnosis: &Diagnosis, yes: bool) -> Result<()> {
     if diagnosis.faults.is_empty() {
         return Ok(());
     }

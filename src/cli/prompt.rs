@@ -29,7 +29,7 @@ pub fn is_at_a_terminal() -> bool {
 pub struct Question {
     can_ask: bool,
     sender: Sender,
-    /// The approval as last heard of, and the conversation that ends by sending the decision.
+    /// The latest approval, and the future that asks and sends the decision.
     open: Option<(watch::Sender<Approval>, BoxFuture<'static, Result<()>>)>,
 }
 
@@ -56,7 +56,7 @@ impl Question {
         }
     }
 
-    /// Carries the conversation on until `next` is ready. As safe to cancel as `next` is.
+    /// Polls the prompt until `next` is ready. Cancel-safe if `next` is.
     pub async fn while_awaiting<T>(&mut self, next: impl Future<Output = Result<T>>) -> Result<T> {
         let mut next = std::pin::pin!(next);
         if let Some((_, asking)) = &mut self.open {
@@ -77,11 +77,11 @@ pub async fn ask(mut updates: watch::Receiver<Approval>) -> Decision {
         tokio::time::timeout(Duration::from_secs(2), updates.wait_for(|approval| approval.preview.is_some()))
             .await;
     let approval = updates.borrow().clone();
-    converse(&approval).await.unwrap_or(Decision::Deny { message: None })
+    prompt(&approval).await.unwrap_or(Decision::Deny { message: None })
 }
 
 /// `None` denies.
-async fn converse(approval: &Approval) -> Option<Decision> {
+async fn prompt(approval: &Approval) -> Option<Decision> {
     let mut terminal = open_terminal()?;
     say(&format!("\x07\n{}", approval.describe()));
     tokio::time::sleep(SETTLING_TIME).await;

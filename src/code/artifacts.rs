@@ -64,7 +64,7 @@ impl Workshop<'_> {
             return Err(Failure::new(format!("{path} would be empty or over 1 MiB. Nothing was written.")));
         }
         self.refuse_credentials(path, content)?;
-        // A file that was put there by other means may hold a credential, which must not spread.
+        // A file written without us may hold a credential, which must not be copied.
         let old = self.store.read(path).await?.map(|old| credentials::redacted(&old, &self.mask()));
         let before = old.as_deref().unwrap_or_default();
         let diff =
@@ -99,7 +99,7 @@ impl Workshop<'_> {
         self.store.list(&format!("{HISTORY}/{}", checked(path)?)).await
     }
 
-    /// An agent is not shown the credentials of a file that was put there by other means.
+    /// An agent is not shown the credentials of a file written without us.
     pub async fn read(&self, path: &str, revision: Option<&str>) -> Result<String> {
         let content = self.read_whole(path, revision).await?;
         Ok(if self.client.caller.is_agent { credentials::redacted(&content, &self.mask()) } else { content })
@@ -116,7 +116,7 @@ impl Workshop<'_> {
         })
     }
 
-    /// For a path as it is stored, from which a second check would take another `Code/`.
+    /// Skips `checked`, which would strip a second `Code/`.
     pub(super) async fn read_checked(&self, path: &str) -> Result<String> {
         let missing = || Failure::new(format!("There is no {path}. See `hermes-sandbox code list`."));
         self.store.read(path).await?.ok_or_else(missing)

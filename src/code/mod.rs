@@ -28,10 +28,10 @@ pub struct Workshop<'a> {
     attendant: &'a dyn Attendant,
 }
 
-/// Follows our requests for one entry point, putting their questions to its own prompt if it has one.
+/// Reads a request's replies, and shows its approvals at the caller's prompt, if any.
 #[async_trait]
 pub trait Attendant: Sync {
-    /// Follows until the request starts, which gives nothing, or ends.
+    /// Returns `None` when the request starts, or its outcome.
     async fn attend(&self, follower: &mut Follower) -> Result<Option<Outcome>>;
 
     async fn attend_to_end(&self, follower: &mut Follower) -> Result<Outcome> {
@@ -88,7 +88,7 @@ impl<'a> Workshop<'a> {
             }
             Err(failure) => (Outcome::new(Status::Error, Some(failure.message.clone())), ""),
         };
-        // The work is done, so a lost daemon must not make it look as if it were not.
+        // The work is done, so a failure to report it is ignored.
         if follower.sender().report(shown, outcome).await.is_ok() {
             let _ = Unattended.attend_to_end(&mut follower).await;
         }

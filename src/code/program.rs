@@ -56,7 +56,7 @@ pub struct Program {
     pub marker: String,
 }
 
-/// The wrapper's last word. It is the code's own output, so nothing in it is trusted.
+/// The result that the wrapper prints last. The code can forge it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Frame {

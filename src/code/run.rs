@@ -57,7 +57,7 @@ impl Workshop<'_> {
             }
         };
         report.hide_secrets(&self.mask());
-        if let Err(failure) = self.leave_note(order, &report).await {
+        if let Err(failure) = self.save_note(order, &report).await {
             report.stderr += &format!("hermes-sandbox: The run note was not saved. {failure}\n");
         }
         Ok(report)
@@ -82,7 +82,7 @@ impl Workshop<'_> {
                 return Err(Failure::new(format!("{path} holds over 1 MiB. Run a smaller folder.")));
             }
         }
-        // Files may have been put there by other means.
+        // Files may have been written without us.
         files.iter().try_for_each(|(name, text)| self.refuse_credentials(name, text))?;
         let input = json!(order.input);
         self.refuse_credentials("The input", &format!("{input:#}\n{}", order.dependencies.join("\n")))?;
@@ -164,7 +164,7 @@ impl Workshop<'_> {
             .await
     }
 
-    async fn leave_note(&self, order: &Order, report: &Report) -> Result<()> {
+    async fn save_note(&self, order: &Order, report: &Report) -> Result<()> {
         let start = |text: &str| text.chars().take(500).collect::<String>();
         let note = json!({
             "time": Timestamp::now(), "hosted": order.hosted, "ok": report.ok, "scenarioId": report.scenario_id,
@@ -179,7 +179,7 @@ impl Workshop<'_> {
 /// A report, and the call that the code stopped for.
 type Round = (Report, Option<Value>);
 
-/// Success needs both the runtime's word and the wrapper's.
+/// Success needs exit code 0 and `ok` in the frame.
 fn conclude(program: &Program, mut report: Report) -> Round {
     let frame = program.take_frame(&mut report.stdout);
     let silence = "The code ended without a result: it crashed, or was killed.";

@@ -1,4 +1,4 @@
-//! Keeps a [`Config`] current for the price of a `stat` on each file.
+//! Reloads a [`Config`] when `stat` shows that a file has changed.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -20,7 +20,7 @@ pub struct Cache {
 
 #[derive(Default)]
 struct State {
-    /// The stamps under which `latest` needs no second look.
+    /// `latest` is valid while the files have these stamps.
     settled: Option<[Option<Stamp>; 4]>,
     latest: Option<([String; 4], Result<Config>)>,
     last_good: Option<Config>,

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::value::{self, Reading};
+use super::value::{self, Parsed};
 use crate::failure::{Failure, Result};
 use crate::text::suggestion;
 
@@ -115,7 +115,7 @@ impl FieldKind {
     }
 
     /// `value` in its plainest spelling, or what it should have been.
-    pub fn check(&self, value: &Value) -> Reading<Value> {
+    pub fn check(&self, value: &Value) -> Parsed<Value> {
         match self {
             Self::Text | Self::Secret => value::text(value).map(Value::from),
             Self::Flag => value::flag(value).map(Value::from),

@@ -1,4 +1,4 @@
-//! One reading of the files, and the keys that are not a backend's.
+//! The parsed files, and the keys that are not a backend's.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use serde_json::Value;
 
 use super::files::{self, DOTENV, LARGEST, MANAGED, YAML};
-use super::value::{self, Reading, wrong_type};
+use super::value::{self, Parsed, wrong_type};
 use super::{Env, dotenv, yaml};
 use crate::failure::Result;
 
@@ -21,7 +21,7 @@ pub const DEFAULT_BACKEND: &str = "terminal.backend";
 pub const BRIDGED_BACKEND: &str = "hermes_sandbox.backend";
 pub(super) const BACKEND_VARIABLE: &str = "TERMINAL_ENV";
 
-/// Were one of these not a mapping, its keys would quietly read as unset.
+/// These must be mappings, or their keys would read as unset.
 const SECTIONS: [&str; 7] =
     ["terminal", "approvals", "plugins", BRIDGE, BACKENDS, "hermes_sandbox.code", "hermes_sandbox.make"];
 
@@ -93,7 +93,7 @@ impl Config {
         value::at(&self.0.written, path)
     }
 
-    /// Whether both are the same reading, so that what was derived from one holds for the other.
+    /// Whether both come from the same load of the files.
     pub fn is_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
@@ -122,7 +122,7 @@ impl Config {
         self.typed(path, value::list).map(Option::unwrap_or_default)
     }
 
-    fn typed<T>(&self, path: &str, read: fn(&Value) -> Reading<T>) -> Result<Option<T>> {
+    fn typed<T>(&self, path: &str, read: fn(&Value) -> Parsed<T>) -> Result<Option<T>> {
         let reading = self.value(path).filter(|value| !value::is_blank(value)).map(read).transpose();
         reading.map_err(|expected| wrong_type(path, self.source(path), &expected))
     }
@@ -188,7 +188,7 @@ impl Config {
             return Ok(bridged);
         }
         let chosen = named_at(DEFAULT_BACKEND)?
-            // `hermes config set sandbox docker` stores a key that Hermes ignores. Whoever ran it meant it.
+            // `hermes config set sandbox docker` stores a key that Hermes ignores. We honour it.
             .or_else(|| named_at("sandbox").ok().flatten())
             .or_else(|| self.variable(BACKEND_VARIABLE, env).map(tidy));
         Ok(chosen.filter(|(name, _)| name != BRIDGE && !name.is_empty()).or(bridged))

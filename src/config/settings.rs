@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::home::expand_tilde;
 use super::loaded::{BACKEND_VARIABLE, BACKENDS};
-use super::value::{self, Reading, wrong_type};
+use super::value::{self, Parsed, wrong_type};
 use super::{Config, Env, Field, Overrides, Source, common_fields};
 use crate::failure::Result;
 
@@ -149,7 +149,7 @@ impl Settings {
         found.filter(is_set)
     }
 
-    fn typed<T>(&self, key: &str, read: fn(&Value) -> Reading<T>) -> Result<Option<T>> {
+    fn typed<T>(&self, key: &str, read: fn(&Value) -> Parsed<T>) -> Result<Option<T>> {
         let Some(Found { value, name, source }) = self.find(key) else { return Ok(None) };
         let reading = match self.field(key) {
             Some(field) => field.kind.check(&value).and_then(|checked| read(&checked)),

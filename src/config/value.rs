@@ -8,9 +8,9 @@ use serde_json::Value;
 use super::{Env, yaml};
 use crate::failure::Failure;
 
-pub type Reading<T> = Result<T, String>;
+pub type Parsed<T> = Result<T, String>;
 
-pub fn text(value: &Value) -> Reading<String> {
+pub fn text(value: &Value) -> Parsed<String> {
     match value {
         Value::String(text) => Ok(text.clone()),
         Value::Bool(_) | Value::Number(_) => Ok(value.to_string()),
@@ -18,7 +18,7 @@ pub fn text(value: &Value) -> Reading<String> {
     }
 }
 
-pub fn flag(value: &Value) -> Reading<bool> {
+pub fn flag(value: &Value) -> Parsed<bool> {
     match text(value).unwrap_or_default().trim().to_ascii_lowercase().as_str() {
         "true" | "yes" | "on" | "1" => Ok(true),
         "false" | "no" | "off" | "0" => Ok(false),
@@ -26,19 +26,19 @@ pub fn flag(value: &Value) -> Reading<bool> {
     }
 }
 
-pub fn number(value: &Value) -> Reading<f64> {
+pub fn number(value: &Value) -> Parsed<f64> {
     let number = value.as_f64().or_else(|| value.as_str()?.trim().replace('_', "").parse().ok());
     number.filter(|number| number.is_finite()).ok_or_else(|| "a number".into())
 }
 
-pub fn integer(value: &Value) -> Reading<i64> {
+pub fn integer(value: &Value) -> Parsed<i64> {
     const LARGEST_EXACT: f64 = 9e15;
     let whole = number(value).ok().filter(|number| number.fract() == 0.0 && number.abs() < LARGEST_EXACT);
     value.as_i64().or(whole.map(|number| number as i64)).ok_or_else(|| "a whole number".into())
 }
 
 /// A list; the JSON text of one, as `hermes config set` stores it; or a lone item.
-pub fn list(value: &Value) -> Reading<Vec<String>> {
+pub fn list(value: &Value) -> Parsed<Vec<String>> {
     let items = match &*unpack(value, '[') {
         Value::Array(items) => items.iter().filter(|item| !item.is_null()).map(text).collect(),
         Value::String(item) if item.trim().is_empty() => Ok(Vec::new()),
@@ -48,12 +48,12 @@ pub fn list(value: &Value) -> Reading<Vec<String>> {
     items.map_err(|_| r#"a list of single values, such as ["a", "b"]"#.into())
 }
 
-pub fn map(value: &Value) -> Reading<Env> {
+pub fn map(value: &Value) -> Parsed<Env> {
     let entry = |(key, value): (&String, &Value)| {
         Ok((key.clone(), if value.is_null() { String::new() } else { text(value)? }))
     };
     let entries =
-        unpack(value, '{').as_object().map(|entries| entries.iter().map(entry).collect::<Reading<_>>());
+        unpack(value, '{').as_object().map(|entries| entries.iter().map(entry).collect::<Parsed<_>>());
     entries.and_then(Result::ok).ok_or_else(|| r#"a mapping of names to values, such as {"A": "b"}"#.into())
 }
 

@@ -11,7 +11,7 @@ use super::files::{BOM, LARGEST};
 
 /// The scanner's time grows with the square of the nesting, so that is measured first.
 const DEEPEST_BRACKETS: usize = 500;
-/// What a value costs, beside its text, against an allowance that any file without aliases fits in.
+/// Bytes charged for each value, beside its text, to limit what aliases expand to.
 const VALUE_COST: usize = 8;
 const ALLOWANCE: usize = 5 * LARGEST;
 

@@ -149,12 +149,12 @@ impl Approvals {
         if is_own && call.has_prompt() { self.decide(id, decision) } else { Ok(()) }
     }
 
-    /// A viewer that has been told of every waiting question, and its standing as an approver.
-    pub fn subscribe(&self, as_approver: bool, with_runs: bool) -> (Arc<Viewer>, Option<Attached<'_>>) {
+    /// The new viewer starts with every waiting question.
+    pub fn subscribe(&self, as_approver: bool, with_runs: bool) -> (Arc<Viewer>, Option<Approver<'_>>) {
         let mut queue = locked(&self.queue);
         queue.approvers += usize::from(as_approver);
         let waiting = queue.waiting.iter().map(|waiting| Event::Asking(Box::new(waiting.approval.clone())));
-        (self.viewers.subscribe(with_runs, waiting), as_approver.then(|| Attached(self)))
+        (self.viewers.subscribe(with_runs, waiting), as_approver.then(|| Approver(self)))
     }
 
     pub fn deny_unattended(&self) {
@@ -178,10 +178,10 @@ impl Queue {
     }
 }
 
-/// An approver counts for as long as this lives.
-pub struct Attached<'a>(&'a Approvals);
+/// Counts as one approver until dropped.
+pub struct Approver<'a>(&'a Approvals);
 
-impl Drop for Attached<'_> {
+impl Drop for Approver<'_> {
     fn drop(&mut self) {
         locked(&self.0.queue).approvers -= 1;
         self.0.deny_unattended();
@@ -211,7 +211,7 @@ mod tests {
     /// Asks with no caller. `meanwhile` gets the only approver, once the question is waiting.
     async fn ask(
         has_approver: bool,
-        meanwhile: impl FnOnce(&Approvals, &mut Option<Attached<'_>>),
+        meanwhile: impl FnOnce(&Approvals, &mut Option<Approver<'_>>),
     ) -> Result<Decision, Denial> {
         let approval = r#"{"id": "", "question": "", "command": "", "rules": [], "marks": [], "caller": "",
             "backend": "", "expires_at": "2030-01-01T00:00Z", "offers": []}"#;

@@ -6,7 +6,7 @@ use crate::failure::{Failure, FailureKind};
 
 const MOST_ATTEMPTS: u32 = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
-/// A service that asks for more patience than this is reported instead of waited for.
+/// A longer total wait is reported as a failure.
 const MOST_WAITING: Duration = Duration::from_secs(90);
 
 /// What sending a request twice would do.

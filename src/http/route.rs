@@ -1,4 +1,4 @@
-//! The caller's way out to the network: its proxies and its certificate authorities.
+//! HTTP clients that use the caller's proxies and certificate authorities.
 
 use std::collections::HashMap;
 use std::path::PathBuf;

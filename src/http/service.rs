@@ -26,7 +26,7 @@ pub struct Service {
     base: String,
     headers: HeaderMap,
     secrets: Vec<SecretString>,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Service {
@@ -42,7 +42,7 @@ impl Service {
             base,
             headers: HeaderMap::new(),
             secrets: Vec::new(),
-            patience: REPLY_TIMEOUT,
+            timeout: REPLY_TIMEOUT,
         })
     }
 
@@ -71,7 +71,7 @@ impl Service {
 
     /// For calls whose reply waits on a command, such as a write to a stdin that is not being read.
     pub fn without_timeout(self) -> Self {
-        Self { patience: Duration::MAX, ..self }
+        Self { timeout: Duration::MAX, ..self }
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
@@ -136,7 +136,7 @@ impl Service {
         let request = request
             .try_clone()
             .ok_or_else(|| self.failure(FailureKind::Other, step, "its address or a header is not valid"))?;
-        let response = self.patiently(step, request.send()).await?;
+        let response = self.timed(step, request.send()).await?;
         let status = response.status();
         if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS {
             return Ok(response);
@@ -156,7 +156,7 @@ impl Service {
 
     async fn read(&self, step: &str, mut response: Response) -> Result<Bytes, Fault> {
         let mut body = Vec::new();
-        while let Some(chunk) = self.patiently(step, response.chunk()).await? {
+        while let Some(chunk) = self.timed(step, response.chunk()).await? {
             body.extend_from_slice(&chunk);
             if body.len() > LONGEST_REPLY {
                 return Err(self.failure(FailureKind::Other, step, "its reply was too long").into());
@@ -165,12 +165,12 @@ impl Service {
         Ok(body.into())
     }
 
-    async fn patiently<T>(
+    async fn timed<T>(
         &self,
         step: &str,
         reply: impl Future<Output = reqwest::Result<T>>,
     ) -> Result<T, Fault> {
-        let (outcome, cause) = match tokio::time::timeout(self.patience, reply).await {
+        let (outcome, cause) = match tokio::time::timeout(self.timeout, reply).await {
             Ok(Ok(value)) => return Ok(value),
             Ok(Err(error)) => {
                 let error = error.without_url();

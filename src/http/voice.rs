@@ -18,11 +18,11 @@ pub struct Voice {
     pub title: &'static str,
     /// What to do about a rejected credential, as a sentence.
     pub key_advice: &'static str,
-    /// Corrects the usual reading of a status where this service means something else by it.
+    /// Reclassifies the statuses that this service uses differently.
     pub interpret: fn(&mut Refusal),
 }
 
-/// A reply that is an error, read the usual way.
+/// An error reply, classified by its status.
 pub struct Refusal {
     pub status: u16,
     pub headers: HeaderMap,
@@ -60,7 +60,7 @@ impl Refusal {
         Self { status, headers, body: json, code, message, kind, outcome, retry_after, advice: None }
     }
 
-    /// Reads it as `kind`, which no retry would change.
+    /// Sets `kind`, and rules out a retry.
     pub fn settle(&mut self, kind: FailureKind) {
         (self.kind, self.outcome) = (kind, Outcome::Final);
     }

@@ -61,7 +61,7 @@ pub struct Draft {
     /// An absolute path, [`AUTO`], or empty to clear what is saved.
     pub project: Option<String>,
     pub waive_persistent: Option<bool>,
-    /// Half of what the proof prints; the sandbox's shell has to join the halves.
+    /// The proof's command joins this to a prefix, so an echo of it cannot pass.
     token: String,
 }
 
@@ -71,7 +71,7 @@ impl Draft {
         Self { backend, provider, values, project: None, waive_persistent: None, token }
     }
 
-    /// What the user has set for the provider's fields, as a person would type it. A secret is only noted.
+    /// What the user has set for the provider's fields, as a person would type it. A secret is given as empty.
     pub fn saved_values(&self, config: &Config, env: &Env) -> Overrides {
         let settings = config.settings(&self.backend, Arc::new(env.clone()), &Overrides::new());
         let typed = |field: &Field| match settings.find(&field.key)?.value {

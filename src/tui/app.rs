@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::de::DeserializeOwned;
 
 pub(super) use super::App;
-use super::effect::{Effect, Errand, Message, Ticket, Topic};
+use super::effect::{CodeTask, Effect, Message, Ticket, Topic};
 use super::keys::Pane;
 use super::popup::Popup;
 use super::widgets::{Canvas, theme};
@@ -79,7 +79,7 @@ impl App {
         self.probed_at = self.now;
         self.effects.push(Effect::LoadConfig);
         if self.focus == Pane::Code {
-            self.effects.push(Effect::Code(Errand::List));
+            self.effects.push(Effect::Code(CodeTask::List));
         }
         self.fetches.want(&[Topic::Backends, Topic::Sessions, Topic::Sandboxes, Topic::Log, Topic::Grants]);
     }
@@ -169,7 +169,7 @@ impl App {
         }
     }
 
-    /// What is out of sight stays stale until it is shown.
+    /// Only the visible tab's listings are fetched.
     fn due_topics(&self) -> Vec<Topic> {
         let shown: &[Topic] = match self.focus {
             _ if !self.is_connected() || self.config.is_none() => &[],

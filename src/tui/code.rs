@@ -4,7 +4,7 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use super::App;
-use super::effect::{Answer, Artifact, Effect, Errand, Message};
+use super::effect::{Answer, Artifact, CodeTask, Effect, Message};
 use super::keys::{Action, Pane};
 use super::popup::Popup;
 use super::widgets::{Canvas, Column, Listed, split_bottom, theme};
@@ -27,8 +27,8 @@ impl Listed for Artifact {
     }
 }
 
-impl Errand {
-    pub async fn carry_out(self, client: Client) -> Message {
+impl CodeTask {
+    pub async fn run(self, client: Client) -> Message {
         let workshop = |target| Workshop::open(client.clone(), target, &Unattended);
         Message::Code(match self {
             Self::List => Answer::Listed(
@@ -65,14 +65,14 @@ impl Errand {
 impl App {
     pub fn act_on_code(&mut self, action: Action) {
         let run =
-            |path: &String, hosted| Errand::Run { path: path.clone(), hosted, target: self.target.clone() };
-        let (errand, doing) = match (action, self.artifacts.current()) {
-            (Action::Check, _) => (Errand::CheckShell, "Checking the hosted shell…"),
-            (Action::Open, Some(Artifact(path))) => (Errand::View(path.clone()), "Opening it…"),
+            |path: &String, hosted| CodeTask::Run { path: path.clone(), hosted, target: self.target.clone() };
+        let (task, doing) = match (action, self.artifacts.current()) {
+            (Action::Check, _) => (CodeTask::CheckShell, "Checking the hosted shell…"),
+            (Action::Open, Some(Artifact(path))) => (CodeTask::View(path.clone()), "Opening it…"),
             (Action::Run { hosted }, Some(Artifact(path))) => (run(path, hosted), "Running it…"),
             _ => return,
         };
-        self.effects.push(Effect::Code(errand));
+        self.effects.push(Effect::Code(task));
         self.say(doing);
     }
 

@@ -98,7 +98,7 @@ fn draw_header(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
     canvas.line_at_right(rest, status);
 }
 
-/// Neighbours with the same word share it, as in `↑↓ move`. What does not fit is left to the help.
+/// Adjacent keys with one hint merge, as in `↑↓ move`. Hints that do not fit are dropped.
 fn draw_hints(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
     let mut hints: Vec<(String, &str)> = Vec::new();
     let mut taken = Vec::new();

@@ -16,12 +16,12 @@ use crate::setup::{Draft, is_called};
 pub struct Editor {
     pub draft: Draft,
     pub form: Form,
-    /// The backend worked when the form was opened, so nobody needs telling how to install it.
+    /// The backend was ready, so its setup instructions are hidden.
     was_ready: bool,
 }
 
 impl App {
-    /// Complains instead while the settings cannot be read.
+    /// Shows an error if the settings cannot be read.
     pub fn editor_for(&mut self, draft: Draft) -> Option<Editor> {
         let config = self.config().map_err(|failure| self.complain(failure)).ok()?;
         let form = Form::new(&draft.provider.fields, &draft.saved_values(&config, &self.caller.env));
@@ -86,7 +86,7 @@ pub fn height(app: &App, editor: &Editor, width: u16) -> usize {
     instructions(editor, width).len() + editor.form.height(width) + app.trial_rows(width).len()
 }
 
-/// Where room is short, the instructions give way first.
+/// The instructions are cut first when space is short.
 pub fn draw(app: &App, editor: &Editor, canvas: &mut Canvas<'_>, area: Rect) {
     let (instructions, findings) = (instructions(editor, area.width), app.trial_rows(area.width));
     let area = split_top(area, height(app, editor, area.width)).0;

@@ -1,4 +1,4 @@
-//! All that passes between the state and the world: messages come in, effects go out.
+//! The messages that the state takes, and the effects that it returns.
 
 use std::collections::BTreeSet;
 
@@ -37,12 +37,12 @@ pub enum Effect {
     Copy(String),
     Bell,
     Shell(Target),
-    Code(Errand),
+    Code(CodeTask),
 }
 
 pub struct Artifact(pub String);
 
-pub enum Errand {
+pub enum CodeTask {
     List,
     View(String),
     Run { path: String, hosted: bool, target: Target },

@@ -4,7 +4,7 @@ use crossterm::event::{Event, KeyEventKind, MouseButton, MouseEvent, MouseEventK
 use ratatui::layout::Position;
 
 use super::App;
-use super::effect::{Effect, Errand, Topic};
+use super::effect::{CodeTask, Effect, Topic};
 use super::keys::{self, Action, Keys, Pane, TABS};
 use super::popup::Popup;
 use super::widgets::{Cursor, type_into};
@@ -77,7 +77,7 @@ impl App {
             _ => return,
         };
         if self.drawn.is_cramped && self.approvals.current().is_some() {
-            // Nobody can answer a question that they cannot read.
+            // The window is too small to show the question.
             self.approvals.hold_keys(self.now);
         }
         if self.approvals.swallows_key(self.now) {
@@ -113,7 +113,7 @@ impl App {
             let in_wizard = self.wizard.as_mut().and_then(|wizard| wizard.form());
             let form = self.popup.as_mut().map_or(in_wizard, Popup::form);
             if form.is_some_and(|form| form.type_in(event)) {
-                // What was tested is no longer what is shown.
+                // The test result was for the old values.
                 self.end_trial();
             }
         } else if self.is_filtering() {
@@ -189,7 +189,7 @@ impl App {
         self.prompt.follow();
         self.focus = pane;
         if pane == Pane::Code {
-            self.effects.push(Effect::Code(Errand::List));
+            self.effects.push(Effect::Code(CodeTask::List));
         }
         if pane == Pane::Session && self.sessions.current().is_none() {
             self.open_own_session();

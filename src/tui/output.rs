@@ -7,18 +7,18 @@ use vte::{Params, Parser, Perform};
 
 /// A longer line goes on in the next.
 const LONGEST_LINE: usize = 2000;
-/// An escape sequence that has swallowed this much will never end.
+/// A longer escape sequence is abandoned.
 const LONGEST_SEQUENCE: usize = 64 * 1024;
 
 #[derive(Default)]
 pub struct Decoder {
     parser: Parser,
-    pen: Pen,
+    row: Row,
     swallowed: usize,
 }
 
 #[derive(Default)]
-struct Pen {
+struct Row {
     cells: Vec<(char, Style)>,
     column: usize,
     style: Style,
@@ -30,21 +30,21 @@ struct Pen {
 impl Decoder {
     /// The lines that `text` finishes, each with whether it goes on in the next.
     pub fn read(&mut self, text: &str) -> Vec<(Line<'static>, bool)> {
-        self.parser.advance(&mut self.pen, text.as_bytes());
+        self.parser.advance(&mut self.row, text.as_bytes());
         self.swallowed =
-            if std::mem::take(&mut self.pen.has_written) { 0 } else { self.swallowed + text.len() };
+            if std::mem::take(&mut self.row.has_written) { 0 } else { self.swallowed + text.len() };
         if self.swallowed > LONGEST_SEQUENCE {
             (self.parser, self.swallowed) = (Parser::new(), 0);
         }
-        std::mem::take(&mut self.pen.finished)
+        std::mem::take(&mut self.row.finished)
     }
 
     pub fn unfinished(&self) -> Option<Line<'static>> {
-        (!self.pen.cells.is_empty()).then(|| self.pen.line())
+        (!self.row.cells.is_empty()).then(|| self.row.line())
     }
 }
 
-impl Pen {
+impl Row {
     fn line(&self) -> Line<'static> {
         let runs = self.cells.chunk_by(|left, right| left.1 == right.1);
         runs.map(|run| Span::styled(run.iter().map(|cell| cell.0).collect::<String>(), run[0].1)).collect()
@@ -84,7 +84,7 @@ impl Pen {
     }
 }
 
-impl Perform for Pen {
+impl Perform for Row {
     fn print(&mut self, character: char) {
         if self.column >= LONGEST_LINE {
             self.finish(true);

@@ -1,4 +1,4 @@
-//! What can lie over a tab, one at a time. Only an approval lies above it.
+//! Popups, one at a time. Only an approval is drawn over one.
 
 use ratatui::text::{Line, Span};
 

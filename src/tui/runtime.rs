@@ -29,11 +29,11 @@ const PIECE: usize = 8 * 1024;
 const FIRST_RETRY: Duration = Duration::from_millis(300);
 const SLOWEST_RETRY: Duration = Duration::from_secs(5);
 
-type Post = mpsc::Sender<Message>;
+type Outbox = mpsc::Sender<Message>;
 
 struct Runtime {
     client: Client,
-    post: Post,
+    outbox: Outbox,
     /// Dropping these closes their connections, which withdraws their requests.
     tasks: JoinSet<()>,
     trial: Option<AbortHandle>,
@@ -46,13 +46,13 @@ pub async fn run(client: Client, app: &mut App) -> Result<()> {
     let (mut interrupt, mut quit) = (listen(SignalKind::interrupt())?, listen(SignalKind::quit())?);
     let (mut terminate, mut hangup) = (listen(SignalKind::terminate())?, listen(SignalKind::hangup())?);
     let mut screen = Screen::open().or_fail("take over the terminal")?;
-    let (post, mut inbox) = mpsc::channel(BACKLOG);
+    let (outbox, mut inbox) = mpsc::channel(BACKLOG);
     let input = Some(EventStream::new());
     screen.draw(app).or_fail("draw on the terminal")?;
 
-    let mut runtime = Runtime { client, post: post.clone(), tasks: JoinSet::new(), trial: None, input };
-    runtime.tasks.spawn(stay_attached(runtime.client.clone(), post.clone()));
-    std::thread::spawn(move || terminal::wait_for_hangup() && post.blocking_send(Message::Quit).is_ok());
+    let mut runtime = Runtime { client, outbox: outbox.clone(), tasks: JoinSet::new(), trial: None, input };
+    runtime.tasks.spawn(stay_attached(runtime.client.clone(), outbox.clone()));
+    std::thread::spawn(move || terminal::wait_for_hangup() && outbox.blocking_send(Message::Quit).is_ok());
 
     let (mut next_frame, mut is_stale) = (Instant::now(), false);
     while !app.has_quit {
@@ -97,19 +97,19 @@ async fn next_input(input: &mut Option<EventStream>) -> Message {
 
 impl Runtime {
     fn perform(&mut self, effect: Effect) {
-        let (mut client, post) = (self.client.clone(), self.post.clone());
+        let (mut client, outbox) = (self.client.clone(), self.outbox.clone());
         if matches!(effect, Effect::Trial(..) | Effect::EndTrial) {
             self.trial.take().inspect(|trial| trial.abort());
         }
         match effect {
-            Effect::Call(ticket, action) => drop(self.tasks.spawn(call(client, action, ticket, post))),
+            Effect::Call(ticket, action) => drop(self.tasks.spawn(call(client, action, ticket, outbox))),
             Effect::Trial(number, action, overrides) => {
                 client.caller.overrides = overrides;
-                self.trial = Some(self.tasks.spawn(call(client, action, Ticket::Trial(number), post)));
+                self.trial = Some(self.tasks.spawn(call(client, action, Ticket::Trial(number), outbox)));
             }
             Effect::EndTrial => {}
-            Effect::Code(errand) => {
-                self.tasks.spawn(async move { drop(post.send(errand.carry_out(client).await).await) });
+            Effect::Code(task) => {
+                self.tasks.spawn(async move { drop(outbox.send(task.run(client).await).await) });
             }
             Effect::LoadConfig => self.in_background(move || Message::Config(Config::load(client.home()))),
             Effect::Save(changes, done) => self.in_background(move || {
@@ -121,18 +121,18 @@ impl Runtime {
                 self.input = None;
                 terminal::give_back();
                 // A thread of its own, so that quitting never waits for the shell.
-                std::thread::spawn(move || post.blocking_send(Message::Resumed(shell(&target))).is_ok());
+                std::thread::spawn(move || outbox.blocking_send(Message::Resumed(shell(&target))).is_ok());
             }
         }
     }
 
     fn in_background(&self, work: impl FnOnce() -> Message + Send + 'static) {
-        let post = self.post.clone();
-        spawn_blocking(move || post.blocking_send(work()).is_ok());
+        let outbox = self.outbox.clone();
+        spawn_blocking(move || outbox.blocking_send(work()).is_ok());
     }
 }
 
-async fn call(client: Client, action: Action, ticket: Ticket, post: Post) {
+async fn call(client: Client, action: Action, ticket: Ticket, outbox: Outbox) {
     let exchange = async {
         let mut connection = client.open(action).await?;
         loop {
@@ -143,29 +143,29 @@ async fn call(client: Client, action: Action, ticket: Ticket, post: Post) {
                 Incoming::Output(_) if matches!(ticket, Ticket::Typed(_)) => continue,
                 Incoming::Output(chunk) => Message::Output(ticket.clone(), chunk),
             };
-            let _ = post.send(message).await;
+            let _ = outbox.send(message).await;
         }
     };
     let last = exchange.await;
-    let _ = post.send(Message::Reply(ticket, last)).await;
+    let _ = outbox.send(Message::Reply(ticket, last)).await;
 }
 
 /// Questions and output come on separate connections, so that a question never waits behind a flood.
-async fn stay_attached(client: Client, post: Post) {
+async fn stay_attached(client: Client, outbox: Outbox) {
     let mut pause = FIRST_RETRY;
     loop {
         let began = Instant::now();
         let failure = tokio::select! {
-            Err(failure) = watch(&client, true, &post) => failure,
-            Err(failure) = watch(&client, false, &post) => failure,
+            Err(failure) = watch(&client, true, &outbox) => failure,
+            Err(failure) = watch(&client, false, &outbox) => failure,
         };
-        let _ = post.send(Message::Lost(failure)).await;
+        let _ = outbox.send(Message::Lost(failure)).await;
         pause = if began.elapsed() > SLOWEST_RETRY { FIRST_RETRY } else { SLOWEST_RETRY.min(pause * 2) };
         sleep(pause).await;
     }
 }
 
-async fn watch(client: &Client, as_approver: bool, post: &Post) -> Result<std::convert::Infallible> {
+async fn watch(client: &Client, as_approver: bool, outbox: &Outbox) -> Result<std::convert::Infallible> {
     let mut connection = client.open(Action::Watch { as_approver, with_runs: !as_approver }).await?;
     loop {
         let event = match connection.next().await? {
@@ -182,11 +182,11 @@ async fn watch(client: &Client, as_approver: bool, post: &Post) -> Result<std::c
                     let (piece, after) = rest.split_at(rest.floor_char_boundary(PIECE));
                     let (run, skipped) = (run.clone(), std::mem::take(&mut skipped));
                     let piece = Event::RunOutput { run, stream, text: piece.into(), skipped };
-                    let _ = post.send(Message::Event(piece)).await;
+                    let _ = outbox.send(Message::Event(piece)).await;
                     rest = after;
                 }
             }
-            event => drop(post.send(Message::Event(event)).await),
+            event => drop(outbox.send(Message::Event(event)).await),
         }
     }
 }

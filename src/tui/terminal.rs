@@ -80,7 +80,7 @@ pub fn copy(text: &str) {
     send(&format!("\x1b]52;c;{}\x07", base64::engine::general_purpose::STANDARD.encode(text)));
 }
 
-/// Blocks until the terminal closes, which no signal tells a process that it does not control.
+/// Blocks until the terminal closes. Only a controlling terminal sends SIGHUP.
 /// Returns false at once where the system cannot say.
 pub fn wait_for_hangup() -> bool {
     let input = io::stdin();

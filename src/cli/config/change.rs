@@ -42,7 +42,7 @@ pub fn set(keys: &Keys<'_>, typed: &str, text: Option<String>, force: bool) -> R
                 vec![Change::MakeDefault { backend: name }]
             }
             (DEFAULT_BACKEND, value) => {
-                // The default moves behind the bridge, so that commands go on running where they did.
+                // Copies the old default to hermes_sandbox.backend, so that it stays in use.
                 let kept = keys.catalog.chosen_default()?;
                 let kept = kept.map(|name| Change::Set { path: BRIDGED_BACKEND.into(), value: name.into() });
                 kept.into_iter().chain([Change::Set { path, value }]).collect()
@@ -64,7 +64,7 @@ pub fn unset(keys: &Keys<'_>, typed: &str) -> Result<u8> {
             None if typed == "sandbox" && config.bridge_is_selected() => {
                 vec![Change::Unset { path: BRIDGED_BACKEND.into() }]
             }
-            // A top-level `sandbox` would take over.
+            // Also the top-level `sandbox`, which would then apply.
             None if typed == "sandbox" => vec![Change::Unset { path }, Change::Unset { path: typed.into() }],
             None => {
                 if config.value(&path).is_none() {

@@ -1,4 +1,4 @@
-//! A call that code wants made to an API shell, held against what the user allows.
+//! An artifact's call to an API shell, checked against the user's settings.
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -19,7 +19,7 @@ struct Allowed {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Wanted {
+struct Request {
     scenario_id: u64,
     path: String,
     method: String,
@@ -36,7 +36,7 @@ pub struct ApiCall {
 
 impl ApiCall {
     pub fn allowed(config: &Config, request: &Value) -> Result<Self> {
-        let wanted = Wanted::deserialize(request).map_err(|_| {
+        let wanted = Request::deserialize(request).map_err(|_| {
             Failure::new(
                 "An API shell call takes a scenario's number and a path, and objects for qs and header.",
             )

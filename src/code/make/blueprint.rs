@@ -17,7 +17,7 @@ pub struct Shape {
     parameters: Value,
     mapper: Value,
     returns: &'static str,
-    /// Beside the generic five.
+    /// Beyond the five common ones.
     more_inputs: &'static [(&'static str, &'static str)],
 }
 

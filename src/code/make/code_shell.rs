@@ -69,7 +69,7 @@ impl CodeShell {
         Ok(Report { scenario_id: Some(self.scenario), sandbox_run_id: Some(execution.id), ..report })
     }
 
-    /// Whether it is sound, and what a person should be told.
+    /// Whether it works, and a report.
     pub async fn health(&self) -> (bool, String) {
         let scenario = self.scenario;
         let report = async {

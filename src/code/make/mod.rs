@@ -149,7 +149,7 @@ impl Make {
         let (step, path) = (format!("run scenario {scenario}"), format!("/scenarios/{scenario}/run"));
         let started = loop {
             match self.post(&step, &path, json!({"data": data, "responsive": false})).await {
-                // A refusal of this kind ran nothing, so waiting our turn is safe.
+                // A busy scenario ran nothing, so a retry is safe.
                 Err(fault) if fault.failure.message.contains(BUSY) && began.elapsed() < limit + SLACK => {
                     tokio::time::sleep(next_pause()).await;
                 }

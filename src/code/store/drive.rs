@@ -111,7 +111,7 @@ impl Drive {
     }
 
     /// A file is made empty and filled by a second call, so it has a hidden name until it is whole.
-    /// The next try takes over the draft of one that failed.
+    /// A retry reuses the hidden file.
     async fn add(&self, folder: &str, name: &str, content: &str) -> Result<()> {
         let hidden = format!(".{name}.draft");
         let draft = match self.children(folder, Some(&hidden)).await?.pop() {

@@ -21,7 +21,7 @@ pub enum Edit<'a> {
 }
 
 impl Edit<'_> {
-    /// What it makes of `old`. A list that needs no change keeps its spelling.
+    /// The value after this edit. A list that needs no change keeps its spelling.
     fn applied_to(self, old: Option<&Value>) -> Result<Option<Value>, &'static str> {
         let items = || {
             old.filter(|old| !old.is_null())
@@ -141,7 +141,7 @@ fn rewrite(text: &str, keys: &[&str], old: Option<&Value>, new: Option<&Value>) 
     Some(file.to_string())
 }
 
-/// Nodes spelled our way: given a plain value, `yaml_edit` would choose the quotes itself.
+/// Parsed from our own text, or `yaml_edit` would choose the quotes.
 fn first_entry(text: &str) -> Option<(YamlNode, YamlNode)> {
     let mapping: Mapping = text.parse::<YamlFile>().ok()?.document()?.as_mapping()?;
     mapping.iter().next()
@@ -199,7 +199,7 @@ pub fn leaves(root: &Value) -> BTreeMap<String, &Value> {
     found
 }
 
-/// `None` unless `after` is as intended, but for keys that went through the very change that was asked for.
+/// The aliases that changed too; `None` if `after` has any other unintended change.
 fn followers(before: &Value, intended: &Value, after: &Value) -> Option<Vec<String>> {
     let [before, intended, after] = [before, intended, after].map(leaves);
     let paths: BTreeSet<_> = before.keys().chain(intended.keys()).chain(after.keys()).collect();

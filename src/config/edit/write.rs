@@ -61,7 +61,7 @@ fn replace(path: &Path, text: &str) -> Result<()> {
     let kept_mode = old.as_ref().filter(|_| !path.ends_with(files::DOTENV)).map(|old| old.mode() & 0o777);
     write_atomically(&target, text.as_bytes(), kept_mode.unwrap_or(PRIVATE))?;
     if let Some(old) = old {
-        // Under sudo the file stays its owner's. Anyone else may be refused, and loses nothing by it.
+        // Keeps the owner under sudo. For other users, failing is harmless.
         let _ = std::os::unix::fs::chown(&target, Some(old.uid()), Some(old.gid()));
     }
     Ok(())

@@ -69,7 +69,7 @@ pub struct Mask {
     in_files: Arc<[String]>,
     /// Providers' secrets in `.env` whose names do not give them away.
     declared: Arc<[String]>,
-    /// Whoever sets these chooses what is hidden.
+    /// Secrets from the caller's variables.
     callers: Arc<[String]>,
 }
 

@@ -161,7 +161,7 @@ impl Api {
     }
 }
 
-/// What the engine said, if the error is its answer.
+/// The engine's own message, if it replied.
 pub fn refusal(error: &Error) -> Option<&str> {
     match error {
         Error::DockerResponseServerError { message, .. } | Error::DockerStreamError { error: message } => {

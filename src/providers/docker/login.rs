@@ -93,7 +93,7 @@ async fn ask_helper(program: &str, server: &str, env: &Env) -> Result<Option<Doc
     let mut child =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().or_fail(&step)?;
     if let Some(mut stdin) = child.stdin.take() {
-        // A helper that does not read its question still gives an answer or a status.
+        // A helper may exit without reading stdin.
         let _ = stdin.write_all(server.as_bytes()).await;
     }
     let output = tokio::time::timeout(HELPER_TIMEOUT, child.wait_with_output())

@@ -94,7 +94,7 @@ impl Envd {
     }
 
     /// False if the process no longer listens.
-    async fn tell(&self, effect: Effect, method: &str, mut body: Value) -> Result<bool> {
+    async fn call(&self, effect: Effect, method: &str, mut body: Value) -> Result<bool> {
         body["process"] = self.process.clone();
         let service = self.service().await?.without_timeout();
         match service
@@ -160,16 +160,16 @@ fn pty(size: TerminalSize) -> Value {
 impl Stdin for Envd {
     async fn write(&mut self, bytes: Bytes, is_last: bool) -> Result<bool> {
         let key = if self.is_terminal { "pty" } else { "stdin" };
-        let is_heard = bytes.is_empty()
-            || self.tell(Effect::Once, "SendInput", json!({"input": {key: STANDARD.encode(bytes)}})).await?;
-        if is_heard && is_last {
-            self.tell(Effect::Repeatable, "CloseStdin", json!({})).await?;
+        let is_open = bytes.is_empty()
+            || self.call(Effect::Once, "SendInput", json!({"input": {key: STANDARD.encode(bytes)}})).await?;
+        if is_open && is_last {
+            self.call(Effect::Repeatable, "CloseStdin", json!({})).await?;
         }
-        Ok(is_heard)
+        Ok(is_open)
     }
 
     async fn resize(&mut self, size: TerminalSize) -> Result<bool> {
-        self.tell(Effect::Repeatable, "Update", json!({"pty": pty(size)})).await
+        self.call(Effect::Repeatable, "Update", json!({"pty": pty(size)})).await
     }
 }
 

@@ -11,12 +11,12 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::host::Host;
 use super::known_hosts::KnownHost;
-use super::link::{KeyWitness, Link, Session};
+use super::link::{KeySender, Link, Session};
 use super::login::log_in;
 use crate::failure::{Failure, Result};
 use crate::provider::{Check, Person};
 
-/// A busy sshd hangs up on newcomers at random (`MaxStartups`), so the greeting is tried again.
+/// A busy sshd drops new connections (`MaxStartups`), so the handshake is retried.
 const RETRY_PAUSES_MS: [u64; 4] = [50, 200, 500, 1000];
 
 /// Dropping it hangs up.
@@ -57,23 +57,23 @@ impl Connection {
         };
         let known = KnownHost::read(host)?;
         let greeting =
-            greet(host, jump.as_ref().map(|jump| &jump.session), Arc::new(config(host, &known))).await;
+            handshake(host, jump.as_ref().map(|jump| &jump.session), Arc::new(config(host, &known))).await;
         step("Connection", greeting.as_ref().map(|_| host.label()).map_err(Clone::clone))?;
         let (mut session, key, cut) = greeting?;
         step("Host key", known.verify(host, &key, person).await)?;
         step("Login", log_in(&mut session, host).await.map(|credential| format!("with {credential}")))?;
-        Ok(Self { session, patience: host.patience(), _cut: cut, _jump: jump })
+        Ok(Self { session, patience: host.timeout(), _cut: cut, _jump: jump })
     }
 }
 
-async fn greet(
+async fn handshake(
     host: &Host,
     jump: Option<&Session>,
     config: Arc<Config>,
 ) -> Result<(Session, PublicKeyOrCertificate, DropGuard)> {
-    let complaint = Arc::new(Mutex::new(String::new()));
+    let stderr_line = Arc::new(Mutex::new(String::new()));
     let failed = |why: String| {
-        let said = complaint.lock().ok().filter(|said| !said.is_empty());
+        let said = stderr_line.lock().ok().filter(|said| !said.is_empty());
         let said = said.map(|said| format!(" Its ProxyCommand said {:?}.", *said)).unwrap_or_default();
         let label = host.label();
         Failure::unavailable(format!(
@@ -85,14 +85,14 @@ async fn greet(
     loop {
         let cut = CancellationToken::new();
         let guard = cut.clone().drop_guard();
-        let (witness, key) = oneshot::channel();
+        let (sender, key) = oneshot::channel();
         let attempt = async {
-            let link = Link::open(host, jump, longest_stall, cut, complaint.clone()).await;
+            let link = Link::open(host, jump, longest_stall, cut, stderr_line.clone()).await;
             let link = link.map_err(|error| failed(error.to_string()))?;
-            Ok(russh::client::connect_stream(config.clone(), link, KeyWitness(Some(witness))).await)
+            Ok(russh::client::connect_stream(config.clone(), link, KeySender(Some(sender))).await)
         };
-        let silent = |_| failed(format!("no answer in {}", crate::text::span(host.patience())));
-        let greeting: Result<_> = tokio::time::timeout(host.patience(), attempt).await.map_err(silent)?;
+        let silent = |_| failed(format!("no answer in {}", crate::text::span(host.timeout())));
+        let greeting: Result<_> = tokio::time::timeout(host.timeout(), attempt).await.map_err(silent)?;
         match (greeting?, pauses.next()) {
             (Ok(session), _) => {
                 return Ok((session, key.await.map_err(|_| failed("it showed no key".into()))?, guard));

@@ -19,7 +19,7 @@ pub struct Host {
     pub port: u16,
     pub options: Arc<Options>,
     pub settings: Settings,
-    /// Only passed through. It gets neither `ssh_key` nor the destination's password.
+    /// A jump host gets neither `ssh_key` nor the destination's password.
     pub is_jump: bool,
     home: PathBuf,
 }
@@ -63,7 +63,7 @@ impl Host {
         })
     }
 
-    /// The hosts to pass through, nearest first. As in OpenSSH, only the first may have a way in of its own.
+    /// The jump hosts, nearest first. As in OpenSSH, only the first one's own proxy applies.
     pub fn jumps(&self) -> Result<Vec<Self>> {
         let mut jumps: Vec<Self> = Vec::new();
         while let Some(list) = jumps.first().unwrap_or(self).expanded("proxyjump") {
@@ -98,7 +98,7 @@ impl Host {
     }
 
     /// For each step of connecting.
-    pub fn patience(&self) -> Duration {
+    pub fn timeout(&self) -> Duration {
         Duration::from_secs(self.options.number("connecttimeout").unwrap_or(30).into())
     }
 

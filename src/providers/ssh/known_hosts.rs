@@ -1,4 +1,4 @@
-//! Whether a host is who it says. russh's own check knows no patterns, authorities or revocations, and
+//! Host key verification. russh's own check knows no patterns, authorities or revocations, and
 //! takes an unreadable file for an empty one.
 
 use std::fs::{self, DirBuilder, OpenOptions};

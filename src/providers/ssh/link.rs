@@ -18,13 +18,12 @@ use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
 use super::host::Host;
 
-pub type Session = Handle<KeyWitness>;
+pub type Session = Handle<KeySender>;
 
-/// Passes the host's key on. It is judged before anything is sent, outside the handshake's time limit,
-/// as a person may have to be asked.
-pub struct KeyWitness(pub Option<oneshot::Sender<PublicKeyOrCertificate>>);
+/// Sends out the host's key. It is verified after the timed handshake and before login, as a person may be asked.
+pub struct KeySender(pub Option<oneshot::Sender<PublicKeyOrCertificate>>);
 
-impl Handler for KeyWitness {
+impl Handler for KeySender {
     type Error = russh::Error;
 
     async fn check_server_key(&mut self, shown: &PublicKeyOrCertificate) -> Result<bool, Self::Error> {
@@ -47,13 +46,13 @@ pub struct Link {
 }
 
 impl Link {
-    /// `complaint` gets the last line that a `ProxyCommand` wrote to stderr.
+    /// `stderr_line` gets the last line that a `ProxyCommand` wrote to stderr.
     pub async fn open(
         host: &Host,
         through: Option<&Session>,
         longest_stall: Duration,
         cut: CancellationToken,
-        complaint: Arc<Mutex<String>>,
+        stderr_line: Arc<Mutex<String>>,
     ) -> io::Result<Self> {
         let mut proxy = None;
         let stream: Box<dyn Duplex> = match (through, host.options.text("proxycommand")) {
@@ -75,7 +74,8 @@ impl Link {
                 };
                 tokio::spawn(async move {
                     let mut lines = BufReader::new(stderr).split(b'\n');
-                    while let (Ok(Some(line)), Ok(mut last)) = (lines.next_segment().await, complaint.lock())
+                    while let (Ok(Some(line)), Ok(mut last)) =
+                        (lines.next_segment().await, stderr_line.lock())
                     {
                         *last = String::from_utf8_lossy(&line).trim().into();
                     }

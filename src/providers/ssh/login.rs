@@ -1,4 +1,4 @@
-//! Proving who we are: certificates and keys, from the agent or from files, then the password.
+//! Authentication: certificates and keys, from the agent or from files, then the password.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -67,16 +67,16 @@ impl Credential {
     }
 }
 
-/// Says what was accepted.
+/// Returns the credential's name.
 pub async fn log_in(session: &mut Session, host: &Host) -> Result<String> {
     let lost = || Failure::unavailable(format!("{} hung up or went silent during the login.", host.label()));
-    let greeting = tokio::time::timeout(host.patience(), session.authenticate_none(&host.user)).await;
+    let greeting = tokio::time::timeout(host.timeout(), session.authenticate_none(&host.user)).await;
     let mut wanted = match greeting.ok().and_then(Result::ok).ok_or_else(lost)? {
         AuthResult::Success => return Ok("no credential".into()),
         AuthResult::Failure { remaining_methods, .. } if remaining_methods.is_empty() => return Err(lost()),
         AuthResult::Failure { remaining_methods, .. } => remaining_methods,
     };
-    let agent = tokio::time::timeout(host.patience(), open_agent(session, host)).await.ok().flatten();
+    let agent = tokio::time::timeout(host.timeout(), open_agent(session, host)).await.ok().flatten();
     let (mut agent, held) = agent.unzip();
     let mut untried = credentials(host, held.unwrap_or_default())?;
     let (mut notes, offered) = (Vec::new(), wanted.clone());

@@ -76,8 +76,8 @@ impl Options {
         };
         if !has_succeeded {
             let is_complaint = |line: &&str| !line.starts_with("debug") && !line.starts_with("OpenSSH");
-            let complaint = log.lines().find(is_complaint).unwrap_or("`ssh -G` failed");
-            return Err(Failure::needs_setup(format!("Mend your SSH configuration: {complaint}.")));
+            let error = log.lines().find(is_complaint).unwrap_or("`ssh -G` failed");
+            return Err(Failure::needs_setup(format!("Mend your SSH configuration: {error}.")));
         }
         // The first file is our own, which only includes the others.
         let mut files =

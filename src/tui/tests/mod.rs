@@ -23,13 +23,13 @@ fn from<T: DeserializeOwned>(value: Value) -> T {
     serde_json::from_value(value).unwrap()
 }
 
-struct Bench {
+struct Harness {
     app: App,
     now: Timestamp,
     effects: Vec<Effect>,
 }
 
-impl Bench {
+impl Harness {
     fn starting() -> Self {
         Self {
             app: App::new(Caller::default(), Target::default()),
@@ -69,10 +69,10 @@ impl Bench {
                 json!({"is_remote": true, "fields": fields, "aliases": ["cloud"]})
             ),
         ]);
-        let mut bench = Self::starting();
-        bench.event(Event::CaughtUp).send(Message::Config(Config::load(tempfile::tempdir().unwrap().path())));
-        bench.list(Topic::Backends, rows).list(Topic::Sessions, json!([])).app.backends.select("box");
-        bench
+        let mut ui = Self::starting();
+        ui.event(Event::CaughtUp).send(Message::Config(Config::load(tempfile::tempdir().unwrap().path())));
+        ui.list(Topic::Backends, rows).list(Topic::Sessions, json!([])).app.backends.select("box");
+        ui
     }
 
     /// Draws after each message, as the runtime does.

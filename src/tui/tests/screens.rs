@@ -5,7 +5,7 @@ use crate::failure::Failure;
 use crate::protocol::Approval;
 use crate::provider::Progress;
 
-impl Bench {
+impl Harness {
     /// Also draws it at sizes where nothing fits, which must not panic.
     fn snapshot(&mut self, name: &str) -> &mut Self {
         for (columns, rows) in [(0, 0), (1, 1), (59, 40), (60, 16), (61, 17)] {
@@ -23,32 +23,30 @@ impl Bench {
 #[test]
 fn home() {
     let lost = Message::Lost(Failure::unavailable("It was killed."));
-    Bench::starting().snapshot("first_frame").send(lost).snapshot("reconnecting");
-    let mut bench = Bench::connected();
-    bench.snapshot("home_empty").run("pwd", true, "/workspace\n");
-    bench.run("cat notes.txt", false, "每一個沙箱 🚀\n10%\r100%\n\x1b[31mred\x1b[0m\tdone").snapshot("home");
-    bench
-        .press("?")
+    Harness::starting().snapshot("first_frame").send(lost).snapshot("reconnecting");
+    let mut ui = Harness::connected();
+    ui.snapshot("home_empty").run("pwd", true, "/workspace\n");
+    ui.run("cat notes.txt", false, "每一個沙箱 🚀\n10%\r100%\n\x1b[31mred\x1b[0m\tdone").snapshot("home");
+    ui.press("?")
         .snapshot("help")
         .press("esc k d")
         .snapshot("weaker_isolation")
         .press("esc c")
         .snapshot("check");
-    bench.press("esc tab enter ctrl-f 沙箱").snapshot("search");
+    ui.press("esc tab enter ctrl-f 沙箱").snapshot("search");
 }
 
 #[test]
 fn approvals() {
-    let mut bench = Bench::connected();
-    bench.ask(approval("a", "rm -rf build 資料 \x1b[2J\u{202e}")).snapshot("approval_settling").wait(1000);
-    bench
-        .snapshot("approval")
+    let mut ui = Harness::connected();
+    ui.ask(approval("a", "rm -rf build 資料 \x1b[2J\u{202e}")).snapshot("approval_settling").wait(1000);
+    ui.snapshot("approval")
         .press("a ↓")
         .snapshot("approval_scope")
         .press("esc m no")
         .snapshot("approval_message");
     let script: String = (2..=40).map(|line| format!("\necho {line}")).collect();
-    Bench::connected()
+    Harness::connected()
         .ask(approval("a", &format!("rm -rf x{script}")))
         .ask(approval("b", "rm -rf y"))
         .wait(1000)
@@ -62,7 +60,7 @@ fn approvals() {
         rules: vec![],
         ..approval("a", "gpu01\nSHA256:abc")
     };
-    Bench::connected().ask(key).wait(1000).snapshot("approval_host_key");
+    Harness::connected().ask(key).wait(1000).snapshot("approval_host_key");
 }
 
 #[test]
@@ -73,26 +71,24 @@ fn tabs() {
     let entry = json!({"run_id": "r", "time": "2030-01-01T11:59:30Z", "caller": "Hermes Agent", "backend": "box",
         "command": "rm -rf 資料", "status": "denied", "rules": ["recursive-delete"]});
     let grant = json!({"id": "g", "backend": "box", "scope": "program", "allows": "rm under /workspace", "created": NOON});
-    let mut bench = Bench::connected();
-    bench.press("2").list(Topic::Sandboxes, json!([])).snapshot("sandboxes_empty");
-    bench
-        .list(Topic::Sandboxes, json!([sandbox]))
+    let mut ui = Harness::connected();
+    ui.press("2").list(Topic::Sandboxes, json!([])).snapshot("sandboxes_empty");
+    ui.list(Topic::Sandboxes, json!([sandbox]))
         .spent(0.2)
         .snapshot("sandboxes")
         .press("x")
         .snapshot("remove_sandbox")
         .press("esc 3");
-    bench.list(Topic::Log, json!([entry])).list(Topic::Grants, json!([grant])).snapshot("activity");
-    bench.press("enter").snapshot("run_details").press("esc 4");
+    ui.list(Topic::Log, json!([entry])).list(Topic::Grants, json!([grant])).snapshot("activity");
+    ui.press("enter").snapshot("run_details").press("esc 4");
     let artifacts = vec![crate::tui::effect::Artifact("tools/計算.py".into())];
-    bench.send(Message::Code(crate::tui::effect::Answer::Listed(Ok(artifacts)))).snapshot("code");
+    ui.send(Message::Code(crate::tui::effect::Answer::Listed(Ok(artifacts)))).snapshot("code");
 }
 
 #[test]
 fn forms() {
-    let mut bench = Bench::connected();
-    bench
-        .press("a sky ctrl-s")
+    let mut ui = Harness::connected();
+    ui.press("a sky ctrl-s")
         .snapshot("add_backend")
         .press("esc j e → tab secret tab 99 ctrl-s")
         .snapshot("form");
@@ -100,17 +96,14 @@ fn forms() {
 
 #[test]
 fn wizard() {
-    let mut bench = Bench::connected();
-    bench.press("w").snapshot("wizard_backend").press("j enter").snapshot("wizard_settings");
-    bench
-        .press("esc home enter")
+    let mut ui = Harness::connected();
+    ui.press("w").snapshot("wizard_backend").press("j enter").snapshot("wizard_settings");
+    ui.press("esc home enter")
         .snapshot("wizard_host")
         .press("esc j enter")
         .snapshot("wizard_access")
         .press("ctrl-s");
     let pulling = Progress { step: "Pulling debian:12".into(), done: 20_000_000, total: Some(50_000_000) };
-    bench.send(Message::Reply(Ticket::Trial(1), Ok(Reply::Progress(pulling)))).snapshot("wizard_pulling");
-    bench
-        .send(Message::Reply(Ticket::Trial(1), Err(Failure::new("No such image."))))
-        .snapshot("wizard_failed");
+    ui.send(Message::Reply(Ticket::Trial(1), Ok(Reply::Progress(pulling)))).snapshot("wizard_pulling");
+    ui.send(Message::Reply(Ticket::Trial(1), Err(Failure::new("No such image.")))).snapshot("wizard_failed");
 }

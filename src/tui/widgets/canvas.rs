@@ -12,7 +12,7 @@ use crate::provider::Progress;
 use crate::text::{counted, size};
 use crate::tui::keys::Action;
 
-/// What the last frame leaves for the next key or click to go by.
+/// The last frame's layout, for handling keys and clicks.
 #[derive(Default)]
 pub struct Drawn {
     /// Later ones lie on top.
