@@ -167,8 +167,9 @@ impl Approvals {
     }
 
     fn announce(&self, waiting: &Waiting) {
-        self.viewers.publish(Event::Asking(Box::new(waiting.approval.clone())));
-        waiting.call.iter().for_each(|call| call.reply(Reply::Asking(Box::new(waiting.approval.clone()))));
+        let approval = Box::new(waiting.approval.clone());
+        self.viewers.publish(Event::Asking(approval.clone()));
+        waiting.call.as_ref().inspect(|call| call.reply(Reply::Asking(approval)));
     }
 }
 

@@ -36,14 +36,8 @@ impl Service {
 
     pub(super) fn over(route: &Route, voice: &'static Voice, base: &str) -> Result<Self> {
         let (client, base) = (route.client()?, base.trim_end_matches('/').into());
-        Ok(Self {
-            client,
-            voice,
-            base,
-            headers: HeaderMap::new(),
-            secrets: Vec::new(),
-            timeout: REPLY_TIMEOUT,
-        })
+        let (headers, secrets) = Default::default();
+        Ok(Self { client, voice, base, headers, secrets, timeout: REPLY_TIMEOUT })
     }
 
     /// Sends a header, named in lower case, with every request.

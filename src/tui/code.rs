@@ -29,34 +29,24 @@ impl Listed for Artifact {
 
 impl CodeTask {
     pub async fn run(self, client: Client) -> Message {
-        let workshop = |target| Workshop::open(client.clone(), target, &Unattended);
+        let open = |target| Workshop::open(client.clone(), target, &Unattended);
+        let list = async || Ok(open(Target::default())?.list().await?.into_iter().map(Artifact).collect());
+        let view = async |path: String| Ok((path.clone(), open(Target::default())?.read(&path, None).await?));
+        let run = async |order: Order, target| {
+            let report = open(target)?.run(&order).await?;
+            let ending = report.error.unwrap_or(format!("ok, with the result {}", report.result_json));
+            Ok((format!("Ran {}", order.code_path), format!("{}{}\n{ending}", report.stdout, report.stderr)))
+        };
         Message::Code(match self {
-            Self::List => Answer::Listed(
-                async { Ok(workshop(Target::default())?.list().await?.into_iter().map(Artifact).collect()) }
-                    .await,
-            ),
-            Self::View(path) => Answer::Text(
-                async { Ok((path.clone(), workshop(Target::default())?.read(&path, None).await?)) }.await,
-            ),
-            Self::Run { path, hosted, target } => Answer::Text(
-                async {
-                    let report = workshop(target)?
-                        .run(&Order { code_path: path.clone(), hosted, ..Order::default() })
-                        .await?;
-                    let ending =
-                        report.error.unwrap_or_else(|| format!("ok, with the result {}", report.result_json));
-                    Ok((format!("Ran {path}"), format!("{}{}\n{ending}", report.stdout, report.stderr)))
-                }
-                .await,
-            ),
+            Self::List => Answer::Listed(list().await),
+            Self::View(path) => Answer::Text(view(path).await),
+            Self::Run(order, target) => Answer::Text(run(*order, target).await),
             Self::CheckShell => {
-                let (is_healthy, report) = match Config::load(client.home())
-                    .and_then(|config| CodeShell::saved(&config, &client.caller.env))
-                {
+                let config = Config::load(client.home());
+                Answer::Health(match config.and_then(|it| CodeShell::saved(&it, &client.caller.env)) {
                     Ok(shell) => shell.health().await,
                     Err(failure) => (false, failure.message),
-                };
-                Answer::Health(is_healthy, report)
+                })
             }
         })
     }
@@ -64,12 +54,13 @@ impl CodeTask {
 
 impl App {
     pub fn act_on_code(&mut self, action: Action) {
-        let run =
-            |path: &String, hosted| CodeTask::Run { path: path.clone(), hosted, target: self.target.clone() };
         let (task, doing) = match (action, self.artifacts.current()) {
             (Action::Check, _) => (CodeTask::CheckShell, "Checking the hosted shell…"),
             (Action::Open, Some(Artifact(path))) => (CodeTask::View(path.clone()), "Opening it…"),
-            (Action::Run { hosted }, Some(Artifact(path))) => (run(path, hosted), "Running it…"),
+            (Action::Run { hosted }, Some(Artifact(path))) => {
+                let order = Order { code_path: path.clone(), hosted, ..Order::default() };
+                (CodeTask::Run(order.into(), self.target.clone()), "Running it…")
+            }
             _ => return,
         };
         self.effects.push(Effect::Code(task));
@@ -79,9 +70,7 @@ impl App {
     pub fn on_code(&mut self, answer: Answer) {
         match answer {
             Answer::Listed(artifacts) => self.artifacts.replace(artifacts),
-            Answer::Health(is_healthy, report) => {
-                (self.shell_health, self.toast) = (Some((is_healthy, report)), None)
-            }
+            Answer::Health(health) => (self.shell_health, self.toast) = (Some(health), None),
             Answer::Text(Err(failure)) => self.complain(failure),
             // A form that is being filled in is never replaced or covered.
             Answer::Text(Ok((title, _))) if self.popup.is_some() || self.wizard.is_some() => {

@@ -45,7 +45,7 @@ pub struct Artifact(pub String);
 pub enum CodeTask {
     List,
     View(String),
-    Run { path: String, hosted: bool, target: Target },
+    Run(Box<crate::code::Order>, Target),
     CheckShell,
 }
 
@@ -53,7 +53,7 @@ pub enum Answer {
     Listed(Result<Vec<Artifact>>),
     /// A title and text to read.
     Text(Result<(String, String)>),
-    Health(bool, String),
+    Health((bool, String)),
 }
 
 /// Says what a reply is for.

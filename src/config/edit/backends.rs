@@ -59,7 +59,7 @@ pub fn remove_backend_changes(config: &Config, name: &str) -> Result<Vec<Change>
             visible(&name)
         )));
     }
-    // A provider's own backend still exists once its entry is removed.
+    // A provider's own backend outlives its entry.
     let is_renamed = config.settings(&name, Default::default(), &Overrides::new()).provider() != name;
     if is_renamed && config.default_backend(&Env::new())?.as_ref() == Some(&name) {
         return Err(Failure::new(format!(

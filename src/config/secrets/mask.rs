@@ -69,7 +69,7 @@ pub struct Mask {
     in_files: Arc<[String]>,
     /// Providers' secrets in `.env` whose names do not give them away.
     declared: Arc<[String]>,
-    /// Secrets from the caller's variables.
+    /// From the caller's variables, so it chooses them.
     callers: Arc<[String]>,
 }
 
