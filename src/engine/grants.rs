@@ -1,5 +1,6 @@
-//! Remembered answers. Each holds only on the backend where it was given.
+//! Remembered answers. Each holds only on the backend and in the project where it was given.
 
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use jiff::Timestamp;
@@ -11,10 +12,11 @@ use crate::failure::{Failure, Result};
 use crate::guard::{Grant, GrantScope};
 use crate::ids::GrantId;
 use crate::protocol::{GrantRow, Scope};
+use crate::provider::WORKSPACE;
 use crate::state::{Places, Store};
 use crate::text::visible;
 
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 
 pub struct Grants {
     always: Store<Vec<Given>>,
@@ -27,6 +29,24 @@ struct Given {
     backend: String,
     created: Timestamp,
     grant: Grant,
+    /// Version 1 did not record it.
+    #[serde(default)]
+    project: Project,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Project {
+    #[default]
+    Unknown,
+    None,
+    Folder(PathBuf),
+}
+
+impl Project {
+    fn of(key: &SessionKey) -> Self {
+        key.project.clone().map_or(Self::None, Self::Folder)
+    }
 }
 
 impl Grants {
@@ -37,8 +57,16 @@ impl Grants {
         }
     }
 
-    pub fn in_force(&self, key: &SessionKey) -> Result<Vec<Grant>> {
-        let always = self.always.read()?.into_iter().filter(|given| given.backend == key.backend);
+    /// `mounts_projects` says that every project has the same path in this backend's sandboxes.
+    pub fn in_force(&self, key: &SessionKey, mounts_projects: bool) -> Result<Vec<Grant>> {
+        let holds = |given: &Given| match (&given.project, &given.grant) {
+            (Project::Unknown, Grant::Command { cwd: folder, .. } | Grant::Program { folder, .. }) => {
+                !mounts_projects || !Path::new(folder).starts_with(WORKSPACE)
+            }
+            (Project::Unknown, Grant::Rule { .. }) => true,
+            (project, _) => *project == Project::of(key),
+        };
+        let always = self.always.read()?.into_iter().filter(|given| given.backend == key.backend && holds(given));
         let in_sessions = locked(&self.in_sessions);
         let in_session =
             in_sessions.iter().filter(|(session, _)| session == key).map(|(_, given)| given.clone());
@@ -46,12 +74,13 @@ impl Grants {
     }
 
     pub fn give(&self, key: &SessionKey, grants: Vec<Grant>, always: bool) -> Result<()> {
-        let known = if always { Vec::new() } else { self.in_force(key)? };
+        let known = if always { Vec::new() } else { self.in_force(key, true)? };
         let given = grants.into_iter().filter(|grant| !known.contains(grant)).map(|grant| Given {
             id: GrantId::random(),
             backend: key.backend.clone(),
             created: Timestamp::now(),
             grant,
+            project: Project::of(key),
         });
         if !always {
             locked(&self.in_sessions).extend(given.map(|given| (key.clone(), given)));
@@ -59,7 +88,7 @@ impl Grants {
         }
         self.always.update(|all| {
             for new in given {
-                if !all.iter().any(|old| old.backend == new.backend && old.grant == new.grant) {
+                if !all.iter().any(|old| (&old.backend, &old.project, &old.grant) == (&new.backend, &new.project, &new.grant)) {
                     all.push(new);
                 }
             }
@@ -97,6 +126,7 @@ impl Given {
         GrantRow {
             id: self.id.clone(),
             backend: self.backend.clone(),
+            project: if let Project::Folder(folder) = &self.project { Some(folder.clone()) } else { None },
             session,
             scope: scope_of(self.grant.scope()),
             allows: self.grant.describe(),

@@ -173,7 +173,7 @@ impl Checker {
         }
         let policy = Policies::default().of(&catalog.config, places)?;
         let scene = Scene::new(policy, &destination, start, inherited(&catalog, &destination)?)?;
-        Ok(Self { scene, grants: Grants::new(places).in_force(&destination.key)? })
+        Ok(Self { scene, grants: Grants::new(places).in_force(&destination.key, destination.backend.description.abilities.project)? })
     }
 
     pub fn judge(&self, subject: Subject) -> Result<Judgement> {

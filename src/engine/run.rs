@@ -180,7 +180,7 @@ impl<'a> Run<'a> {
         let is_typed = request.terminal.is_some() && call.require_person().is_ok();
         scene.stdin_is_piped = (request.has_input || request.terminal.is_some()) && !is_typed;
         let judgement = match self.subject() {
-            Some(subject) => scene.judge(subject, || engine.grants.in_force(&destination.key))?,
+            Some(subject) => scene.judge(subject, || engine.grants.in_force(&destination.key, destination.backend.description.abilities.project))?,
             None => Judgement::default(),
         };
         self.entry.cwd = Some(scene.place().cwd.into());

@@ -93,6 +93,7 @@ pub struct SandboxRow {
 pub struct GrantRow {
     pub id: GrantId,
     pub backend: String,
+    pub project: Option<PathBuf>,
     /// Absent when it holds always.
     pub session: Option<String>,
     pub scope: Scope,

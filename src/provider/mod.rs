@@ -17,7 +17,7 @@ pub use context::{Context, Person, Progress};
 pub use description::{Abilities, Check, Description, Isolation, Probe, Readiness};
 pub use job::{Command, Ending, Job, JobIo, SessionState, Terminal, TerminalSize};
 pub use output::{Chunk, Output, Piece, Pieces, Stream};
-pub use sandbox::{Facts, Found, Handle, Mount, Plan, Sandbox, SandboxState, Spec, UNLISTED};
+pub use sandbox::{Facts, Found, Handle, Mount, Plan, Sandbox, SandboxState, Spec, UNLISTED, WORKSPACE};
 
 use crate::config::Settings;
 use crate::failure::Result;

@@ -11,6 +11,9 @@ use super::{Context, Ending, Job, JobIo, Terminal, TerminalSize};
 use crate::failure::{Failure, Result};
 use crate::ids::SandboxId;
 
+/// Where a container mounts its project.
+pub const WORKSPACE: &str = "/workspace";
+
 /// What a backend's settings resolve to. It is stored, so it holds no secret: use a digest of one.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -12,6 +12,7 @@ mod exec;
 mod faults;
 mod hermes;
 mod local;
+mod losses;
 mod mcp;
 mod plugins;
 mod sandboxes;

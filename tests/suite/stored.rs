@@ -49,6 +49,14 @@ fn version_1_of_the_log_grants_records_and_latencies() {
 }
 
 #[test]
+fn version_2_of_the_grants() {
+    let scratch = with_state(&[("../grants.json", fixture("grants-v2.json"))]);
+    let check = |project, command| scratch.run(["check", project, command]).code;
+    assert_eq!([check("--project=/usr", "rm -rf /opt/a/b"), check("--project=.", "rm -rf /opt/a/b")], [0, 1]);
+    assert_eq!([check("--no-project", "git reset --hard"), check("--project=/usr", "git reset --hard")], [0, 1]);
+}
+
+#[test]
 fn a_damaged_or_newer_file_is_named_and_left_alone() {
     let newer = r#"{"version": 99, "content": []}"#;
     let scratch = with_state(&[("../grants.json", newer.into()), ("sandboxes.json", "{".into())]);

@@ -11,10 +11,9 @@ use super::image::Image;
 use super::volume::Volume;
 use crate::config::Settings;
 use crate::failure::{Failure, Result};
-use crate::provider::{Mount, Plan};
+use crate::provider::{Mount, Plan, WORKSPACE};
 use crate::shell::configured_directory;
 
-pub const WORKSPACE: &str = "/workspace";
 /// Threads count too, so a parallel build needs some hundreds.
 pub const PROCESS_LIMIT: i64 = 1024;
 /// What package managers need.

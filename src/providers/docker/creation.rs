@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::api::{Api, escape, is_not_found, refusal};
-use super::blueprint::{Blueprint, WORKSPACE};
+use super::blueprint::Blueprint;
 use super::connection::Connection;
 use super::container::{Container, ID_LABEL, OWNER_LABEL, PERSISTENT_LABEL};
 use super::extra_args;
@@ -17,7 +17,7 @@ use super::host::{GUEST_HOME, Host, is_default_disk, no_disk_quota};
 use super::reaper::reap;
 use crate::failure::{Failure, FailureKind, OrFail, Result};
 use crate::ids::SandboxId;
-use crate::provider::{Context, Sandbox, Spec};
+use crate::provider::{Context, Sandbox, Spec, WORKSPACE};
 
 /// Opens the folder `$3` to the user `$1`, and lists them in the password file `$2`, as git and ssh want.
 /// Root has no capabilities in another user's container, so `chown` may fail.

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::process::Command;
 
-use super::options::{Options, Overlay, WORKSPACE, full_path, plain};
+use super::options::{Options, Overlay, full_path, plain};
 use super::runtime::{Runtime, complains_of};
 use crate::config::Settings;
 use crate::failure::{Failure, OrFail, Result};
 use crate::ids::SandboxId;
 use crate::provider::{
-    Context, Ending, Facts, Handle, Job, JobIo, Mount, Sandbox, Spec, Terminal, TerminalSize,
+    Context, Ending, Facts, Handle, Job, JobIo, Mount, Sandbox, Spec, Terminal, TerminalSize, WORKSPACE,
 };
 use crate::shell::{self, Channels, Pipes, Transport, host};
 use crate::state::create_private_directory;

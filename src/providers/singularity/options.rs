@@ -6,12 +6,9 @@ use std::path::{Path, PathBuf};
 use super::image::Image;
 use crate::config::Settings;
 use crate::failure::{Failure, Result};
-use crate::provider::{Mount, Plan};
+use crate::provider::{Mount, Plan, WORKSPACE};
 use crate::state::Places;
 use crate::text::visible;
-
-/// Where `--project` is mounted.
-pub const WORKSPACE: &str = "/workspace";
 
 pub struct Options {
     pub image: Image,

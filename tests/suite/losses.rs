@@ -1,0 +1,40 @@
+//! Ways to lose work under default settings. Each is judged on the thing that a path stands for on the host.
+
+use std::fs;
+
+use crate::support::{Approver, Finished, Scratch};
+
+fn docker() -> Scratch {
+    Scratch::new().with_rig("docker").env("TERMINAL_ENV", "docker")
+}
+
+#[test]
+#[ignore = "needs the docker rig: run tests/run"]
+fn a_grant_holds_for_one_project() {
+    let scratch = docker();
+    let [a, b] = ["a", "b"].map(|project| scratch.write(format!("{project}/tests/kept"), ""));
+    let approver = Approver::attach(&scratch);
+    let granted = scratch.start(&["--project", "a"], "rm -rf build");
+    approver.answer(&["approve", "--always", "--scope", "program"]);
+    granted.finish().success();
+    drop(approver);
+    scratch.exec(&["--project", "b"], "rm -rf tests").fails(126, &["recursive-delete"]);
+    scratch.exec(&["--project", "a"], "rm -rf tests").success();
+    assert!(b.exists() && !a.exists());
+    assert!(scratch.listing(&["approvals", "grants"])[0]["project"].as_str().unwrap().ends_with("work/a"));
+}
+
+#[test]
+fn a_released_grant_that_names_only_the_workspace_is_listed_and_asks_again() {
+    let scratch = Scratch::new();
+    scratch.run(["log"]).success();
+    let grant = |id: &str, folder: &str| {
+        let grant = serde_json::json!({"scope": "program", "rule": "recursive-delete", "program": "rm", "folder": folder});
+        serde_json::json!({"id": id, "backend": "docker", "created": "2026-12-01T09:00:00Z", "grant": grant})
+    };
+    let stored = serde_json::json!({"version": 1, "content": [grant("1", "/workspace"), grant("2", "/srv/app")]});
+    scratch.write(scratch.state_folder().join("../grants.json"), stored.to_string());
+    assert_eq!(scratch.listing(&["approvals", "grants"]).len(), 2);
+    let check = |cwd| scratch.run(["check", "--backend", "docker", "--project", ".", "--cwd", cwd, "rm -rf x"]).code;
+    assert_eq!([check("/workspace"), check("/srv/app")], [1, 0]);
+}
