@@ -229,7 +229,7 @@
   verdict: ask
   reach: sandbox
   reason: recursive delete
-  alternative: move it aside, or delete the files by name
+  alternative: rename it where it is, or delete the files by name
   stored:
     recursive delete: rm
     recursive delete (long flag): rm

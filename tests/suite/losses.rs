@@ -38,3 +38,19 @@ fn a_released_grant_that_names_only_the_workspace_is_listed_and_asks_again() {
     let check = |cwd| scratch.run(["check", "--backend", "docker", "--project", ".", "--cwd", cwd, "rm -rf x"]).code;
     assert_eq!([check("/workspace"), check("/srv/app")], [1, 0]);
 }
+
+#[test]
+#[ignore = "needs the docker rig: run tests/run"]
+fn moving_out_of_the_project_asks_and_a_persistent_sandbox_keeps_tmp() {
+    let (scratch, project) = (docker(), &["--project", "."]);
+    scratch.write("src/main", "only copy");
+    scratch.exec(project, "mv src /tmp/src.bak").fails(126, &["recursive-delete"]);
+    scratch.exec(project, "mv src lib && mv lib /workspace/src && touch /tmp/a && mv /tmp/a .").success();
+    let approver = Approver::attach(&scratch);
+    let moving = scratch.start(project, "mv src /tmp/src.bak");
+    approver.approve();
+    moving.finish().success();
+    drop(approver);
+    scratch.run(["daemon", "stop"]).success();
+    assert_eq!(scratch.exec(project, "cat /tmp/src.bak/main").success().stdout, "only copy");
+}

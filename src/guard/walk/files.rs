@@ -258,7 +258,9 @@ impl<'a> Walker<'a> {
                 );
             }
             if moves || arguments.may_have(["--remove-source-files"]) {
-                self.access(source, Access::MoveAway);
+                // Where it goes is kept no longer than the sandbox is.
+                let leaves_host = self.is_in_mount(source) && !self.is_in_mount(destination) && !is_upload;
+                self.access(source, if leaves_host { Access::DeleteTree } else { Access::MoveAway });
             }
             let pours = source.ends_with("/.")
                 || (*name == "rsync" && source.ends_with('/'))
@@ -286,6 +288,11 @@ impl<'a> Walker<'a> {
             }
             self.remember_transfer(source, destination, &landing, program.operands == Operands::Linked);
         }
+    }
+
+    fn is_in_mount(&mut self, operand: &str) -> bool {
+        let path = self.resolve(operand);
+        !self.site.is_remote && paths::through_mounts(self.place.mounts, &path).is_some_and(|(mount, _)| mount.writable)
     }
 
     pub(super) fn transfer_access(&mut self, may_be_remote: bool, operand: &str, access: Access) {

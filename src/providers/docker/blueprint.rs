@@ -21,6 +21,8 @@ const CAPABILITIES: [&str; 5] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "S
 /// Waits on a stdin that never speaks. It is no `sleep`, which a command might kill by name.
 const IDLE: &str = "trap exit TERM; read -r _";
 
+const TMPFS: &str = "rw,exec,nosuid,nodev,size=2g,mode=1777";
+
 pub struct Blueprint {
     pub endpoint: Endpoint,
     pub image: Image,
@@ -69,7 +71,7 @@ impl Blueprint {
                 "NanoCpus": (cpus * 1e9) as i64,
                 "Memory": memory << 20,
                 "ShmSize": shared_memory,
-                "Tmpfs": {"/tmp": "rw,exec,nosuid,nodev,size=2g,mode=1777"},
+                "Tmpfs": {"/tmp": TMPFS},
             },
         });
         let mut volumes = Vec::from_iter(workspace);
@@ -94,6 +96,7 @@ impl Blueprint {
             Self { endpoint: Endpoint::resolve(settings)?, image, body, volumes, disk, as_host_user, shape };
         let flags = extra_args::apply(settings, &mut blueprint)?;
         blueprint.shape.insert(extra_args::KEY.into(), flags);
+        blueprint.keep_temporary_files(settings.flag("container_persistent")?);
         blueprint.settle(has_network)?;
         Ok(blueprint)
     }
@@ -128,6 +131,15 @@ impl Blueprint {
 
     pub fn is_mounted(&self, path: &str) -> bool {
         self.volumes.iter().any(|volume| Path::new(path).starts_with(&volume.inside))
+    }
+
+    /// A tmpfs is emptied at every stop, and may hold the only copy of what was moved there.
+    fn keep_temporary_files(&mut self, is_persistent: bool) {
+        let is_read_only = *self.field("ReadonlyRootfs") == true;
+        if is_persistent && !self.is_mounted("/tmp") && self.field("Tmpfs")["/tmp"] == TMPFS {
+            self.field("Tmpfs").as_object_mut().map(|folders| folders.remove("/tmp"));
+            self.volumes.extend(is_read_only.then(|| Volume::anonymous("/tmp")));
+        }
     }
 
     /// Reconciles the keys with the extra arguments, which may have contradicted them.

@@ -38,6 +38,10 @@ impl Volume {
         }
     }
 
+    pub fn anonymous(inside: &str) -> Self {
+        Self { source: Source::Anonymous, ..Self::bind(Path::new("/"), inside, "container_persistent") }
+    }
+
     /// `[SOURCE:]INSIDE[:OPTIONS]`, as for `docker run -v`.
     pub fn parse(spec: &str, env: &Env, origin: &'static str) -> Result<Self> {
         let (source, inside, options) = match spec.split(':').collect::<Vec<_>>()[..] {
