@@ -54,3 +54,18 @@ fn moving_out_of_the_project_asks_and_a_persistent_sandbox_keeps_tmp() {
     scratch.run(["daemon", "stop"]).success();
     assert_eq!(scratch.exec(project, "cat /tmp/src.bak/main").success().stdout, "only copy");
 }
+
+#[test]
+#[ignore = "needs the docker and apptainer rigs: run tests/run"]
+fn a_project_that_was_replaced_is_mounted_anew() {
+    for scratch in [docker(), Scratch::new().with_rig("apptainer").env("TERMINAL_ENV", "singularity")] {
+        let project = &["--project", "app"];
+        scratch.write("app/name", "old");
+        scratch.exec(project, "touch ~/kept").success();
+        fs::rename(scratch.work().join("app"), scratch.work().join("app.old")).unwrap();
+        scratch.write("app/name", "new");
+        let ran = scratch.exec(project, "cat name ~/kept; touch made").fails(0, &["Restarting"]);
+        assert!(ran.stdout == "new" && scratch.work().join("app/made").exists(), "{ran}");
+        assert_eq!(scratch.exec(project, "true").success().stderr, "");
+    }
+}

@@ -68,6 +68,12 @@ impl Lease {
                 }
             };
             *locked(&self.slot.backend) = Some(self.backend.clone());
+            let replaced = locked(&self.slot.record).replaced_folder();
+            if let Some(folder) = replaced {
+                let folder = folder.display();
+                self.context.person.notice(format!("{folder} is another folder now. Restarting the sandbox to mount it."));
+                Box::pin(self.engine.suspend(&self.slot, &self.backend, &self.context)).await?;
+            }
             match self.slot.connected() {
                 Some(sandbox) => Ok(sandbox),
                 // Boxed, as it is large and a warm run never gets here.
@@ -126,11 +132,13 @@ impl Lease {
         if let Some(lost) = locked(&slot.connection).take() {
             locked(&slot.record).handle = lost.facts().handle;
         }
+        let (was_running, folders) = (slot.state() == SandboxState::Running, self.wanted.folders_now());
         let sandbox = match slot.state() {
             SandboxState::Running | SandboxState::Stopped => self.resume().await?,
             SandboxState::Pending => engine.destroy(slot, backend, context).await.map(|()| None)?,
             SandboxState::Gone => None,
         };
+        let has_started = !was_running || sandbox.is_none();
         let sandbox = match sandbox {
             Some(sandbox) => sandbox,
             None => self.create().await?,
@@ -141,6 +149,9 @@ impl Lease {
         let recorded = engine.sandboxes.update(slot, |record| {
             (record.handle, record.workdir, record.home) = (facts.handle, facts.workdir, facts.home);
             (record.state, record.last_used) = (SandboxState::Running, Timestamp::now());
+            if has_started || record.mounted.is_empty() {
+                record.mounted = folders;
+            }
         });
         engine.keep(slot);
         engine.viewers.publish(Event::Changed);

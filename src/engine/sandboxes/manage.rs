@@ -125,10 +125,15 @@ impl Engine {
     pub(super) async fn stop(&self, slot: &Slot, backend: &Backend, context: &Context) -> Result<()> {
         let Record { spec, state, .. } = slot.record();
         match state {
-            SandboxState::Stopped | SandboxState::Gone => return Ok(()),
-            SandboxState::Running if spec.persistent => {}
-            _ => return self.destroy(slot, backend, context).await,
+            SandboxState::Stopped if spec.persistent => Ok(()),
+            SandboxState::Running if spec.persistent => self.suspend(slot, backend, context).await,
+            _ => self.destroy(slot, backend, context).await,
         }
+    }
+
+    /// Ends its processes and keeps its files. The caller holds its transition lock.
+    pub(super) async fn suspend(&self, slot: &Slot, backend: &Backend, context: &Context) -> Result<()> {
+        let spec = slot.record().spec;
         let handle = slot.connected().map_or_else(|| slot.record().handle, |sandbox| sandbox.facts().handle);
         let handle = match backend.provider.stop(context, &spec, &handle).await {
             // Whether anything of it is left shows when it is next wanted.

@@ -1,5 +1,9 @@
 //! What is stored about a sandbox.
 
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +35,9 @@ pub struct Record {
     pub last_used: Timestamp,
     /// Its spend up to here is in the ledger.
     pub billed_until: Timestamp,
+    /// The inode of each host folder that it mounted when it last started.
+    #[serde(default)]
+    pub mounted: BTreeMap<PathBuf, u64>,
 }
 
 /// Whom a sandbox is for.
@@ -60,6 +67,7 @@ impl Record {
             created: now,
             last_used: now,
             billed_until: now,
+            mounted: BTreeMap::new(),
         }
     }
 
@@ -71,6 +79,17 @@ impl Record {
             && self.spec.plan.endpoint == destination.plan.endpoint
             && (!description.abilities.project || self.spec.project == destination.key.project)
             && self.tenancy == Tenancy::of(destination)
+    }
+
+    pub fn folders_now(&self) -> BTreeMap<PathBuf, u64> {
+        let folder = |mount: &Mount| mount.host.metadata().ok().filter(|status| status.is_dir());
+        self.spec.plan.mounts.iter().filter_map(|mount| Some((mount.host.clone(), folder(mount)?.ino()))).collect()
+    }
+
+    /// A mount follows a folder that is moved away, and does not show the one that takes its name.
+    pub fn replaced_folder(&self) -> Option<PathBuf> {
+        let mut now = self.folders_now().into_iter().filter(|_| self.state == SandboxState::Running);
+        now.find(|(path, inode)| self.mounted.get(path).is_some_and(|old| old != inode)).map(|(path, _)| path)
     }
 
     /// The session that has it to itself.
