@@ -27,6 +27,7 @@ impl Trial {
         let session = || Target {
             backend: Some(backend.name.clone()),
             session: Some(format!("test-{}", random_hex(4))),
+            no_project: true,
             ..Target::default()
         };
         Self {

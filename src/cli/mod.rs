@@ -52,9 +52,12 @@ pub struct Globals {
     /// Use this backend instead of the default
     #[arg(long, visible_alias = "sandbox", global = true, value_name = "NAME")]
     pub backend: Option<String>,
-    /// Mount this folder as the sandbox's working directory
+    /// Work on this folder; a container mounts it
     #[arg(long, global = true, value_name = "DIR")]
     pub project: Option<PathBuf>,
+    /// Work on no folder, whatever the settings say
+    #[arg(long, global = true, conflicts_with = "project")]
+    pub no_project: bool,
 }
 
 // Deferred, as describing every command's arguments is a good part of a warm `exec`.
@@ -111,7 +114,12 @@ impl Globals {
             std::path::absolute(folder).map_err(|error| Failure::file("find", folder, &error))
         };
         let project = self.project.as_ref().map(absolute).transpose()?;
-        Ok(Target { backend: self.backend.clone(), project, ..Target::default() })
+        Ok(Target {
+            backend: self.backend.clone(),
+            project,
+            no_project: self.no_project,
+            ..Target::default()
+        })
     }
 }
 

@@ -1,11 +1,12 @@
 //! Where a request goes: its backend, project and plan, resolved from the caller's context alone.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use super::project::Project;
 use super::sessions::SessionKey;
 use crate::failure::{Failure, Result};
 use crate::protocol::{Caller, Target};
-use crate::provider::{Facts, Plan};
+use crate::provider::{Facts, Mount, Plan, WORKSPACE};
 use crate::providers::{Backend, Catalog};
 use crate::text::visible;
 
@@ -14,6 +15,7 @@ const LONGEST_SESSION_NAME: usize = 200;
 pub struct Destination {
     pub backend: Backend,
     pub key: SessionKey,
+    pub project: Project,
     pub plan: Plan,
     pub persistent: bool,
     pub ephemeral: bool,
@@ -27,29 +29,52 @@ impl Destination {
                 "A session's name must have 1 to {LONGEST_SESSION_NAME} characters."
             )));
         }
-        let project = project(catalog, &backend, caller, target)?;
-        let mounted = project.as_deref().filter(|_| backend.description.abilities.project);
-        let plan = backend.provider.plan(&backend.settings, mounted)?;
+        let project = Project::of(&backend, caller, target)?;
+        let mounted = project.folder().filter(|_| backend.description.abilities.project);
+        let mut plan = backend.provider.plan(&backend.settings, mounted)?;
+        let is_free = |path: &&Path| {
+            mounted.is_some() && !plan.mounts.iter().any(|mount| path.starts_with(&mount.inside))
+        };
+        if let Some(path) = project.own_path().filter(is_free) {
+            plan.mounts.push(Mount {
+                host: path.into(),
+                inside: path.to_string_lossy().into(),
+                writable: true,
+            });
+        }
         let persistent = !target.ephemeral && backend.settings.flag("container_persistent")?;
-        let key = SessionKey { backend: backend.name.clone(), project, name: target.session.clone() };
-        Ok(Self { backend, key, plan, persistent, ephemeral: target.ephemeral })
+        let key = SessionKey {
+            backend: backend.name.clone(),
+            project: project.folder().map(Into::into),
+            name: target.session.clone(),
+        };
+        Ok(Self { backend, key, project, plan, persistent, ephemeral: target.ephemeral })
     }
 
     /// Where a fresh run starts, and its home. Before a sandbox exists, these are a cautious guess.
     pub fn start(&self, caller: &Caller, facts: Option<&Facts>) -> Result<Start> {
+        let folder = self.project.folder();
+        let inside = caller.cwd.as_deref().filter(|cwd| folder.is_none_or(|folder| cwd.starts_with(folder)));
         if self.backend.description.is_host() {
-            let cwd = self.key.project.as_ref().or(caller.cwd.as_ref()).ok_or_else(|| {
+            let cwd = inside.or(folder).ok_or_else(|| {
                 Failure::new("Your current directory is gone, or its name is not UTF-8. Change to another.")
             })?;
             let home = self.backend.settings.env().get("HOME").cloned().unwrap_or_default();
             return Ok(Start { cwd: cwd.to_string_lossy().into_owned(), home });
         }
-        if let Some(facts) = facts {
-            return Ok(Start { cwd: facts.workdir.clone(), home: facts.home.clone() });
-        }
-        let project = self.plan.mounts.iter().find(|mount| Some(&mount.host) == self.key.project.as_ref());
-        let cwd = project.map_or("/workspace", |mount| &mount.inside);
-        Ok(Start { cwd: cwd.into(), home: "/root".into() })
+        let (workdir, home) = facts.map_or((WORKSPACE, "/root"), |facts| (&facts.workdir, &facts.home));
+        let mounts = facts.map_or(&self.plan.mounts, |facts| &facts.mounts);
+        let cwd = match (&self.project, inside) {
+            (Project::Found(folder), Some(cwd)) => {
+                let mount = mounts
+                    .iter()
+                    .rfind(|mount| mount.host == *folder)
+                    .map_or(WORKSPACE, |mount| &mount.inside);
+                Path::new(mount).iter().chain(cwd.strip_prefix(folder).into_iter().flatten()).collect()
+            }
+            _ => Path::new(workdir).to_owned(),
+        };
+        Ok(Start { cwd: cwd.to_string_lossy().into_owned(), home: home.into() })
     }
 }
 
@@ -82,47 +107,4 @@ pub fn backend_name(catalog: &Catalog, caller: &Caller, target: &Target) -> Resu
         "Agents may not use the backend `{}`. The user can list it under hermes_sandbox.agent_backends.",
         visible(&name)
     )))
-}
-
-/// The folder named by the request, or else, where one can be mounted, by the backend's settings or
-/// `hermes_sandbox.project`.
-fn project(
-    catalog: &Catalog,
-    backend: &Backend,
-    caller: &Caller,
-    target: &Target,
-) -> Result<Option<PathBuf>> {
-    let description = &backend.description;
-    let Some(project) = &target.project else {
-        if let Some(folder) = backend.provider.implied_project(&backend.settings, caller.cwd.as_deref())? {
-            return existing_folder(&folder, "the backend's settings").map(Some);
-        }
-        let saved = catalog.config.value("hermes_sandbox.project").and_then(|value| value.as_str());
-        let unsaved = caller.overrides.get("hermes_sandbox.project").map(String::as_str);
-        let saved = unsaved
-            .or(saved)
-            .filter(|folder| !folder.is_empty() && description.abilities.project && !description.is_host());
-        let expanded = saved.map(|folder| match (folder.strip_prefix("~/"), catalog.env.get("HOME")) {
-            (Some(rest), Some(home)) => Path::new(home).join(rest),
-            _ => folder.into(),
-        });
-        return expanded.map(|folder| existing_folder(&folder, "hermes_sandbox.project")).transpose();
-    };
-    if !description.abilities.project && !description.is_host() {
-        return Err(Failure::new(format!(
-            "`{0}` cannot mount a folder of this machine. Copy it there with `hermes-sandbox cp {1} {0}:`.",
-            backend.name,
-            project.display()
-        )));
-    }
-    existing_folder(project, "--project").map(Some)
-}
-
-fn existing_folder(folder: &Path, named_by: &str) -> Result<PathBuf> {
-    let resolved = folder.canonicalize().ok();
-    resolved
-        .filter(|resolved| folder.is_absolute() && resolved.is_dir() && resolved.to_str().is_some())
-        .ok_or_else(|| {
-            Failure::new(format!("{} is not a folder. Create it, or correct {named_by}.", folder.display()))
-        })
 }

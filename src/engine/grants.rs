@@ -66,7 +66,8 @@ impl Grants {
             (Project::Unknown, Grant::Rule { .. }) => true,
             (project, _) => *project == Project::of(key),
         };
-        let always = self.always.read()?.into_iter().filter(|given| given.backend == key.backend && holds(given));
+        let always =
+            self.always.read()?.into_iter().filter(|given| given.backend == key.backend && holds(given));
         let in_sessions = locked(&self.in_sessions);
         let in_session =
             in_sessions.iter().filter(|(session, _)| session == key).map(|(_, given)| given.clone());
@@ -88,7 +89,9 @@ impl Grants {
         }
         self.always.update(|all| {
             for new in given {
-                if !all.iter().any(|old| (&old.backend, &old.project, &old.grant) == (&new.backend, &new.project, &new.grant)) {
+                if !all.iter().any(|old| {
+                    (&old.backend, &old.project, &old.grant) == (&new.backend, &new.project, &new.grant)
+                }) {
                     all.push(new);
                 }
             }

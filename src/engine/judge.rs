@@ -13,7 +13,7 @@ use crate::config::{Config, Env, secrets};
 use crate::failure::{Failure, Result};
 use crate::guard::{self, Grant, Judgement, Place, Policy, PolicySettings, Subject, Verdict};
 use crate::protocol::{Caller, Target};
-use crate::provider::SessionState;
+use crate::provider::{Facts, SessionState};
 use crate::providers::{Catalog, Registry};
 use crate::state::{Places, resolve_links};
 
@@ -67,9 +67,17 @@ pub struct Scene {
 
 impl Scene {
     /// A fresh run, with the variables that it inherits.
-    pub fn new(policy: Arc<Policy>, destination: &Destination, start: Start, inherited: Env) -> Result<Self> {
+    pub fn new(
+        policy: Arc<Policy>,
+        destination: &Destination,
+        facts: Option<&Facts>,
+        start: Start,
+        inherited: Env,
+    ) -> Result<Self> {
         let Destination { backend, plan, persistent, .. } = destination;
-        let mounts = plan.mounts.iter().map(|mount| guard::Mount {
+        let made_with =
+            facts.iter().flat_map(|facts| &facts.mounts).filter(|mount| !plan.mounts.contains(mount));
+        let mounts = plan.mounts.iter().chain(made_with).map(|mount| guard::Mount {
             host: mount.host.to_string_lossy().into_owned(),
             inside: mount.inside.clone(),
             writable: mount.writable,
@@ -172,8 +180,13 @@ impl Checker {
             start.cwd = absolute(cwd, &start.cwd, &start.home);
         }
         let policy = Policies::default().of(&catalog.config, places)?;
-        let scene = Scene::new(policy, &destination, start, inherited(&catalog, &destination)?)?;
-        Ok(Self { scene, grants: Grants::new(places).in_force(&destination.key, destination.backend.description.abilities.project)? })
+        let scene =
+            Scene::new(policy, &destination, facts.as_ref(), start, inherited(&catalog, &destination)?)?;
+        Ok(Self {
+            scene,
+            grants: Grants::new(places)
+                .in_force(&destination.key, destination.backend.description.abilities.project)?,
+        })
     }
 
     pub fn judge(&self, subject: Subject) -> Result<Judgement> {

@@ -14,6 +14,7 @@ mod latency;
 mod outside;
 mod permission;
 mod preview;
+mod project;
 mod run;
 mod sandboxes;
 mod sessions;
@@ -201,6 +202,7 @@ impl Engine {
             target,
             backend.as_deref(),
             default.as_deref(),
+            call.caller.cwd.as_deref(),
         )?;
         self.forget_session(&key);
         self.remove_session_sandboxes(call, &catalog, &key).await

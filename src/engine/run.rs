@@ -133,7 +133,7 @@ impl<'a> Run<'a> {
         }
         let lease = engine.lease(destination, &self.context)?;
         let outcome = async {
-            let facts = lease.connect(&call.stop).await?.facts();
+            let facts = Facts { mounts: lease.mounts(), ..lease.connect(&call.stop).await?.facts() };
             self.entry.sandbox_id = Some(lease.id());
             let is_as_judged = destination.backend.description.is_host()
                 || known.is_some_and(|known| known.workdir == facts.workdir && known.home == facts.home);
@@ -174,13 +174,15 @@ impl<'a> Run<'a> {
         });
         let cwd = request.cwd.as_deref().map(|cwd| judge::absolute(cwd, &state.cwd, &start.home));
         let policy = engine.policies.of(&self.catalog.config, &engine.places)?;
-        let mut scene = Scene::new(policy, destination, start, self.inherited.clone())?;
+        let mut scene = Scene::new(policy, destination, facts, start, self.inherited.clone())?;
         scene.enter(&state, cwd.as_deref(), &request.env);
         // What a person types into a terminal is their own doing.
         let is_typed = request.terminal.is_some() && call.require_person().is_ok();
         scene.stdin_is_piped = (request.has_input || request.terminal.is_some()) && !is_typed;
         let judgement = match self.subject() {
-            Some(subject) => scene.judge(subject, || engine.grants.in_force(&destination.key, destination.backend.description.abilities.project))?,
+            Some(subject) => scene.judge(subject, || {
+                engine.grants.in_force(&destination.key, destination.backend.description.abilities.project)
+            })?,
             None => Judgement::default(),
         };
         self.entry.cwd = Some(scene.place().cwd.into());

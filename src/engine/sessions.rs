@@ -2,7 +2,7 @@
 //! overlap: each starts from the state as it stood, and its changes are merged in when it ends.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -117,6 +117,7 @@ impl Sessions {
         target: &Target,
         backend: Option<&str>,
         default: Option<&str>,
+        cwd: Option<&Path>,
     ) -> Result<SessionKey> {
         let known: BTreeSet<_> = locked(&self.open).keys().cloned().chain(from_records).collect();
         let project = target.project.as_deref().map(crate::state::resolve_links);
@@ -126,10 +127,15 @@ impl Sessions {
             .filter(|key| project.is_none() || key.project == project)
             .collect();
         if found.len() > 1 {
-            found.retain(|key| Some(key.backend.as_str()) == backend.or(default) && key.project == project);
+            let stands_in =
+                |folder: &PathBuf| project.is_some() || cwd.is_some_and(|cwd| cwd.starts_with(folder));
+            found.retain(|key| {
+                Some(key.backend.as_str()) == backend.or(default)
+                    && key.project.as_ref().is_none_or(|folder| !target.no_project && stands_in(folder))
+            });
         }
         let name = visible(target.session.as_deref().unwrap_or_default());
-        found.first().map(|key| (*key).clone()).ok_or_else(|| {
+        found.last().map(|key| (*key).clone()).ok_or_else(|| {
             Failure::new(format!(
                 "No single session is named `{name}`. See `hermes-sandbox sessions list`, and give its \
                  --backend and --project."

@@ -17,6 +17,8 @@ pub struct Target {
     pub backend: Option<String>,
     /// Absolute.
     pub project: Option<PathBuf>,
+    /// Without this, one that is not named is found or taken from the settings.
+    pub no_project: bool,
     pub session: Option<String>,
     /// In a sandbox made for this run alone.
     pub ephemeral: bool,

@@ -45,6 +45,15 @@ pub struct Spec {
     pub plan: Plan,
 }
 
+impl Spec {
+    /// The project's second mount, at the path that it has on the host. The engine adds it to the plan.
+    pub fn own_path_mount(&self) -> Option<&Mount> {
+        let is_it =
+            |mount: &&Mount| mount.inside != WORKSPACE && mount.host == std::path::Path::new(&mount.inside);
+        self.plan.mounts.last().filter(is_it).filter(|mount| Some(&mount.host) == self.project.as_ref())
+    }
+}
+
 /// Whatever its provider needs to find a sandbox again. It is stored, so it holds no secret.
 pub type Handle = BTreeMap<String, String>;
 
@@ -85,6 +94,8 @@ pub struct Facts {
     /// Where a fresh session starts, as an absolute path inside the sandbox.
     pub workdir: String,
     pub home: String,
+    /// As it was made. The engine fills this in.
+    pub mounts: Vec<Mount>,
 }
 
 /// A connection to a running sandbox, shared by concurrent runs. Dropping it leaves the sandbox running.

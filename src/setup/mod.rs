@@ -119,7 +119,8 @@ impl Draft {
     /// A real command, in a sandbox made for it alone.
     pub fn proof(&self) -> Action {
         let project = self.project.as_ref().filter(|project| project.starts_with('/')).map(Into::into);
-        let target = Target { backend: Some(self.backend.clone()), project, session: None, ephemeral: true };
+        let target =
+            Target { backend: Some(self.backend.clone()), project, ephemeral: true, ..Target::default() };
         let script = format!("printf '%s-%s\\n' proof {}; uname -sm", self.token);
         Action::Run(Box::new(RunRequest::new(target, Command::Script(script))))
     }

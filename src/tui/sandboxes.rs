@@ -66,7 +66,8 @@ impl App {
                 // One that is not persistent is reached through the session that it belongs to.
                 let session = row.sessions.first().filter(|_| !row.persistent).cloned();
                 let (backend, project) = (Some(row.backend.clone()), row.project.clone());
-                let target = Target { backend, project, session, ephemeral: false };
+                let target =
+                    Target { backend, no_project: project.is_none(), project, session, ephemeral: false };
                 return self.effects.push(Effect::Shell(target));
             }
             _ => return,

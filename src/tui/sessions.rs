@@ -53,7 +53,12 @@ impl App {
     pub fn target_on(&self, backend: &str, session: Option<&str>) -> Target {
         let row = self.backends.all().iter().find(|row| row.name == backend);
         let project = self.target.project.clone().filter(|_| row.is_none_or(|row| !row.provider.is_remote));
-        Target { backend: Some(backend.into()), project, session: session.map(Into::into), ephemeral: false }
+        Target {
+            backend: Some(backend.into()),
+            project,
+            session: session.map(Into::into),
+            ..self.target.clone()
+        }
     }
 
     /// A session opened here names no project until the daemon says which one the settings gave it.
@@ -79,7 +84,7 @@ impl App {
         let rows = self.sessions.rows_mut();
         let index = rows.iter().position(is_it).unwrap_or(0);
         if is_resolved {
-            rows[index].target.project.clone_from(&target.project);
+            rows[index].target = Target { no_project: target.project.is_none(), ..target.clone() };
         }
         &mut rows[index]
     }
@@ -101,7 +106,7 @@ impl App {
         let Ok(rows) = rows else { return };
         self.sessions.rows_mut().iter_mut().for_each(|session| session.is_open = false);
         for SessionRow { name, backend, project, cwd, .. } in rows {
-            let target = Target { backend: Some(backend), project, session: Some(name), ephemeral: false };
+            let target = Target { backend: Some(backend), project, session: Some(name), ..Target::default() };
             let session = self.session_for(&target, true);
             (session.is_open, session.cwd) = (true, cwd);
         }
@@ -111,7 +116,7 @@ impl App {
         let run = match &event {
             Event::RunStarted(info) => {
                 let (backend, project) = (Some(info.backend.clone()), info.project.clone());
-                let target = Target { backend, project, session: info.session.clone(), ephemeral: false };
+                let target = Target { backend, project, session: info.session.clone(), ..Target::default() };
                 let session = self.session_for(&target, true);
                 session.caller = Some(info.caller.clone());
                 session.is_open |= info.session.is_some();
@@ -187,11 +192,13 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
     let Some(inside) = app.sessions.draw_state(canvas, inside, "None yet.") else { return };
     let selected = app.sessions.cursor.selected;
     let cells = |(index, session): (usize, &&Session)| {
+        let project = session.target.project.as_deref().and_then(std::path::Path::file_name);
         vec![Line::from(vec![
             Span::raw(if index == selected { "▸ " } else { "  " }),
             if session.is_open { Span::raw(session.name().to_owned()) } else { faint(session.name()) },
             Span::styled(if session.transcript.running().is_some() { " ●" } else { "" }, GOOD),
             faint(format!(" {}", session.backend())),
+            faint(project.map(|name| format!(" {}", name.display())).unwrap_or_default()),
         ])]
     };
     let rows: Vec<_> = app.sessions.shown().iter().enumerate().map(cells).collect();

@@ -32,10 +32,12 @@ fn a_released_grant_that_names_only_the_workspace_is_listed_and_asks_again() {
         let grant = serde_json::json!({"scope": "program", "rule": "recursive-delete", "program": "rm", "folder": folder});
         serde_json::json!({"id": id, "backend": "docker", "created": "2026-12-01T09:00:00Z", "grant": grant})
     };
-    let stored = serde_json::json!({"version": 1, "content": [grant("1", "/workspace"), grant("2", "/srv/app")]});
+    let stored =
+        serde_json::json!({"version": 1, "content": [grant("1", "/workspace"), grant("2", "/srv/app")]});
     scratch.write(scratch.state_folder().join("../grants.json"), stored.to_string());
     assert_eq!(scratch.listing(&["approvals", "grants"]).len(), 2);
-    let check = |cwd| scratch.run(["check", "--backend", "docker", "--project", ".", "--cwd", cwd, "rm -rf x"]).code;
+    let check =
+        |cwd| scratch.run(["check", "--backend", "docker", "--project", ".", "--cwd", cwd, "rm -rf x"]).code;
     assert_eq!([check("/workspace"), check("/srv/app")], [1, 0]);
 }
 
@@ -68,4 +70,44 @@ fn a_project_that_was_replaced_is_mounted_anew() {
         assert!(ran.stdout == "new" && scratch.work().join("app/made").exists(), "{ran}");
         assert_eq!(scratch.exec(project, "true").success().stderr, "");
     }
+}
+
+fn exec_in(scratch: &Scratch, folder: &str, args: &[&str]) -> Finished {
+    Finished::of(scratch.command([&["exec"], args].concat()).current_dir(scratch.work().join(folder)))
+}
+
+#[test]
+#[ignore = "needs the docker and apptainer rigs: run tests/run"]
+fn a_saved_project_never_serves_another_repository() {
+    for scratch in [docker(), Scratch::new().with_rig("apptainer").env("TERMINAL_ENV", "singularity")] {
+        let [a, b] = ["a", "b"].map(|name| scratch.work().join(name).display().to_string());
+        ["a/.git/HEAD", "a/name", "b/.git/HEAD", "b/src/name"]
+            .iter()
+            .for_each(|file| drop(scratch.write(file, file)));
+        scratch.config(format!("hermes_sandbox: {{project: '{a}'}}"));
+        exec_in(&scratch, "b/src", &["--", "touch", "ran"]).fails(125, &[&a, &b]);
+        assert_eq!(exec_in(&scratch, ".", &["--", "cat", "name"]).success().stdout, "a/name");
+        exec_in(&scratch, "b", &["--no-project", "--", "test", "!", "-e", "name"]).success();
+        assert_eq!(
+            exec_in(&scratch, "b/src", &["--backend=local", "--", "cat", "name"]).stdout,
+            "b/src/name"
+        );
+
+        scratch.config("hermes_sandbox: {project: auto}");
+        let found = exec_in(&scratch, "b/src", &["-c", "pwd; cat /workspace/src/name"]).success();
+        assert_eq!(found.stdout, format!("{b}/src\nb/src/name"));
+        exec_in(&scratch, "b/src", &["--project", "..", "-c", &format!("rm -rf {b}/src")]).fails(126, &[]);
+        exec_in(&scratch, "../home", &["--", "test", "!", "-e", ".hermes/config.yaml"]).success();
+    }
+}
+
+#[test]
+fn a_session_on_this_machine_belongs_to_its_repository() {
+    let scratch = Scratch::new();
+    ["a/.git/HEAD", "a/src/name", "b/.hg/store"].iter().for_each(|file| drop(scratch.write(file, "")));
+    exec_in(&scratch, "a/src", &["--session", "s", "-c", "export KEPT=1"]).success();
+    let kept = |folder| exec_in(&scratch, folder, &["--session", "s", "-c", "echo $KEPT ${PWD##*/}"]).stdout;
+    assert_eq!([kept("a"), kept("b")], ["1 src\n", "b\n"]);
+    Finished::of(scratch.command(["sessions", "close", "s"]).current_dir(scratch.work().join("b"))).success();
+    assert_eq!(kept("a"), "1 src\n");
 }

@@ -53,7 +53,10 @@ fn version_2_of_the_grants() {
     let scratch = with_state(&[("../grants.json", fixture("grants-v2.json"))]);
     let check = |project, command| scratch.run(["check", project, command]).code;
     assert_eq!([check("--project=/usr", "rm -rf /opt/a/b"), check("--project=.", "rm -rf /opt/a/b")], [0, 1]);
-    assert_eq!([check("--no-project", "git reset --hard"), check("--project=/usr", "git reset --hard")], [0, 1]);
+    assert_eq!(
+        [check("--no-project", "git reset --hard"), check("--project=/usr", "git reset --hard")],
+        [0, 1]
+    );
 }
 
 #[test]

@@ -54,6 +54,10 @@ impl Lease {
         }
     }
 
+    pub fn mounts(&self) -> Vec<crate::provider::Mount> {
+        locked(&self.slot.record).spec.plan.mounts.clone()
+    }
+
     pub async fn connect(&self, stop: &CancellationToken) -> Result<Arc<dyn Sandbox>> {
         let connecting = async {
             let _transition = loop {
@@ -71,7 +75,9 @@ impl Lease {
             let replaced = locked(&self.slot.record).replaced_folder();
             if let Some(folder) = replaced {
                 let folder = folder.display();
-                self.context.person.notice(format!("{folder} is another folder now. Restarting the sandbox to mount it."));
+                self.context
+                    .person
+                    .notice(format!("{folder} is another folder now. Restarting the sandbox to mount it."));
                 Box::pin(self.engine.suspend(&self.slot, &self.backend, &self.context)).await?;
             }
             match self.slot.connected() {

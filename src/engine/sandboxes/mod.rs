@@ -123,6 +123,7 @@ impl Sandboxes {
         is_made.then(|| Facts {
             workdir: record.workdir.clone(),
             home: record.home.clone(),
+            mounts: record.spec.plan.mounts.clone(),
             ..Facts::default()
         })
     }

@@ -83,7 +83,12 @@ impl Record {
 
     pub fn folders_now(&self) -> BTreeMap<PathBuf, u64> {
         let folder = |mount: &Mount| mount.host.metadata().ok().filter(|status| status.is_dir());
-        self.spec.plan.mounts.iter().filter_map(|mount| Some((mount.host.clone(), folder(mount)?.ino()))).collect()
+        self.spec
+            .plan
+            .mounts
+            .iter()
+            .filter_map(|mount| Some((mount.host.clone(), folder(mount)?.ino())))
+            .collect()
     }
 
     /// A mount follows a folder that is moved away, and does not show the one that takes its name.
@@ -114,7 +119,9 @@ impl Record {
             .filter(|key| old.shape.get(*key) != new.shape.get(*key))
             .map(|key| line(key, &shown(old.shape.get(key)), &shown(new.shape.get(key))))
             .collect();
-        if lines.is_empty() && old.mounts != new.mounts {
+        // A sandbox without the project's second mount serves as well.
+        let chosen = |spec: &Spec| spec.plan.mounts.len() - usize::from(spec.own_path_mount().is_some());
+        if lines.is_empty() && old.mounts[..chosen(&self.spec)] != new.mounts[..chosen(wanted)] {
             lines.push(line("mounts", &describe(&old.mounts), &describe(&new.mounts)));
         }
         if self.spec.persistent != wanted.persistent && !old.shape.contains_key("container_persistent") {

@@ -292,7 +292,8 @@ impl<'a> Walker<'a> {
 
     fn is_in_mount(&mut self, operand: &str) -> bool {
         let path = self.resolve(operand);
-        !self.site.is_remote && paths::through_mounts(self.place.mounts, &path).is_some_and(|(mount, _)| mount.writable)
+        !self.site.is_remote
+            && paths::through_mounts(self.place.mounts, &path).is_some_and(|(mount, _)| mount.writable)
     }
 
     pub(super) fn transfer_access(&mut self, may_be_remote: bool, operand: &str, access: Access) {

@@ -90,6 +90,7 @@ impl Sandbox for CloudSandbox {
             handle: self.machine.handle(),
             workdir: self.shell.start_directory().into(),
             home: self.shell.home().into(),
+            mounts: Vec::new(),
         }
     }
 

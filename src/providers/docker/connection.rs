@@ -29,6 +29,7 @@ impl Sandbox for Connection {
             handle: self.container.api.endpoint.handle(&self.container.id),
             workdir: self.channels.start_directory().into(),
             home: self.channels.home().into(),
+            mounts: Vec::new(),
         }
     }
 

@@ -9,12 +9,13 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::api::{Api, escape, is_not_found, refusal};
-use super::blueprint::Blueprint;
+use super::blueprint::{Blueprint, push};
 use super::connection::Connection;
 use super::container::{Container, ID_LABEL, OWNER_LABEL, PERSISTENT_LABEL};
 use super::extra_args;
 use super::host::{GUEST_HOME, Host, is_default_disk, no_disk_quota};
 use super::reaper::reap;
+use super::volume::Volume;
 use crate::failure::{Failure, FailureKind, OrFail, Result};
 use crate::ids::SandboxId;
 use crate::provider::{Context, Sandbox, Spec, WORKSPACE};
@@ -30,6 +31,10 @@ pub fn name(id: &SandboxId) -> String {
 
 pub async fn create(context: &Context, spec: &Spec) -> Result<Arc<dyn Sandbox>> {
     let mut blueprint = Blueprint::new(&context.settings, spec.project.as_deref())?;
+    if let Some(mount) = spec.own_path_mount().filter(|mount| !blueprint.is_mounted(&mount.inside)) {
+        let (field, entry) = Volume::bind(&mount.host, &mount.inside, "The project").entry();
+        push(blueprint.field(field), entry);
+    }
     blueprint.volumes.iter().try_for_each(|volume| volume.refuse_our_state(&context.places))?;
     let api = Api::connect(blueprint.endpoint.clone(), &context.settings).await?;
     let host = Host::of(&api).await?;

@@ -110,7 +110,12 @@ struct Host {
 #[async_trait]
 impl Sandbox for Host {
     fn facts(&self) -> Facts {
-        Facts { handle: Handle::new(), workdir: self.home.clone(), home: self.home.clone() }
+        Facts {
+            handle: Handle::new(),
+            workdir: self.home.clone(),
+            home: self.home.clone(),
+            mounts: Vec::new(),
+        }
     }
 
     async fn execute(&self, context: &Context, job: Job, io: JobIo) -> Result<Ending> {

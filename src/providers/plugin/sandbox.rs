@@ -46,6 +46,7 @@ impl Sandbox for PluginSandbox {
             handle: self.handle.clone(),
             workdir: self.shell.start_directory().into(),
             home: self.shell.home().into(),
+            mounts: Vec::new(),
         }
     }
 

@@ -243,6 +243,7 @@ impl Sandbox for Connection {
             handle: self.instance.handle(),
             workdir: self.workdir.clone(),
             home: self.channels.home().into(),
+            mounts: Vec::new(),
         }
     }
 

@@ -30,7 +30,8 @@ pub struct Singularity {
 
 impl Singularity {
     async fn start(&self, context: &Context, spec: &Spec, instance: &Instance) -> Result<Arc<dyn Sandbox>> {
-        let options = Options::read(&context.settings, spec.project.as_deref())?;
+        let mut options = Options::read(&context.settings, spec.project.as_deref())?;
+        options.mounts.extend(spec.own_path_mount().filter(|own| !options.mounts.contains(own)).cloned());
         options.refuse_our_state(&context.places)?;
         let image = self.images.provide(context, &instance.runtime, &options.image).await?;
         instance.start(context, &options, &image).await?;

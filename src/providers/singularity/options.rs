@@ -13,7 +13,7 @@ use crate::text::visible;
 pub struct Options {
     pub image: Image,
     pub overlay: Overlay,
-    mounts: Vec<Mount>,
+    pub mounts: Vec<Mount>,
     /// Each with the key that asks for it.
     flags: Vec<(&'static str, String)>,
 }

@@ -27,7 +27,11 @@ impl HostSandbox {
             Some(cwd) if cwd != "~" => format!("{home}/{}", cwd.strip_prefix("~/").unwrap_or(&cwd)),
             _ => channels.start_directory().to_string(),
         };
-        Ok(Self { pool, channels: Arc::new(channels), facts: Facts { handle: Handle::new(), workdir, home } })
+        Ok(Self {
+            pool,
+            channels: Arc::new(channels),
+            facts: Facts { handle: Handle::new(), workdir, home, mounts: Vec::new() },
+        })
     }
 }
 
