@@ -1,6 +1,6 @@
 # shellcheck shell=sh disable=SC2154
-# Runs one job in a sandbox whose vendor offers only "start a program and read its output".
-# `shell::oneshot` puts processes.sh before this, and after it some hs_ variables and a call of a function.
+# Runs one command in a sandbox where the helper cannot run.
+# `executor::shell` puts processes.sh before this, and after it some hs_ variables and a call of a function.
 #
 # All that is printed is frames, one a line, so any API carries it, be it text or merged:
 #   hs:o:NUMBER:BASE64:   a piece of the command's stdout; `e` is stderr. Numbers reveal a loss or a replay.
@@ -13,7 +13,7 @@ hs_encode() { base64 -w0 2>/dev/null || base64 | tr -d '\n'; }
 # hs_finish STATUS, with the report on stdin. A login profile may have left a line unfinished.
 hs_finish() { printf '\nhs:x:%s:%s:\n' "$1" "$(hs_encode)"; }
 
-# hs_survey [DIRECTORY]: reports the home, where sessions start, the shell and the folders for our files.
+# Reports the home, where sessions start, the shell and the folders for our files.
 hs_survey() {
   for hs_tool in base64 cat dd grep mkdir mkfifo rm sed sleep; do
     command -v "$hs_tool" >/dev/null || { echo "the image has no $hs_tool" >&2; exit 127; }
@@ -22,7 +22,6 @@ hs_survey() {
   for hs_scratch in /dev/shm "${TMPDIR:-/tmp}" /var/tmp "$HOME"; do
     if [ -d "$hs_scratch" ] && [ -w "$hs_scratch" ]; then break; fi
   done
-  [ -z "$1" ] || { mkdir -p "$1" && cd "$1"; } || PWD=
   hs_shell=$(command -v bash || command -v sh)
   printf '%s\000' "${HOME:-/}" "$PWD" "$hs_shell" "$hs_scratch" "${TMPDIR:-/tmp}" | hs_finish 0
 }
@@ -91,15 +90,20 @@ hs_run_on_terminal() {
 
 hs_remove_files() { rm -rf "$hs_dir" "$hs_dir.setup" ${hs_input:+"$hs_input"}; }
 
-# Our own launches have the tag's name in their environment too, but never before an id.
-hs_list_jobs() { grep -ls "$hs_tag=[0-9a-f]" /proc/[0-9]*/environ | hs_finish 0; }
+# An SSH host has several sandboxes, whose processes carry their ids.
+hs_list_jobs() {
+  hs_own=" $(hs_marked "${HERMES_SANDBOX_ID:+HERMES_SANDBOX_ID=$HERMES_SANDBOX_ID}" | tr '\n' ' ')"
+  for hs_pid in $(hs_marked "$hs_tag=[0-9a-f]"); do
+    case $hs_own in *" $hs_pid "*) echo "$hs_pid" ;; esac
+  done | hs_finish 0
+}
 
-# hs_stop_run THEN: kills the run, then calls that function.
+# hs_stop_run THEN: kills the run, then calls that function. It reports the processes that remain.
 hs_stop_run() {
   exec 2>/dev/null
   hs_leader=
   read -r hs_leader <"$hs_dir/pid"
   hs_kill "$hs_id" ${hs_leader:+"$hs_leader"}
   "$1"
-  hs_finish 0 </dev/null
+  printf %s "$hs_found" | hs_finish 0
 }

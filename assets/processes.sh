@@ -19,7 +19,7 @@ hs_marked() {
   else
     # Through the environment, or the search would find its own arguments.
     ps -A -E -ww -o pid= -o command= | hs_name=${1%%=*} hs_value=${1#*=} awk '
-      index($0, " " ENVIRON["hs_name"] "=" ENVIRON["hs_value"]) { print $1 }'
+      $0 ~ " " ENVIRON["hs_name"] "=" ENVIRON["hs_value"] { print $1 }'
   fi
 }
 

@@ -1,19 +1,12 @@
 # shellcheck shell=sh disable=SC2016,SC2034,SC2089,SC2090,SC2154,SC3044
 # Puts a fresh shell into a session's state, and arranges for the state to be reported when it exits.
-# `shell::state` sets the __hs_ variables above this text, runs the command below it, and reads the report:
+# `executor::session` sets the __hs_ variables above this text, runs the command below it, and reads the report:
 # a series of NUL name NUL content. Only builtins are used, so this starts no process.
 
-if [ -n "$__hs_own_cwd" ]; then
-  command cd -- "$__hs_own_cwd" 2>/dev/null || {
-    printf '\000missing\000' >>"$__hs_report"
-    exit 125
-  }
-elif [ -n "$__hs_cwd" ] && ! command cd -- "$__hs_cwd" 2>/dev/null; then
-  until command cd -- "$__hs_cwd/" 2>/dev/null || [ "$__hs_cwd" = "${__hs_cwd%/*}" ]; do
-    __hs_cwd=${__hs_cwd%/*}
-  done
-  printf '\000moved\000%s' "${__hs_cwd:-/}" >>"$__hs_report"
-fi
+command cd -- "$__hs_cwd" 2>/dev/null || {
+  printf '\000missing\000' >>"$__hs_report"
+  exit 125
+}
 eval "$__hs_variables" 2>/dev/null
 unset __hs_variables
 [ -z "${BASH_VERSION-}" ] || command shopt -s expand_aliases

@@ -27,6 +27,8 @@ pub enum FailureKind {
     Quota,
     /// The sandbox has stopped, expired or been removed, so its connection is of no further use.
     Gone,
+    /// The directory in which a run was judged is not there.
+    MissingDirectory,
     #[serde(other)]
     Other,
 }

@@ -50,13 +50,10 @@ pub fn quote_all(words: &[impl AsRef<str>]) -> String {
     words.iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
 }
 
-/// One shell word for a path, in which only a leading `~` is expanded, and which is never taken for a flag.
-pub fn quote_path(path: &str) -> String {
-    match path.strip_prefix('~') {
-        Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("\"$HOME\"{}", quote(rest)),
-        _ if path.starts_with('/') => quote(path).into_owned(),
-        _ => format!("\"$PWD\"/{}", quote(path)),
-    }
+/// An embedded script without its comment lines and indentation, as shells read it slowly.
+pub fn compact_script(script: &str) -> String {
+    let lines = script.lines().map(str::trim_start).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    lines.flat_map(|line| [line, "\n"]).collect()
 }
 
 pub fn is_variable_name(name: &str) -> bool {

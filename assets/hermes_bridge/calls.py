@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import json
+import posixpath
 import re
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -22,7 +23,7 @@ from .make_api_shell import ADDRESS
 if TYPE_CHECKING:
     from .environment import SandboxEnvironment
 
-PLUMBING: Message = {"subject": "plumbing", "detached": True, "hides_output": True}
+PLUMBING: Message = {"subject": "plumbing"}
 FILE_TOOLS = {"read_file": "read", "search_files": "read", "write_file": "write", "patch": "write"}
 # Any other tool's commands are judged as they stand.
 KNOWN_TOOLS = {"terminal", "process", "process_manage", "execute_code", *FILE_TOOLS}
@@ -88,18 +89,19 @@ def _carry_out(environment: SandboxEnvironment, call: ToolCall, dispatch: Callab
     if call.name == "write_file" and call.arguments.get("path") == ADDRESS:
         return artifacts.answer(call.arguments["content"])
     with contextlib.ExitStack() as stack:
-        runs = []
-        for subject in _subjects(environment, call):
+        runs, named = [], _paths(call)
+        for subject in _subjects(call, named):
             request = {**environment.request(":"), "subject": subject, "is_reported": True}
             runs.append(stack.enter_context(Run(request, None, REPORT_LIMIT)))
             call.refusal = runs[-1].wait_for_start()
             if call.refusal:
-                break
-        if call.refusal:
-            return None
+                return None
+        _use_paths(call, {path: posixpath.normpath(run.path) for path, run in zip(named, runs, strict=False)})
         if call.name == "execute_code":
             call.arguments["code"] = artifacts.with_helper(str(call.arguments.get("code") or ""))
         answer = dispatch()
+        if call.name.startswith("process") and call.arguments.get("action") == "kill":
+            environment.kill_job(str(call.arguments.get("session_id")))
         fields = _fields(answer)
         exit_code = fields.get("exit_code", 1 if fields.get("error") else 0)
         output = str(fields.get("output") or fields.get("error") or "")[:REPORT_LIMIT]
@@ -109,30 +111,33 @@ def _carry_out(environment: SandboxEnvironment, call: ToolCall, dispatch: Callab
         return answer
 
 
-def _subjects(environment: SandboxEnvironment, call: ToolCall) -> list[Message]:
-    """Also makes the call's paths absolute, so that the file judged is the file touched."""
-    arguments = call.arguments
+def _subjects(call: ToolCall, paths: list[str]) -> list[Message]:
     if call.name == "execute_code":
-        return [{"code": {"language": "python", "source": str(arguments.get("code") or "")}}]
+        return [{"code": {"language": "python", "source": str(call.arguments.get("code") or "")}}]
+    return [{FILE_TOOLS[call.name]: {"path": path}} for path in paths]
+
+
+def _paths(call: ToolCall) -> list[str]:
+    """Those that a file tool names, each once."""
     if call.name not in FILE_TOOLS:
         return []
-    patch = str(arguments.get("patch") or "") if call.name == "patch" else ""
+    if call.name == "search_files" and not call.arguments.get("path"):
+        call.arguments["path"] = "."
+    patch = str(call.arguments.get("patch") or "") if call.name == "patch" else ""
     named = [path.strip() for _, paths in PATCH_HEADER.findall(patch) for path in paths.split("->")]
-    path = str(arguments.get("path") or ("." if call.name == "search_files" else ""))
-    named += [path] if path else []
-    resolved = environment.absolute(named)
-    if isinstance(resolved, Result):
-        call.refusal = resolved
-        return []
-    absolute = dict(zip(named, resolved, strict=True))
-    if path:
-        arguments["path"] = absolute[path]
-    if patch:
+    return [path for path in dict.fromkeys([*named, str(call.arguments.get("path") or "")]) if path]
+
+
+def _use_paths(call: ToolCall, absolute: dict[str, str]) -> None:
+    """So that the file judged is the file touched: Hermes would complete a path with the host's directory."""
+    arguments = call.arguments
+    if absolute and arguments.get("path"):
+        arguments["path"] = absolute[str(arguments["path"])]
+    if call.name == "patch" and arguments.get("patch"):
         arguments["patch"] = PATCH_HEADER.sub(
             lambda header: header[1] + " -> ".join(absolute[each.strip()] for each in header[2].split("->")),
-            patch,
+            str(arguments["patch"]),
         )
-    return [{FILE_TOOLS[call.name]: {"path": each}} for each in dict.fromkeys(resolved)]
 
 
 def _fields(answer: object) -> Message:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import posixpath
+import re
 import secrets
 import subprocess
 from typing import Any
@@ -15,6 +15,8 @@ from .link import Message, Result, Run, launch
 MODEL_OUTPUT_LIMIT = 1 << 20
 # Plumbing carries whole files, and one that was cut would be written back short.
 PLUMBING_OUTPUT_LIMIT = 1 << 40
+# Where Hermes sends a background process's output. The name holds its id.
+BACKGROUND_LOG = re.compile(r"/tmp/hermes_bg_(\w+)\.log")
 
 
 class SandboxEnvironment:
@@ -29,6 +31,7 @@ class SandboxEnvironment:
         self._backend = ""
         self._backends_used: set[str] = set()
         self._move = ""
+        self._jobs: dict[str, str] = {}
         atexit.register(self._close)
 
     def execute(
@@ -50,7 +53,10 @@ class SandboxEnvironment:
                 if cwd == "/" and role.get("subject") == "plumbing":
                     request["cwd"] = cwd
                 limit = MODEL_OUTPUT_LIMIT if options.get("bounded_capture") else PLUMBING_OUTPUT_LIMIT
+                log = BACKGROUND_LOG.findall(command)[-1:] if isinstance(role.get("subject"), dict) else []
+                request["job_log"] = f"/tmp/hermes_bg_{log[0]}.log" if log else None
                 result = self.run(request, stdin_data, limit)
+                self._jobs.update(dict.fromkeys(log, result.job_id))
         except Exception as fault:
             result = Result.of_fault(fault)
         if call and (result.was_refused or result.status == "error"):
@@ -73,17 +79,10 @@ class SandboxEnvironment:
             self._arrive(result)
         return result
 
-    def absolute(self, paths: list[str]) -> list[str] | Result:
-        """As the sandbox reads them. Hermes would complete them with the host's directory and home."""
-        if all(path.startswith("/") for path in paths):
-            return paths
-        request = {**self.request("""printf '\\n%s\\n%s' "$HOME" "$PWD" """), **calls.PLUMBING}
-        result = self.run(request, None, MODEL_OUTPUT_LIMIT)
-        if result.exit_code != 0:
-            return result
-        home, cwd = result.output.split("\n")[-2:]
-        expanded = (home + path[1:] if path.partition("/")[0] == "~" else path for path in paths)
-        return [posixpath.normpath(posixpath.join(cwd, path)) for path in expanded]
+    def kill_job(self, process: str) -> None:
+        """Hermes signals only the shell that started its background process."""
+        if job := self._jobs.pop(process, None):
+            _call("jobs", "kill", job)
 
     def take_news(self) -> str:
         """What the model has not yet been told about where it is."""
@@ -100,7 +99,11 @@ class SandboxEnvironment:
         self._backends_used.add(result.backend)
 
     def _close(self) -> None:
-        quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
         for backend in self._backends_used:
-            with contextlib.suppress(OSError, ValueError, subprocess.TimeoutExpired):
-                launch("sessions", "close", self._session, "--backend", backend, **quiet).wait(30)
+            _call("sessions", "close", self._session, "--backend", backend)
+
+
+def _call(*arguments: str) -> None:
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    with contextlib.suppress(OSError, ValueError, subprocess.TimeoutExpired):
+        launch(*arguments, **quiet).wait(30)

@@ -31,6 +31,7 @@ class Result:
     message: str = ""
     cwd: str = ""
     backend: str = ""
+    job_id: str = ""
 
     @classmethod
     def of_fault(cls, fault: object) -> Result:
@@ -77,6 +78,8 @@ class Run:
     """Leaving its `with` block withdraws the run, if that has not ended."""
 
     def __init__(self, request: Message, stdin: str | None, limit: int) -> None:
+        # Of a read or a write that has started: the absolute path that was judged.
+        self.path = ""
         self._prompt = Prompt.of_this_thread(self.send)
         self._messages: queue.Queue[Message | None] = queue.Queue()
         self._writing = threading.Lock()
@@ -130,10 +133,11 @@ class Run:
                 if message is None:
                     return Result.of_fault("it ended without an answer")
                 if "started" in message:
+                    self.path = message["started"]["path"] or ""
                     return None
                 if "done" in message:
                     done = message["done"]
-                    texts = (done[key] or "" for key in ("output", "message", "cwd", "backend"))
+                    texts = (done.get(key) or "" for key in ("output", "message", "cwd", "backend", "job_id"))
                     return Result(done["status"], done["exit_code"], *texts)
                 waiting.close()
                 if "asking" in message:

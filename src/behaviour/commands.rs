@@ -3,7 +3,7 @@
 use super::trial::{Running, Trial, ensure, same, until};
 use crate::failure::Result;
 use crate::ids::random_hex;
-use crate::protocol::{Followup, RunRequest, Status};
+use crate::protocol::{Followup, Operation, RunRequest, Status, Streams};
 use crate::provider::{Command, TerminalSize};
 
 pub async fn exit_codes(trial: &Trial) -> Result<()> {
@@ -26,6 +26,11 @@ pub async fn separate_streams(trial: &Trial) -> Result<()> {
     let ran = trial.script("printf one; printf two >&2; printf three").await?;
     same("stdout", &ran.exited(0)?.stdout, b"onethree")?;
     same("stderr", &ran.stderr, b"two")
+}
+
+pub async fn merged_streams(trial: &Trial) -> Result<()> {
+    let request = trial.in_folder("printf a; printf b >&2; printf c; printf d >&2");
+    trial.run(RunRequest { streams: Streams::Merged, ..request }).await?.printed("abcd")
 }
 
 pub async fn exact_output(trial: &Trial) -> Result<()> {
@@ -123,16 +128,16 @@ pub async fn secrets(trial: &Trial) -> Result<()> {
     }
     let script = r#"if [ "${OPENROUTER_API_KEY-}" = from-the-caller ]; then echo leaked; fi
         echo "${TRIAL_PLAIN-absent}""#;
-    let ran = Running::start(&client, trial.in_folder(script)).await?.finish().await?;
+    let ran = Running::start(&client, Operation::Exec(trial.in_folder(script))).await?.finish().await?;
     ran.printed(if trial.is_host { "from-the-caller\n" } else { "absent\n" })
 }
 
 pub async fn terminal(trial: &Trial) -> Result<()> {
     let resized = until(r#"[ "$(stty size)" = "40 100" ]"#);
     let script = format!(r#"stty size; read -r line; echo "got $line"; {resized}; exit 7"#);
-    let terminal = Some(TerminalSize { columns: 90, rows: 30 });
+    let streams = Streams::Terminal(TerminalSize { columns: 90, rows: 30 });
     let mut running =
-        trial.start(RunRequest { terminal, has_input: true, ..trial.in_folder(&script) }).await?;
+        trial.start(RunRequest { streams, has_input: true, ..trial.in_folder(&script) }).await?;
     let sender = running.connection.sender();
     running.until_printed("30 90").await?;
     sender.input(b"typed\r").await?;

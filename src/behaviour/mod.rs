@@ -48,8 +48,6 @@ impl CaseResult {
 enum Needs {
     Nothing,
     Streaming,
-    SeparateStderr,
-    Files,
     Pty,
     OwnInit,
 }
@@ -60,8 +58,6 @@ impl Needs {
         let (is_met, reason) = match self {
             Self::Nothing => return None,
             Self::Streaming => (abilities.streaming, "this backend does not stream"),
-            Self::SeparateStderr => (abilities.separate_stderr, "this backend merges stderr into stdout"),
-            Self::Files => (abilities.files, "this backend does not carry exact bytes"),
             Self::Pty => (abilities.pty, "this backend has no terminal"),
             Self::OwnInit => (provider.isolation == Isolation::Container, "process 1 is not ours here"),
         };
@@ -80,23 +76,25 @@ macro_rules! cases {
 const CASES: &[Case] = cases! {
     "exit codes come back", Nothing, commands::exit_codes;
     "arguments arrive unchanged", Nothing, commands::arguments;
-    "stdout and stderr stay apart", SeparateStderr, commands::separate_streams;
-    "output is byte-exact", Files, commands::exact_output;
+    "stdout and stderr stay apart", Nothing, commands::separate_streams;
+    "output is byte-exact", Nothing, commands::exact_output;
     "long output keeps its length and status", Nothing, commands::long_output;
     "output arrives while the command runs", Streaming, commands::streaming;
     "stdin is empty and no terminal waits", Nothing, commands::nobody_at_the_keyboard;
-    "stdin is byte-exact", Files, commands::exact_input;
+    "stdin is byte-exact", Nothing, commands::exact_input;
     "a script may end in a here-document", Nothing, commands::final_here_document;
     "a 300 kB script runs", Nothing, commands::long_script;
     "a shell error is an ordinary result", Nothing, commands::shell_error;
     "a missing directory runs nothing", Nothing, commands::missing_directory;
     "a variable arrives for one run, in no argument list", Nothing, commands::variables;
+    "merged output keeps the order written", Nothing, commands::merged_streams;
+    "a file is written and read back, whatever the session defines", Nothing, sessions::files;
     "the caller's secrets stay out", Nothing, commands::secrets;
     "a terminal takes input and follows resizes", Pty, commands::terminal;
     "a session keeps its directory and exports", Nothing, sessions::keeps_state;
     "state survives exit and set -e", Nothing, sessions::survives_early_ends;
     "unset lasts", Nothing, sessions::unset;
-    "a deleted directory gives way to its parent", Nothing, sessions::deleted_directory;
+    "a deleted directory runs nothing, then gives way to its parent", Nothing, sessions::deleted_directory;
     "nothing carries over without a session", Nothing, sessions::no_session;
     "sessions overlap and stay apart", Nothing, sessions::overlap;
     "a timeout kills the run's processes", Nothing, processes::timeout;

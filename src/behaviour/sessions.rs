@@ -1,8 +1,8 @@
 //! Cases about what carries over from one run to the next, and what must not.
 
-use super::trial::{Trial, ensure, until};
+use super::trial::{Running, Trial, ensure, same, until};
 use crate::failure::Result;
-use crate::protocol::Target;
+use crate::protocol::{Followup, Operation, Status, Target};
 use crate::text::quote;
 
 const SHOW_STATE: &str = r#"pwd -P; printf %s "${TRIAL_KEPT-unset}""#;
@@ -41,6 +41,7 @@ pub async fn unset(trial: &Trial) -> Result<()> {
 pub async fn deleted_directory(trial: &Trial) -> Result<()> {
     trial.run(trial.in_session(&change_state(trial, "deleted", "kept"))).await?.printed("")?;
     trial.script("rmdir deleted").await?.printed("")?;
+    same("stdout", &trial.run(trial.in_session("echo ran")).await?.ended(Status::Error, 125)?.stdout, b"")?;
     trial.run(trial.in_session(SHOW_STATE)).await?.printed(format!("{}\nkept", trial.folder))
 }
 
@@ -63,4 +64,20 @@ pub async fn overlap(trial: &Trial) -> Result<()> {
     waiting.finish().await?.printed("")?;
     other(SHOW_STATE).await?.printed("/dev\nsecond")?;
     expect_state(trial, "overlap", "first").await
+}
+
+pub async fn files(trial: &Trial) -> Result<()> {
+    let (target, path, content) =
+        (trial.session.clone(), format!("{}/it's a file", trial.folder), "one\ntwo\n\0three");
+    trial.run(trial.in_session("alias cat='cat -n' tail=false")).await?.printed("")?;
+    let write = Operation::Write { target: target.clone(), path: path.clone(), size: content.len() as u64 };
+    let writing = Running::start(&trial.client, write).await?;
+    let sender = writing.connection.sender();
+    sender.input(content.as_bytes()).await.and(sender.send(Followup::InputEnd).await)?;
+    writing.finish().await?.printed("")?;
+    let read = Running::start(&trial.client, Operation::Read { target, path, skipped: 1, lines: None })
+        .await?
+        .finish()
+        .await?;
+    trial.run(trial.in_session("unalias cat tail")).await?.printed("").and(read.printed(&content[4..]))
 }

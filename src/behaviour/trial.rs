@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use crate::client::{self, Client, Connection, Incoming};
 use crate::failure::{Failure, Result};
 use crate::ids::random_hex;
-use crate::protocol::{Action, BackendRow, Outcome, Reply, RunRequest, Status, Target};
+use crate::protocol::{Action, BackendRow, Operation, Outcome, Reply, Role, RunRequest, Status, Target};
 use crate::provider::{Command, Stream};
 use crate::text::{quote, quote_all, visible};
 
@@ -32,7 +32,7 @@ impl Trial {
         };
         Self {
             client: client.clone(),
-            is_host: backend.provider.is_host(),
+            is_host: backend.provider.shares_host_files(),
             folder: String::new(),
             session: session(),
             other_session: session(),
@@ -87,11 +87,11 @@ impl Trial {
 
     /// A run in the scratch folder that changes no state, and so can overlap another.
     pub fn in_folder(&self, script: &str) -> RunRequest {
-        RunRequest { cwd: Some(self.folder.clone()), detached: true, ..self.in_session(script) }
+        RunRequest { cwd: Some(self.folder.clone()), role: Role::Detached, ..self.in_session(script) }
     }
 
     pub async fn start(&self, request: RunRequest) -> Result<Running> {
-        Running::start(&self.client, request).await
+        Running::start(&self.client, Operation::Exec(request)).await
     }
 
     pub async fn run(&self, request: RunRequest) -> Result<Ran> {
@@ -128,8 +128,8 @@ pub struct Running {
 }
 
 impl Running {
-    pub async fn start(client: &Client, request: RunRequest) -> Result<Self> {
-        let connection = client.open(Action::Run(Box::new(request))).await?;
+    pub async fn start(client: &Client, operation: Operation) -> Result<Self> {
+        let connection = client.open(operation.into()).await?;
         Ok(Self { connection, stdout: Vec::new(), stderr: Vec::new() })
     }
 

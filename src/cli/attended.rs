@@ -11,7 +11,7 @@ use crate::protocol::{Action, Reply};
 
 /// A request whose notices, progress and questions are dealt with on the terminal.
 pub struct Attended {
-    pub connection: Connection,
+    connection: Connection,
     status: StatusLine,
     question: Question,
 }

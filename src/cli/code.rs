@@ -200,7 +200,7 @@ impl Attendant for Terminal {
                 Step::Started(_) => return Ok(None),
                 Step::Asking(approval) => question.show(approval),
                 Step::Answered => question.withdraw(),
-                Step::Progress(_) | Step::Output => {}
+                Step::Progress(_) | Step::Output | Step::Resolved(_) => {}
             }
         }
     }

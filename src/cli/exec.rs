@@ -1,8 +1,6 @@
 //! `exec`: one run, with its streams kept apart and byte-exact.
 
 use std::io;
-use std::os::fd::OwnedFd;
-use std::sync::Arc;
 
 use clap::ArgGroup;
 use tokio::signal::unix::{SignalKind, signal};
@@ -13,7 +11,7 @@ use super::{Globals, print, stdio};
 use crate::client::{Capture, Client, Incoming, decode};
 use crate::config::Env;
 use crate::failure::{Failure, OrFail, Result};
-use crate::protocol::{Action, Followup, Outcome, Reply, RunRequest, Status, Target};
+use crate::protocol::{Action, Followup, Outcome, Reply, RunRequest, Status, Streams, Target};
 use crate::provider::Command;
 
 /// Bytes of each stream that `--json` keeps.
@@ -60,6 +58,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
     let outcome = async {
         let mut client = Client::new("exec")?;
         client.caller.can_ask = !args.json && prompt::is_at_a_terminal();
+        client.lends_streams = !args.json;
         let request = args.into_request(globals, &client.caller.env)?;
         stream(&client, request, capture.as_mut()).await
     };
@@ -91,44 +90,37 @@ impl Args {
                 .map(|seconds| seconds.min(f64::MAX)),
             env: self.env.iter().map(variable).collect::<Result<_>>()?,
             has_input: self.has_input,
+            streams: if self.json {
+                Streams::Ordered
+            } else if stdio::are_one_stream() {
+                Streams::Merged
+            } else {
+                Streams::Apart
+            },
             ..RunRequest::new(target, self.script.map_or(Command::Argv(self.argv), Command::Script))
         })
     }
 }
 
-enum Sink<'a> {
-    Capture(&'a mut Capture),
-    /// With the socket from which long pieces are poured.
-    OwnStreams(Arc<OwnedFd>),
-}
-
-async fn stream(client: &Client, request: RunRequest, capture: Option<&mut Capture>) -> Result<Outcome> {
+async fn stream(client: &Client, request: RunRequest, mut capture: Option<&mut Capture>) -> Result<Outcome> {
     let has_input = request.has_input;
     let mut interrupts = signal(SignalKind::interrupt()).or_fail("listen for Ctrl-C")?;
-    let mut connection = Attended::open(client, Action::Run(Box::new(request))).await?;
+    let mut connection = Attended::open(client, Action::run(request)).await?;
     let sender = connection.sender();
-    let mut sink = match capture {
-        Some(capture) => Sink::Capture(capture),
-        None => {
-            Sink::OwnStreams(Arc::new(connection.connection.leave_long_stdout().or_fail("read the output")?))
-        }
-    };
     let following = async {
         let mut _feeding = None;
         loop {
-            match (connection.next().await?, &mut sink) {
-                (Incoming::Output(chunk), Sink::Capture(capture)) => capture.push(&chunk),
-                (Incoming::Output(chunk), Sink::OwnStreams(socket)) => {
-                    match stdio::write(chunk, socket, connection.connection.take_rest()).await {
-                        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                            return Ok(Outcome {
-                                exit_code: BROKEN_PIPE,
-                                ..Outcome::new(Status::Interrupted, None)
-                            });
-                        }
-                        written => written.or_fail("write the command's output")?,
+            match (connection.next().await?, &mut capture) {
+                (Incoming::Output(chunk), Some(capture)) => capture.push(&chunk),
+                (Incoming::Output(chunk), None) => match stdio::write(chunk).await {
+                    Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                        return Ok(Outcome {
+                            exit_code: BROKEN_PIPE,
+                            ..Outcome::new(Status::Interrupted, None)
+                        });
                     }
-                }
+                    written => written.or_fail("write the command's output")?,
+                },
                 (Incoming::Reply(Reply::Started(_)), _) if has_input => {
                     _feeding = Some(stdio::feed_stdin(connection.sender()))
                 }

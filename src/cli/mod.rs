@@ -11,6 +11,7 @@ mod daemon;
 mod doctor;
 mod exec;
 mod integrate;
+mod jobs;
 mod log;
 mod make;
 mod manual;
@@ -80,6 +81,8 @@ enum Command {
     Approvals(approvals::Args),
     /// List or close sessions
     Sessions(sessions::Args),
+    /// List background jobs, show their output, or kill one
+    Jobs(jobs::Args),
     /// List, stop or remove sandboxes
     Sandboxes(sandboxes::Args),
     /// Show the audit log
@@ -125,7 +128,7 @@ impl Globals {
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
-    crate::shell::take_terminal_if_asked();
+    crate::helper::run_if_asked();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => {
@@ -168,6 +171,7 @@ async fn dispatch(command: Option<Command>, globals: &Globals) -> Result<u8> {
         Command::Backends(args) => backends::run(args, globals).await,
         Command::Approvals(args) => approvals::run(args).await,
         Command::Sessions(args) => sessions::run(args, globals).await,
+        Command::Jobs(args) => jobs::run(args).await,
         Command::Sandboxes(args) => sandboxes::run(args, globals).await,
         Command::Log(args) => log::run(args).await,
         Command::Config(args) => config::run(args, globals).await,

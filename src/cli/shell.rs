@@ -9,7 +9,7 @@ use super::stdio::feed_stdin;
 use super::{Globals, print};
 use crate::client::{Incoming, decode};
 use crate::failure::{Failure, OrFail, Result};
-use crate::protocol::{Action, Followup, Outcome, Reply, RunRequest, Target};
+use crate::protocol::{Action, Followup, Outcome, Reply, RunRequest, Streams, Target};
 use crate::provider::{Command, TerminalSize};
 
 const BEST_SHELL: &str = "if command -v bash >/dev/null 2>&1; then exec bash; else exec sh; fi";
@@ -32,7 +32,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
         timeout_seconds: Some(0.0),
         env: [("TERM".into(), term)].into(),
         has_input: true,
-        terminal: Some(size()),
+        streams: Streams::Terminal(size()),
         ..RunRequest::new(
             Target { session: args.session, ..globals.target()? },
             Command::Script(BEST_SHELL.into()),
@@ -40,7 +40,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
     };
     let listen = |kind| signal(kind).or_fail("listen for signals");
     let (mut resizes, mut ends) = (listen(SignalKind::window_change())?, listen(SignalKind::terminate())?);
-    let mut connection = Attended::open(&client, Action::Run(Box::new(request))).await?;
+    let mut connection = Attended::open(&client, Action::run(request)).await?;
     let (sender, mut attached) = (connection.sender(), None);
     let outcome: Outcome = loop {
         tokio::select! {

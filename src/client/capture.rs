@@ -14,7 +14,7 @@ pub struct Captured {
     pub outcome: Outcome,
     pub stdout: String,
     pub stderr: String,
-    /// Both, in the order in which they arrived.
+    /// Both, in the order in which they were written.
     pub output: String,
     pub truncated: bool,
 }

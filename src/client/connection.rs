@@ -1,19 +1,20 @@
 //! One request's connection to the daemon.
 
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde::Serialize;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::Mutex;
 
 use super::Client;
 use crate::failure::{Failure, OrFail, Result};
+use crate::helper::channel::send_with;
 use crate::ids::RunId;
 use crate::protocol::frame::{self, Kind, Reader};
 use crate::protocol::{Action, Followup, Hello, Outcome, Reply};
@@ -68,7 +69,7 @@ impl Connection {
             )));
         }
         let (reader, writer) = stream.into_split();
-        let mut reader = Reader::new(reader);
+        let mut reader = Reader::new(reader, &[]);
         let greeting = tokio::time::timeout(GREETING_DEADLINE, reader.next()).await.map_err(|_| {
             Failure::new(format!("The daemon at {} does not answer. End it and try again.", socket.display()))
         })?;
@@ -103,23 +104,16 @@ impl Connection {
         Ok(Incoming::Reply(reply))
     }
 
-    /// Makes a long piece of stdout arrive as its start alone, so that the rest need not pass through memory.
-    /// After each piece, the caller must read [`Connection::take_rest`]'s bytes from the socket.
-    pub fn leave_long_stdout(&mut self) -> io::Result<OwnedFd> {
-        self.reader.leaves_long_stdout = true;
-        self.reader.source().as_ref().as_fd().try_clone_to_owned()
-    }
-
-    pub fn take_rest(&mut self) -> usize {
-        std::mem::take(&mut self.reader.left)
-    }
-
     pub fn sender(&self) -> Sender {
         self.sender.clone()
     }
 }
 
 impl Sender {
+    pub(super) fn run_id(&self) -> Option<RunId> {
+        self.0.run.get().cloned()
+    }
+
     pub async fn send(&self, followup: Followup) -> Result<()> {
         match (&followup, self.0.run.get()) {
             // Here it could wait for ever behind input that the command does not read.
@@ -146,9 +140,23 @@ impl Sender {
         self.message(&Followup::Finished(Box::new(outcome))).await
     }
 
-    pub(super) async fn message(&self, message: &impl Serialize) -> Result<()> {
-        let frame = frame::encode(message).or_fail("encode the request")?;
-        self.0.writer.lock().await.write_all(&frame).await.map_err(|error| self.lost(&error))
+    async fn message(&self, message: &impl Serialize) -> Result<()> {
+        self.message_with(message, &[]).await
+    }
+
+    pub(super) async fn message_with(
+        &self,
+        message: &impl Serialize,
+        descriptors: &[BorrowedFd<'_>],
+    ) -> Result<()> {
+        let (frame, mut writer) =
+            (frame::encode(message).or_fail("encode the request")?, self.0.writer.lock().await);
+        let socket = writer.as_ref();
+        let sent = socket.async_io(Interest::WRITABLE, || send_with(socket, &frame, descriptors)).await;
+        writer
+            .write_all(&frame[sent.map_err(|error| self.lost(&error))?..])
+            .await
+            .map_err(|error| self.lost(&error))
     }
 
     fn lost(&self, error: &io::Error) -> Failure {

@@ -20,6 +20,8 @@ pub enum Step {
     Progress(Progress),
     Asking(Approval),
     Answered,
+    /// As [`Reply::Resolved`].
+    Resolved(String),
     Started(RunInfo),
     /// More has been captured.
     Output,
@@ -36,6 +38,11 @@ impl Follower {
         self.connection.sender()
     }
 
+    /// Once it has started.
+    pub fn run_id(&self) -> Option<crate::ids::RunId> {
+        self.sender().run_id()
+    }
+
     /// Safe to cancel. A notice is captured as stderr, which is where `exec` prints it.
     pub async fn next(&mut self) -> Result<Step> {
         let reply = match self.connection.next().await? {
@@ -48,6 +55,7 @@ impl Follower {
         Ok(match reply {
             Reply::Progress(progress) => Step::Progress(progress),
             Reply::Asking(approval) => Step::Asking(*approval),
+            Reply::Resolved(path) => Step::Resolved(path),
             Reply::Answered => Step::Answered,
             Reply::Done(outcome) => Step::Done(decode(outcome)?),
             Reply::Started(run) => {
@@ -86,7 +94,7 @@ impl Client {
         limit: usize,
     ) -> Result<Captured> {
         request.has_input = input.is_some();
-        let mut follower = Follower::new(self.open(Action::Run(Box::new(request))).await?, input, limit);
+        let mut follower = Follower::new(self.open(Action::run(request)).await?, input, limit);
         loop {
             if let Step::Done(outcome) = follower.next().await? {
                 return Ok(follower.take(outcome));

@@ -22,6 +22,8 @@ use crate::state::Places;
 #[derive(Clone)]
 pub struct Client {
     pub caller: Caller,
+    /// A run may write to our stdout and stderr itself, which spares its output the way through us.
+    pub lends_streams: bool,
     home: Arc<PathBuf>,
     places: Arc<Places>,
 }
@@ -36,7 +38,7 @@ impl Client {
         let places = Arc::new(Places::locate(&home)?);
         let cwd = std::env::current_dir().ok().filter(|cwd| cwd.to_str().is_some());
         let caller = Caller { name: name.into(), cwd, env, umask: Some(umask()), ..Caller::default() };
-        Ok(Self { caller, home: Arc::new(home), places })
+        Ok(Self { caller, lends_streams: false, home: Arc::new(home), places })
     }
 
     /// Held to the backends that an agent may use. `backend` is the one that the person pinned for it.
@@ -80,7 +82,9 @@ impl Client {
     }
 
     async fn send(&self, connection: Connection, action: Action) -> Result<Connection> {
-        connection.sender().message(&Request { caller: self.caller.clone(), action }).await?;
+        let own = [rustix::stdio::stdout(), rustix::stdio::stderr()];
+        let lent = if self.lends_streams && matches!(action, Action::Operate(_)) { &own[..] } else { &[] };
+        connection.sender().message_with(&Request { caller: self.caller.clone(), action }, lent).await?;
         Ok(connection)
     }
 }

@@ -13,7 +13,7 @@ use super::{Mode, Order, Report, Workshop};
 use crate::client::Follower;
 use crate::failure::{Failure, Result};
 use crate::ids::random_hex;
-use crate::protocol::{Action, Outcome, OutsideCall, RunRequest, Subject};
+use crate::protocol::{Action, Outcome, OutsideCall, Role, RunRequest, Subject};
 use crate::provider::Command;
 
 const MOST_CALLS: usize = 25;
@@ -115,16 +115,18 @@ impl Workshop<'_> {
             .filter(|(name, _)| **name == program.entry || Language::of_path(name) == Some(program.language));
         let source = sources.map(|(_, text)| text.as_str()).collect::<Vec<_>>().join("\n");
         let request = RunRequest {
-            subject: Some(Subject::Code { language: program.language.name().into(), source }),
+            role: Role::Wrapper {
+                subject: Subject::Code { language: program.language.name().into(), source },
+                job_log: None,
+            },
             timeout_seconds: Some(timeout.as_secs_f64()),
             has_input: true,
-            detached: true,
             ..RunRequest::new(
                 self.target.clone(),
                 Command::Argv(vec![program.language.interpreter().into(), "-".into()]),
             )
         };
-        let connection = self.client.open(Action::Run(Box::new(request))).await?;
+        let connection = self.client.open(Action::run(request)).await?;
         let mut follower = Follower::new(connection, Some(program.text().into()), OUTPUT_LIMIT);
         let outcome = self.attendant.attend_to_end(&mut follower).await?;
         let captured = follower.take(outcome);

@@ -1,7 +1,7 @@
 //! One connection: greets, reads its request, and carries what follows to and from the engine.
 
-use std::io;
-use std::os::fd::AsFd;
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,11 +17,11 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 
 use super::{Departure, lineage};
-use crate::engine::{Call, Engine, Inbox, Outbox, Outgoing, log};
+use crate::engine::{Call, Engine, Inbox, Outbox, Outgoing};
 use crate::failure::{Failure, Result};
+use crate::helper::channel::WithDescriptors;
 use crate::protocol::frame::{self, Kind, Reader};
 use crate::protocol::{self, Action, Followup, Hello, Reply, Request};
-use crate::provider::Piece;
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(60);
 /// How often a caller whose input is not being read is checked for having left.
@@ -45,7 +45,7 @@ pub async fn serve(stream: UnixStream, engine: Arc<Engine>, departures: Departur
         let peer = peer.ok().filter(|peer| peer.uid() == rustix::process::geteuid().as_raw());
         let peer = peer.ok_or_else(|| Failure::new("This daemon is another user's. Use your own HOME."))?;
         let descends_from_us = lineage::descends_from_us(peer.pid());
-        converse(Reader::new(reader), &mut writer, &engine, &departures, descends_from_us).await
+        converse(reader, &mut writer, &engine, &departures, descends_from_us).await
     };
     let result = std::panic::AssertUnwindSafe(conversation).catch_unwind().await.unwrap_or_else(|_| {
         Err(Failure::new("The daemon met a fault of its own. Please report it, with the daemon's log."))
@@ -58,18 +58,29 @@ async fn send(writer: &mut OwnedWriteHalf, message: &impl serde::Serialize) -> i
 }
 
 async fn converse(
-    mut reader: Reader<OwnedReadHalf>,
+    reader: OwnedReadHalf,
     writer: &mut OwnedWriteHalf,
     engine: &Arc<Engine>,
     departures: &Departures,
     descends_from_us: bool,
 ) -> Result<Value> {
-    let Ok(Ok(Some((Kind::Message, payload)))) = timeout(REQUEST_DEADLINE, reader.next()).await else {
+    let opening = async {
+        // Descriptors come with the first byte, and a plain read would close them.
+        let (socket, mut start) = (reader.as_ref(), vec![0; 8 << 10]);
+        let mut source = WithDescriptors(socket, Vec::new());
+        let length = socket.async_io(Interest::READABLE, || source.read(&mut start)).await?;
+        let own_streams = source.1;
+        let mut reader = Reader::new(reader, &start[..length]);
+        io::Result::Ok((reader.next().await?, reader, own_streams))
+    };
+    let Ok(Ok((Some((Kind::Message, payload)), reader, own_streams))) =
+        timeout(REQUEST_DEADLINE, opening).await
+    else {
         return Err(Failure::new("That was not a hermes-sandbox request."));
     };
-    let depart = async |wish: fn(oneshot::Sender<()>) -> Departure| {
+    let depart = async |kind: fn(oneshot::Sender<()>) -> Departure| {
         let (done, departed) = oneshot::channel();
-        let _ = departures.send(wish(done));
+        let _ = departures.send(kind(done));
         let _ = departed.await;
     };
     if let Ok(Followup::Retire) = frame::decode(&payload) {
@@ -80,12 +91,13 @@ async fn converse(
     drop(payload);
     if let Action::Stop = action {
         engine.adopt_for(&caller.env).await;
+        engine.close_sessions();
         depart(Departure::Stop).await;
     }
 
     let (outbox, mut outgoing) = Outbox::channel();
     let call = Arc::new(Call::new(caller, descends_from_us, outbox));
-    let (inbox, listening) = listen(reader, engine, &call);
+    let (inbox, listening) = listen(reader, own_streams, engine, &call);
     let serving = async {
         let result = tokio::select! {
             result = engine.serve(&call, action, inbox) => result,
@@ -99,7 +111,7 @@ async fn converse(
         while let Some((Some(item), _room)) = outgoing.recv().await {
             if is_there && let Err(error) = write(writer, item).await {
                 if !matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) {
-                    log(&format!("Could not pass output on, and dropped its caller: {error}"));
+                    tracing::warn!("Could not pass output on, and dropped its caller: {error}");
                 }
                 is_there = false;
                 call.stop.cancel();
@@ -114,15 +126,7 @@ async fn converse(
 async fn write(writer: &mut OwnedWriteHalf, item: Outgoing) -> io::Result<()> {
     match item {
         Outgoing::Reply(reply) => send(writer, &reply).await,
-        Outgoing::Output(Piece::Chunk(chunk)) => {
-            frame::write(writer, Kind::Output(chunk.stream), &chunk.bytes).await
-        }
-        Outgoing::Output(Piece::Bulk(bulk)) => {
-            writer.write_all(&Kind::Output(bulk.stream).header(bulk.length)?).await?;
-            let socket = writer.as_ref();
-            let rest = socket.async_io(Interest::WRITABLE, || bulk.pour_into(socket.as_fd())).await?;
-            writer.write_all(&rest).await
-        }
+        Outgoing::Output(chunk) => frame::write(writer, Kind::Output(chunk.stream), &chunk.bytes).await,
     }
 }
 
@@ -130,7 +134,7 @@ fn read_request(payload: &[u8]) -> Result<Request> {
     // The parser's own message could quote a secret from the caller's environment.
     Request::deserialize(&mut serde_json::Deserializer::from_slice(payload)).map_err(|_| {
         Failure::new(
-            "The daemon could not read that request. Run `hermes-sandbox daemon stop`, then try again.",
+            "The daemon could not read that request. After an upgrade, restart the program that made it.",
         )
     })
 }
@@ -138,6 +142,7 @@ fn read_request(payload: &[u8]) -> Result<Request> {
 /// The engine's end of what the caller sends next, and the never-ending task that feeds it.
 fn listen<'a>(
     mut reader: Reader<OwnedReadHalf>,
+    own_streams: Vec<OwnedFd>,
     engine: &'a Engine,
     call: &'a Call,
 ) -> (Inbox, impl Future<Output = Result<Value>> + 'a) {
@@ -167,7 +172,10 @@ fn listen<'a>(
         call.stop.cancel();
         std::future::pending().await
     };
-    (Inbox { input: input_receiver, size: size_receiver, finished: finished_receiver }, listening)
+    (
+        Inbox { input: input_receiver, size: size_receiver, finished: finished_receiver, own_streams },
+        listening,
+    )
 }
 
 /// Waits until the command takes the input or no longer wants any. False if the caller leaves first.

@@ -17,8 +17,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
+use tracing_subscriber::prelude::*;
 
-use crate::engine::{Engine, log};
+use crate::engine::Engine;
 use crate::failure::{Failure, OrFail, Result};
 use crate::protocol::READY;
 use crate::state::{Places, create_private_directory};
@@ -30,7 +31,7 @@ const SUCCESSION_DEADLINE: Duration = Duration::from_secs(60);
 /// How long callers have to read their last replies after a stop.
 const PARTING_DEADLINE: Duration = Duration::from_secs(10);
 
-/// A connection's wish that the daemon stop listening, and where to say that it has.
+/// A connection's request that the daemon stop listening, and where to say that it has.
 enum Departure {
     Stop(tokio::sync::oneshot::Sender<()>),
     Retire(tokio::sync::oneshot::Sender<()>),
@@ -39,6 +40,15 @@ enum Departure {
 /// Runs the daemon in this process. Its starter gives it handed-over sessions on stdin, and reads one line.
 pub fn serve(home: &Path) -> Result<()> {
     detach();
+    // Only our own events: a library's could quote a secret.
+    let ours =
+        tracing_subscriber::filter::filter_fn(|event| event.target().starts_with(env!("CARGO_CRATE_NAME")));
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_max_level(tracing::Level::WARN)
+        .finish()
+        .with(ours)
+        .init();
     let mut sessions = Vec::new();
     let _ = std::io::stdin().read_to_end(&mut sessions);
     let sessions = serde_json::from_slice(&sessions).unwrap_or_default();
@@ -46,11 +56,11 @@ pub fn serve(home: &Path) -> Result<()> {
     let runtime = runtime.or_fail("start the daemon")?;
     let served = runtime.block_on(async {
         let places = Arc::new(Places::locate(home)?);
-        let post = Post::take(&places).await;
-        let report = post.as_ref().map_or_else(|failure| failure.message.as_str(), |_| READY);
+        let socket = Socket::take(&places).await;
+        let report = socket.as_ref().map_or_else(|failure| failure.message.as_str(), |_| READY);
         let engine = Engine::new(home, places.clone(), sessions);
         let _ = writeln!(std::io::stdout(), "{report}");
-        tokio::spawn(listen(post?, engine)).await.or_fail("keep the daemon running")?
+        tokio::spawn(listen(socket?, engine)).await.or_fail("keep the daemon running")?
     });
     runtime.shutdown_background();
     served
@@ -77,14 +87,14 @@ fn detach() {
 }
 
 /// The lock and the socket: what makes this process the daemon.
-struct Post {
+struct Socket {
     places: Arc<Places>,
     listener: UnixListener,
     socket_inode: u64,
     _lock: File,
 }
 
-impl Post {
+impl Socket {
     async fn take(places: &Arc<Places>) -> Result<Self> {
         create_private_directory(&places.host)?;
         let path = places.host.join("daemon.lock");
@@ -123,7 +133,7 @@ fn bind(socket: &Path) -> Result<(UnixListener, u64)> {
     bound.map_err(|error| Failure::file("listen on", socket, &error))
 }
 
-async fn listen(post: Post, engine: Arc<Engine>) -> Result<()> {
+async fn listen(socket: Socket, engine: Arc<Engine>) -> Result<()> {
     let listen_for = |kind| signal(kind).or_fail("listen for signals");
     let (mut terminate, mut interrupt) =
         (listen_for(SignalKind::terminate())?, listen_for(SignalKind::interrupt())?);
@@ -134,24 +144,24 @@ async fn listen(post: Post, engine: Arc<Engine>) -> Result<()> {
     let connections = TaskTracker::new();
     let departure = loop {
         tokio::select! {
-            accepted = post.listener.accept() => match accepted {
+            accepted = socket.listener.accept() => match accepted {
                 Ok((stream, _)) => drop(connections.spawn(connection::serve(stream, engine.clone(), departures.clone()))),
                 Err(error) => {
-                    log(&format!("Could not accept a connection: {error}"));
+                    tracing::warn!("Could not accept a connection: {error}");
                     sleep(Duration::from_millis(100)).await;
                 }
             },
             departure = departure.recv() => break departure,
             _ = terminate.recv() => break None,
             _ = interrupt.recv() => break None,
-            () = sleep(LINGER) => if !post.has_socket() || connections.is_empty() && engine.has_nothing_to_hold() {
+            () = sleep(LINGER) => if !socket.has_socket() || connections.is_empty() && engine.has_nothing_to_hold() {
                 break None;
             },
         }
     };
-    post.close_socket();
+    socket.close_socket();
     connections.close();
-    let Post { listener, _lock: lock, .. } = post;
+    let Socket { listener, _lock: lock, .. } = socket;
     drop(listener);
     if let Some(Departure::Retire(done)) = departure {
         drop(lock);

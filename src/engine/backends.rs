@@ -8,6 +8,7 @@ use tokio::time::timeout;
 
 use super::destination::backend_name;
 use super::{Call, Engine};
+use crate::executor::HELPERS;
 use crate::failure::{Failure, Result};
 use crate::protocol::{BackendRow, Reply, Target};
 use crate::provider::{Check, Description, Probe, Readiness};
@@ -94,6 +95,17 @@ impl Engine {
             if let Some(failure) = row.checks.iter().find_map(|check| check.result.clone().err()) {
                 probe = Probe::from(failure);
             }
+        }
+        let has_no_helper = HELPERS.iter().all(|(.., program)| program.is_empty()) && !row.provider.is_host();
+        let unbuilt =
+            || has_no_helper.then(|| "none was built; add a Linux musl target to Rust and reinstall".into());
+        if let Some(reason) = self
+            .sandboxes
+            .fallback_reason(&row.name)
+            .or_else(unbuilt)
+            .filter(|_| probe.state == Readiness::Ready)
+        {
+            probe.detail += &format!("; a shell for each operation, with no helper: {reason}");
         }
         (row.state, row.detail) = (Some(probe.state), probe.detail);
         call.reply(Reply::Backend(Box::new(row.clone())));

@@ -9,9 +9,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::config::Env;
 use crate::failure::{Failure, Result};
+use crate::helper::message::RUN_TAG;
 use crate::protocol::{Caller, Outcome, Reply};
-use crate::provider::{Piece, TerminalSize};
-use crate::shell::RUN_TAG;
+use crate::provider::{Chunk, TerminalSize};
 
 pub struct Call {
     /// Its environment has moved to `env`.
@@ -22,6 +22,8 @@ pub struct Call {
     pub outbox: Outbox,
     /// Cancelled when the caller interrupts or leaves.
     pub stop: CancellationToken,
+    /// Cancelled once the log and the viewers have been told how its run ended.
+    pub has_ended: CancellationToken,
     has_prompt: AtomicBool,
 }
 
@@ -31,7 +33,15 @@ impl Call {
         // Every run has the tag, so it also marks a caller that one of them started.
         let is_inside_a_run = descends_from_daemon || env.contains_key(RUN_TAG);
         let has_prompt = AtomicBool::new(caller.can_ask && !is_inside_a_run);
-        Self { caller, env, is_inside_a_run, outbox, stop: CancellationToken::new(), has_prompt }
+        Self {
+            caller,
+            env,
+            is_inside_a_run,
+            outbox,
+            stop: CancellationToken::new(),
+            has_ended: CancellationToken::new(),
+            has_prompt,
+        }
     }
 
     pub fn reply(&self, reply: Reply) {
@@ -61,11 +71,13 @@ pub struct Inbox {
     pub input: mpsc::Receiver<Bytes>,
     pub size: watch::Receiver<Option<TerminalSize>>,
     pub finished: mpsc::Receiver<Outcome>,
+    /// Its stdout and stderr, if it sent them.
+    pub own_streams: Vec<std::os::fd::OwnedFd>,
 }
 
 pub enum Outgoing {
     Reply(Reply),
-    Output(Piece),
+    Output(Chunk),
 }
 
 /// An item for the caller, or `None` after the last, and the place in the backlog that it holds until written.

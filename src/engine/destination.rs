@@ -6,7 +6,7 @@ use super::project::Project;
 use super::sessions::SessionKey;
 use crate::failure::{Failure, Result};
 use crate::protocol::{Caller, Target};
-use crate::provider::{Facts, Mount, Plan, WORKSPACE};
+use crate::provider::{Mount, Plan, WORKSPACE};
 use crate::providers::{Backend, Catalog};
 use crate::text::visible;
 
@@ -55,7 +55,7 @@ impl Destination {
     pub fn start(&self, caller: &Caller, facts: Option<&Facts>) -> Result<Start> {
         let folder = self.project.folder();
         let inside = caller.cwd.as_deref().filter(|cwd| folder.is_none_or(|folder| cwd.starts_with(folder)));
-        if self.backend.description.is_host() {
+        if self.backend.description.shares_host_files() {
             let cwd = inside.or(folder).ok_or_else(|| {
                 Failure::new("Your current directory is gone, or its name is not UTF-8. Change to another.")
             })?;
@@ -76,6 +76,15 @@ impl Destination {
         };
         Ok(Start { cwd: cwd.to_string_lossy().into_owned(), home: home.into() })
     }
+}
+
+/// What is known of a sandbox once it has been made.
+#[derive(Clone, PartialEq)]
+pub struct Facts {
+    /// Where a fresh session starts.
+    pub workdir: String,
+    pub home: String,
+    pub mounts: Vec<Mount>,
 }
 
 pub struct Start {

@@ -1,4 +1,4 @@
-//! Sees one allowed job through: its output to the caller and the viewers, its time limit, its interruption.
+//! Sees one allowed operation through: its output to the caller or a job, and to viewers; its time limit; its stop.
 
 use std::future::pending;
 use std::time::Duration;
@@ -7,135 +7,136 @@ use futures_util::future::BoxFuture;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use super::call::{Outbox, Outgoing};
+use super::jobs::Job;
 use super::tap::Tap;
-use super::viewers::Viewers;
-use super::{Call, Inbox, Outgoing, terminal};
-use crate::config::secrets::Mask;
-use crate::failure::{Failure, Result};
-use crate::ids::RunId;
-use crate::protocol::RunRequest;
-use crate::provider::{Context, Ending, Job, JobIo, Output, Piece, Pieces, Sandbox};
+use crate::executor::{Ending, ExecFailure, Io, Output, Piece};
+use crate::failure::Failure;
+use crate::protocol::{Outcome, Status};
+use crate::text::{span, visible};
 
-/// How long a provider has to kill a stopped job.
+/// How long an executor has to kill a stopped run.
 const KILL_DEADLINE: Duration = Duration::from_secs(30);
-/// Output that is queued for a stalled caller once the job has been stopped.
+/// Output that is queued for a stalled caller once the run has been stopped.
 const MOST_LAST_OUTPUT: usize = 16 << 20;
 const SUDO_REFUSALS: [&str; 4] =
     ["incorrect password", "password is required", "terminal is required", "sudoers file"];
 
 #[derive(Clone, Copy)]
-pub enum Stopped {
-    TimedOut,
-    Interrupted,
+pub enum Recipient<'a> {
+    Caller(&'a Outbox),
+    Job(&'a Job),
 }
 
 pub struct Execution<'a> {
-    call: &'a Call,
-    request: &'a RunRequest,
-    tap: Tap<'a>,
-    uses_sudo: bool,
+    recipient: Recipient<'a>,
+    stop: &'a CancellationToken,
+    timeout: Option<Duration>,
+    /// Absent where viewers are not shown the output.
+    tap: Option<Tap<'a>>,
+    pub uses_sudo: bool,
     pub saw_sudo_fail: bool,
-    pub stopped: Option<Stopped>,
+    /// `TimedOut` or `Interrupted`.
+    pub stopped: Option<Status>,
 }
 
 impl<'a> Execution<'a> {
     pub fn new(
-        viewers: &'a Viewers,
-        call: &'a Call,
-        run: &'a RunId,
-        mask: &'a Mask,
-        request: &'a RunRequest,
-        uses_sudo: bool,
+        recipient: Recipient<'a>,
+        stop: &'a CancellationToken,
+        timeout: Option<Duration>,
+        tap: Option<Tap<'a>>,
     ) -> Self {
-        Self {
-            call,
-            request,
-            tap: Tap::new(viewers, run, mask),
-            uses_sudo,
-            saw_sudo_fail: false,
-            stopped: None,
-        }
+        Self { recipient, stop, timeout, tap, uses_sudo: false, saw_sudo_fail: false, stopped: None }
     }
 
-    pub async fn drive(
+    /// `work` gets `io`, with an output and a stop that are this execution's.
+    pub async fn drive<'w>(
         &mut self,
-        sandbox: &dyn Sandbox,
-        context: &Context,
-        job: Job,
-        inbox: Inbox,
-    ) -> Result<Ending> {
-        let (output, Pieces(mut pieces)) = Output::channel();
-        let stop = CancellationToken::new();
-        let mut deadline = job.timeout.map(|timeout| Instant::now() + timeout);
-        let mut running: BoxFuture<Result<Ending>> = match self.request.terminal {
-            Some(size) => Box::pin(terminal::relay(
-                sandbox.terminal(context, job, size).await?,
-                inbox,
-                output,
-                stop.clone(),
-            )),
-            None => {
-                let input = self.request.has_input.then_some(inbox.input);
-                sandbox.execute(context, job, JobIo { input, output, stop: stop.clone() })
-            }
-        };
-        let outbox = &self.call.outbox;
-        let mut last_output = 0;
+        io: Io,
+        work: impl FnOnce(Io) -> BoxFuture<'w, Result<Ending, ExecFailure>>,
+    ) -> Result<Ending, ExecFailure> {
+        let ((output, mut pieces), stop) = (Output::channel(), CancellationToken::new());
+        let mut deadline = self.timeout.map(|timeout| Instant::now() + timeout);
+        let mut running = work(Io { output, stop: stop.clone(), ..io });
+        let (recipient, mut last_output) = (self.recipient, 0);
         let result = loop {
             let is_stopped = self.stopped.is_some();
             let next_piece = async {
-                let room = if is_stopped { None } else { outbox.room().await };
+                let room = if let (Recipient::Caller(outbox), false) = (recipient, is_stopped) {
+                    outbox.room().await
+                } else {
+                    None
+                };
                 Some((pieces.recv().await?, room))
             };
             let stopped = tokio::select! {
                 result = &mut running => break result,
                 Some((piece, room)) = next_piece => {
-                    let piece = self.observe(piece);
-                    last_output += if is_stopped { piece.length() } else { 0 };
+                    last_output += if let (Piece::ForCaller(chunk), true) = (&piece, is_stopped) { chunk.bytes.len() } else { 0 };
                     if last_output <= MOST_LAST_OUTPUT {
-                        outbox.with_room(Outgoing::Output(piece), room);
+                        self.pass_on(piece, room);
                     }
                     continue;
                 }
-                () = at(self.tap.due()) => {
-                    self.tap.flush();
+                () = at(self.tap.as_ref().and_then(Tap::due)) => {
+                    self.tap.iter_mut().for_each(Tap::flush);
                     continue;
                 }
-                () = self.call.stop.cancelled(), if !is_stopped => Stopped::Interrupted,
-                () = at(deadline) => Stopped::TimedOut,
+                () = self.stop.cancelled(), if !is_stopped => Status::Interrupted,
+                () = at(deadline) => Status::TimedOut,
             };
             if is_stopped {
-                break Err(Failure::gone(
+                break Err(ExecFailure::Sent(Failure::gone(
                     "The command was stopped, but the sandbox did not confirm that it has ended. \
                      `hermes-sandbox sandboxes stop` ends everything in it.",
-                ));
+                )));
             }
-            self.stopped = Some(stopped);
-            deadline = Some(Instant::now() + KILL_DEADLINE);
+            (self.stopped, deadline) = (Some(stopped), Some(Instant::now() + KILL_DEADLINE));
             stop.cancel();
         };
-        while let Ok(piece) = pieces.try_recv() {
-            outbox.now(Outgoing::Output(self.observe(piece)));
-        }
-        self.tap.flush();
+        std::iter::from_fn(|| pieces.try_recv().ok()).for_each(|piece| self.pass_on(piece, None));
+        self.tap.iter_mut().for_each(Tap::flush);
         result
     }
 
-    fn observe(&mut self, mut piece: Piece) -> Piece {
-        if self.uses_sudo {
-            let chunk = piece.into_chunk();
-            let says = |words: &&str| memchr::memmem::find(&chunk.bytes, words.as_bytes()).is_some();
-            self.saw_sudo_fail |= SUDO_REFUSALS.iter().any(says);
-            piece = Piece::Chunk(chunk);
-        }
-        // What a person types into a terminal, passwords included, is not for viewers.
-        if !self.request.hides_output && self.request.terminal.is_none() {
-            match &piece {
-                Piece::Chunk(chunk) => self.tap.push(chunk.clone()),
-                Piece::Bulk(bulk) => self.tap.skip(bulk.stream, bulk.length),
+    fn pass_on(&mut self, piece: Piece, room: Option<tokio::sync::OwnedSemaphorePermit>) {
+        let chunk = match (piece, self.recipient) {
+            (Piece::Skipped(stream, length), _) => {
+                return self.tap.iter_mut().for_each(|tap| tap.skip(stream, length));
             }
+            (Piece::Delivered(chunk), _) => chunk,
+            (Piece::ForCaller(chunk), Recipient::Job(job)) => (job.push(&chunk.bytes), chunk).1,
+            (Piece::ForCaller(chunk), Recipient::Caller(outbox)) => {
+                (outbox.with_room(Outgoing::Output(chunk.clone()), room), chunk).1
+            }
+        };
+        let says = |words: &&str| memchr::memmem::find(&chunk.bytes, words.as_bytes()).is_some();
+        self.saw_sudo_fail |= self.uses_sudo && SUDO_REFUSALS.iter().any(says);
+        if let Some(tap) = &mut self.tap {
+            tap.push(chunk);
         }
-        piece
+    }
+
+    pub fn outcome(&self, Ending { exit_code, survivors, .. }: &Ending) -> Outcome {
+        let Some(status) = self.stopped else {
+            return Outcome { exit_code: *exit_code, ..Outcome::new(Status::Exited, None) };
+        };
+        let mut message = match self.timeout.filter(|_| status == Status::TimedOut) {
+            Some(limit) => format!(
+                "The command timed out after {} and was killed. Give it a longer timeout.",
+                span(limit)
+            ),
+            None => "Interrupted.".into(),
+        };
+        if !survivors.is_empty() {
+            let names = survivors.join(", ");
+            message += &format!(
+                " These processes could not be ended, and may be another user's: {:.500}.",
+                visible(&names)
+            );
+        }
+        Outcome { survivors: survivors.clone(), ..Outcome::new(status, Some(message)) }
     }
 }
 

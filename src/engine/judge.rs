@@ -6,14 +6,14 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 
-use super::destination::{Destination, Start};
+use super::destination::{Destination, Facts, Start};
 use super::grants::Grants;
 use super::locked;
 use crate::config::{Config, Env, secrets};
+use crate::executor::SessionState;
 use crate::failure::{Failure, Result};
 use crate::guard::{self, Grant, Judgement, Place, Policy, PolicySettings, Subject, Verdict};
 use crate::protocol::{Caller, Target};
-use crate::provider::{Facts, SessionState};
 use crate::providers::{Catalog, Registry};
 use crate::state::{Places, resolve_links};
 
@@ -59,10 +59,11 @@ pub struct Scene {
     prelude: String,
     pub stdin_is_piped: bool,
     on_host: bool,
-    skip_container_guards: bool,
+    pub skip_container_guards: bool,
     persistent: bool,
     waive_persistent: bool,
     mounts: Vec<guard::Mount>,
+    pub real_paths: BTreeMap<String, Vec<String>>,
 }
 
 impl Scene {
@@ -90,7 +91,7 @@ impl Scene {
             inherited,
             prelude: String::new(),
             stdin_is_piped: false,
-            on_host: backend.description.is_host(),
+            on_host: backend.description.shares_host_files(),
             skip_container_guards: backend.description.skip_container_guards,
             persistent: *persistent,
             waive_persistent: backend
@@ -99,6 +100,7 @@ impl Scene {
                 .flag("hermes_sandbox.waive_persistent")?
                 .unwrap_or(false),
             mounts: mounts.collect(),
+            real_paths: BTreeMap::new(),
         })
     }
 
@@ -128,6 +130,7 @@ impl Scene {
             persistent: self.persistent,
             waive_persistent: self.waive_persistent,
             mounts: &self.mounts,
+            real_paths: &self.real_paths,
         }
     }
 
@@ -142,12 +145,9 @@ impl Scene {
 /// The variables that a run inherits, by safety rule 5.
 pub fn inherited(catalog: &Catalog, destination: &Destination) -> Result<Env> {
     let (backend, secret_keys) = (&destination.backend, catalog.secret_keys());
-    secrets::check_given(
-        &backend.settings,
-        &backend.provider.given_variables(&backend.settings)?,
-        &secret_keys,
-    )?;
-    let mut env = secrets::inherited(&backend.settings, &secret_keys, backend.description.is_host())?;
+    let mut env = backend.provider.given_variables(&backend.settings)?;
+    secrets::check_given(&backend.settings, &env, &secret_keys)?;
+    env.extend(secrets::inherited(&backend.settings, &secret_keys, backend.description.shares_host_files())?);
     env.extend(secrets::forward(
         &backend.settings,
         &backend.provider.forwarded(&backend.settings)?,

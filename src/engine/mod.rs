@@ -4,23 +4,23 @@ mod approvals;
 mod audit;
 mod backends;
 mod call;
+mod copy;
 mod destination;
 mod execution;
 mod grants;
-mod housekeeping;
-mod journal;
+mod jobs;
 mod judge;
 mod latency;
 mod outside;
 mod permission;
 mod preview;
 mod project;
+mod reporting;
 mod run;
 mod sandboxes;
 mod sessions;
 mod sync;
 mod tap;
-mod terminal;
 mod viewers;
 
 use std::collections::HashMap;
@@ -29,6 +29,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 pub use call::{Call, Inbox, Outbox, Outgoing};
+pub use copy::COPYING;
 use jiff::Timestamp;
 pub use judge::Checker;
 use serde::Serialize;
@@ -54,6 +55,7 @@ pub struct Engine {
     approvals: approvals::Approvals,
     grants: grants::Grants,
     sessions: sessions::Sessions,
+    jobs: jobs::Jobs,
     sandboxes: sandboxes::Sandboxes,
     audit: audit::Audit,
     latency: latency::Latencies,
@@ -75,7 +77,8 @@ impl Engine {
             policies: judge::Policies::default(),
             approvals: approvals::Approvals::new(viewers.clone()),
             grants: grants::Grants::new(&places),
-            sessions: sessions::Sessions::inherit(sessions),
+            sessions: sessions::Sessions::new(&places, sessions),
+            jobs: jobs::Jobs::default(),
             sandboxes: sandboxes::Sandboxes::load(&places),
             audit: audit::Audit::new(&places),
             latency: latency::Latencies::load(&places),
@@ -91,9 +94,14 @@ impl Engine {
         let changes_listings =
             matches!(action, Action::Revoke { .. } | Action::CloseSession { .. } | Action::Decide { .. });
         let result = match action {
-            Action::Run(request) => done(self.run(call, *request, inbox).await),
+            Action::Operate(operation) => done(self.operate(call, *operation, inbox).await),
             Action::Outside(outside) => done(self.outside(call, *outside, inbox).await),
             Action::Interrupt { run } => done(locked(&self.runs).get(&run).map(|(_, stop)| stop.cancel())),
+            Action::Jobs => done(self.jobs.list()),
+            Action::JobOutput { job, from, wait_seconds } => {
+                done(self.jobs.named(&job)?.send_output(call, from, Duration::from_secs(wait_seconds)).await)
+            }
+            Action::KillJob { job } => done(self.jobs.named(&job)?.kill().await),
             Action::Watch { as_approver, with_runs } => done(self.watch(call, as_approver, with_runs).await?),
             Action::Backends { check, only } => done(self.backend_rows(call, check, only).await?),
             Action::Approvals => done(self.approvals.list()),
@@ -133,7 +141,7 @@ impl Engine {
     }
 
     pub fn has_nothing_to_hold(&self) -> bool {
-        self.sessions.forget_stale() == 0 && self.sandboxes.kept() == 0
+        self.sessions.forget_stale() + self.jobs.forget_stale() == 0 && self.sandboxes.kept() == 0
     }
 
     /// Leaves the sandboxes running for a newer daemon, and gives it the sessions.
@@ -148,6 +156,11 @@ impl Engine {
         if let Ok(catalog) = self.last_good_catalog(&Arc::new(env.clone())).await {
             self.adopt(&catalog);
         }
+    }
+
+    /// For a stop that the person asked for, after which no session is expected back.
+    pub fn close_sessions(&self) {
+        self.sessions.close_all();
     }
 
     /// Interrupts every run and stops every sandbox.
@@ -228,12 +241,6 @@ impl Engine {
             spend_today: self.sandboxes.spend_today(),
         }
     }
-}
-
-/// Writes to the daemon's log, for a fault that has no caller to be told.
-pub fn log(text: &str) {
-    use std::io::Write;
-    let _ = writeln!(std::io::stderr(), "{:.0} {}", Timestamp::now(), crate::text::visible(text));
 }
 
 fn done(result: impl Serialize) -> Result<Value> {

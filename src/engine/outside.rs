@@ -4,8 +4,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::journal::new_entry;
-use super::permission::{denied, patience, plain_approval};
+use super::permission::{approval_timeout, denied, plain_approval};
+use super::reporting::{new_entry, shorten};
 use super::tap::Tap;
 use super::{Call, Engine, Inbox};
 use crate::config::secrets::Mask;
@@ -28,19 +28,19 @@ impl Engine {
         };
         let mask = Mask::new(&catalog.config, &call.env, &catalog.secret_keys());
         let summary = mask.for_approver().apply(&outside.summary).into_owned();
-        let mut entry = new_entry(call, &outside.service, &mask.apply(&summary));
+        let mut entry = new_entry(call, &outside.service, shorten(&mask.apply(&summary)));
         self.enter(call, &entry);
         let outcome = async {
             if let Some(reason) = outside.asks_because {
                 entry.rules = vec![RULE.into()];
-                let patience = patience(&catalog.config)?;
+                let timeout = approval_timeout(&catalog.config)?;
                 let span = 0..summary.find('\n').unwrap_or(summary.len());
                 let approval = Approval {
                     rules: entry.rules.clone(),
                     marks: vec![Mark { span, rule: RULE.into(), reason: reason.clone(), alternative: None }],
-                    ..plain_approval(call, &outside.service, "Approve this call?", summary, patience)
+                    ..plain_approval(call, &outside.service, "Approve this call?", summary, timeout)
                 };
-                if let Err(refusal) = self.approvals.ask(call, approval, patience, None).await {
+                if let Err(refusal) = self.approvals.ask(call, approval, timeout, None).await {
                     return Ok(denied(&format!("{}.", reason.trim_end_matches('.')), Vec::new(), refusal));
                 }
                 entry.approved = Some("once".into());

@@ -20,11 +20,11 @@ use crate::protocol::{Approval, Decision, Event, Mark, Offer, Outcome, Reply, St
 use crate::provider::{Context, Person, Progress};
 use crate::providers::Backend;
 
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
-const LONGEST_PATIENCE: Duration = Duration::from_secs(7 * 86_400);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(7 * 86_400);
 
 /// A command that the guard wants a person to look at.
-pub struct Doubt<'a> {
+pub struct ApprovalRequest<'a> {
     pub key: &'a SessionKey,
     pub subject: Subject<'a>,
     pub place: Place<'a>,
@@ -39,9 +39,9 @@ impl Engine {
         &self,
         call: &Arc<Call>,
         config: &Config,
-        doubt: Doubt<'_>,
+        request: ApprovalRequest<'_>,
     ) -> Result<Result<&'static str, Refusal>> {
-        let Doubt { key, subject, place, judgement, mask, preview } = doubt;
+        let ApprovalRequest { key, subject, place, judgement, mask, preview } = request;
         let mut offers = judgement.offers(subject, &place);
         // A grant is written to disk, where a secret must not go.
         let is_free_of_secrets = |text: String| mask.apply(&text) == text;
@@ -54,7 +54,7 @@ impl Engine {
             Subject::Write(_) => ("Approve writing this?", "write "),
         };
         let (command, marks) = marked(label, subject.text(), judgement, &mask.for_approver());
-        let patience = patience(config)?;
+        let timeout = approval_timeout(config)?;
         let approval = Approval {
             rules: judgement.rules(),
             marks,
@@ -65,10 +65,10 @@ impl Engine {
                 .iter()
                 .map(|offer| Offer { scope: scope_of(offer.scope), saves: offer.saves.clone() })
                 .collect(),
-            ..plain_approval(call, &key.backend, question, command, patience)
+            ..plain_approval(call, &key.backend, question, command, timeout)
         };
         let preview = approval.preview.is_none().then_some(preview);
-        let (scope, always) = match self.approvals.ask(call, approval, patience, preview).await {
+        let (scope, always) = match self.approvals.ask(call, approval, timeout, preview).await {
             Err(refusal) => return Ok(Err(refusal)),
             Ok(Decision::Session(scope)) => (scope, false),
             Ok(Decision::Always(scope)) => (scope, true),
@@ -103,7 +103,7 @@ pub fn plain_approval(
     backend: &str,
     question: &str,
     command: String,
-    patience: Duration,
+    timeout: Duration,
 ) -> Approval {
     Approval {
         id: ApprovalId::random(),
@@ -115,17 +115,16 @@ pub fn plain_approval(
         backend: backend.into(),
         session: None,
         cwd: None,
-        expires_at: Timestamp::now().checked_add(patience).unwrap_or(Timestamp::MAX),
+        expires_at: Timestamp::now().checked_add(timeout).unwrap_or(Timestamp::MAX),
         preview: Some(Vec::new()),
         offers: Vec::new(),
     }
 }
 
-pub fn patience(config: &Config) -> Result<Duration> {
+pub fn approval_timeout(config: &Config) -> Result<Duration> {
     let seconds = config.number("approvals.timeout")?;
-    let set =
-        seconds.map(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(LONGEST_PATIENCE));
-    Ok(set.unwrap_or(DEFAULT_PATIENCE).min(LONGEST_PATIENCE))
+    let set = seconds.map(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(LONGEST_TIMEOUT));
+    Ok(set.unwrap_or(DEFAULT_TIMEOUT).min(LONGEST_TIMEOUT))
 }
 
 /// The text as shown, with each finding's span moved to where masking leaves it.
@@ -188,9 +187,9 @@ impl Person for Approvers {
     }
 
     async fn confirm(&self, question: &str, detail: &str) -> Result<()> {
-        let patience = patience(self.backend.settings.config())?;
-        let approval = plain_approval(&self.call, &self.backend.name, question, detail.into(), patience);
-        match self.engine.approvals.ask(&self.call, approval, patience, None).await {
+        let timeout = approval_timeout(self.backend.settings.config())?;
+        let approval = plain_approval(&self.call, &self.backend.name, question, detail.into(), timeout);
+        match self.engine.approvals.ask(&self.call, approval, timeout, None).await {
             Ok(_) => Ok(()),
             Err(refusal) => Err(Failure::needs_setup(format!("{detail}\n{question} {}", refusal.message))),
         }

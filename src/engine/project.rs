@@ -20,7 +20,7 @@ pub enum Project {
 impl Project {
     pub fn of(backend: &Backend, caller: &Caller, target: &Target) -> Result<Self> {
         let Backend { name, description, settings, .. } = backend;
-        let (is_host, can_mount) = (description.is_host(), description.abilities.project);
+        let (is_host, can_mount) = (description.shares_host_files(), description.abilities.project);
         match &target.project {
             Some(folder) if is_host || can_mount => return existing(folder, "--project"),
             Some(folder) => {

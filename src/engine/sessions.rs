@@ -1,9 +1,10 @@
-//! Named lines of work. Their state stays in memory, as an export may be a secret. A session's runs may
-//! overlap: each starts from the state as it stood, and its changes are merged in when it ends.
+//! Named lines of work. Their runs may overlap: each starts from the state as it stood, and its changes are merged
+//! in when it ends. An export may be a secret, so only directories and the names of exports are stored.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
@@ -11,14 +12,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::locked;
+use crate::executor::SessionState;
 use crate::failure::{Failure, Result};
 use crate::ids::{RunId, SandboxId};
 use crate::protocol::{SessionRow, Target};
-use crate::provider::SessionState;
+use crate::state::{Places, Store};
 use crate::text::visible;
 
 /// An unused session is kept this long, and keeps the daemon running.
 const SESSION_LIFETIME: SignedDuration = SignedDuration::from_hours(24);
+const FORMAT_VERSION: u32 = 1;
 const SUDO_ATTEMPTS: u32 = 3;
 /// Failed attempts count this long, as runs without a session have no close that would clear them.
 const SUDO_MEMORY: Duration = Duration::from_secs(15 * 60);
@@ -31,9 +34,12 @@ pub struct SessionKey {
     pub name: Option<String>,
 }
 
-#[derive(Default)]
 pub struct Sessions {
+    /// Absent once a newer daemon has the sessions, or if the file is not ours to replace.
+    store: Mutex<Option<Store<Vec<(SessionKey, Session)>>>>,
     open: Mutex<BTreeMap<SessionKey, Session>>,
+    /// The hour, so that the stored times of last use stay near the truth.
+    saved_in: AtomicI64,
     failed_sudo: Mutex<BTreeMap<SessionKey, (u32, Instant)>>,
 }
 
@@ -43,18 +49,79 @@ struct Session {
     sandbox: Option<SandboxId>,
     runs: u64,
     last_used: Timestamp,
+    /// What a crash has cost it, until a caller has been told. In the file, what one would.
+    #[serde(default)]
+    lost: Vec<String>,
+    /// False for one from 0.1, in which `local` found no project.
+    #[serde(default)]
+    has_found_project: bool,
     #[serde(skip)]
     running: HashSet<RunId>,
 }
 
+impl Session {
+    /// As it will be after a crash.
+    fn stored(&self) -> Self {
+        let exports = self.state.exports.keys().filter(|name| *name != "OLDPWD").cloned();
+        let definitions =
+            (!self.state.prelude.is_empty()).then(|| "its functions, aliases, options and umask".into());
+        let lost = self.lost.iter().cloned().chain(exports).chain(definitions).collect();
+        let state = SessionState { cwd: self.state.cwd.clone(), ..SessionState::default() };
+        Self { state, lost, sandbox: self.sandbox.clone(), running: HashSet::new(), ..*self }
+    }
+}
+
 impl Sessions {
-    pub fn inherit(handed_over: Value) -> Self {
-        let open: Vec<(SessionKey, Session)> = serde_json::from_value(handed_over).unwrap_or_default();
-        Self { open: Mutex::new(open.into_iter().collect()), ..Self::default() }
+    /// With those that an older daemon handed over, or else those that the last one left.
+    pub fn new(places: &Places, handed_over: Value) -> Self {
+        let store = Store::new(places.host.join("sessions.json"), FORMAT_VERSION);
+        let stored = store.read().inspect_err(|failure| tracing::warn!("{failure}")).ok();
+        let store = Mutex::new(stored.is_some().then_some(store));
+        let open: Vec<_> = serde_json::from_value(handed_over).ok().or(stored).unwrap_or_default();
+        let sessions = Self {
+            store,
+            open: Mutex::new(open.into_iter().collect()),
+            saved_in: 0.into(),
+            failed_sudo: Mutex::default(),
+        };
+        sessions.forget_stale();
+        sessions
+    }
+
+    fn save(&self, open: &BTreeMap<SessionKey, Session>) {
+        let stored = || open.iter().map(|(key, session)| (key.clone(), session.stored())).collect();
+        if let Some(Err(error)) = locked(&self.store).as_ref().map(|store| store.overwrite(&stored())) {
+            tracing::warn!("Could not store the sessions: {error}");
+        }
     }
 
     pub fn hand_over(&self) -> Value {
-        serde_json::to_value(locked(&self.open).iter().collect::<Vec<_>>()).unwrap_or_default()
+        let open = locked(&self.open);
+        *locked(&self.store) = None;
+        serde_json::to_value(open.iter().collect::<Vec<_>>()).unwrap_or_default()
+    }
+
+    /// Puts a session from 0.1 in the project of its first caller since.
+    pub fn adopt(&self, key: &SessionKey) {
+        let (mut open, unplaced) = (locked(&self.open), SessionKey { project: None, ..key.clone() });
+        if !open.contains_key(key) && open.get(&unplaced).is_some_and(|session| !session.has_found_project) {
+            let session = open.remove(&unplaced).unwrap_or_default();
+            open.insert(key.clone(), Session { has_found_project: true, ..session });
+        }
+    }
+
+    pub fn take_lost(&self, key: &SessionKey) -> Vec<String> {
+        locked(&self.open).get_mut(key).map(|session| std::mem::take(&mut session.lost)).unwrap_or_default()
+    }
+
+    /// For a directory that has gone.
+    pub fn relocate(&self, key: &SessionKey, from: &str, to: &str) {
+        let mut open = locked(&self.open);
+        open.get_mut(key)
+            .filter(|session| session.state.cwd == from)
+            .into_iter()
+            .for_each(|session| session.state.cwd = to.into());
+        self.save(&open);
     }
 
     /// Its state, and the sandbox in which it last ran.
@@ -68,8 +135,11 @@ impl Sessions {
             return false;
         }
         let mut open = locked(&self.open);
-        let session =
-            open.entry(key.clone()).or_insert_with(|| Session { state: state.clone(), ..Session::default() });
+        let session = open.entry(key.clone()).or_insert_with(|| Session {
+            state: state.clone(),
+            has_found_project: true,
+            ..Session::default()
+        });
         session.runs += 1;
         session.last_used = Timestamp::now();
         session.running.insert(run.clone());
@@ -88,12 +158,18 @@ impl Sessions {
         let session = open.get_mut(key)?;
         // One that was closed and opened again meanwhile is another session.
         session.running.take(run)?;
-        session.last_used = Timestamp::now();
-        session.sandbox = Some(sandbox.clone());
+        let old = session.stored();
+        (session.last_used, session.sandbox) = (Timestamp::now(), Some(sandbox.clone()));
         if let Some((before, after)) = change {
             merge(&mut session.state, before, after);
         }
-        Some(session.state.cwd.clone())
+        let (new, hour) = (session.stored(), |session: &Session| session.last_used.as_second() / 3600);
+        if (&old.state, &old.lost, &old.sandbox) != (&new.state, &new.lost, &new.sandbox)
+            || self.saved_in.swap(hour(&new), Relaxed) != hour(&new)
+        {
+            self.save(&open);
+        }
+        Some(new.state.cwd)
     }
 
     pub fn list(&self) -> Vec<SessionRow> {
@@ -145,7 +221,15 @@ impl Sessions {
 
     pub fn close(&self, key: &SessionKey) {
         locked(&self.failed_sudo).remove(key);
-        locked(&self.open).remove(key);
+        let mut open = locked(&self.open);
+        open.remove(key);
+        self.save(&open);
+    }
+
+    pub fn close_all(&self) {
+        let mut open = locked(&self.open);
+        open.clear();
+        self.save(&open);
     }
 
     pub fn in_sandbox(&self, sandbox: &SandboxId) -> Vec<SessionKey> {

@@ -53,6 +53,8 @@ pub struct Place<'a> {
     /// The user counts a persistent sandbox's own files as disposable.
     pub waive_persistent: bool,
     pub mounts: &'a [Mount],
+    /// What the sandbox says that each of [`super::Judgement::lookups`] leads to.
+    pub real_paths: &'a BTreeMap<String, Vec<String>>,
 }
 
 impl<'a> Place<'a> {
@@ -64,6 +66,7 @@ impl<'a> Place<'a> {
     #[allow(dead_code, reason = "the tests, the benchmark and the fuzzer use it")]
     pub fn host(cwd: &'a str, home: &'a str) -> Self {
         static NO_VARIABLES: BTreeMap<String, String> = BTreeMap::new();
+        static NO_PATHS: BTreeMap<String, Vec<String>> = BTreeMap::new();
         Self {
             cwd,
             home,
@@ -76,6 +79,7 @@ impl<'a> Place<'a> {
             persistent: true,
             waive_persistent: false,
             mounts: &[],
+            real_paths: &NO_PATHS,
         }
     }
 }

@@ -91,7 +91,7 @@ impl Policy {
     }
 
     pub fn judge(&self, subject: Subject, place: &Place, grants: &[Grant]) -> Judgement {
-        let Walker { mut harms, uses_sudo, .. } = Walker::walk(self, subject, place);
+        let Walker { mut harms, uses_sudo, lookups, .. } = Walker::walk(self, subject, place);
         let is_listed =
             !harms.is_empty() && matches!(subject, Subject::Script(text) if self.lists_command(text.trim()));
         let is_granted = !harms.is_empty() && grant::covers_command(grants, subject, place);
@@ -102,6 +102,7 @@ impl Policy {
                 || (!harm.rule.always_asks
                     && (is_allowed || is_granted || grants.iter().any(|grant| grant.covers(harm))))
         };
+        let rests_on_paths = !is_all_disposable(place) && harms.iter().any(|harm| is_waived(harm, place));
         harms.retain(|harm| {
             !is_waived(harm, place) && (harm.rule.verdict == Verdict::Block || !is_lifted(harm))
         });
@@ -110,6 +111,7 @@ impl Policy {
             verdict: harms.first().map_or(Verdict::Allow, |harm| harm.rule.verdict),
             findings: findings(&harms),
             uses_sudo,
+            lookups: lookups.into_iter().filter(|_| rests_on_paths).collect(),
             grantable: grant::grantable(&harms, place),
         }
     }
@@ -189,6 +191,10 @@ impl CompiledRule {
     }
 }
 
+fn is_all_disposable(place: &Place) -> bool {
+    !place.mounts.iter().any(|mount| mount.writable) && (!place.persistent || place.waive_persistent)
+}
+
 /// Isolation waives a harm that stays in the sandbox and touches only what is disposable.
 fn is_waived(harm: &Harm, place: &Place) -> bool {
     if harm.rule.reach == Reach::Outside
@@ -199,7 +205,7 @@ fn is_waived(harm: &Harm, place: &Place) -> bool {
         return false;
     }
     let writable = place.mounts.iter().filter(|mount| mount.writable);
-    if writable.clone().next().is_none() && (!place.persistent || place.waive_persistent) {
+    if is_all_disposable(place) {
         return true;
     }
     let is_disposable = |path: &String| {

@@ -88,7 +88,7 @@ impl Voice {
             }
             FailureKind::Unavailable => "Try again shortly, and check the service's status page.",
             FailureKind::Gone => "The sandbox has stopped or expired. Run the command again.",
-            FailureKind::Other => "Check this backend's settings with `hermes-sandbox config show`.",
+            _ => "Check this backend's settings with `hermes-sandbox config show`.",
         };
         self.advise(kind, step, said, advice, secrets)
     }

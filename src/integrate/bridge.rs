@@ -6,7 +6,10 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use crate::client::{Capture, Captured, Client, Follower, Step};
 use crate::failure::{Failure, OrFail, Result};
 use crate::ids::ApprovalId;
-use crate::protocol::{Action, Followup, Offer, Outcome, RunRequest, Status};
+use crate::protocol::{
+    Followup, Offer, Operation, Outcome, Role, RunRequest, Status, Streams, Subject, Target,
+};
+use crate::provider::Command;
 
 /// Installed plugins outlive upgrades, so every later release must still read this version.
 const VERSION: u32 = 1;
@@ -14,13 +17,59 @@ const VERSION: u32 = 1;
 #[derive(Deserialize)]
 struct Opening {
     version: u32,
-    request: RunRequest,
+    request: Request,
     input: Option<String>,
     /// Bytes of output to keep.
     limit: usize,
     can_ask: bool,
     /// What `hermes --sandbox` chose.
     backend: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Request {
+    target: Target,
+    command: Command,
+    subject: Option<Claim>,
+    cwd: Option<String>,
+    timeout_seconds: Option<f64>,
+    #[serde(default)]
+    detached: bool,
+    #[serde(default)]
+    is_reported: bool,
+    job_log: Option<String>,
+}
+
+/// What a command stands for.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Claim {
+    Plumbing,
+    #[serde(untagged)]
+    Subject(Subject),
+}
+
+impl Request {
+    fn into_operation(self, has_input: bool) -> Operation {
+        let Self { target, command, cwd, timeout_seconds, job_log, .. } = self;
+        let role = match self.subject {
+            Some(Claim::Subject(subject)) if self.is_reported => {
+                return Operation::Reported { target, subject };
+            }
+            Some(Claim::Subject(subject)) => Role::Wrapper { subject, job_log },
+            Some(Claim::Plumbing) => Role::Plumbing,
+            None if self.detached => Role::Detached,
+            None => Role::InSession,
+        };
+        Operation::Exec(RunRequest {
+            role,
+            streams: Streams::Merged,
+            cwd,
+            timeout_seconds,
+            has_input,
+            ..RunRequest::new(target, command)
+        })
+    }
 }
 
 #[derive(Deserialize)]
@@ -37,7 +86,7 @@ enum FromPlugin {
 enum ToPlugin {
     Asking { id: ApprovalId, command: String, explanation: String, offers: Vec<Offer>, is_complete: bool },
     Answered {},
-    Started {},
+    Started { path: Option<String> },
     Done(Box<Captured>),
 }
 
@@ -57,7 +106,7 @@ async fn relay() -> Result<Captured> {
     let mut lines = BufReader::new(tokio::io::stdin()).lines();
     let opening =
         lines.next_line().await.ok().flatten().and_then(|line| serde_json::from_str::<Opening>(&line).ok());
-    let Opening { mut request, input, limit, can_ask, backend, .. } =
+    let Opening { request, input, limit, can_ask, backend, .. } =
         opening.filter(|opening| opening.version <= VERSION).ok_or_else(|| {
             Failure::new(
                 "The Hermes plugin does not match this program. Run `hermes-sandbox integrate hermes`.",
@@ -65,9 +114,8 @@ async fn relay() -> Result<Captured> {
         })?;
     let mut client = client(backend)?;
     client.caller.can_ask = can_ask;
-    request.has_input = input.is_some();
-    let mut follower =
-        Follower::new(client.open(Action::Run(Box::new(request))).await?, input.map(Into::into), limit);
+    let (operation, mut path) = (request.into_operation(input.is_some()), None);
+    let mut follower = Follower::new(client.open(operation.into()).await?, input.map(Into::into), limit);
     let sender = follower.sender();
     loop {
         tokio::select! {
@@ -79,7 +127,8 @@ async fn relay() -> Result<Captured> {
                     tell(&ToPlugin::Asking { id: approval.id, command, explanation, offers: approval.offers, is_complete }).await?;
                 }
                 Step::Answered => tell(&ToPlugin::Answered {}).await?,
-                Step::Started(_) => tell(&ToPlugin::Started {}).await?,
+                Step::Resolved(absolute) => path = Some(absolute),
+                Step::Started(_) => tell(&ToPlugin::Started { path: path.take() }).await?,
                 Step::Progress(_) | Step::Output => {}
             },
             line = lines.next_line() => {

@@ -18,7 +18,7 @@ use crate::client::{Client, Follower, Step};
 use crate::code::Attendant;
 use crate::failure::{Failure, Result};
 use crate::ids::ApprovalId;
-use crate::protocol::{Action, Approval, Decision, Followup, Outcome, RunRequest};
+use crate::protocol::{Approval, Decision, Followup, Operation, Outcome};
 use crate::state::locked;
 
 /// Bytes of output that one result holds.
@@ -53,9 +53,8 @@ impl<'a> ToolCall<'a> {
         client
     }
 
-    pub async fn open(&self, mut request: RunRequest, input: Option<Bytes>) -> Result<Follower> {
-        request.has_input = input.is_some();
-        let connection = self.client().open(Action::Run(Box::new(request))).await?;
+    pub async fn open(&self, operation: Operation, input: Option<Bytes>) -> Result<Follower> {
+        let connection = self.client().open(operation.into()).await?;
         Ok(Follower::new(connection, input, OUTPUT_LIMIT))
     }
 
@@ -128,7 +127,7 @@ impl Attendant for ToolCall<'_> {
                     }
                 }
                 Ok(Step::Answered) => withdraw(prompt.take()).await,
-                Ok(Step::Output) => {}
+                Ok(Step::Output | Step::Resolved(_)) => {}
             }
         };
         withdraw(prompt).await;

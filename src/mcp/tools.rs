@@ -1,7 +1,5 @@
 //! The tools: their arguments, and the run that each stands for.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use rmcp::model::{CallToolResult, ContentBlock, Tool};
 use rmcp::schemars::{self, JsonSchema};
@@ -9,16 +7,15 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::run::ToolCall;
+use super::run::{OUTPUT_LIMIT, ToolCall};
 use crate::client::Captured;
 use crate::code::Attendant;
 use crate::failure::{Failure, Result};
-use crate::protocol::{Action, BackendRow, RunRequest, Status, Subject, Target};
+use crate::protocol::{Action, BackendRow, Operation, Role, RunRequest, Status, Streams, Target};
 use crate::provider::Command;
-use crate::text::{quote_path, visible};
+use crate::text::visible;
 
 const LONGEST_WAIT_SECONDS: u64 = 600;
-const KILL_WAIT: Duration = Duration::from_secs(40);
 
 #[derive(Deserialize, JsonSchema)]
 struct Place {
@@ -49,8 +46,9 @@ struct ReadJob {
     wait: Option<u64>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(JsonSchema)]
 struct KillJob {
+    #[expect(dead_code, reason = "it is read as a `ReadJob`")]
     job_id: String,
 }
 
@@ -80,7 +78,7 @@ pub fn list() -> Vec<Tool> {
     let mut tools = vec![
         tool::<RunCommand>(
             "run_command",
-            "Run a shell command in the sandbox. Long output keeps its start and its end.",
+            "Run a shell command in the sandbox. Long output keeps its start and its end. What it leaves running becomes a job.",
         ),
         tool::<RunCommand>(
             "start_job",
@@ -107,18 +105,24 @@ pub fn tool<Arguments: JsonSchema>(name: &'static str, description: &'static str
 pub async fn call(call: &ToolCall<'_>, name: &str, arguments: Value) -> Result<CallToolResult> {
     let jobs = &call.shared.jobs;
     match name {
-        "run_command" => Ok(ran(&finish(call, command(call, parse(arguments)?), None).await?)),
-        "start_job" => start_job(call, command(call, parse(arguments)?)).await,
-        "read_job" => {
-            let ReadJob { job_id, wait } = parse(arguments)?;
-            let wait = Duration::from_secs(wait.unwrap_or(0).min(LONGEST_WAIT_SECONDS));
-            let reading = call.context.ct.run_until_cancelled(jobs.read(&job_id, false, wait));
-            reading.await.unwrap_or_else(|| Err(Failure::new("Cancelled."))).map(CallToolResult::structured)
+        "run_command" => {
+            let captured = finish(call, Operation::Exec(command(call, parse(arguments)?)), None).await?;
+            captured.outcome.job_id.iter().for_each(|id| jobs.add(id));
+            Ok(ran(&captured))
         }
-        "kill_job" => jobs
-            .read(&parse::<KillJob>(arguments)?.job_id, true, KILL_WAIT)
-            .await
-            .map(CallToolResult::structured),
+        "start_job" => start_job(call, command(call, parse(arguments)?)).await,
+        "read_job" | "kill_job" => {
+            let (ReadJob { job_id, wait }, client) = (parse(arguments)?, call.client());
+            let reading = jobs.read(
+                &client,
+                &job_id,
+                name == "kill_job",
+                wait.unwrap_or(0).min(LONGEST_WAIT_SECONDS),
+                OUTPUT_LIMIT,
+            );
+            let read = call.context.ct.run_until_cancelled(reading).await;
+            read.unwrap_or_else(|| Err(Failure::new("Cancelled."))).map(CallToolResult::structured)
+        }
         "read_file" => read_file(call, parse(arguments)?).await,
         "write_file" => write_file(call, parse(arguments)?).await,
         "write_code" | "list_code" | "run_code" => super::code::call(call, name, arguments).await,
@@ -131,18 +135,22 @@ pub fn parse<T: DeserializeOwned>(arguments: Value) -> Result<T> {
     serde_json::from_value(arguments).map_err(|error| Failure::new(format!("Wrong arguments: {error}.")))
 }
 
-fn request(call: &ToolCall, place: Place, script: String) -> RunRequest {
+fn target(call: &ToolCall, place: Place) -> Target {
     let pinned = call.shared.target.clone();
-    let target = Target { backend: place.backend, session: place.session.or(pinned.session), ..pinned };
-    RunRequest::new(target, Command::Script(script))
+    Target { backend: place.backend, session: place.session.or(pinned.session), ..pinned }
 }
 
 fn command(call: &ToolCall, RunCommand { command, place, cwd, timeout }: RunCommand) -> RunRequest {
-    RunRequest { cwd, timeout_seconds: timeout, ..request(call, place, command) }
+    RunRequest {
+        cwd,
+        timeout_seconds: timeout,
+        streams: Streams::Merged,
+        ..RunRequest::new(target(call, place), Command::Script(command))
+    }
 }
 
-async fn finish(call: &ToolCall<'_>, request: RunRequest, input: Option<Bytes>) -> Result<Captured> {
-    let mut follower = call.open(request, input).await?;
+async fn finish(call: &ToolCall<'_>, operation: Operation, input: Option<Bytes>) -> Result<Captured> {
+    let mut follower = call.open(operation, input).await?;
     let outcome = call.attend_to_end(&mut follower).await?;
     Ok(follower.take(outcome))
 }
@@ -151,6 +159,8 @@ async fn finish(call: &ToolCall<'_>, request: RunRequest, input: Option<Bytes>) 
 fn ran(captured: &Captured) -> CallToolResult {
     let Captured { outcome, output, .. } = captured;
     let ending = outcome.message.clone().unwrap_or_else(|| format!("exit code {}", outcome.exit_code));
+    let ending =
+        ending + &outcome.job_id.as_ref().map(|id| format!("; it left job {id} running")).unwrap_or_default();
     let text =
         format!("{output}{}[{ending}]", if output.is_empty() || output.ends_with('\n') { "" } else { "\n" });
     let mut result = CallToolResult::success(vec![ContentBlock::text(text)]);
@@ -164,26 +174,28 @@ fn ran(captured: &Captured) -> CallToolResult {
 }
 
 async fn start_job(call: &ToolCall<'_>, request: RunRequest) -> Result<CallToolResult> {
-    call.shared.jobs.require_room()?;
     let request =
-        RunRequest { detached: true, timeout_seconds: request.timeout_seconds.or(Some(0.0)), ..request };
-    let mut follower = call.open(request, None).await?;
-    Ok(match call.attend(&mut follower).await? {
-        Some(refused) => ran(&follower.take(refused)),
-        None => CallToolResult::structured(json!({"job_id": call.shared.jobs.keep(follower)})),
-    })
+        RunRequest { role: Role::Job, timeout_seconds: request.timeout_seconds.or(Some(0.0)), ..request };
+    let mut follower = call.open(Operation::Exec(request), None).await?;
+    if let Some(refused) = call.attend(&mut follower).await? {
+        return Ok(ran(&follower.take(refused)));
+    }
+    let id = follower.run_id().ok_or_else(|| Failure::new("The job did not start."))?;
+    call.shared.jobs.hold(&id, follower);
+    Ok(CallToolResult::structured(json!({"job_id": id})))
 }
 
 async fn read_file(
     call: &ToolCall<'_>,
     ReadFile { path, offset, limit, place }: ReadFile,
 ) -> Result<CallToolResult> {
-    let lines = limit.map(|limit| format!(" | head -n {limit}")).unwrap_or_default();
-    let file = quote_path(&path);
-    let script =
-        format!("head -c 1 {file} >/dev/null && tail -n +{} {file}{lines}", offset.unwrap_or(1).max(1));
-    let read = on_file(call, request(call, place, script), Subject::Read { path }, None).await?;
-    Ok(CallToolResult::success(vec![ContentBlock::text(read.stdout)]))
+    let read = Operation::Read {
+        target: target(call, place),
+        path,
+        skipped: offset.unwrap_or(1).saturating_sub(1),
+        lines: limit,
+    };
+    on_file(call, read, None).await.map(|read| CallToolResult::success(vec![ContentBlock::text(read.stdout)]))
 }
 
 async fn write_file(
@@ -191,22 +203,18 @@ async fn write_file(
     WriteFile { path, content, place }: WriteFile,
 ) -> Result<CallToolResult> {
     let report = format!("Wrote {} bytes to {path}.", content.len());
-    let script = format!("mkdir -p \"$(dirname {0})\" && cat >{0}", quote_path(&path));
-    on_file(call, request(call, place, script), Subject::Write { path }, Some(content.into())).await?;
+    on_file(
+        call,
+        Operation::Write { target: target(call, place), path, size: content.len() as u64 },
+        Some(content.into()),
+    )
+    .await?;
     Ok(CallToolResult::success(vec![ContentBlock::text(report)]))
 }
 
-async fn on_file(
-    call: &ToolCall<'_>,
-    request: RunRequest,
-    subject: Subject,
-    input: Option<Bytes>,
-) -> Result<Captured> {
-    let request = RunRequest { subject: Some(subject), hides_output: true, detached: true, ..request };
-    match finish(call, request, input).await? {
-        done if done.outcome.succeeded() => Ok(done),
-        failed => Err(Failure::new(failed.outcome.message.unwrap_or(failed.output))),
-    }
+async fn on_file(call: &ToolCall<'_>, operation: Operation, input: Option<Bytes>) -> Result<Captured> {
+    let done = finish(call, operation, input).await?;
+    done.outcome.message.clone().map_or(Ok(done), |message| Err(Failure::new(message)))
 }
 
 async fn list_backends(call: &ToolCall<'_>) -> Result<CallToolResult> {

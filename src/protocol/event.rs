@@ -24,6 +24,7 @@ pub enum Event {
         text: String,
         skipped: u64,
     },
+    /// With a `job_id`, more output may follow, and this comes again when the job ends.
     RunEnded(RunId, Box<Outcome>),
     /// Sessions, sandboxes or grants have changed: ask for them again.
     Changed,

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Denial, RunInfo, Scope, Status};
-use crate::ids::{GrantId, SandboxId};
+use super::{Denial, Outcome, RunInfo, Scope, Status};
+use crate::ids::{GrantId, RunId, SandboxId};
 use crate::provider::{Check, Description, Isolation, Mount, Readiness, SandboxState};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -99,6 +99,20 @@ pub struct GrantRow {
     pub scope: Scope,
     pub allows: String,
     pub created: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct JobRow {
+    /// That of the run which started it.
+    pub id: RunId,
+    /// `running`, or how it ended.
+    pub status: String,
+    #[serde(flatten)]
+    pub run: RunInfo,
+    pub sandbox_id: SandboxId,
+    /// All that it has printed, of which only the end may be kept.
+    pub output_bytes: u64,
+    pub outcome: Option<Outcome>,
 }
 
 /// One run in the audit log.

@@ -14,12 +14,13 @@ use std::path::PathBuf;
 
 pub use approval::{Approval, Decision, Mark, Offer, Scope};
 pub use event::Event;
-pub use listing::{BackendRow, DaemonStatus, GrantRow, LogEntry, SandboxRow, SessionRow};
-pub use run::{Denial, Outcome, OutsideCall, RunInfo, RunRequest, Status, Subject, Target};
+pub use listing::{BackendRow, DaemonStatus, GrantRow, JobRow, LogEntry, SandboxRow, SessionRow};
+pub use run::{Denial, Operation, Outcome, OutsideCall, Role, RunInfo, RunRequest, Status, Subject, Target};
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Env, Overrides};
 use crate::failure::Failure;
+pub use crate::helper::message::Streams;
 use crate::ids::{ApprovalId, GrantId, RunId};
 use crate::provider::{Progress, TerminalSize};
 
@@ -67,13 +68,20 @@ pub struct Request {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Action {
-    /// Output, then an [`Outcome`].
-    Run(Box<RunRequest>),
+    /// Output, then an [`Outcome`]. The caller's own stdout and stderr may come with the request, to be written to.
+    Operate(Box<Operation>),
     /// [`Reply::Started`] if it may go ahead. The caller makes the call and sends [`Followup::Finished`].
     /// Then an [`Outcome`].
     Outside(Box<OutsideCall>),
     /// Nothing.
     Interrupt { run: RunId },
+    /// [`JobRow`]s, oldest first.
+    Jobs,
+    /// A job's kept output from byte `from` on, and what follows until it ends or the wait is over. Then its
+    /// [`JobRow`]. `job` is an id, or the start of one.
+    JobOutput { job: String, from: u64, wait_seconds: u64 },
+    /// Its [`JobRow`], once it has ended.
+    KillJob { job: String },
     /// [`Reply::Event`]s for as long as the connection lasts, starting with what is already there.
     Watch { as_approver: bool, with_runs: bool },
     /// Every [`BackendRow`], or just `only`'s. Each also comes as a [`Reply::Backend`], first without its
@@ -107,6 +115,18 @@ pub enum Action {
     Stop,
 }
 
+impl Action {
+    pub fn run(request: RunRequest) -> Self {
+        Operation::Exec(request).into()
+    }
+}
+
+impl From<Operation> for Action {
+    fn from(operation: Operation) -> Self {
+        Self::Operate(Box::new(operation))
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reply {
@@ -116,6 +136,8 @@ pub enum Reply {
     Asking(Box<Approval>),
     /// The wait is over, whoever ended it.
     Answered,
+    /// The absolute path that a reported read or write was judged on.
+    Resolved(String),
     Started(Box<RunInfo>),
     Backend(Box<BackendRow>),
     Event(Event),

@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Env;
+use crate::helper::message::Streams;
 use crate::ids::{RunId, SandboxId};
-use crate::provider::{Command, TerminalSize};
+use crate::provider::Command;
 
 /// Where a request goes. Session names are per backend and project.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,11 +25,60 @@ pub struct Target {
     pub ephemeral: bool,
 }
 
-/// What a run stands for when that is not its own text. The guard judges this, and people are shown it.
+/// One thing that a caller asks for. Each passes the same guard, approval, limits and log.
+/// A path of the sandbox is relative to the session's directory, unless it starts with `/` or `~`.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Operation {
+    Exec(RunRequest),
+    /// The output is the file, less its first `skipped` lines.
+    Read {
+        target: Target,
+        path: String,
+        skipped: u64,
+        lines: Option<u64>,
+    },
+    /// The input replaces the file, once all `size` bytes have arrived. Its folders are made.
+    Write {
+        target: Target,
+        path: String,
+        size: u64,
+    },
+    /// As `cp -R`. `host` is absolute, and ends as the caller wrote it.
+    Upload {
+        target: Target,
+        host: String,
+        path: String,
+    },
+    Download {
+        target: Target,
+        path: String,
+        host: String,
+    },
+    /// The caller carries it out by plumbing runs, after [`super::Reply::Started`]. It then sends the output as
+    /// input, and [`super::Followup::Finished`].
+    Reported {
+        target: Target,
+        subject: Subject,
+    },
+}
+
+impl Operation {
+    pub fn target(&self) -> &Target {
+        let (Self::Exec(RunRequest { target, .. })
+        | Self::Read { target, .. }
+        | Self::Write { target, .. }
+        | Self::Upload { target, .. }
+        | Self::Download { target, .. }
+        | Self::Reported { target, .. }) = self;
+        target
+    }
+}
+
+/// What the guard judges, and people are shown.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Subject {
-    /// A command that the run only wraps, such as one sent to the background.
     Script(String),
     /// A program in `python` or `javascript`.
     Code {
@@ -41,57 +91,45 @@ pub enum Subject {
     Write {
         path: String,
     },
-    /// An agent's own housekeeping for a step that was judged already. It is logged, and folded away on screen.
-    Plumbing,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct RunRequest {
     pub target: Target,
     pub command: Command,
-    #[serde(default)]
-    pub subject: Option<Subject>,
+    pub role: Role,
+    pub streams: Streams,
     /// Relative to the session's directory unless absolute.
-    #[serde(default)]
     pub cwd: Option<String>,
     /// `terminal.timeout` when absent; zero is no limit. Waiting for an approval does not count.
-    #[serde(default)]
     pub timeout_seconds: Option<f64>,
-    #[serde(default)]
     pub env: Env,
     /// Input follows, until [`super::Followup::InputEnd`].
-    #[serde(default)]
     pub has_input: bool,
-    /// Its output is data for the caller, such as a file, and is not shown to viewers.
-    #[serde(default)]
-    pub hides_output: bool,
-    /// Starts from the session's state but does not change it, so it can run beside the session's other runs.
-    #[serde(default)]
-    pub detached: bool,
-    /// The caller carries out `subject` itself, by plumbing runs, once this one has started. It then sends
-    /// the output as input, and [`super::Followup::Finished`].
-    #[serde(default)]
-    pub is_reported: bool,
-    /// Runs on a pseudo-terminal of this size.
-    #[serde(default)]
-    pub terminal: Option<TerminalSize>,
+}
+
+/// All but the first start from the session's state and leave it as it is.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    InSession,
+    Detached,
+    /// It only starts `subject`, which is judged in its place. What it leaves running may write to `job_log`.
+    Wrapper {
+        subject: Subject,
+        job_log: Option<String>,
+    },
+    /// A job from the start: its output is kept, and not sent. It lasts until all that it started has ended.
+    Job,
+    /// An agent's own step in something that was judged already. It runs without the session's functions and
+    /// aliases. It is logged, and viewers are not shown its output.
+    Plumbing,
 }
 
 impl RunRequest {
     pub fn new(target: Target, command: Command) -> Self {
-        Self {
-            target,
-            command,
-            subject: None,
-            cwd: None,
-            timeout_seconds: None,
-            env: Env::new(),
-            has_input: false,
-            hides_output: false,
-            detached: false,
-            is_reported: false,
-            terminal: None,
-        }
+        let (role, streams, env) = (Role::InSession, Streams::Apart, Env::new());
+        Self { target, command, role, streams, cwd: None, timeout_seconds: None, env, has_input: false }
     }
 }
 
@@ -178,6 +216,12 @@ pub struct Outcome {
     pub duration_ms: u64,
     /// Why it did not simply exit, and what to do next.
     pub message: Option<String>,
+    /// What it left running.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job_id: Option<RunId>,
+    /// The processes that a kill could not end.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub survivors: Vec<String>,
 }
 
 impl Outcome {
@@ -194,6 +238,8 @@ impl Outcome {
             run_id: None,
             duration_ms: 0,
             message,
+            job_id: None,
+            survivors: Vec::new(),
         }
     }
 

@@ -43,9 +43,14 @@ pub struct Description {
 }
 
 impl Description {
-    /// Runs happen on this machine as this user, with the caller's environment and directory.
-    pub fn is_host(&self) -> bool {
+    /// Its paths are this machine's own, and a run starts with the caller's directory and environment.
+    pub fn shares_host_files(&self) -> bool {
         !self.is_remote && !self.is_container
+    }
+
+    /// This machine itself, with nothing between: there is no sandbox to record, and a person must choose it by name.
+    pub fn is_host(&self) -> bool {
+        self.shares_host_files() && self.isolation == Isolation::None
     }
 }
 
@@ -80,9 +85,6 @@ impl Isolation {
 pub struct Abilities {
     /// Output arrives while the command runs.
     pub streaming: bool,
-    pub separate_stderr: bool,
-    /// Input and output are exact bytes of any length, which `cp` and the file tools stand on.
-    pub files: bool,
     pub pty: bool,
     /// A host folder can be mounted as the working directory.
     pub project: bool,

@@ -1,26 +1,28 @@
-//! What a provider must do. It describes itself, probes, creates, finds, executes, kills, stops and
-//! destroys; the guard, approvals, sessions, limits and the audit log are the engine's.
+//! What a provider must do: describe itself, see to a sandbox's lifecycle, and start a process in one. Runs and
+//! files are the executor's; the guard, approvals, sessions, limits and the audit log are the engine's.
 
-mod bulk;
+mod command;
 mod context;
 mod description;
-mod job;
-mod output;
+mod launch;
 mod sandbox;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-pub use bulk::Bulk;
+pub use command::Command;
 pub use context::{Context, Person, Progress};
 pub use description::{Abilities, Check, Description, Isolation, Probe, Readiness};
-pub use job::{Command, Ending, Job, JobIo, SessionState, Terminal, TerminalSize};
-pub use output::{Chunk, Output, Piece, Pieces, Stream};
-pub use sandbox::{Facts, Found, Handle, Mount, Plan, Sandbox, SandboxState, Spec, UNLISTED, WORKSPACE};
+pub use launch::{Chunk, Event, Input, Launch, Launcher, Process, Stdin, Stream, Transport};
+pub use sandbox::{
+    Found, Handle, Mount, Plan, Sandbox, SandboxState, Spec, UNFINISHED, UNLISTED, WORKSPACE,
+    configured_directory,
+};
 
 use crate::config::Settings;
 use crate::failure::Result;
+pub use crate::helper::message::TerminalSize;
 use crate::ids::SandboxId;
 
 #[async_trait]
@@ -42,7 +44,7 @@ pub trait Provider: Send + Sync {
         Ok(None)
     }
 
-    /// The variables that the settings give every run by value, for the engine to check for secrets.
+    /// The variables that the settings give every run by value, which the engine checks for secrets and judges.
     fn given_variables(&self, _settings: &Settings) -> Result<crate::config::Env> {
         Ok(Default::default())
     }

@@ -1,13 +1,15 @@
 //! A sandbox: as asked for, as found, and as connected.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::{Context, Ending, Job, JobIo, Terminal, TerminalSize};
+use super::context::Context;
+use super::launch::Launcher;
+use crate::config::Settings;
 use crate::failure::{Failure, Result};
 use crate::ids::SandboxId;
 
@@ -48,8 +50,7 @@ pub struct Spec {
 impl Spec {
     /// The project's second mount, at the path that it has on the host. The engine adds it to the plan.
     pub fn own_path_mount(&self) -> Option<&Mount> {
-        let is_it =
-            |mount: &&Mount| mount.inside != WORKSPACE && mount.host == std::path::Path::new(&mount.inside);
+        let is_it = |mount: &&Mount| mount.inside != WORKSPACE && mount.host == Path::new(&mount.inside);
         self.plan.mounts.last().filter(is_it).filter(|mount| Some(&mount.host) == self.project.as_ref())
     }
 }
@@ -59,6 +60,8 @@ pub type Handle = BTreeMap<String, String>;
 
 /// The key that marks a handle whose sandbox [`super::Provider::find`] cannot see, so only its record tells.
 pub const UNLISTED: &str = "unlisted";
+/// The key that marks, for a resume, a sandbox whose creation was cut short.
+pub const UNFINISHED: &str = "unfinished";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -86,40 +89,39 @@ pub struct Found {
     pub id: SandboxId,
     pub state: SandboxState,
     pub handle: Handle,
+    /// Removing it is known to lose no files that were meant to last.
+    pub is_disposable: bool,
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Facts {
-    pub handle: Handle,
-    /// Where a fresh session starts, as an absolute path inside the sandbox.
-    pub workdir: String,
-    pub home: String,
-    /// As it was made. The engine fills this in.
-    pub mounts: Vec<Mount>,
+/// The setting `cwd`, for a sandbox with paths of its own. It is shared with the host's backend, so a path
+/// that is relative or in the caller's home is not meant for the sandbox.
+pub fn configured_directory(settings: &Settings) -> Result<Option<String>> {
+    let home = settings.env().get("HOME").filter(|home| !["", "/", "/root"].contains(&home.as_str()));
+    let is_the_hosts =
+        |path: &Path| path.starts_with("/Users") || home.is_some_and(|home| path.starts_with(home));
+    Ok(settings.text("cwd")?.filter(|path| path.starts_with('/') && !is_the_hosts(Path::new(path))))
 }
 
-/// A connection to a running sandbox, shared by concurrent runs. Dropping it leaves the sandbox running.
+/// A running sandbox. Dropping this leaves it running.
 #[async_trait]
-pub trait Sandbox: Send + Sync {
-    fn facts(&self) -> Facts;
+pub trait Sandbox: Launcher {
+    fn handle(&self) -> Handle;
 
-    /// Runs the job at most once, and returns when the command exits, whatever it left in the background.
-    /// When `io.stop` is cancelled it kills all of the job's processes inside the sandbox, then returns.
-    /// A failure of kind `Gone` makes the engine drop this connection and resume for the next run.
-    async fn execute(&self, context: &Context, job: Job, io: JobIo) -> Result<Ending>;
+    /// Where a fresh session starts, if not where a launch does. It may start with `~`. Behind a vendor's API or a
+    /// plugin it is made if it is missing.
+    fn workdir(&self, settings: &Settings) -> Result<Option<String>> {
+        configured_directory(settings)
+    }
 
-    /// False once the connection is known to be lost, so that the engine resumes before it sends a run.
+    /// False once it is known to need a resume.
     fn is_connected(&self) -> bool {
         true
     }
 
-    /// Runs the job on a pseudo-terminal, where [`super::Abilities::pty`] is set.
-    async fn terminal(&self, _context: &Context, _job: Job, _size: TerminalSize) -> Result<Terminal> {
-        Err(Failure::new("This backend has no interactive terminal. Use `hermes-sandbox exec`."))
+    /// Says what became of the sandbox, if that is why the connection to it was lost.
+    async fn explain(&self, failure: Failure) -> Failure {
+        failure
     }
-
-    /// Whether anything that an earlier run started is still alive. Such a sandbox is not idle.
-    async fn has_background_jobs(&self, context: &Context) -> Result<bool>;
 
     /// How often [`Sandbox::renew`] must be called while the engine holds this connection.
     fn renewal_period(&self) -> Option<Duration> {

@@ -9,6 +9,7 @@ mod local;
 mod managed_modal;
 mod modal;
 mod plugin;
+mod process;
 mod singularity;
 mod ssh;
 mod vercel;
@@ -34,7 +35,7 @@ impl Default for Registry {
     #[rustfmt::skip]
     fn default() -> Self {
         let built_in: Vec<Arc<dyn Provider>> = vec![
-            Arc::new(local::Local::default()),
+            Arc::new(local::Local),
             Arc::new(docker::Docker),
             Arc::new(ssh::Ssh),
             Arc::new(singularity::Singularity::default()),

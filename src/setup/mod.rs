@@ -122,7 +122,7 @@ impl Draft {
         let target =
             Target { backend: Some(self.backend.clone()), project, ephemeral: true, ..Target::default() };
         let script = format!("printf '%s-%s\\n' proof {}; uname -sm", self.token);
-        Action::Run(Box::new(RunRequest::new(target, Command::Script(script))))
+        Action::run(RunRequest::new(target, Command::Script(script)))
     }
 
     /// A sentence about what the proof found, or why it failed.

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::files::{create_private_directory, lock, write_atomically};
 use crate::failure::{Failure, OrFail, Result};
@@ -47,6 +48,20 @@ impl<T: Default + Serialize + DeserializeOwned> Store<T> {
 
     /// Reads, changes and replaces the file under a lock, so that no other process's change is lost.
     pub fn update<R>(&self, change: impl FnOnce(&mut T) -> R) -> Result<R> {
+        let has_workers =
+            Handle::try_current().is_ok_and(|runtime| runtime.runtime_flavor() == RuntimeFlavor::MultiThread);
+        // The lock and the disk may take long, and the daemon's other requests must go on.
+        if has_workers { tokio::task::block_in_place(|| self.rewrite(change)) } else { self.rewrite(change) }
+    }
+
+    /// Quick, for a file with one writer that need outlive only a crash of that process.
+    pub fn overwrite(&self, content: &T) -> std::io::Result<()> {
+        let draft = self.path.with_extension("draft");
+        std::fs::write(&draft, serde_json::to_vec(&Envelope { version: self.version, content })?)?;
+        std::fs::rename(draft, &self.path)
+    }
+
+    fn rewrite<R>(&self, change: impl FnOnce(&mut T) -> R) -> Result<R> {
         if let Some(folder) = self.path.parent() {
             create_private_directory(folder)?;
         }

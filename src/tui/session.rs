@@ -10,7 +10,7 @@ use super::keys::{Action, Pane};
 use super::transcript::{Entry, Kind, Transcript};
 use super::widgets::theme::{FAINT, FOUND, KEY, faint};
 use super::widgets::{Canvas, Cursor, draw_input, progress_line, split_bottom, wrap_anywhere, wrap_words};
-use crate::protocol::{self, RunRequest};
+use crate::protocol::{self, RunRequest, Streams};
 use crate::provider::Command;
 use crate::text::counted;
 
@@ -138,11 +138,12 @@ impl App {
     fn run_typed(&mut self) {
         let script = self.prompt.input.value().trim().to_owned();
         let Some(session) = self.sessions.current().filter(|_| !script.is_empty()) else { return };
-        let request = RunRequest::new(session.target.clone(), Command::Script(script.clone()));
-        self.effects.push(Effect::Call(
-            Ticket::Typed(session.target.clone()),
-            protocol::Action::Run(Box::new(request)),
-        ));
+        let request = RunRequest {
+            streams: Streams::Merged,
+            ..RunRequest::new(session.target.clone(), Command::Script(script.clone()))
+        };
+        self.effects
+            .push(Effect::Call(Ticket::Typed(session.target.clone()), protocol::Action::run(request)));
         self.prompt.history.retain(|earlier| *earlier != script);
         self.prompt.history.push(script);
         self.prompt.recalled = None;

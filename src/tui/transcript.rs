@@ -40,6 +40,8 @@ pub struct LiveRun {
     pub progress: Option<Progress>,
     first: u64,
     is_plumbing: bool,
+    /// Its command has exited, and left this running.
+    is_job: bool,
     decoder: Decoder,
     /// The entry that holds its unfinished line.
     open: Option<u64>,
@@ -77,7 +79,7 @@ impl Transcript {
 
     /// The newest run that has not ended.
     pub fn running(&self) -> Option<&LiveRun> {
-        self.live.last()
+        self.live.iter().rfind(|run| !run.is_job)
     }
 
     pub fn has(&self, run: &RunId) -> bool {
@@ -91,7 +93,15 @@ impl Transcript {
 
     pub fn start(&mut self, info: &RunInfo) {
         let (id, first, is_plumbing) = (info.run_id.clone(), self.numbers().end, info.plumbing);
-        let run = LiveRun { id, progress: None, first, is_plumbing, decoder: Decoder::default(), open: None };
+        let run = LiveRun {
+            id,
+            progress: None,
+            first,
+            is_plumbing,
+            is_job: false,
+            decoder: Decoder::default(),
+            open: None,
+        };
         for (index, text) in info.command.split('\n').take(COMMAND_LINES + 1).enumerate() {
             let text: String =
                 if index < COMMAND_LINES { text.chars().take(1000).collect() } else { "…".into() };
@@ -113,6 +123,11 @@ impl Transcript {
         let Some(index) = self.live.iter().position(|live| live.id == *id) else { return };
         let mut run = self.live.remove(index);
         run.progress = None;
+        let is_interleaved = self.entries.back().is_some_and(|last| last.run != run.first);
+        if run.is_job && is_interleaved && !run.is_plumbing {
+            run.open = None;
+            self.note_on(&run, faint(format!("job {:.8}:", run.id)).into());
+        }
         if skipped > 0 {
             (run.decoder, run.open) = (Decoder::default(), None);
             self.note_on(&run, faint(format!("… {} not shown here", size(skipped))).into());
@@ -132,18 +147,25 @@ impl Transcript {
         let Some(index) = self.live.iter().position(|live| live.id == *id) else { return };
         let run = self.live.remove(index);
         let took = span(Duration::from_millis(outcome.duration_ms));
-        if !outcome.succeeded() {
+        if run.is_job {
+            let how = if outcome.status == Status::Interrupted { "was killed" } else { "has ended" };
+            return self.note_on(&run, faint(format!("job {id:.8} {how}")).into());
+        } else if !outcome.succeeded() {
             self.note_on(&run, ending(outcome));
         } else if let Some(command) = self.get(run.first) {
             let mut line = command.line.clone();
             line.extend([Span::styled("  ✓ ", GOOD), faint(took)]);
             self.put(Some(run.first), run.entry(Kind::Command, line));
         }
+        if outcome.job_id.is_some() {
+            self.note_on(&run, faint(format!("job {id:.8} goes on in the background")).into());
+            self.live.push(LiveRun { is_job: true, open: None, ..run });
+        }
     }
 
     /// For when the daemon has gone.
     pub fn abandon(&mut self) {
-        for run in std::mem::take(&mut self.live) {
+        for run in std::mem::take(&mut self.live).into_iter().filter(|run| !run.is_job) {
             self.note_on(
                 &run,
                 theme::error("The daemon was lost before this ended. It will not be repeated."),

@@ -37,7 +37,7 @@ impl Trial {
 impl App {
     pub fn begin_trial(&mut self, action: Action, overrides: Overrides) {
         self.trials_begun += 1;
-        self.trial = Some(Trial { is_proof: matches!(action, Action::Run(_)), ..Trial::default() });
+        self.trial = Some(Trial { is_proof: matches!(action, Action::Operate(_)), ..Trial::default() });
         self.effects.push(Effect::Trial(self.trials_begun, action, overrides));
     }
 

@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
+use crate::support::backends::on;
 use crate::support::{Finished, Scratch, Terminal};
 
 const LISTING: &str = "find . | sort | while read -r f; do ls -dn \"$f\" | cut -c1-10; echo \"$f $(readlink \"$f\")\"; \
@@ -14,7 +15,7 @@ fn listing(scratch: &Scratch, folder: &str) -> String {
         .stdout
 }
 
-fn behaves_as_cp_does(scratch: &Scratch) {
+fn cp_behaves_as_cp_does(scratch: &Scratch) {
     let inside = scratch.exec(&[], "mktemp -d").success().stdout.trim().to_owned();
     let there = |path: &str| format!(":{inside}/{path}");
     let cp = |from: &str, to: &str| scratch.run(["cp", from, to]);
@@ -52,7 +53,7 @@ fn behaves_as_cp_does(scratch: &Scratch) {
     assert_eq!(fs::read_to_string(scratch.work().join("renamed")).unwrap(), "#!/bin/sh\n");
 }
 
-fn has_a_shell(scratch: &Scratch) {
+fn shell_has_the_session_follows_resizes_and_takes_ctrl_c(scratch: &Scratch) {
     scratch.exec(&["--session", "s"], "cd /usr; export MARK=carried").success();
     let terminal = Terminal::open(scratch, ["shell", "--session", "s"]);
     terminal.wait_until("a prompt", |screen| screen.contains(['$', '#', '>']));
@@ -68,42 +69,7 @@ fn has_a_shell(scratch: &Scratch) {
     scratch.run(["shell"]).fails(125, &["needs a terminal"]);
 }
 
-macro_rules! on {
-    ($name:ident, $scratch:expr $(, #[$ignore:meta])?) => {
-        mod $name {
-            use super::*;
-
-            #[test]
-            $(#[$ignore])?
-            fn cp_behaves_as_cp_does() {
-                behaves_as_cp_does(&$scratch);
-            }
-
-            #[test]
-            $(#[$ignore])?
-            fn shell_has_the_session_follows_resizes_and_takes_ctrl_c() {
-                has_a_shell(&$scratch);
-            }
-        }
-    };
-}
-
-on!(local, {
-    let scratch = Scratch::new();
-    scratch.env("TMPDIR", scratch.root())
-});
-on!(docker, Scratch::new().with_rig("docker").env("TERMINAL_ENV", "docker"), #[ignore = "needs the docker rig: run tests/run"]);
-on!(
-    busybox,
-    Scratch::new().with_rig("docker").config("terminal: {backend: docker, docker_image: rig-busybox}"),
-    #[ignore = "needs the docker rig: run tests/run"]
-);
-on!(ssh, crate::support::ssh::ready(&Scratch::new()).env("TERMINAL_ENV", "ssh"), #[ignore = "needs the ssh rig: run tests/run"]);
-on!(
-    singularity,
-    Scratch::new().with_rig("apptainer").env("TERMINAL_ENV", "singularity"),
-    #[ignore = "needs the apptainer rig: run tests/run"]
-);
+on!([local, docker, busybox, noexec, ssh, singularity]: cp_behaves_as_cp_does, shell_has_the_session_follows_resizes_and_takes_ctrl_c);
 
 #[test]
 fn a_file_survives_a_copy_onto_itself_and_a_folders_contents_are_judged() {

@@ -2,11 +2,8 @@
 
 use std::fs;
 
+use crate::support::backends::{docker, singularity};
 use crate::support::{Approver, Finished, Scratch};
-
-fn docker() -> Scratch {
-    Scratch::new().with_rig("docker").env("TERMINAL_ENV", "docker")
-}
 
 #[test]
 #[ignore = "needs the docker rig: run tests/run"]
@@ -60,7 +57,7 @@ fn moving_out_of_the_project_asks_and_a_persistent_sandbox_keeps_tmp() {
 #[test]
 #[ignore = "needs the docker and apptainer rigs: run tests/run"]
 fn a_project_that_was_replaced_is_mounted_anew() {
-    for scratch in [docker(), Scratch::new().with_rig("apptainer").env("TERMINAL_ENV", "singularity")] {
+    for scratch in [docker(), singularity()] {
         let project = &["--project", "app"];
         scratch.write("app/name", "old");
         scratch.exec(project, "touch ~/kept").success();
@@ -79,7 +76,7 @@ fn exec_in(scratch: &Scratch, folder: &str, args: &[&str]) -> Finished {
 #[test]
 #[ignore = "needs the docker and apptainer rigs: run tests/run"]
 fn a_saved_project_never_serves_another_repository() {
-    for scratch in [docker(), Scratch::new().with_rig("apptainer").env("TERMINAL_ENV", "singularity")] {
+    for scratch in [docker(), singularity()] {
         let [a, b] = ["a", "b"].map(|name| scratch.work().join(name).display().to_string());
         ["a/.git/HEAD", "a/name", "b/.git/HEAD", "b/src/name"]
             .iter()
@@ -110,4 +107,25 @@ fn a_session_on_this_machine_belongs_to_its_repository() {
     assert_eq!([kept("a"), kept("b")], ["1 src\n", "b\n"]);
     Finished::of(scratch.command(["sessions", "close", "s"]).current_dir(scratch.work().join("b"))).success();
     assert_eq!(kept("a"), "1 src\n");
+}
+
+#[test]
+#[ignore = "needs the docker and apptainer rigs: run tests/run"]
+fn a_link_from_tmp_into_the_project_is_not_waived() {
+    for scratch in [docker(), singularity(), crate::support::backends::noexec()] {
+        let (kept, project) = (scratch.write("src/deep/main", ""), &["--project", "."]);
+        scratch.exec(project, "ln -s /workspace/src /tmp/src; mkdir -p /tmp/real/a").success();
+        for script in [
+            "rm -rf /tmp/src/",
+            "rm -rf /tmp/src/*",
+            "rm -rf /tmp/s*/deep",
+            "cd /tmp/src && rm -rf deep",
+            "rm -rf /tmp/src/../src",
+            "find /tmp/src/ -delete",
+        ] {
+            scratch.exec(project, script).fails(126, &["recursive-delete"]);
+        }
+        scratch.exec(project, "rm -rf /tmp/real/* /tmp/real/ /tmp/src").success();
+        assert!(kept.exists());
+    }
 }

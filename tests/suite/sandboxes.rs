@@ -72,8 +72,23 @@ fn a_sandbox_whose_record_is_lost_is_found_by_its_labels() {
     scratch.kill_daemon();
     std::fs::remove_file(scratch.state_folder().join("sandboxes.json")).unwrap();
     scratch.run(["doctor"]).fails(0, &["leftover"]);
-    assert_eq!(scratch.listing(&["sandboxes", "prune"]).len(), 1);
+    // It is persistent, so its files go only on request.
+    assert_eq!(scratch.run(["sandboxes", "prune", "--json"]).fails(0, &["may hold files"]).json(), json!([]));
+    let leftover =
+        scratch.listing(&["sandboxes", "list"]).into_iter().find(|row| row["created"].is_null()).unwrap();
+    scratch.run(["sandboxes", "rm", leftover["id"].as_str().unwrap()]).success();
     assert_eq!(states(&scratch), json!(["running"]));
+}
+
+#[test]
+#[ignore = "needs the docker rig: run tests/run"]
+fn a_pending_sandbox_that_has_come_up_is_used_and_not_destroyed() {
+    let scratch = on_docker("");
+    scratch.exec(&[], "touch kept").success();
+    scratch.kill_daemon();
+    let records = scratch.state_folder().join("sandboxes.json");
+    scratch.write(&records, std::fs::read_to_string(&records).unwrap().replace("\"running\"", "\"pending\""));
+    scratch.exec(&[], "test -e kept").success();
 }
 
 #[test]

@@ -6,27 +6,21 @@ mod host;
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::housekeeping::housekeeping;
+use crate::executor::{Executor, Io};
 use crate::guard::{Judgement, Place};
-use crate::provider::{Context, Sandbox};
-use crate::text::{counted, quote, size};
+use crate::helper::message::{Answer, FileRequest};
+use crate::provider::Context;
+use crate::text::counted;
 
 const MOST_TARGETS: usize = 8;
 const HOST_TIME: Duration = Duration::from_secs(2);
-const SANDBOX_TIME: Duration = Duration::from_secs(4);
-
-/// Prints the files and kilobytes under its arguments, or `none`.
-const MEASURE: &str = r#"exists() { [ -e "$1" ] || [ -h "$1" ]; }
-measure() {
-  exists "$1" || { echo none; return; }
-  echo $(find "$@" ! -type d 2>/dev/null | wc -l) $(du -skc "$@" 2>/dev/null | tail -n 1)
-}"#;
+const SANDBOX_TIME: Duration = Duration::from_secs(5);
 
 /// Each target, as the person would write it, and a sentence about it.
 pub async fn of(
     judgement: &Judgement,
     place: Place<'_>,
-    sandbox: &dyn Sandbox,
+    executor: &dyn Executor,
     context: &Context,
 ) -> Vec<(String, String)> {
     let mut targets: Vec<&str> = Vec::new();
@@ -50,7 +44,7 @@ pub async fn of(
             continue;
         }
         if measured_inside.is_none() {
-            measured_inside = Some(measure_inside(&inside, sandbox, context).await.into_iter());
+            measured_inside = Some(measure_inside(&inside, executor, context).await.into_iter());
         }
         let sentence = measured_inside.as_mut().and_then(Iterator::next);
         lines.push((shown, sentence.unwrap_or_else(|| "in the sandbox, not measured".into())));
@@ -86,65 +80,22 @@ async fn measure_on_host(path: PathBuf, deadline: Instant) -> String {
     measuring.await.unwrap_or_else(|_| "on your host, not measured".into())
 }
 
-async fn measure_inside(targets: &[&str], sandbox: &dyn Sandbox, context: &Context) -> Vec<String> {
-    let calls: String = targets.iter().map(|target| call_for(target)).collect();
-    let report = housekeeping(sandbox, context, format!("{MEASURE}{calls}"), None, SANDBOX_TIME).await;
-    let sentence = |line: &str| match line
-        .split_whitespace()
-        .map_while(|word| word.parse().ok())
-        .collect::<Vec<u64>>()[..]
-    {
-        [files, kilobytes, ..] => {
-            format!("{}, {}, in the sandbox", counted(files, "file"), size(kilobytes.saturating_mul(1024)))
-        }
-        _ if line == "none" => "does not exist".into(),
-        _ => "in the sandbox, not measured".into(),
+async fn measure_inside(targets: &[&str], executor: &dyn Executor, context: &Context) -> Vec<String> {
+    let walking = executor.file(
+        context,
+        FileRequest::Walk(targets.iter().map(|target| (*target).into()).collect()),
+        Io::default(),
+    );
+    let Ok(Ok(Answer::Tallies(tallies))) = tokio::time::timeout(SANDBOX_TIME, walking).await else {
+        return Vec::new();
     };
-    report.unwrap_or_default().lines().map(sentence).collect()
-}
-
-/// The target has lost its quotes, so its brackets may be a name, as in `app/[id]`, or a class of characters.
-fn call_for(target: &str) -> String {
-    let [named, classed] =
-        [&['*', '?'][..], &['*', '?', '[', '!', '-', ']']].map(|syntax| as_pattern(target, syntax));
-    format!("\nif exists {named}; then measure {named}; else measure {classed}; fi")
-}
-
-/// One shell word in which nothing but `syntax` is syntax.
-fn as_pattern(target: &str, syntax: &[char]) -> String {
-    let quoted = |part: &str| match part.strip_suffix(syntax) {
-        // Even empty quotes would keep `[!` from negating.
-        Some("") => part.to_owned(),
-        Some(literal) => format!("{}{}", quote(literal), &part[literal.len()..]),
-        None => quote(part).into_owned(),
-    };
-    target.split_inclusive(syntax).map(quoted).collect()
+    tallies.into_iter().map(|tally| host::sentence(tally, "in the sandbox")).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::guard::Mount;
-
-    #[test]
-    fn a_target_cannot_become_shell_syntax() {
-        assert_eq!(as_pattern("/a b/$(id)*.o;x", &['*']), "'/a b/$(id)'*'.o;x'");
-    }
-
-    #[test]
-    fn brackets_are_a_name_where_there_is_one_and_else_a_class() {
-        let folder = tempfile::tempdir().unwrap();
-        for file in ["[id]/a", "[id]/b", "i/c", "7/d"] {
-            let file = folder.path().join(file);
-            std::fs::create_dir_all(file.parent().unwrap()).and_then(|()| std::fs::write(file, "")).unwrap();
-        }
-        for (target, files) in [("[id]", "2"), ("[id]/*", "2"), ("[!0-9]", "1"), ("[xy]", "none")] {
-            let mut shell = std::process::Command::new("sh");
-            shell.arg("-c").arg(MEASURE.to_owned() + &call_for(target)).current_dir(&folder);
-            let printed = String::from_utf8(shell.output().unwrap().stdout).unwrap();
-            assert_eq!(printed.split_whitespace().next(), Some(files), "{target}");
-        }
-    }
 
     #[test]
     fn paths_follow_the_innermost_mount() {

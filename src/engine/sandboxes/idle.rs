@@ -8,9 +8,9 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
-use super::Slot;
+use super::slot::{Link, Slot};
 use super::spend::BILLING_PERIOD;
-use crate::engine::{Engine, locked};
+use crate::engine::Engine;
 use crate::failure::{Failure, FailureKind, Result};
 use crate::protocol::Event;
 use crate::provider::{Context, Person, Progress, SandboxState};
@@ -28,15 +28,15 @@ impl Engine {
         }
         for slot in self.sandboxes.existing().iter().filter(|slot| slot.state() != SandboxState::Stopped) {
             if let Ok(backend) = slot.backend_in(catalog) {
-                locked(&slot.record).last_used = Timestamp::now();
-                *locked(&slot.backend) = Some(backend);
+                slot.lock().record.last_used = Timestamp::now();
+                slot.lock().backend = Some(backend);
                 self.keep(slot);
             }
         }
     }
 
     pub(super) fn keep(self: &Arc<Self>, slot: &Arc<Slot>) {
-        if !slot.has_keeper.swap(true, Ordering::SeqCst) {
+        if !std::mem::replace(&mut slot.lock().has_keeper, true) {
             let (engine, slot) = (self.clone(), slot.clone());
             tokio::spawn(async move { engine.retiring.run_until_cancelled(engine.look_after(&slot)).await });
         }
@@ -44,7 +44,11 @@ impl Engine {
 
     /// What a provider is given when no caller is there.
     pub(super) fn unattended(&self, backend: &Backend) -> Context {
-        Context { settings: backend.settings.clone(), places: self.places.clone(), person: Arc::new(Nobody) }
+        Context {
+            settings: backend.settings.clone(),
+            places: self.places.clone(),
+            person: Arc::new(Unattended(None)),
+        }
     }
 
     async fn look_after(&self, slot: &Slot) {
@@ -53,21 +57,22 @@ impl Engine {
             let backend = {
                 let _transition = slot.transition.lock().await;
                 let is_awake = matches!(slot.state(), SandboxState::Pending | SandboxState::Running);
-                match locked(&slot.backend).clone().filter(|_| is_awake && failed_stops < MOST_FAILED_STOPS) {
+                let mut state = slot.lock();
+                match state.backend.clone().filter(|_| is_awake && failed_stops < MOST_FAILED_STOPS) {
                     Some(backend) => backend,
-                    None => return slot.has_keeper.store(false, Ordering::SeqCst),
+                    None => return state.has_keeper = false,
                 }
             };
             let seconds = backend.settings.number("lifetime_seconds").ok().flatten();
             let lifetime =
                 Duration::try_from_secs_f64(seconds.unwrap_or(DEFAULT_LIFETIME_SECONDS).clamp(1.0, 1e8))
                     .unwrap_or(Duration::MAX);
-            let until_idle =
-                || match Timestamp::now().duration_since(locked(&slot.record).last_used).try_into() {
-                    Ok(unused) if !slot.is_in_use() => lifetime.saturating_sub(unused),
-                    _ => lifetime,
-                };
-            let renewal = slot.connected().and_then(|sandbox| sandbox.renewal_period());
+            let until_idle = || {
+                let state = slot.lock();
+                let unused = Timestamp::now().duration_since(state.record.last_used).try_into().ok();
+                lifetime.saturating_sub(unused.filter(|_| state.users == 0).unwrap_or_default())
+            };
+            let renewal = slot.connected().and_then(|connection| connection.sandbox.renewal_period());
             let until_renewal =
                 || renewal.map_or(Duration::MAX, |period| period.saturating_sub(renewed.elapsed()));
             let until_billing = || BILLING_PERIOD.unsigned_abs().saturating_sub(billed.elapsed());
@@ -81,7 +86,7 @@ impl Engine {
                 failed_stops = if stopped.is_ok() { 0 } else { failed_stops + 1 };
                 report("stop", slot, stopped);
                 if slot.state() != SandboxState::Stopped {
-                    locked(&slot.record).last_used = Timestamp::now();
+                    slot.lock().record.last_used = Timestamp::now();
                 }
             }
             if is_renewal_due {
@@ -96,16 +101,17 @@ impl Engine {
     }
 
     async fn renew(&self, slot: &Slot, backend: &Backend) -> Result<()> {
-        let Some(sandbox) = slot.connected() else { return Ok(()) };
-        let renewed = sandbox.renew(&self.unattended(backend)).await;
+        let Some(connection) = slot.connected() else { return Ok(()) };
+        let person = Arc::new(Unattended(Some(connection.warnings.0.clone())));
+        let renewed = connection.sandbox.renew(&Context { person, ..self.unattended(backend) }).await;
         let _transition = slot.transition.lock().await;
-        if !locked(&slot.connection).as_ref().is_some_and(|current| Arc::ptr_eq(current, &sandbox)) {
+        if !slot.lock().is_open(&connection) {
             return Ok(());
         }
         if renewed.as_ref().is_err_and(|failure| failure.kind == FailureKind::Gone) {
-            *locked(&slot.connection) = None;
+            slot.lock().disconnect(Link::Closed);
         }
-        self.sandboxes.update(slot, |record| record.handle = sandbox.facts().handle).and(renewed)
+        self.sandboxes.update(slot, |record| record.handle = connection.sandbox.handle()).and(renewed)
     }
 
     async fn stop_if_idle(&self, slot: &Slot, backend: &Backend) -> Result<()> {
@@ -129,16 +135,19 @@ impl Engine {
         context: &Context,
     ) -> Result<bool> {
         let record = slot.record();
-        let mut sandbox = slot.connected();
-        if sandbox.is_none() && record.state == SandboxState::Running {
+        let mut connection = slot.connected();
+        if connection.is_none() && record.state == SandboxState::Running {
             let found = backend.provider.find(context).await?;
-            if found.iter().any(|found| found.id == record.spec.id && found.state == SandboxState::Running) {
-                sandbox = backend.provider.resume(context, &record.spec, &record.handle).await?;
-                locked(&slot.connection).clone_from(&sandbox);
+            if found.iter().any(|found| found.id == record.spec.id && found.state == SandboxState::Running)
+                && let Some(sandbox) = backend.provider.resume(context, &record.spec, &record.handle).await?
+            {
+                let opened = self.connect(slot, sandbox, context).await?;
+                slot.lock().link = Link::Open(connection.insert(opened).clone());
             }
         }
-        let Some(sandbox) = sandbox else { return Ok(false) };
-        match sandbox.has_background_jobs(context).await {
+        let Some(connection) = connection else { return Ok(false) };
+        match connection.executor.has_jobs(context).await {
+            Ok(false) => Ok(!self.jobs.running_in(&slot.id()).is_empty()),
             Err(failure) if failure.kind == FailureKind::Gone => Ok(false),
             answer => answer,
         }
@@ -148,18 +157,20 @@ impl Engine {
 /// With no caller to tell, a fault goes to the daemon's log.
 fn report(verb: &str, slot: &Slot, result: Result<()>) {
     if let Err(failure) = result {
-        crate::engine::log(&format!("Could not {verb} sandbox {}: {failure}", slot.record().spec.id));
+        tracing::warn!("Could not {verb} sandbox {}: {failure}", slot.id());
     }
 }
 
-struct Nobody;
+/// Notices go to the log, and to a later caller if there is somewhere to leave them.
+struct Unattended(Option<tokio::sync::mpsc::Sender<String>>);
 
 #[async_trait]
-impl Person for Nobody {
+impl Person for Unattended {
     fn progress(&self, _progress: Progress) {}
 
     fn notice(&self, text: String) {
-        crate::engine::log(&text);
+        tracing::warn!("{text}");
+        self.0.iter().for_each(|later| _ = later.try_send(text.clone()));
     }
 
     async fn confirm(&self, question: &str, _detail: &str) -> Result<()> {

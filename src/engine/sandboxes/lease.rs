@@ -1,20 +1,21 @@
 //! A run's hold on its sandbox, which it finds, wakes or makes. A held sandbox is never idle.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
-use super::Slot;
 use super::record::{Record, Tenancy};
-use crate::engine::destination::Destination;
+use super::slot::{Connection, Link, Slot};
+use crate::engine::destination::{Destination, Facts};
+use crate::engine::judge::absolute;
 use crate::engine::{Engine, locked};
-use crate::failure::{Failure, Result};
+use crate::executor::{self, ExecRequest, Io};
+use crate::failure::{Failure, FailureKind, Result};
 use crate::ids::SandboxId;
 use crate::protocol::Event;
-use crate::provider::{Context, Sandbox, SandboxState};
+use crate::provider::{Command, Context, Found, Sandbox, SandboxState, Transport, UNFINISHED};
 use crate::providers::Backend;
 
 pub struct Lease {
@@ -43,22 +44,50 @@ impl Engine {
             wanted: Record::unmade(destination),
         })
     }
+
+    /// Starts an executor in a running sandbox.
+    pub(super) async fn connect(
+        &self,
+        slot: &Slot,
+        sandbox: Arc<dyn Sandbox>,
+        context: &Context,
+    ) -> Result<Arc<Connection>> {
+        let (executor, fallback) = match executor::connect(sandbox.clone(), context).await {
+            Err(failure) if failure.kind == FailureKind::Gone => return Err(sandbox.explain(failure).await),
+            connected => connected?,
+        };
+        let (greeting, Record { backend, spec, .. }) = (executor.greeting(), slot.record());
+        locked(&self.sandboxes.fallbacks).insert(backend, fallback);
+        let chosen = sandbox.workdir(&context.settings)?.map(|path| absolute(&path, "/", &greeting.home));
+        if let Some(path) =
+            chosen.as_ref().filter(|_| matches!(sandbox.transport(), Transport::Api | Transport::Command))
+        {
+            let making = ExecRequest::new(Command::Argv(["mkdir", "-p", path].map(String::from).into()));
+            if executor.exec(context, making, Io::default()).await?.exit_code != 0 {
+                return Err(Failure::new(format!(
+                    "Could not make {path} in the sandbox. Change the setting `cwd`."
+                )));
+            }
+        }
+        let workdir = chosen.unwrap_or_else(|| greeting.directory.clone());
+        let facts = Facts { workdir, home: greeting.home.clone(), mounts: spec.plan.mounts };
+        let (warn, warned) = tokio::sync::mpsc::channel(1);
+        Ok(Arc::new(Connection {
+            sandbox,
+            executor,
+            facts,
+            synced: Default::default(),
+            warnings: (warn, warned.into()),
+        }))
+    }
 }
 
 impl Lease {
     pub fn id(&self) -> SandboxId {
-        if self.slot.is_host {
-            self.backend.name.clone().into()
-        } else {
-            locked(&self.slot.record).spec.id.clone()
-        }
+        self.slot.id()
     }
 
-    pub fn mounts(&self) -> Vec<crate::provider::Mount> {
-        locked(&self.slot.record).spec.plan.mounts.clone()
-    }
-
-    pub async fn connect(&self, stop: &CancellationToken) -> Result<Arc<dyn Sandbox>> {
+    pub async fn connect(&self, stop: &CancellationToken) -> Result<Arc<Connection>> {
         let connecting = async {
             let _transition = loop {
                 let transition = self.slot.transition.lock().await;
@@ -71,8 +100,8 @@ impl Lease {
                     Box::pin(self.engine.destroy(&self.slot, &self.backend, &self.context)).await?;
                 }
             };
-            *locked(&self.slot.backend) = Some(self.backend.clone());
-            let replaced = locked(&self.slot.record).replaced_folder();
+            self.slot.lock().backend = Some(self.backend.clone());
+            let replaced = self.slot.lock().record.replaced_folder();
             if let Some(folder) = replaced {
                 let folder = folder.display();
                 self.context
@@ -89,17 +118,18 @@ impl Lease {
         stop.run_until_cancelled(connecting).await.unwrap_or_else(|| Err(Failure::new("Interrupted.")))
     }
 
-    /// Brings the sandbox's copies of Hermes's files up to date.
-    pub async fn sync(&self, destination: &Destination, sandbox: &dyn Sandbox) {
-        self.slot.synced.lock().await.refresh(destination, sandbox, &self.context).await;
-    }
-
-    /// Gives up a connection that has failed, so that the next run finds the sandbox anew.
-    pub fn lose(&self, sandbox: &Arc<dyn Sandbox>) {
-        self.slot.loss_is_known.store(true, Ordering::SeqCst);
-        if locked(&self.slot.connection).take_if(|current| Arc::ptr_eq(current, sandbox)).is_some() {
-            locked(&self.slot.record).handle = sandbox.facts().handle;
+    /// Gives up a connection that `failure` shows to be lost, so that the next run finds the sandbox anew.
+    /// Gives the failure, with its cause if that can be found.
+    pub async fn check(&self, connection: &Arc<Connection>, failure: Failure) -> Failure {
+        if failure.kind != FailureKind::Gone {
+            return failure;
         }
+        if let mut state = self.slot.lock()
+            && state.is_open(connection)
+        {
+            state.disconnect(Link::Lost);
+        }
+        connection.sandbox.explain(failure).await
     }
 
     /// Removes a sandbox that was for this run alone.
@@ -118,7 +148,7 @@ impl Lease {
 
     /// A sandbox made with other settings is never reused, and never removed unasked.
     fn outdated(&self) -> Option<(SandboxId, String)> {
-        let differences = locked(&self.slot.record).differences(&self.wanted.spec);
+        let differences = self.slot.lock().record.differences(&self.wanted.spec);
         let is_made = matches!(self.slot.state(), SandboxState::Running | SandboxState::Stopped);
         if differences.is_empty() || !is_made || self.slot.is_host {
             return None;
@@ -133,40 +163,68 @@ impl Lease {
         Some((id, detail))
     }
 
-    async fn open(&self) -> Result<Arc<dyn Sandbox>> {
+    async fn open(&self) -> Result<Arc<Connection>> {
         let Self { engine, slot, backend, context, .. } = self;
-        if let Some(lost) = locked(&slot.connection).take() {
-            locked(&slot.record).handle = lost.facts().handle;
-        }
+        let was_told = matches!(slot.lock().link, Link::Lost);
+        slot.lock().disconnect(if was_told { Link::Lost } else { Link::Closed });
         let (was_running, folders) = (slot.state() == SandboxState::Running, self.wanted.folders_now());
-        let sandbox = match slot.state() {
-            SandboxState::Running | SandboxState::Stopped => self.resume().await?,
-            SandboxState::Pending => engine.destroy(slot, backend, context).await.map(|()| None)?,
+        let found = match slot.state() {
+            SandboxState::Running | SandboxState::Stopped => self.resume(was_told).await?,
+            SandboxState::Pending => self.take_up_pending().await?,
             SandboxState::Gone => None,
         };
-        let has_started = !was_running || sandbox.is_none();
-        let sandbox = match sandbox {
-            Some(sandbox) => sandbox,
-            None => self.create().await?,
+        let began = Instant::now();
+        let (is_new, sandbox) = match found {
+            Some(sandbox) => (false, sandbox),
+            None => (true, self.create().await?),
         };
-        let facts = sandbox.facts();
-        *slot.synced.lock().await = Default::default();
-        slot.loss_is_known.store(false, Ordering::SeqCst);
-        let recorded = engine.sandboxes.update(slot, |record| {
-            (record.handle, record.workdir, record.home) = (facts.handle, facts.workdir, facts.home);
-            (record.state, record.last_used) = (SandboxState::Running, Timestamp::now());
-            if has_started || record.mounted.is_empty() {
-                record.mounted = folders;
-            }
-        });
-        engine.keep(slot);
+        let connected = engine.connect(slot, sandbox.clone(), context).await;
+        if connected.is_ok() && is_new {
+            engine.latency.note_cold_start(&backend.name, began.elapsed());
+        }
+        if connected.is_err() && is_new {
+            // The first failure is the one to report. What cannot be removed now has our labels, for `prune`.
+            let _ = backend.provider.destroy(context, &slot.record().spec.id, &sandbox.handle()).await;
+            let _ = engine.sandboxes.update(slot, |record| record.state = SandboxState::Gone);
+        } else {
+            // It runs, and may be billed, even if it could not be reached.
+            let recorded = engine.sandboxes.update(slot, |record| {
+                (record.handle, record.state, record.last_used) =
+                    (sandbox.handle(), SandboxState::Running, Timestamp::now());
+                if let Ok(connection) = &connected {
+                    (record.workdir, record.home) =
+                        (connection.facts.workdir.clone(), connection.facts.home.clone());
+                }
+                if is_new || !was_running || record.mounted.is_empty() {
+                    record.mounted = folders;
+                }
+            });
+            engine.keep(slot);
+            recorded?;
+        }
         engine.viewers.publish(Event::Changed);
-        recorded?;
-        Ok(locked(&slot.connection).insert(sandbox).clone())
+        connected.inspect(|connection| slot.lock().link = Link::Open(connection.clone()))
+    }
+
+    /// An earlier caller left while it was being made. One that is queued or running is worth waiting for.
+    async fn take_up_pending(&self) -> Result<Option<Arc<dyn Sandbox>>> {
+        let Self { engine, slot, backend, context, wanted } = self;
+        let record = slot.record();
+        let is_usable = |found: &Found| {
+            found.id == record.spec.id && matches!(found.state, SandboxState::Pending | SandboxState::Running)
+        };
+        let found = backend.provider.find(context).await?.into_iter().find(is_usable);
+        if let Some(mut found) = found.filter(|_| record.differences(&wanted.spec).is_empty()) {
+            found.handle.insert(UNFINISHED.into(), String::new());
+            if let Some(sandbox) = backend.provider.resume(context, &record.spec, &found.handle).await? {
+                return Ok(Some(sandbox));
+            }
+        }
+        engine.destroy(slot, backend, context).await.map(|()| None)
     }
 
     /// `None` when it is gone and the caller can be given a new one.
-    async fn resume(&self) -> Result<Option<Arc<dyn Sandbox>>> {
+    async fn resume(&self, was_told: bool) -> Result<Option<Arc<dyn Sandbox>>> {
         let Self { engine, slot, backend, context, .. } = self;
         let Record { spec, handle, state, .. } = slot.record();
         if state == SandboxState::Stopped {
@@ -179,7 +237,7 @@ impl Lease {
         let _ = backend.provider.destroy(context, &spec.id, &handle).await;
         engine.sandboxes.update(slot, |record| record.state = SandboxState::Gone)?;
         engine.viewers.publish(Event::Changed);
-        if slot.is_host || slot.loss_is_known.load(Ordering::SeqCst) {
+        if slot.is_host || was_told {
             return Ok(None);
         }
         let loss =
@@ -204,15 +262,11 @@ impl Lease {
         // From here on an interruption leaves a pending record, which the keeper clears up.
         engine.keep(slot);
         engine.viewers.publish(Event::Changed);
-        let began = Instant::now();
         let created = async { recorded.map(|()| backend.provider.create(context, &spec))?.await }.await;
-        match &created {
-            Ok(_) => engine.latency.note_cold_start(&backend.name, began.elapsed()),
-            Err(_) => {
-                // The first failure is the one to report. Anything half made has our labels, for `prune`.
-                let _ = engine.sandboxes.update(slot, |record| record.state = SandboxState::Gone);
-                engine.viewers.publish(Event::Changed);
-            }
+        if created.is_err() {
+            // The first failure is the one to report. Anything half made has our labels, for `prune`.
+            let _ = engine.sandboxes.update(slot, |record| record.state = SandboxState::Gone);
+            engine.viewers.publish(Event::Changed);
         }
         created
     }
@@ -220,7 +274,8 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        locked(&self.slot.record).last_used = Timestamp::now();
-        self.slot.users.fetch_sub(1, Ordering::SeqCst);
+        let mut state = self.slot.lock();
+        state.record.last_used = Timestamp::now();
+        state.users -= 1;
     }
 }

@@ -16,13 +16,13 @@ impl Engine {
         &self,
         call: &Call,
         catalog: &Catalog,
-        only: Option<&str>,
+        is_chosen: impl Fn(&Found) -> bool,
     ) -> Vec<SandboxRow> {
         let mut removed = Vec::new();
         let mut names = catalog.names();
         names.retain(|name| is_meant(call, catalog, name));
         for (backend, found) in self.survey(call, ready(catalog, names).await).await {
-            for found in self.leftovers(found).iter().filter(|found| only.is_none_or(|id| *found.id == *id)) {
+            for found in self.leftovers(found).iter().filter(|found| is_chosen(found)) {
                 match backend.provider.destroy(&self.unattended(&backend), &found.id, &found.handle).await {
                     Ok(()) => removed
                         .push(SandboxRow { state: SandboxState::Gone, ..leftover_row(&backend, found) }),
@@ -81,7 +81,7 @@ pub fn leftover_row(backend: &Backend, found: &Found) -> SandboxRow {
         backend: backend.name.clone(),
         endpoint: endpoint(backend).1,
         state: found.state,
-        persistent: false,
+        persistent: !found.is_disposable,
         project: None,
         mounts: Vec::new(),
         network: true,

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::Slot;
 use super::leftovers::{endpoint, leftover_row, ready};
 use super::record::Record;
+use super::slot::{Link, Slot};
 use super::spend::today;
-use crate::engine::{Call, Engine, locked};
+use crate::engine::{Call, Engine};
 use crate::failure::Result;
 use crate::protocol::SandboxRow;
 use crate::provider::{Found, SandboxState, UNLISTED};
@@ -50,11 +50,9 @@ impl Engine {
             return slot.state();
         }
         if state == SandboxState::Stopped && slot.record().spec.persistent {
-            let handle = locked(&slot.connection)
-                .take()
-                .map_or_else(|| slot.record().handle, |lost| lost.facts().handle);
+            slot.lock().disconnect(Link::Closed);
             // A record that cannot be written now is put right when the sandbox is next used.
-            let _ = self.sandboxes.update(slot, |record| (record.state, record.handle) = (state, handle));
+            let _ = self.sandboxes.update(slot, |record| record.state = state);
         }
         state
     }

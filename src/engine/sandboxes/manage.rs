@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use super::Slot;
 use super::leftovers::is_meant;
 use super::record::Record;
+use super::slot::{Link, Slot};
 use crate::config::Overrides;
 use crate::engine::sessions::SessionKey;
-use crate::engine::{Call, Engine, locked};
+use crate::engine::{Call, Engine};
 use crate::failure::{Failure, FailureKind, Result};
-use crate::protocol::{Event, SandboxRow};
+use crate::protocol::{Event, Reply, SandboxRow};
 use crate::provider::{Context, SandboxState};
 use crate::providers::{Backend, Catalog};
 use crate::text::visible;
@@ -26,7 +26,7 @@ impl Slot {
                 && plan.is_ok_and(|plan| plan.endpoint == record.spec.plan.endpoint)
         };
         let named = [&record.backend, &record.provider].map(|name| catalog.backend(name, &Overrides::new()));
-        named.into_iter().flatten().find(reaches_it).or_else(|| locked(&self.backend).clone()).ok_or_else(
+        named.into_iter().flatten().find(reaches_it).or_else(|| self.lock().backend.clone()).ok_or_else(
             || {
                 Failure::needs_setup(format!(
                     "Sandbox {} is at {}, where `{}` no longer leads. Put its settings back, then try again.",
@@ -58,7 +58,7 @@ impl Engine {
     ) -> Result<SandboxRow> {
         let catalog = self.last_good_catalog(&call.env).await?;
         let Some(slot) = self.named(id)? else {
-            let removed = self.remove_leftovers(call, &catalog, Some(id)).await;
+            let removed = self.remove_leftovers(call, &catalog, |found| *found.id == *id).await;
             return removed.into_iter().next().ok_or_else(|| unknown(id));
         };
         self.remove(call, &catalog, &slot, |_| true).await?.ok_or_else(|| unknown(id))
@@ -88,7 +88,14 @@ impl Engine {
         };
         let results =
             join_all(self.listed().into_iter().filter(|slot| !slot.is_in_use()).map(prune_one)).await;
-        let leftovers = self.remove_leftovers(call, catalog, None).await;
+        let leftovers = self.remove_leftovers(call, catalog, |found| {
+            let is_removed = all || found.is_disposable;
+            if !is_removed {
+                let id = &found.id;
+                call.reply(Reply::Notice(format!("Kept {id}, which has no record and may hold files. --all or `sandboxes rm {id}` removes it.")));
+            }
+            is_removed
+        }).await;
         let removed = results.into_iter().collect::<Result<Vec<_>>>()?;
         Ok(removed.into_iter().flatten().chain(leftovers).collect())
     }
@@ -113,9 +120,9 @@ impl Engine {
     pub(in crate::engine) async fn stop_all_sandboxes(&self) {
         let stop_one = |slot: Arc<Slot>| async move {
             let _transition = slot.transition.lock().await;
-            let Some(backend) = locked(&slot.backend).clone() else { return };
+            let Some(backend) = slot.lock().backend.clone() else { return };
             if let Err(failure) = self.stop(&slot, &backend, &self.unattended(&backend)).await {
-                crate::engine::log(&format!("Could not stop sandbox {}: {failure}", slot.record().spec.id));
+                tracing::warn!("Could not stop sandbox {}: {failure}", slot.id());
             }
         };
         join_all(self.sandboxes.existing().into_iter().map(stop_one)).await;
@@ -134,19 +141,21 @@ impl Engine {
     /// Ends its processes and keeps its files. The caller holds its transition lock.
     pub(super) async fn suspend(&self, slot: &Slot, backend: &Backend, context: &Context) -> Result<()> {
         let spec = slot.record().spec;
-        let handle = slot.connected().map_or_else(|| slot.record().handle, |sandbox| sandbox.facts().handle);
+        self.jobs.kill_in(&slot.id()).await;
+        let handle = slot.lock().handle();
         let handle = match backend.provider.stop(context, &spec, &handle).await {
             // Whether anything of it is left shows when it is next wanted.
             Err(failure) if failure.kind == FailureKind::Gone => handle,
             stopped => stopped?,
         };
-        *locked(&slot.connection) = None;
+        slot.lock().link = Link::Closed;
         self.sandboxes.update(slot, |record| (record.state, record.handle) = (SandboxState::Stopped, handle))
     }
 
     /// The caller holds its transition lock.
     pub(super) async fn destroy(&self, slot: &Slot, backend: &Backend, context: &Context) -> Result<()> {
-        let Record { spec, state, handle, .. } = slot.record();
+        let Record { spec, state, .. } = slot.record();
+        self.jobs.kill_in(&slot.id()).await;
         let handle = match state {
             SandboxState::Gone => return Ok(()),
             // Its making was cut short, so only its labels can lead to it.
@@ -154,12 +163,12 @@ impl Engine {
                 let found = backend.provider.find(context).await?;
                 found.into_iter().find(|found| found.id == spec.id).map(|found| found.handle)
             }
-            _ => Some(slot.connected().map_or(handle, |sandbox| sandbox.facts().handle)),
+            _ => Some(slot.lock().handle()),
         };
         if let Some(handle) = handle {
             backend.provider.destroy(context, &spec.id, &handle).await?;
         }
-        *locked(&slot.connection) = None;
+        slot.lock().link = Link::Closed;
         self.sandboxes.update(slot, |record| record.state = SandboxState::Gone)?;
         self.viewers.publish(Event::Changed);
         Ok(())
@@ -191,7 +200,7 @@ impl Engine {
     fn named(&self, id: &str) -> Result<Option<Arc<Slot>>> {
         self.sandboxes.require_records()?;
         let mut slots = self.listed();
-        slots.retain(|slot| !id.is_empty() && locked(&slot.record).spec.id.starts_with(id));
+        slots.retain(|slot| !id.is_empty() && slot.lock().record.spec.id.starts_with(id));
         if slots.len() > 1 {
             return Err(Failure::new(format!(
                 "Several sandboxes start with `{}`. Give more of the id.",

@@ -6,23 +6,24 @@ mod leftovers;
 mod listing;
 mod manage;
 mod record;
+mod slot;
 mod spend;
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
 pub use lease::Lease;
 use record::{Book, Record, Tenancy};
+pub use slot::Connection;
+use slot::Slot;
 use spend::Ledger;
-use tokio::sync::Notify;
 
-use super::destination::Destination;
+use super::destination::{Destination, Facts};
 use super::locked;
-use super::sync::Synced;
 use crate::failure::{Failure, Result};
-use crate::provider::{Facts, Sandbox, SandboxState};
-use crate::providers::Backend;
+use crate::provider::SandboxState;
 use crate::state::{Places, Store};
 
 pub struct Sandboxes {
@@ -32,57 +33,8 @@ pub struct Sandboxes {
     slots: Mutex<Vec<Arc<Slot>>>,
     ledger: Mutex<Ledger>,
     has_adopted: AtomicBool,
-}
-
-/// The place of one sandbox. It outlasts the sandbox while runs are waiting on it, so that they share the next.
-struct Slot {
-    record: Mutex<Record>,
-    /// This machine itself is neither recorded nor listed.
-    is_host: bool,
-    /// Held while the sandbox is made, woken, stopped or removed.
-    transition: tokio::sync::Mutex<()>,
-    connection: Mutex<Option<Arc<dyn Sandbox>>>,
-    /// The settings that it was last used with, for what is done to it when no caller is there.
-    backend: Mutex<Option<Backend>>,
-    synced: tokio::sync::Mutex<Synced>,
-    users: AtomicUsize,
-    has_keeper: AtomicBool,
-    changed: Notify,
-    /// A caller has been told that the connection was lost.
-    loss_is_known: AtomicBool,
-}
-
-impl Slot {
-    fn new(record: Record, is_host: bool) -> Arc<Self> {
-        Arc::new(Self {
-            record: Mutex::new(record),
-            is_host,
-            transition: Default::default(),
-            connection: Mutex::default(),
-            backend: Mutex::default(),
-            synced: Default::default(),
-            users: AtomicUsize::new(0),
-            has_keeper: AtomicBool::new(false),
-            changed: Notify::new(),
-            loss_is_known: AtomicBool::new(false),
-        })
-    }
-
-    fn record(&self) -> Record {
-        locked(&self.record).clone()
-    }
-
-    fn state(&self) -> SandboxState {
-        locked(&self.record).state
-    }
-
-    fn connected(&self) -> Option<Arc<dyn Sandbox>> {
-        locked(&self.connection).clone().filter(|sandbox| sandbox.is_connected())
-    }
-
-    fn is_in_use(&self) -> bool {
-        self.users.load(Ordering::SeqCst) > 0
-    }
+    /// By backend: why its last connection did without the helper.
+    fallbacks: Mutex<HashMap<String, Option<String>>>,
 }
 
 impl Sandboxes {
@@ -93,6 +45,7 @@ impl Sandboxes {
             slots: Mutex::default(),
             ledger: Mutex::default(),
             has_adopted: AtomicBool::new(false),
+            fallbacks: Mutex::default(),
         };
         *locked(&sandboxes.unreadable) = sandboxes.read().err();
         sandboxes
@@ -117,32 +70,41 @@ impl Sandboxes {
     /// What is known of the destination's sandbox without waking it.
     pub fn known_facts(&self, destination: &Destination) -> Option<Facts> {
         let slots = locked(&self.slots);
-        let slot = slots.iter().find(|slot| locked(&slot.record).serves(destination))?;
-        let record = locked(&slot.record);
-        let is_made = matches!(record.state, SandboxState::Running | SandboxState::Stopped);
+        let slot = slots.iter().find(|slot| slot.lock().record.serves(destination))?;
+        let Record { state, workdir, home, spec, .. } = &slot.lock().record;
+        let is_made = matches!(state, SandboxState::Running | SandboxState::Stopped);
         is_made.then(|| Facts {
-            workdir: record.workdir.clone(),
-            home: record.home.clone(),
-            mounts: record.spec.plan.mounts.clone(),
-            ..Facts::default()
+            workdir: workdir.clone(),
+            home: home.clone(),
+            mounts: spec.plan.mounts.clone(),
         })
+    }
+
+    pub fn is_connected(&self, destination: &Destination) -> bool {
+        locked(&self.slots)
+            .iter()
+            .any(|slot| slot.connected().is_some() && slot.lock().record.serves(destination))
+    }
+
+    pub fn fallback_reason(&self, backend: &str) -> Option<String> {
+        locked(&self.fallbacks).get(backend).cloned().flatten()
     }
 
     /// How many are running under our care.
     pub fn kept(&self) -> usize {
-        locked(&self.slots).iter().filter(|slot| slot.has_keeper.load(Ordering::SeqCst)).count()
+        locked(&self.slots).iter().filter(|slot| slot.lock().has_keeper).count()
     }
 
     fn take_slot(&self, destination: &Destination) -> Arc<Slot> {
         let mut slots = locked(&self.slots);
         slots.retain(|slot| slot.is_in_use() || slot.state() != SandboxState::Gone);
-        let slot = slots.iter().find(|slot| locked(&slot.record).serves(destination)).cloned();
+        let slot = slots.iter().find(|slot| slot.lock().record.serves(destination)).cloned();
         let slot = slot.unwrap_or_else(|| {
             let slot = Slot::new(Record::unmade(destination), destination.backend.description.is_host());
             slots.push(slot.clone());
             slot
         });
-        slot.users.fetch_add(1, Ordering::SeqCst);
+        slot.lock().users += 1;
         slot
     }
 
@@ -153,9 +115,9 @@ impl Sandboxes {
     /// Changes a record, brings its bill up to date, and stores both. A sandbox that is gone leaves the file.
     fn update(&self, slot: &Slot, change: impl FnOnce(&mut Record)) -> Result<()> {
         let (record, charges) = {
-            let mut record = locked(&slot.record);
+            let record = &mut slot.lock().record;
             let charges = record.unbilled(Timestamp::now());
-            change(&mut record);
+            change(record);
             record.billed_until = Timestamp::now();
             (record.clone(), charges)
         };

@@ -66,6 +66,30 @@ impl<'a> Walker<'a> {
         if let Some(real) = self.links.iter().rev().find_map(through).filter(|real| self.spend(real.len())) {
             self.check_path(&real, access);
         }
+        if self.place.skip_container_guards
+            && !self.site.is_remote
+            && !matches!(access, Access::Read | Access::Upload)
+        {
+            self.check_real_paths(operand, access, follows_last);
+        }
+    }
+
+    /// Follows the links that were in the sandbox before the run.
+    fn check_real_paths(&mut self, operand: &str, access: Access, follows_last: bool) {
+        // Not `resolve`d: after a link, `..` leads elsewhere than the text suggests.
+        let whole =
+            if operand.starts_with('/') { operand.into() } else { format!("{}/{operand}", self.cwd()) };
+        let found_from = whole.find([SOME_FILES, ALL_FILES]).unwrap_or(whole.len());
+        let folder_end = whole[..found_from].trim_end_matches('/').rfind('/').unwrap_or(0);
+        let whole_end = (follows_last || found_from < whole.len()).then_some(found_from);
+        for (start, rest) in [folder_end].into_iter().chain(whole_end).map(|end| whole.split_at(end)) {
+            for real in self.place.real_paths.get(start).into_iter().flatten().filter(|real| *real != start) {
+                if self.spend(real.len()) {
+                    self.check_path(&paths::resolve(real, &format!("./{rest}")), access);
+                }
+            }
+            self.lookups.extend(start.starts_with('/').then(|| start.into()));
+        }
     }
 
     fn check_path(&mut self, path: &str, access: Access) {

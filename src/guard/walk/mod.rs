@@ -14,6 +14,7 @@ mod scope;
 mod shell;
 mod tools;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -96,6 +97,8 @@ pub struct Walker<'a> {
     home: String,
     pub harms: Vec<Harm<'a>>,
     pub uses_sudo: bool,
+    /// The paths that are changed, and their folders, as the text spells them.
+    pub lookups: BTreeSet<String>,
     site: Site,
     scope: Scope,
     /// Which meaning the current command takes for each name that has several.
@@ -132,6 +135,7 @@ impl<'a> Walker<'a> {
             },
             harms: Vec::new(),
             uses_sudo: false,
+            lookups: BTreeSet::new(),
             site: Site { span: 0..text.len(), ..Site::default() },
             scope: Scope::default(),
             choices: shell::Choices::default(),

@@ -4,15 +4,13 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use jiff::Timestamp;
 use tokio::sync::{RwLock, RwLockWriteGuard};
 
-use crate::config::{Env, Field, FieldKind, Settings};
+use crate::config::{Field, FieldKind, Settings};
 use crate::failure::Result;
-use crate::ids::random_uuid;
 use crate::provider::{Context, Handle};
-use crate::shell::oneshot::{Input, Launch, Process};
+use crate::provider::{Input, Launch, Process};
 use crate::state::locked;
 use crate::text::span;
 
@@ -21,9 +19,8 @@ pub const ENDS: &str = "ends";
 const LONGEST: u64 = 86_400;
 
 /// A short script of our own. `true` resets the idle timer of a vendor that has no call for that.
-pub fn errand(script: &str) -> Launch {
-    let (argv, timeout) = (vec!["/bin/sh".into(), "-c".into(), script.into()], Some(Duration::from_secs(60)));
-    Launch { id: random_uuid(), argv, env: Env::new(), input: Input::Empty, timeout, terminal: None }
+pub fn short_script(script: &str) -> Launch {
+    Launch::new(&["/bin/sh", "-c", script], Input::Empty, Some(Duration::from_secs(60)))
 }
 
 /// A running sandbox's handle, which changes when its files move.
@@ -95,7 +92,7 @@ impl Lifetime {
         ));
     }
 
-    /// Starts a program once any move is over, and holds off the next until its events are dropped.
+    /// Starts a program once any move is over, and holds off the next until it has exited.
     pub async fn admit<F>(
         &self,
         context: &Context,
@@ -109,10 +106,6 @@ impl Lifetime {
         if launch.timeout > Some(self.remaining()) {
             self.warn(context);
         }
-        let Process { events, stdin } = start(launch).await?;
-        let events = events.inspect(move |_| {
-            let _held = &turn;
-        });
-        Ok(Process { events: events.boxed(), stdin })
+        Ok(Process { turn: Some(turn), ..start(launch).await? })
     }
 }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-pub use lifetime::{ENDS, Lifetime, errand};
+pub use lifetime::{ENDS, Lifetime, short_script};
 pub use prices::Usage;
 use secrecy::SecretString;
 pub use tail::{Follower, Message, Tail};
@@ -60,7 +60,7 @@ pub fn description(name: &str, title: &str, mut fields: Vec<Field>) -> Descripti
         cache_path_base: Some("~/.hermes".into()),
         strip_env_keys,
         session_isolated_when_nonpersistent: true,
-        abilities: Abilities { streaming: true, separate_stderr: true, files: true, ..Abilities::default() },
+        abilities: Abilities { streaming: true, ..Abilities::default() },
         fields,
         cost: "metered".into(),
         ..Description::default()
@@ -203,13 +203,7 @@ impl Provider for Cloud {
             }
             created => created?,
         };
-        let handle = machine.handle();
-        let connected = CloudSandbox::connect(context, machine, order.expiry).await;
-        if connected.is_err() {
-            // Should this fail too, the expiry ends it.
-            let _ = self.vendor.destroy(context, &spec.id, &handle).await;
-        }
-        connected
+        Ok(CloudSandbox::on(machine, order.expiry))
     }
 
     async fn resume(
@@ -219,10 +213,11 @@ impl Provider for Cloud {
         handle: &Handle,
     ) -> Result<Option<Arc<dyn Sandbox>>> {
         let order = Self::order(context, spec)?;
-        match self.vendor.resume(context, &order, handle).await? {
-            Some(machine) => CloudSandbox::connect(context, machine, order.expiry).await.map(Some),
-            None => Ok(None),
-        }
+        Ok(self
+            .vendor
+            .resume(context, &order, handle)
+            .await?
+            .map(|machine| CloudSandbox::on(machine, order.expiry)))
     }
 
     async fn find(&self, context: &Context) -> Result<Vec<Found>> {
@@ -232,7 +227,7 @@ impl Provider for Cloud {
             let page = self.vendor.list(context, (OWNER_LABEL, owner), cursor.as_deref()).await?;
             let ours = page.sandboxes.into_iter().filter(|one| one.labels.get(OWNER_LABEL) == Some(owner));
             found.extend(ours.filter_map(|Listed { mut labels, state, handle }| {
-                Some(Found { id: labels.remove(ID_LABEL)?.into(), state, handle })
+                Some(Found { id: labels.remove(ID_LABEL)?.into(), state, handle, is_disposable: false })
             }));
             cursor = page.next.filter(|next| !next.is_empty());
             match &cursor {

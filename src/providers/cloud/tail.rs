@@ -10,7 +10,7 @@ use reqwest::Response;
 use tokio::time::Instant;
 
 use crate::failure::{Failure, Result};
-use crate::shell::oneshot::Event;
+use crate::provider::Event;
 
 const MOST_FRUITLESS_STREAMS: u32 = 5;
 /// A silent stream that lasted this long was cut for being idle, which is no sign of trouble.

@@ -11,8 +11,8 @@ use super::Usage;
 use crate::config::Settings;
 use crate::failure::Result;
 use crate::ids::{SandboxId, short_digest};
+use crate::provider::Launcher;
 use crate::provider::{Context, Description, Handle, SandboxState, Spec};
-use crate::shell::oneshot::Launcher;
 
 /// Keys and values are made of `[a-z0-9_-]`, which every vendor accepts and none needs escaped.
 pub type Labels = BTreeMap<String, String>;

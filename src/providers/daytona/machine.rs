@@ -11,8 +11,8 @@ use super::api::{Api, Record};
 use super::toolbox::Toolbox;
 use crate::failure::{FailureKind, Result};
 use crate::provider::{Context, Handle};
+use crate::provider::{Launch, Launcher, Process};
 use crate::providers::cloud::{Machine, id_handle};
-use crate::shell::oneshot::{Launch, Launcher, Process};
 
 pub struct DaytonaMachine(Arc<Toolbox>);
 

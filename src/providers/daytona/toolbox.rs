@@ -19,8 +19,8 @@ use crate::config::Settings;
 use crate::failure::{FailureKind, Result};
 use crate::http::{Effect, Fault, Outcome, Service, segment};
 use crate::provider::{Chunk, Stream, TerminalSize};
+use crate::provider::{Event, Input, Launch, Process, Stdin};
 use crate::providers::cloud::{Follower, Message, Tail};
-use crate::shell::oneshot::{Event, Input, Launch, Process, Stdin};
 
 /// A command that ends within this comes back whole with the reply that starts it.
 const INLINE_WAIT_MS: &str = "200";
@@ -76,7 +76,7 @@ impl Toolbox {
             "tag": launch.id,
             "stdin": if has_stdin { "open" } else { "closed" },
             "keepLogs": "on_exit_ttl",
-            "timeoutMs": launch.timeout.map_or(0, |timeout| timeout.as_secs().saturating_mul(1000)),
+            "timeoutMs": launch.deadline().map_or(0, |timeout| timeout.as_secs().saturating_mul(1000)),
         });
         if let Some(size) = launch.terminal {
             body["kind"] = "pty".into();
@@ -97,7 +97,7 @@ impl Toolbox {
         let early = frames.into_iter().map(|frame| Ok(frame.event(frame.data.clone().into_bytes())));
         let later = Follower::new(Log { remote: remote.clone(), cursor, status: -1 }, None);
         let stdin = has_stdin.then(|| Box::new(remote) as Box<dyn Stdin>);
-        Ok(Process { events: stream::iter(early).chain(later.events()).boxed(), stdin })
+        Ok(Process::new(stream::iter(early).chain(later.events()).boxed(), stdin))
     }
 }
 

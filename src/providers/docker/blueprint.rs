@@ -11,8 +11,8 @@ use super::image::Image;
 use super::volume::Volume;
 use crate::config::Settings;
 use crate::failure::{Failure, Result};
+use crate::provider::configured_directory;
 use crate::provider::{Mount, Plan, WORKSPACE};
-use crate::shell::configured_directory;
 
 /// Threads count too, so a parallel build needs some hundreds.
 pub const PROCESS_LIMIT: i64 = 1024;

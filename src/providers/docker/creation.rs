@@ -3,22 +3,19 @@
 use std::sync::Arc;
 
 use bollard::query_parameters::UploadToContainerOptions;
-use futures_util::StreamExt;
 use http::Method;
 use jiff::Timestamp;
-use serde_json::json;
 
 use super::api::{Api, escape, is_not_found, refusal};
 use super::blueprint::{Blueprint, push};
-use super::connection::Connection;
 use super::container::{Container, ID_LABEL, OWNER_LABEL, PERSISTENT_LABEL};
 use super::extra_args;
 use super::host::{GUEST_HOME, Host, is_default_disk, no_disk_quota};
 use super::reaper::reap;
 use super::volume::Volume;
-use crate::failure::{Failure, FailureKind, OrFail, Result};
+use crate::failure::{Failure, OrFail, Result};
 use crate::ids::SandboxId;
-use crate::provider::{Context, Sandbox, Spec, WORKSPACE};
+use crate::provider::{Context, Input, Launch, Sandbox, Spec, WORKSPACE};
 
 /// Opens the folder `$3` to the user `$1`, and lists them in the password file `$2`, as git and ssh want.
 /// Root has no capabilities in another user's container, so `chown` may fail.
@@ -58,13 +55,16 @@ pub async fn create(context: &Context, spec: &Spec) -> Result<Arc<dyn Sandbox>> 
 
     let container = Container { id: submit(&api, &mut blueprint, &spec.id).await?, api };
     // What the reaper cannot remove now is no reason to fail this run.
-    let (started, _) =
-        tokio::join!(start(&container, &blueprint, is_guest, context), reap(&container.api, context));
+    let starting = async {
+        container.act("start").await?;
+        prepare(&container, &blueprint, is_guest).await
+    };
+    let (started, _) = tokio::join!(starting, reap(&container.api, context));
     if started.is_err() {
         // The first failure is the one to report. `sandboxes prune` finds what cannot be removed now.
         let _ = container.remove().await;
     }
-    started
+    started.map(|()| Arc::new(container) as _)
 }
 
 /// Returns the new container's id.
@@ -84,25 +84,15 @@ async fn submit(api: &Api, blueprint: &mut Blueprint, id: &SandboxId) -> Result<
     Ok(created["Id"].as_str().map_or_else(|| name(id), Into::into))
 }
 
-async fn start(
-    container: &Container,
-    blueprint: &Blueprint,
-    is_guest: bool,
-    context: &Context,
-) -> Result<Arc<dyn Sandbox>> {
-    container.act("start").await?;
-    let (sandbox, prepared) = tokio::join!(Connection::open(container, context), async {
-        check_binds(container, blueprint).await?;
-        welcome(container, blueprint, is_guest).await
-    });
-    let sandbox = sandbox.map_err(|failure| match failure.kind {
-        FailureKind::Gone => Failure::needs_setup(format!(
-            "A container of {} ended as soon as it started. Choose a docker_image that has /bin/sh and suits this machine; if Docker is a snap, set docker_snap_compat.",
-            blueprint.image.name
-        )),
-        _ => failure,
-    });
-    sandbox.and_then(|sandbox| prepared.map(|()| sandbox))
+/// For a container that was started by a creation which was then cut short.
+pub async fn finish(container: &Container, context: &Context, spec: &Spec) -> Result<()> {
+    let mut blueprint = Blueprint::new(&context.settings, spec.project.as_deref())?;
+    let is_guest = Host::of(&container.api).await?.fit_user(&mut blueprint);
+    prepare(container, &blueprint, is_guest).await
+}
+
+async fn prepare(container: &Container, blueprint: &Blueprint, is_guest: bool) -> Result<()> {
+    tokio::try_join!(check_binds(container, blueprint), welcome(container, blueprint, is_guest)).map(drop)
 }
 
 /// An engine in a VM or behind a tunnel looks local, but mounts its own folder of that name.
@@ -149,14 +139,8 @@ async fn welcome(container: &Container, blueprint: &Blueprint, is_guest: bool) -
     }
     let [users, folder] =
         [ours("/etc/passwd", is_guest), ours(WORKSPACE, !is_guest)].map(Option::unwrap_or_default);
-    let argv = ["/bin/sh", "-c", WELCOME, "sh", user, users, folder].map(String::from);
-    match container.exec(&argv, json!({"User": "0:0"})).await {
-        Ok((_, mut pipes)) => {
-            while let Some(Ok(_)) = pipes.output.next().await {}
-            Ok(())
-        }
-        Err(error) => Err(container.exec_failure(&error).await),
-    }
+    let launch = Launch::new(&["/bin/sh", "-c", WELCOME, "sh", user, users, folder], Input::Empty, None);
+    container.exec(launch, Some("0:0")).await?.succeeds().await.map(drop)
 }
 
 /// Makes `folders` the host user's. The engine unpacks an archive with the owners that it names.

@@ -2,18 +2,17 @@
 
 mod api;
 mod blueprint;
-mod connection;
 mod container;
 mod creation;
 mod description;
 mod diagnosis;
 mod endpoint;
+mod exec;
 mod extra_args;
 mod host;
 mod image;
 mod login;
 mod reaper;
-mod terminal;
 mod tunnel;
 mod variables;
 mod volume;
@@ -24,8 +23,7 @@ use std::sync::{Arc, LazyLock};
 use api::Api;
 use async_trait::async_trait;
 use blueprint::Blueprint;
-use connection::Connection;
-use container::{Container, ID_LABEL, OWNER_LABEL};
+use container::{Container, ID_LABEL, OWNER_LABEL, PERSISTENT_LABEL};
 use endpoint::Endpoint;
 use serde_json::Value;
 
@@ -34,6 +32,7 @@ use crate::failure::Result;
 use crate::ids::SandboxId;
 use crate::provider::{
     Check, Context, Description, Found, Handle, Plan, Probe, Provider, Sandbox, SandboxState, Spec,
+    UNFINISHED,
 };
 
 pub struct Docker;
@@ -91,7 +90,10 @@ impl Provider for Docker {
             volumes.iter().try_for_each(|volume| volume.refuse_our_state(&context.places))?;
             container.act("start").await?;
         }
-        Connection::open(&container, context).await.map(Some)
+        if handle.contains_key(UNFINISHED) {
+            creation::finish(&container, context, spec).await?;
+        }
+        Ok(Some(Arc::new(container)))
     }
 
     async fn find(&self, context: &Context) -> Result<Vec<Found>> {
@@ -101,6 +103,7 @@ impl Provider for Docker {
                 id: row["Labels"][ID_LABEL].as_str()?.to_owned().into(),
                 state: container::state(&row["State"]),
                 handle: api.endpoint.handle(row["Id"].as_str()?),
+                is_disposable: row["Labels"][PERSISTENT_LABEL] == "false",
             })
         };
         Ok(Container::list(&api, &context.places.owner).await?.iter().filter_map(found).collect())

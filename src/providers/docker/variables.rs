@@ -4,7 +4,6 @@
 use super::extra_args;
 use crate::config::{Env, Settings};
 use crate::failure::{Failure, Result};
-use crate::provider::Job;
 use crate::text::is_variable_name;
 
 /// Those of `docker_env` and of `-e NAME=value`.
@@ -26,12 +25,4 @@ pub fn given(settings: &Settings) -> Result<Env> {
 /// The names in `docker_forward_env` and of `-e NAME`.
 pub fn forwarded(settings: &Settings) -> Result<Vec<String>> {
     Ok([settings.list("docker_forward_env")?, extra_args::variables(settings)?.1].concat())
-}
-
-/// The forwarded ones, which the job has already, outrank the given.
-pub fn add_to(mut job: Job, settings: &Settings) -> Result<Job> {
-    for (name, value) in given(settings)? {
-        job.inherited.entry(name).or_insert(value);
-    }
-    Ok(job)
 }

@@ -15,8 +15,8 @@ use crate::config::Settings;
 use crate::failure::{Failure, FailureKind, Result};
 use crate::http::{Effect, Fault, Outcome, Service, base_url};
 use crate::provider::{Chunk, Stream, TerminalSize};
+use crate::provider::{Event, Input, Launch, Process, Stdin};
 use crate::providers::cloud::{Follower, Message, Tail};
-use crate::shell::oneshot::{Event, Input, Launch, Process, Stdin};
 
 pub const ADDRESS: &str = "E2B_SANDBOX_URL";
 const PORT: &str = "49983";
@@ -58,7 +58,7 @@ impl Envd {
             response => Some(response?),
         };
         let stdin = has_input.then(|| Box::new(self.clone()) as Box<dyn Stdin>);
-        Ok(Process { events: Follower::new(self, response).events(), stdin })
+        Ok(Process::new(Follower::new(self, response).events(), stdin))
     }
 
     async fn service(&self) -> Result<Service> {

@@ -13,7 +13,7 @@ use crate::failure::{FailureKind, Result};
 use crate::http::{Effect, Fault, Refusal, Service, Voice, segment};
 use crate::ids::random_uuid;
 use crate::provider::{Chunk, Stream};
-use crate::shell::oneshot::{Event, Input, Launch, Process};
+use crate::provider::{Event, Input, Launch, Process};
 
 pub const HOME: &str = "/root";
 const SLOWEST_POLL: Duration = Duration::from_millis(250);
@@ -89,7 +89,7 @@ impl Gateway {
             "execId": launch.id,
             "command": crate::text::quote_all(&launch.argv),
             "cwd": HOME,
-            "timeoutMs": launch.timeout.unwrap_or(longest).as_secs().saturating_mul(1000),
+            "timeoutMs": launch.deadline().unwrap_or(longest).as_secs().saturating_mul(1000),
         });
         if let Input::Text(text) = launch.input {
             body["stdinData"] = text.into();
@@ -105,7 +105,7 @@ impl Gateway {
             }
             Err(failure) => stream::iter(vec![Err(failure)]),
         });
-        Ok(Process { events: events.boxed(), stdin: None })
+        Ok(Process::new(events.boxed(), None))
     }
 
     async fn await_end(mut self, path: String, mut exec: Exec) -> Result<(String, i32)> {

@@ -11,9 +11,9 @@ use super::gateway::{Gateway, HOME, ignoring_absence};
 use crate::failure::{Failure, FailureKind, Result};
 use crate::ids::random_hex;
 use crate::provider::{Context, Handle, UNLISTED};
-use crate::providers::cloud::{Lifetime, Machine, Order, errand, recorded};
+use crate::provider::{Launch, Launcher, Process, Transport};
+use crate::providers::cloud::{Lifetime, Machine, Order, recorded, short_script};
 use crate::providers::modal::{LIFETIME_KEY, Wish};
-use crate::shell::oneshot::{Launch, Launcher, Process};
 
 // The keys of a handle.
 pub const LOGICAL_KEY: &str = "logical_key";
@@ -67,8 +67,8 @@ impl ManagedMachine {
 
 #[async_trait]
 impl Launcher for ManagedMachine {
-    fn is_interactive(&self) -> bool {
-        false
+    fn transport(&self) -> Transport {
+        Transport::Command
     }
 
     async fn launch(&self, context: &Context, launch: Launch) -> Result<Process> {
@@ -88,7 +88,7 @@ impl Machine for ManagedMachine {
     }
 
     async fn renew(&self, context: &Context, _expiry: Duration) -> Result<()> {
-        self.start(context, errand("true")).await?.succeeds().await?;
+        self.start(context, short_script("true")).await?.succeeds().await?;
         if !self.lifetime.is_ending() {
             return Ok(());
         }
@@ -173,7 +173,11 @@ pub async fn destroy(context: &Context, handle: &Handle) -> Result<()> {
 async fn succeeds(context: &Context, handle: &Handle, script: &str) -> Result<Option<bool>> {
     let run = async {
         let gateway = Gateway::new(&context.settings)?;
-        gateway.launch(recorded(handle, SANDBOX)?, errand(script), SHORTEST_IDLE_TIME).await?.succeeds().await
+        gateway
+            .launch(recorded(handle, SANDBOX)?, short_script(script), SHORTEST_IDLE_TIME)
+            .await?
+            .succeeds()
+            .await
     };
     match run.await {
         Err(failure) if failure.kind == FailureKind::Gone => Ok(None),

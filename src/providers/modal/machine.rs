@@ -15,8 +15,8 @@ use super::router::Router;
 use super::wire;
 use crate::failure::{FailureKind, Result};
 use crate::provider::{Context, Handle, Spec};
-use crate::providers::cloud::{Lifetime, Machine, Order, announce, errand};
-use crate::shell::oneshot::{Launch, Launcher, Process};
+use crate::provider::{Launch, Launcher, Process};
+use crate::providers::cloud::{Lifetime, Machine, Order, announce, short_script};
 use crate::text::visible;
 
 // The keys of a handle.
@@ -117,7 +117,7 @@ impl Machine for ModalMachine {
     }
 
     async fn renew(&self, context: &Context, _expiry: Duration) -> Result<()> {
-        self.router().await.launch(context, errand("true")).await?.succeeds().await?;
+        self.router().await.launch(context, short_script("true")).await?.succeeds().await?;
         let is_ending = self.lifetime.is_ending();
         if !is_ending && !self.order.spec.persistent {
             return Ok(());

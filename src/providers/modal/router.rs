@@ -19,8 +19,8 @@ use crate::failure::{Failure, FailureKind, Result};
 use crate::http::{Effect, Fault, Outcome, retry};
 use crate::ids::random_uuid;
 use crate::provider::{Chunk, Context, Stream, TerminalSize};
-use crate::providers::cloud::errand;
-use crate::shell::oneshot::{Event, Input, Launch, Process, Stdin};
+use crate::provider::{Event, Input, Launch, Process, Stdin};
+use crate::providers::cloud::short_script;
 
 const START: Method = Method::new("TaskExecStart", "start the command");
 const READ: Method = Method::new("TaskExecStdioRead", "read the command's output");
@@ -61,6 +61,7 @@ impl Router {
     }
 
     pub async fn launch(self: Arc<Self>, context: &Context, launch: Launch) -> Result<Process> {
+        let timeout_secs = launch.deadline().and_then(|timeout| timeout.as_secs().try_into().ok());
         let mut variables = wire::Variables { contents: launch.env };
         variables.contents.extend(launch.terminal.map(|_| (TERMINAL_TAG.into(), launch.id.clone())));
         let pty = launch.terminal.map(|size| wire::Pty {
@@ -77,7 +78,7 @@ impl Router {
             argv: launch.argv,
             stdout: wire::PIPE,
             stderr: wire::PIPE,
-            timeout_secs: launch.timeout.and_then(|timeout| timeout.as_secs().try_into().ok()),
+            timeout_secs,
             pty,
             secret_sources: vec![wire::SecretSource { env: Some(variables) }],
         };
@@ -87,12 +88,12 @@ impl Router {
         let output = stream::select(exec.clone().read(Stream::Stdout), exec.clone().read(Stream::Stderr));
         let events = output.chain(stream::once(exec.clone().exit()));
         if matches!(launch.input, Input::Open) {
-            return Ok(Process { events: events.boxed(), stdin: Some(Box::new(exec)) });
+            return Ok(Process::new(events.boxed(), Some(Box::new(exec))));
         }
         // Stdin is always a pipe. Closing it alongside the reads saves a round trip.
         let closing = stream::once(async move { exec.clone().write(Bytes::new(), true).await });
         let closing = closing.filter_map(|closed| async { closed.err().map(Err) });
-        Ok(Process { events: stream::select(closing, events).boxed(), stdin: None })
+        Ok(Process::new(stream::select(closing, events).boxed(), None))
     }
 
     /// The id of an image of the sandbox's files. With no `ttl` it is kept until it is deleted.
@@ -240,6 +241,6 @@ impl Stdin for Exec {
              stty -F \"${{path%environ}}fd/0\" rows {rows} cols {columns} && break; done",
             self.id
         );
-        self.router.clone().launch(&self.context, errand(&script)).await?.succeeds().await.map(|_| true)
+        self.router.clone().launch(&self.context, short_script(&script)).await?.succeeds().await.map(|_| true)
     }
 }

@@ -105,14 +105,7 @@ impl Plugin {
             },
             skip_container_guards: said.skip_container_guards && self.is_described(),
             strip_env_keys: self.secrets.clone(),
-            // `shell::oneshot` gives the first two to anything that can carry text.
-            abilities: Abilities {
-                separate_stderr: true,
-                files: true,
-                pty: false,
-                project: false,
-                ..said.abilities
-            },
+            abilities: Abilities { pty: false, project: false, ..said.abilities },
             fields,
             title: or(said.title, &said.name),
             best_for: or(said.best_for, &self.manifest.description),

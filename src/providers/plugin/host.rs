@@ -19,7 +19,7 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 
 use crate::config::secrets::Mask;
 use crate::failure::{Failure, FailureKind, Result};
-use crate::shell::host::exit_code;
+use crate::providers::process::exit_code;
 use crate::state::locked;
 use crate::text::{span, visible};
 

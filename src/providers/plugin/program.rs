@@ -10,7 +10,7 @@ use super::Manifest;
 use crate::config::Env;
 use crate::failure::{Failure, Result};
 use crate::ids::short_digest;
-use crate::shell::host::find_program;
+use crate::providers::process::find_program;
 use crate::state::{Places, create_private_directory, write_atomically};
 
 const HOST: [(&str, &str); 3] = [

@@ -14,10 +14,10 @@ use super::sandbox::PluginSandbox;
 use crate::config::{Env, Settings, common_fields, secrets};
 use crate::failure::{Failure, FailureKind, Result};
 use crate::ids::SandboxId;
+use crate::provider::configured_directory;
 use crate::provider::{
     Check, Context, Description, Found, Handle, Plan, Probe, Progress, Provider, Sandbox, Spec, UNLISTED,
 };
-use crate::shell::configured_directory;
 use crate::state::locked;
 
 const OPEN_LIMIT: Duration = Duration::from_secs(600);
@@ -78,21 +78,12 @@ impl PluginProvider {
     async fn connect(&self, context: &Context, id: &SandboxId, handle: Handle) -> Result<Arc<dyn Sandbox>> {
         let step = format!("Starting a sandbox on {}", self.description.title);
         context.person.progress(Progress { step, done: 0, total: None });
-        let is_new = !handle.contains_key(UNLISTED);
+        let unwanted = self.unwanted(&context.settings)?;
         let (host, mut handle) = self.open(context, id, handle).await?;
         handle.insert(UNLISTED.into(), String::new());
         let host = Arc::new(host);
-        match PluginSandbox::connect(context, host.clone(), handle, self.unwanted(&context.settings)?).await {
-            Ok(sandbox) => {
-                locked(&self.plugin.shared.open).insert(id.clone(), host);
-                Ok(Arc::new(sandbox))
-            }
-            Err(failure) => {
-                // The first failure is the one to report.
-                let _ = host.call::<Value>("close", json!({"remove": is_new}), CALL_LIMIT).await;
-                Err(failure)
-            }
-        }
+        locked(&self.plugin.shared.open).insert(id.clone(), host.clone());
+        Ok(Arc::new(PluginSandbox { host, handle, unwanted }))
     }
 
     /// The variables of the plugin's process that a command must not get from it.

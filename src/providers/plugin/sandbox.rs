@@ -1,4 +1,4 @@
-//! A plugin's sandbox. The plugin only carries text; `shell::oneshot` makes sessions, kills and files of that.
+//! A plugin's sandbox. The plugin carries only text, so it is driven by a shell for each operation.
 
 use std::sync::Arc;
 
@@ -8,76 +8,45 @@ use serde_json::json;
 
 use super::host::{Answer, Call, Host};
 use crate::failure::{Failure, Result};
-use crate::provider::{Chunk, Context, Ending, Facts, Handle, Job, JobIo, Sandbox, Stream};
-use crate::shell::oneshot::{Event, Input, Launch, Launcher, Oneshot, Process};
+use crate::provider::{
+    Chunk, Context, Event, Handle, Input, Launch, Launcher, Process, Sandbox, Stream, Transport,
+};
 use crate::text::{is_variable_name, quote_all};
 
 pub struct PluginSandbox {
-    host: Arc<Host>,
-    handle: Handle,
-    shell: Oneshot,
+    pub host: Arc<Host>,
+    pub handle: Handle,
+    /// Variables that no command may inherit: a plugin that starts them on this machine would pass on its secrets.
+    pub unwanted: Vec<String>,
 }
 
-struct Executor {
-    host: Arc<Host>,
-    /// A plugin that starts commands on this machine would otherwise pass on its own secrets.
-    unset: String,
-}
-
-impl PluginSandbox {
-    /// No command inherits the variables in `unwanted` from the plugin.
-    pub async fn connect(
-        context: &Context,
-        host: Arc<Host>,
-        handle: Handle,
-        unwanted: Vec<String>,
-    ) -> Result<Self> {
-        let names = unwanted.iter().filter(|name| is_variable_name(name));
-        let unset = names.map(|name| format!("command unset {name}\n")).collect();
-        let shell = Oneshot::connect(Arc::new(Executor { host: host.clone(), unset }), context).await?;
-        Ok(Self { host, handle, shell })
-    }
-}
-
-#[async_trait]
 impl Sandbox for PluginSandbox {
-    fn facts(&self) -> Facts {
-        Facts {
-            handle: self.handle.clone(),
-            workdir: self.shell.start_directory().into(),
-            home: self.shell.home().into(),
-            mounts: Vec::new(),
-        }
-    }
-
-    async fn execute(&self, context: &Context, job: Job, io: JobIo) -> Result<Ending> {
-        self.shell.execute(context, job, io).await
+    fn handle(&self) -> Handle {
+        self.handle.clone()
     }
 
     fn is_connected(&self) -> bool {
         self.host.is_alive()
     }
-
-    async fn has_background_jobs(&self, context: &Context) -> Result<bool> {
-        self.shell.has_background_jobs(context).await
-    }
 }
 
 #[async_trait]
-impl Launcher for Executor {
-    fn is_interactive(&self) -> bool {
-        false
+impl Launcher for PluginSandbox {
+    fn transport(&self) -> Transport {
+        Transport::Command
     }
 
     async fn launch(&self, _context: &Context, launch: Launch) -> Result<Process> {
         let program = if let Input::Text(text) = &launch.input { text.as_str() } else { "" };
+        let names = self.unwanted.iter().filter(|name| is_variable_name(name));
+        let unset: String = names.map(|name| format!("command unset {name}\n")).collect();
         let params = json!({
             "command": quote_all(&launch.argv),
-            "stdin": format!("{}{program}", self.unset),
-            "timeout": launch.timeout.map(|timeout| timeout.as_secs()),
+            "stdin": unset + program,
+            "timeout": launch.deadline().map(|timeout| timeout.as_secs()),
         });
         let events = stream::try_unfold(Some(self.host.request("execute", params)), next_event);
-        Ok(Process { events: events.boxed(), stdin: None })
+        Ok(Process::new(events.boxed(), None))
     }
 }
 

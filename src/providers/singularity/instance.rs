@@ -1,12 +1,10 @@
-//! One instance with its files on the host, and a connection to it.
+//! One instance with its files on the host.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use async_trait::async_trait;
-use tokio::process::Command;
 
 use super::options::{Options, Overlay, full_path, plain};
 use super::runtime::{Runtime, complains_of};
@@ -14,15 +12,13 @@ use crate::config::Settings;
 use crate::failure::{Failure, OrFail, Result};
 use crate::ids::SandboxId;
 use crate::provider::{
-    Context, Ending, Facts, Handle, Job, JobIo, Mount, Sandbox, Spec, Terminal, TerminalSize, WORKSPACE,
+    Context, Handle, Launch, Launcher, Process, Sandbox, Transport, WORKSPACE, configured_directory,
 };
-use crate::shell::{self, Channels, Pipes, Transport, host};
+use crate::providers::process;
 use crate::state::create_private_directory;
 
 /// The same for every user, and hides nothing of the image's.
 const HOME: &str = "/home/sandbox";
-/// Where the instance finds the FIFOs for its output, away from the folders that commands search.
-const PIPES: &str = "/.hermes-sandbox";
 
 /// Holds built images and each owner's sandboxes. Hermes deletes `hermes-*` in the scratch folder.
 pub fn data_folder(context: &Context) -> Result<PathBuf> {
@@ -48,7 +44,8 @@ fn name_prefix(context: &Context) -> String {
 pub struct Instance {
     pub runtime: Runtime,
     pub folder: PathBuf,
-    name: String,
+    pub has_project: bool,
+    pub name: String,
 }
 
 impl Instance {
@@ -66,16 +63,7 @@ impl Instance {
         runtime.list_folder = handle.get("list").cloned().unwrap_or(runtime.list_folder);
         let folder = handle.get("folder").map(PathBuf::from).filter(|folder| folder.ends_with(&**id));
         let folder = folder.map_or_else(|| owner_folder(context).map(|owners| owners.join(&**id)), Ok)?;
-        Ok(Self { runtime, folder, name: name_prefix(context) + id })
-    }
-
-    pub fn handle(&self) -> Handle {
-        Handle::from([
-            ("instance".into(), self.name.clone()),
-            ("program".into(), self.runtime.program.display().to_string()),
-            ("list".into(), self.runtime.list_folder.clone()),
-            ("folder".into(), self.folder.display().to_string()),
-        ])
+        Ok(Self { runtime, folder, has_project: false, name: name_prefix(context) + id })
     }
 
     pub async fn running(context: &Context) -> Result<Vec<SandboxId>> {
@@ -98,7 +86,6 @@ impl Instance {
         arguments.extend(options.arguments()?);
         // Without these two, /tmp and the home share 64 MB of memory.
         arguments.extend([format!("--workdir={folder}/work"), self.home_argument()]);
-        arguments.push(format!("--bind={folder}/pipes:{PIPES}:ro"));
         let overlay = match &options.overlay {
             Overlay::Own => Some(format!("{folder}/overlay")),
             Overlay::Given(path) => Some(plain(path)?.to_owned()),
@@ -110,7 +97,7 @@ impl Instance {
         arguments.extend(is_root_without_all_capabilities().then(|| "--userns".into()));
         arguments.extend([image.display().to_string(), self.name.clone()]);
         create_private_directory(&self.folder)?;
-        for part in ["overlay", "work", "home", "pipes"] {
+        for part in ["overlay", "work", "home"] {
             create_private_directory(&self.folder.join(part))?;
         }
 
@@ -148,28 +135,23 @@ impl Instance {
         }
     }
 
-    /// An instance's `--containall` does not apply to what is run in it: that takes `--cleanenv` again.
-    fn exec(&self, context: &Context, argv: &[String]) -> Command {
-        let mut command = self.runtime.command(context);
-        command.args(["--silent", "exec", "--cleanenv", &self.home_argument(), "--pwd", HOME]);
-        command.arg(format!("instance://{}", self.name)).args(argv);
-        command
-    }
-
     fn home_argument(&self) -> String {
         format!("--home={}/home:{HOME}", self.folder.display())
     }
 }
 
 #[async_trait]
-impl Transport for Instance {
-    async fn open(&self, context: &Context, argv: &[String]) -> Result<Pipes> {
-        host::open_pipes(self.exec(context, argv))
-            .or_fail(&format!("start {}", self.runtime.program.display()))
+impl Launcher for Instance {
+    fn transport(&self) -> Transport {
+        Transport::Stream
     }
 
-    fn shared_folder(&self) -> Option<Mount> {
-        Some(Mount { host: self.folder.join("pipes"), inside: PIPES.into(), writable: false })
+    async fn launch(&self, context: &Context, launch: Launch) -> Result<Process> {
+        // An instance's `--containall` does not apply to what is run in it: that takes `--cleanenv` again.
+        let mut command = self.runtime.command(context);
+        command.args(["--silent", "exec", "--cleanenv", &self.home_argument(), "--pwd", HOME]);
+        command.arg(format!("instance://{}", self.name)).args(&launch.argv);
+        process::start(command, &launch)
     }
 }
 
@@ -194,74 +176,36 @@ fn advise(failure: Failure, options: &Options, overlay: Option<&str>) -> Failure
 fn is_root_without_all_capabilities() -> bool {
     let read = |path| fs::read_to_string(path).unwrap_or_default();
     let last = read("/proc/sys/kernel/cap_last_cap").trim().parse::<u32>().unwrap_or_default();
-    rustix::process::geteuid().is_root() && host::own_status_mask("CapBnd:").count_ones() <= last
+    rustix::process::geteuid().is_root() && process::own_status_mask("CapBnd:").count_ones() <= last
 }
 
 /// The overlay's own work folder has no permissions at all, and a command may have left others so.
 fn make_removable(folder: &Path) {
-    let mut pending = vec![folder.to_owned()];
-    while let Some(folder) = pending.pop() {
-        let _ = fs::set_permissions(&folder, Permissions::from_mode(0o700));
-        let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
-        pending.extend(
-            entries
-                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-                .map(|entry| entry.path()),
-        );
+    // Not `walkdir`, which opens a folder before it yields it.
+    let _ = fs::set_permissions(folder, Permissions::from_mode(0o700));
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+        .for_each(|entry| make_removable(&entry.path()));
+}
+
+impl Sandbox for Instance {
+    fn handle(&self) -> Handle {
+        Handle::from([
+            ("instance".into(), self.name.clone()),
+            ("program".into(), self.runtime.program.display().to_string()),
+            ("list".into(), self.runtime.list_folder.clone()),
+            ("folder".into(), self.folder.display().to_string()),
+        ])
     }
-}
 
-pub struct Connection {
-    instance: Arc<Instance>,
-    channels: Channels,
-    workdir: String,
-}
-
-impl Connection {
-    pub async fn open(context: &Context, spec: &Spec, instance: &Instance) -> Result<Arc<dyn Sandbox>> {
-        let instance = Arc::new(instance.clone());
-        let channels = Channels::connect(instance.clone(), context, None).await?;
-        Ok(Arc::new(Self { instance, channels, workdir: workdir(&context.settings, spec)? }))
-    }
-}
-
-/// A `cwd` in the caller's home is meant for the host's backend, unless a bind puts it in the instance too.
-fn workdir(settings: &Settings, spec: &Spec) -> Result<String> {
-    if spec.project.is_some() {
-        return Ok(WORKSPACE.into());
-    }
-    let is_bound =
-        |cwd: &String| spec.plan.mounts.iter().any(|mount| Path::new(cwd).starts_with(&mount.inside));
-    let bound = settings.text("cwd")?.filter(is_bound);
-    Ok(bound.or(shell::configured_directory(settings)?).unwrap_or_else(|| HOME.into()))
-}
-
-#[async_trait]
-impl Sandbox for Connection {
-    fn facts(&self) -> Facts {
-        Facts {
-            handle: self.instance.handle(),
-            workdir: self.workdir.clone(),
-            home: self.channels.home().into(),
-            mounts: Vec::new(),
+    /// A `cwd` in the caller's home is meant for the host's backend, unless a bind puts it in the instance too.
+    fn workdir(&self, settings: &Settings) -> Result<Option<String>> {
+        if self.has_project {
+            return Ok(Some(WORKSPACE.into()));
         }
-    }
-
-    async fn execute(&self, context: &Context, job: Job, io: JobIo) -> Result<Ending> {
-        self.channels.execute(context, job, io).await
-    }
-
-    fn is_connected(&self) -> bool {
-        self.channels.is_connected()
-    }
-
-    async fn terminal(&self, context: &Context, job: Job, size: TerminalSize) -> Result<Terminal> {
-        let argv = self.channels.stage_terminal(context, &job).await?;
-        // The instance's processes are visible from the host, so a hang-up kills them from there.
-        shell::spawn_on_terminal(&self.instance.exec(context, &argv), job.id, size, ())
-    }
-
-    async fn has_background_jobs(&self, context: &Context) -> Result<bool> {
-        self.channels.has_background_jobs(context).await
+        let mounts = Options::read(settings, None)?.mounts;
+        let is_bound = |cwd: &String| mounts.iter().any(|mount| Path::new(cwd).starts_with(&mount.inside));
+        Ok(settings.text("cwd")?.filter(is_bound).or(configured_directory(settings)?).or(Some(HOME.into())))
     }
 }

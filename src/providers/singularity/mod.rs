@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use instance::{Connection, Instance};
+use instance::Instance;
 use options::Options;
 use runtime::Runtime;
 
@@ -29,13 +29,12 @@ pub struct Singularity {
 }
 
 impl Singularity {
-    async fn start(&self, context: &Context, spec: &Spec, instance: &Instance) -> Result<Arc<dyn Sandbox>> {
+    async fn start(&self, context: &Context, spec: &Spec, instance: &Instance) -> Result<()> {
         let mut options = Options::read(&context.settings, spec.project.as_deref())?;
         options.mounts.extend(spec.own_path_mount().filter(|own| !options.mounts.contains(own)).cloned());
         options.refuse_our_state(&context.places)?;
         let image = self.images.provide(context, &instance.runtime, &options.image).await?;
-        instance.start(context, &options, &image).await?;
-        Connection::open(context, spec, instance).await
+        instance.start(context, &options, &image).await
     }
 }
 
@@ -89,13 +88,7 @@ impl Provider for Singularity {
             cache_path_base: Some("~/.hermes".into()),
             strip_env_keys: runtime::REGISTRY_PASSWORDS.map(String::from).into(),
             session_isolated_when_nonpersistent: true,
-            abilities: Abilities {
-                streaming: true,
-                separate_stderr: true,
-                files: true,
-                pty: true,
-                project: true,
-            },
+            abilities: Abilities { streaming: true, pty: true, project: true },
             fields,
             typical_latency_ms: Some(6.0),
             cost: "free".into(),
@@ -132,7 +125,7 @@ impl Provider for Singularity {
         if started.is_err() && instance.folder.exists() {
             let _ = instance.destroy(context).await;
         }
-        started
+        started.map(|()| Arc::new(Instance { has_project: spec.project.is_some(), ..instance }) as _)
     }
 
     async fn resume(
@@ -145,19 +138,11 @@ impl Provider for Singularity {
         if !instance.folder.exists() {
             return instance.destroy(context).await.map(|()| None);
         }
-        if !handle.contains_key("stopped")
-            && let Ok(connection) = Connection::open(context, spec, &instance).await
-        {
-            return Ok(Some(connection));
-        }
-        // One that was started just before a crash is running, whatever its handle says.
+        // Whatever its handle says, it may have been started or stopped since.
         match self.start(context, spec, &instance).await {
-            Err(failure) if failure.message.contains("already exists") => {
-                Connection::open(context, spec, &instance).await
-            }
-            started => started,
+            Err(failure) if !failure.message.contains("already exists") => Err(failure),
+            _ => Ok(Some(Arc::new(Instance { has_project: spec.project.is_some(), ..instance }))),
         }
-        .map(Some)
     }
 
     async fn find(&self, context: &Context) -> Result<Vec<Found>> {
@@ -172,7 +157,12 @@ impl Provider for Singularity {
         let stopped = ids.into_iter().map(|id| (id, SandboxState::Stopped));
         let all = running.into_iter().map(|id| (id, SandboxState::Running)).chain(stopped);
         all.map(|(id, state)| {
-            Ok::<_, Failure>(Found { handle: Instance::named(context, &id)?.handle(), id, state })
+            Ok::<_, Failure>(Found {
+                handle: Instance::named(context, &id)?.handle(),
+                id,
+                state,
+                is_disposable: false,
+            })
         })
         .collect()
     }
@@ -180,7 +170,7 @@ impl Provider for Singularity {
     async fn stop(&self, context: &Context, spec: &Spec, handle: &Handle) -> Result<Handle> {
         let instance = Instance::recall(context, &spec.id, handle)?;
         instance.stop(context, "--timeout=3").await?;
-        Ok(instance.handle().into_iter().chain([("stopped".into(), "yes".into())]).collect())
+        Ok(instance.handle())
     }
 
     async fn destroy(&self, context: &Context, id: &SandboxId, handle: &Handle) -> Result<()> {

@@ -10,7 +10,7 @@ use tokio::process::Command;
 use crate::config::{Env, Settings};
 use crate::failure::{Failure, Result};
 use crate::provider::Context;
-use crate::shell::host;
+use crate::providers::process;
 use crate::text::visible;
 
 /// Given to a build, and to nothing else.
@@ -59,8 +59,8 @@ pub fn list_folder(env: &Env) -> String {
 impl Runtime {
     pub fn find(settings: &Settings) -> Result<Self> {
         let env = settings.env();
-        let program = host::find_program("apptainer", env)
-            .or_else(|| host::find_program("singularity", env))
+        let program = process::find_program("apptainer", env)
+            .or_else(|| process::find_program("singularity", env))
             .ok_or_else(|| {
                 Failure::needs_setup(
                     "Neither apptainer nor singularity is on PATH. Install Apptainer, or load its module.",
@@ -103,7 +103,7 @@ impl Runtime {
         step: &str,
         arguments: &[impl AsRef<OsStr>],
     ) -> Result<String> {
-        host::stop_ignoring_signals();
+        process::stop_ignoring_signals();
         let mut command = self.command(context);
         command.args(arguments).stdin(Stdio::null()).process_group(0).kill_on_drop(true);
         match tokio::time::timeout(PATIENCE, command.output()).await {

@@ -12,7 +12,6 @@ mod login;
 mod options;
 mod patterns;
 mod pool;
-mod sandbox;
 
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
@@ -21,7 +20,6 @@ use async_trait::async_trait;
 use connection::Connection;
 use host::Host;
 use pool::Pool;
-use sandbox::HostSandbox;
 
 use crate::config::{Field, FieldKind, Settings};
 use crate::failure::{Failure, Result};
@@ -36,7 +34,7 @@ const JUMP_PASSWORD: &str = "TERMINAL_SSH_JUMP_PASSWORD";
 const PASSPHRASE: &str = "TERMINAL_SSH_KEY_PASSPHRASE";
 
 static SCRIPT: LazyLock<String> =
-    LazyLock::new(|| crate::shell::compact(include_str!("../../../assets/ssh-host.sh")));
+    LazyLock::new(|| crate::text::compact_script(include_str!("../../../assets/ssh-host.sh")));
 
 static DESCRIPTION: LazyLock<Arc<Description>> = LazyLock::new(|| {
     use FieldKind::{Integer, Secret, Text};
@@ -53,13 +51,7 @@ static DESCRIPTION: LazyLock<Arc<Description>> = LazyLock::new(|| {
         cache_path_base: Some("~/.hermes-sandbox/hermes".into()),
         strip_env_keys: [PASSWORD, JUMP_PASSWORD, PASSPHRASE].map(Into::into).into(),
         session_isolated_when_nonpersistent: true,
-        abilities: Abilities {
-            streaming: true,
-            separate_stderr: true,
-            files: true,
-            pty: true,
-            project: false,
-        },
+        abilities: Abilities { streaming: true, pty: true, project: false },
         fields: vec![
             Field::new("ssh_host", "Host", Text, "A name, an address, or an alias from ~/.ssh/config.")
                 .required(),
@@ -114,8 +106,9 @@ impl Provider for Ssh {
         let shell = async {
             let host = Host::destination(&context.settings)?;
             let connection = Connection::open(&host, &*context.person, &mut checks).await?;
-            let sandbox = HostSandbox::connect(context, Pool::new(Vec::new(), Some(connection))).await?;
-            Ok(format!("starts in {}", sandbox.facts().workdir))
+            let pool = Arc::new(Pool::new(&context.settings, Vec::new(), Some(connection))?);
+            let (executor, _) = crate::executor::connect(pool, context).await?;
+            Ok(format!("starts in {}", executor.greeting().directory))
         };
         let shell = shell.await;
         if checks.iter().all(|check| check.result.is_ok()) {
@@ -135,8 +128,7 @@ impl Provider for Ssh {
     }
 
     async fn create(&self, context: &Context, spec: &Spec) -> Result<Arc<dyn Sandbox>> {
-        let pool = Pool::new(script(context, "enter", &spec.id)?, None);
-        Ok(Arc::new(HostSandbox::connect(context, pool).await?))
+        Ok(Arc::new(Pool::new(&context.settings, script(context, "enter", &spec.id)?, None)?))
     }
 
     async fn resume(&self, context: &Context, spec: &Spec, _: &Handle) -> Result<Option<Arc<dyn Sandbox>>> {
@@ -151,6 +143,7 @@ impl Provider for Ssh {
             id: id.to_owned().into(),
             state: if state == "running" { SandboxState::Running } else { SandboxState::Stopped },
             handle: Handle::new(),
+            is_disposable: true,
         });
         Ok(found.collect())
     }
@@ -173,7 +166,8 @@ fn script(context: &Context, verb: &str, id: &str) -> Result<Vec<String>> {
 
 /// Runs one of the script's verbs, and returns what it printed.
 async fn manage(context: &Context, verb: &str, id: &str) -> Result<String> {
-    let mut process = Pool::new(script(context, verb, id)?, None).start(context, &[], None).await?;
+    let mut process =
+        Pool::new(&context.settings, script(context, verb, id)?, None)?.start(context, &[], None).await?;
     let (mut stdout, mut stderr) = (String::new(), String::new());
     let reading = async {
         while let Some(chunk) = process.next().await {

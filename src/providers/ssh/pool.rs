@@ -1,11 +1,9 @@
 //! The connections to one host, and the processes started over them.
 //!
-//! A channel gets a connection to itself when it can: russh has no flow control for one channel alone, so a
-//! slow reader would hold up its neighbours, and `exec cat big | exec -i …` would deadlock. That also keeps
-//! within any `MaxSessions`. Channels share only when the host refuses another connection.
+//! The helper needs one channel. Without it each run has its own, on a connection to itself where the host allows:
+//! russh has no flow control for one channel alone, so a slow reader would hold up its neighbours.
 
 use std::fmt::Write;
-use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use async_trait::async_trait;
@@ -17,9 +15,12 @@ use tokio::sync::Semaphore;
 
 use super::connection::Connection;
 use super::host::Host;
+use crate::config::Settings;
 use crate::failure::{Failure, Result};
-use crate::provider::{Chunk, Context, Stream, TerminalSize};
-use crate::shell::{Pipes, Transport};
+use crate::provider::{
+    self, Chunk, Context, Event, Handle, Input, Launch, Launcher, Sandbox, Stdin, Stream, TerminalSize,
+    Transport,
+};
 use crate::state::locked;
 use crate::text::quote_all;
 
@@ -33,6 +34,7 @@ type Connections = Arc<Mutex<Vec<Arc<Connection>>>>;
 pub struct Pool {
     /// Goes before each command's words.
     prefix: Vec<String>,
+    shell: Option<String>,
     connections: Connections,
     logins: Semaphore,
 }
@@ -44,9 +46,14 @@ fn live(connections: &Connections) -> MutexGuard<'_, Vec<Arc<Connection>>> {
 }
 
 impl Pool {
-    pub fn new(prefix: Vec<String>, first: Option<Connection>) -> Self {
+    pub fn new(settings: &Settings, prefix: Vec<String>, first: Option<Connection>) -> Result<Self> {
         let connections = Arc::new(Mutex::new(first.into_iter().map(Arc::new).collect()));
-        Self { prefix, connections, logins: Semaphore::new(LOGINS_AT_ONCE) }
+        Ok(Self {
+            prefix,
+            shell: settings.text("ssh_shell")?,
+            connections,
+            logins: Semaphore::new(LOGINS_AT_ONCE),
+        })
     }
 
     pub async fn start(
@@ -105,8 +112,7 @@ impl Pool {
                 return Ok(process);
             }
         }
-        // As `Other`, it makes the caller wait for a channel that is open already.
-        Err(if live(&self.connections).is_empty() { failure } else { Failure::new(failure.message) })
+        Err(failure)
     }
 
     async fn on_idle_connection(&self) -> Option<Process> {
@@ -128,15 +134,52 @@ impl Pool {
     }
 }
 
+impl Sandbox for Pool {
+    fn handle(&self) -> Handle {
+        Handle::new()
+    }
+
+    fn workdir(&self, settings: &Settings) -> Result<Option<String>> {
+        Ok(settings
+            .text("cwd")?
+            .map(|cwd| if cwd.starts_with(['/', '~']) { cwd } else { format!("~/{cwd}") }))
+    }
+}
+
 #[async_trait]
-impl Transport for Pool {
-    async fn open(&self, context: &Context, argv: &[String]) -> Result<Pipes> {
-        let process = self.start(context, argv, None).await?;
-        let stdin = Box::new(Box::pin(process.writer.make_writer()));
-        let output = futures_util::stream::unfold(process, |mut process| async move {
-            Some((io::Result::Ok(process.next().await?), process))
+impl Launcher for Pool {
+    fn transport(&self) -> Transport {
+        Transport::Stream
+    }
+
+    fn shell(&self) -> Option<String> {
+        self.shell.clone()
+    }
+
+    async fn launch(&self, context: &Context, launch: Launch) -> Result<provider::Process> {
+        let process = self.start(context, &launch.argv, launch.terminal).await?;
+        let mut stdin = Box::new(Writer(process.writer.clone()));
+        let is_open = matches!(launch.input, Input::Open);
+        stdin.write(Bytes::new(), !is_open).await?;
+        let events = futures_util::stream::unfold(process, |mut process| async move {
+            let output = process.next().await.map(Event::Output);
+            Some((Ok(output.or_else(|| process.exit_code.take().map(Event::Exit))?), process))
         });
-        Ok(Pipes { stdin, output: output.fuse().boxed() })
+        Ok(provider::Process::new(events.fuse().boxed(), is_open.then_some(stdin as _)))
+    }
+}
+
+struct Writer(Arc<ChannelWriteHalf<Msg>>);
+
+#[async_trait]
+impl Stdin for Writer {
+    async fn write(&mut self, bytes: Bytes, is_last: bool) -> Result<bool> {
+        Ok((bytes.is_empty() || self.0.data_bytes(bytes).await.is_ok())
+            && (!is_last || self.0.eof().await.is_ok()))
+    }
+
+    async fn resize(&mut self, size: TerminalSize) -> Result<bool> {
+        Ok(self.0.window_change(size.columns.into(), size.rows.into(), 0, 0).await.is_ok())
     }
 }
 

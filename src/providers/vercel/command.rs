@@ -14,8 +14,8 @@ use super::api::{Api, STREAM_CLOSED, means_stopped};
 use crate::failure::{FailureKind, Result};
 use crate::http::{Effect, segment};
 use crate::provider::{Chunk, Stream};
+use crate::provider::{Event, Input, Launch, Process, Stdin};
 use crate::providers::cloud::{Follower, Message, Tail};
-use crate::shell::oneshot::{Event, Input, Launch, Process, Stdin};
 
 const START: &str = "start the command";
 const READ: &str = "read the command's output";
@@ -45,7 +45,7 @@ pub async fn launch(api: Api, session: &str, launch: Launch) -> Result<Process> 
         "command": program.concat(), "args": args, "env": launch.env,
         "sudo": false, "wait": true, "logs": true,
     });
-    if let Some(timeout) = launch.timeout {
+    if let Some(timeout) = launch.deadline() {
         body["timeout"] = timeout.as_secs().saturating_mul(1000).into();
     }
     if has_stdin {
@@ -62,7 +62,7 @@ pub async fn launch(api: Api, session: &str, launch: Launch) -> Result<Process> 
     let command = Command { api, session: session.into(), id, written: 0 };
     let stdin = has_stdin.then(|| Box::new(command.clone()) as Box<dyn Stdin>);
     let log = Log { command, found_id, delivered: [0; 2], to_skip: [0; 2], late_replays: 0 };
-    Ok(Process { events: Follower::new(log, Some(response)).events(), stdin })
+    Ok(Process::new(Follower::new(log, Some(response)).events(), stdin))
 }
 
 #[derive(Clone)]

@@ -9,8 +9,8 @@ use super::api::{Api, Boot};
 use super::{command, terminal};
 use crate::failure::{FailureKind, Result};
 use crate::provider::{Context, Handle};
+use crate::provider::{Launch, Launcher, Process};
 use crate::providers::cloud::{Machine, Order};
-use crate::shell::oneshot::{Launch, Launcher, Process};
 use crate::text::span;
 
 /// The one key of a handle.

@@ -14,7 +14,7 @@ use crate::config::Settings;
 use crate::failure::{FailureKind, Result};
 use crate::http::{Effect, WebSocket, open_websocket};
 use crate::provider::{Chunk, Stream, TerminalSize};
-use crate::shell::oneshot::{Event, Launch, Process, Stdin};
+use crate::provider::{Event, Launch, Process, Stdin};
 
 const STEP: &str = "open a terminal";
 
@@ -58,7 +58,7 @@ pub async fn launch(
             ))),
         }
     });
-    Ok(Process { events: events.boxed(), stdin: Some(Box::new(keyboard)) })
+    Ok(Process::new(events.boxed(), Some(Box::new(keyboard))))
 }
 
 fn event(frame: Message) -> Option<Event> {

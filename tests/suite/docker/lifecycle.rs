@@ -218,7 +218,8 @@ fn closing_a_terminal_ends_its_processes() {
 #[test]
 #[ignore = "needs the docker rig: run tests/run"]
 fn a_terminal_whose_end_the_engine_does_not_confirm_is_reported_as_lost() {
-    let scratch = on("docker");
+    // Only without the helper is the terminal the engine's own.
+    let scratch = crate::support::backends::noexec();
     let spy = Spy::install(&scratch);
     let terminal = Terminal::open(&scratch, ["shell"]);
     terminal.send("echo ready$((1))\r");

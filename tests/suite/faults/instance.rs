@@ -1,24 +1,17 @@
-//! Faults under a run in an Apptainer instance, whose output takes the shortcut.
+//! Faults under a run in an Apptainer instance.
 
 use super::{IN_SESSION, LONG_RUN, stall_readers};
-use crate::support::{Finished, Running, Scratch, files_under, wait_for};
+use crate::support::{Finished, Running, Scratch, wait_for};
 
 fn apptainer() -> Scratch {
     Scratch::new().with_rig("apptainer").env("TERMINAL_ENV", "singularity")
 }
 
-fn shortcuts(scratch: &Scratch) -> usize {
-    let files = files_under(&scratch.home());
-    files.iter().filter(|file| file.to_string_lossy().contains("/pipes/")).count()
-}
-
 fn running() -> (Scratch, Running) {
     let scratch = apptainer();
-    let taken = scratch.exec(IN_SESSION, "export KEPT=1; readlink /proc/self/fd/1").success().stdout;
-    assert!(taken.starts_with("/.hermes-sandbox/"), "{taken}");
+    scratch.exec(IN_SESSION, "export KEPT=1").success();
     let run = scratch.start(IN_SESSION, LONG_RUN);
     scratch.pid_in("shell");
-    assert_eq!(shortcuts(&scratch), 2);
     (scratch, run)
 }
 
@@ -31,7 +24,6 @@ fn the_instance_is_killed() {
         .env("APPTAINER_CONFIGDIR", scratch.home().join(".apptainer"));
     Finished::of(&mut kill).success();
     run.finish().fails(125, &["was lost", "not repeated"]);
-    assert_eq!(shortcuts(&scratch), 0);
     assert_eq!(scratch.exec(IN_SESSION, "cat starts; echo $KEPT").success().stdout, "start\n1\n");
 }
 
@@ -43,7 +35,6 @@ fn the_daemon_is_killed() {
     run.finish().fails(125, &["Lost the daemon"]);
     wait_for("the run to end", || scratch.exec(IN_SESSION, "test -e /proc/$(cat child)").code == 1);
     assert_eq!(scratch.exec(IN_SESSION, "cat starts").success().stdout, "start\n");
-    assert_eq!(shortcuts(&scratch), 2);
 }
 
 #[test]
@@ -66,10 +57,10 @@ fn a_reader_stalls() {
 
 #[test]
 #[ignore = "needs the apptainer rig: run tests/run"]
-fn a_background_job_that_holds_the_shortcut_never_reaches_the_next_run() {
+fn a_background_job_never_reaches_the_next_run() {
     let scratch = apptainer();
     let chatter = "while sleep 0.01; do echo background; done &";
-    scratch.exec(IN_SESSION, &format!("! chmod a-w /.hermes-sandbox || exit; {chatter}")).success();
+    scratch.exec(IN_SESSION, chatter).success();
     let next = scratch.exec(IN_SESSION, "grep -R absent /tmp /var/tmp; sleep 0.2; seq 2000000").success();
     assert!(next.stdout.lines().map(|line| line.parse().ok()).eq((1..=2_000_000).map(Some)));
 }

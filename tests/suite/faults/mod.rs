@@ -2,6 +2,7 @@
 //! the next command works. `benches/soak` runs every test with `faults` in its path ten times over.
 
 mod container;
+mod helper;
 mod instance;
 
 use std::fs;

@@ -1,6 +1,8 @@
 //! What the tests share: a scratch home, the binary as a process or on a terminal, the rigs, and waiting.
 
 pub mod approver;
+pub mod backends;
+pub mod mcp;
 pub mod probes;
 pub mod process;
 pub mod scratch;
@@ -12,6 +14,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 pub use approver::Approver;
+pub use mcp::Mcp;
 pub use probes::is_alive;
 pub use process::{Finished, Running};
 pub use scratch::{Scratch, files_under};

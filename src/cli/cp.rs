@@ -1,0 +1,112 @@
+//! `cp`: files and folders to and from a sandbox, with the meaning that `cp -R` gives them.
+
+use std::path::Path;
+
+use tokio::io::AsyncWriteExt;
+
+use super::attended::Attended;
+use super::{Globals, print, prompt};
+use crate::client::{Client, Incoming, decode};
+use crate::failure::{Failure, OrFail, Result};
+use crate::protocol::{Followup, Operation, Outcome, Reply, Target};
+
+#[derive(clap::Args)]
+#[command(after_help = "Write the sandbox's side as BACKEND:PATH, or as :PATH for the default backend. \
+                        A source that ends in /. copies what is in the folder.")]
+pub struct Args {
+    source: String,
+    destination: String,
+    /// Use this session's sandbox and directory
+    #[arg(long, value_name = "NAME")]
+    session: Option<String>,
+}
+
+pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
+    let mut client = super::client()?;
+    client.caller.can_ask = prompt::is_at_a_terminal();
+    let default = Target { session: args.session, ..globals.target()? };
+    // A colon after a slash is part of a host file's name.
+    let sandbox_side = |argument: &str| {
+        let (backend, path) = argument.split_once(':').filter(|(backend, _)| !backend.contains('/'))?;
+        let backend =
+            Some(backend.to_owned()).filter(|backend| !backend.is_empty()).or(default.backend.clone());
+        Some((Target { backend, ..default.clone() }, if path.is_empty() { "." } else { path }.to_owned()))
+    };
+    let outcome = match (sandbox_side(&args.source), sandbox_side(&args.destination)) {
+        (None, Some((target, path))) => {
+            perform(&client, Operation::Upload { target, host: absolute(&args.source)?, path }, None).await?
+        }
+        (Some((target, path)), None) => {
+            let host = Path::new(&args.destination);
+            // Such as /dev/stdout, which means something else to the daemon.
+            if host.starts_with("/dev") && host.exists() && !host.is_dir() && !host.starts_with("/dev/shm") {
+                let device = tokio::fs::File::options()
+                    .append(true)
+                    .open(host)
+                    .await
+                    .map_err(|error| Failure::file("write", host, &error))?;
+                perform(&client, Operation::Read { target, path, skipped: 0, lines: None }, Some(device))
+                    .await?
+            } else {
+                perform(
+                    &client,
+                    Operation::Download { target, path, host: absolute(&args.destination)? },
+                    None,
+                )
+                .await?
+            }
+        }
+        (Some((source, from)), Some((target, path))) => {
+            let folder = tempfile::tempdir().or_fail("make a temporary folder")?;
+            let between = folder.path().display().to_string();
+            let name =
+                from.trim_end_matches('/').rsplit('/').next().filter(|name| !["", "..", "~"].contains(name));
+            let host = format!("{between}/{}", name.unwrap_or("."));
+            match perform(&client, Operation::Download { target: source, path: from, host: between }, None)
+                .await?
+            {
+                fetched if fetched.succeeded() => {
+                    perform(&client, Operation::Upload { target, host, path }, None).await?
+                }
+                failed => failed,
+            }
+        }
+        (None, None) => {
+            return Err(Failure::new(
+                "Neither side is in a sandbox. Write that side as BACKEND:PATH, or as :PATH for the default backend.",
+            ));
+        }
+    };
+    outcome.message.iter().for_each(|message| print::note(message));
+    Ok(super::exit_code(outcome.exit_code))
+}
+
+/// Keeps a final `/` or `/.`, which have a meaning.
+fn absolute(path: &str) -> Result<String> {
+    let cwd = if path.starts_with('/') { Ok("/".into()) } else { std::env::current_dir() };
+    let whole = cwd.or_fail("find your current directory")?.join(path).into_os_string().into_string();
+    whole
+        .ok()
+        .filter(|_| !path.is_empty())
+        .ok_or_else(|| Failure::new("A path is empty, or its folder's name is not UTF-8. Give another."))
+}
+
+async fn perform(
+    client: &Client,
+    operation: Operation,
+    mut output: Option<tokio::fs::File>,
+) -> Result<Outcome> {
+    let mut connection = Attended::open(client, operation.into()).await?;
+    let sender = connection.sender();
+    loop {
+        tokio::select! {
+            incoming = connection.next() => match (incoming?, &mut output) {
+                (Incoming::Output(chunk), Some(file)) => file.write_all(&chunk.bytes).await.and(file.flush().await).or_fail("write the copy")?,
+                (Incoming::Reply(Reply::Done(outcome)), _) => return decode(outcome),
+                _ => {}
+            },
+            // The outcome comes once the drafts have been removed.
+            _ = tokio::signal::ctrl_c() => sender.send(Followup::Interrupt).await?,
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Puts an operation before the guard and, if need be, before a person.
+
+use super::{Judged, Run, label, subject_of};
+use crate::config::Env;
+use crate::engine::approvals::Refusal;
+use crate::engine::destination::Facts;
+use crate::engine::judge::{Scene, absolute};
+use crate::engine::permission::{self, ApprovalRequest};
+use crate::engine::preview;
+use crate::engine::sandboxes::Connection;
+use crate::executor::{Executor, Io, SessionState};
+use crate::failure::Result;
+use crate::guard::{self, Judgement, Verdict};
+use crate::helper::message::{Answer, FileRequest};
+use crate::protocol::{Outcome, Status, Streams, Subject};
+
+/// With more paths than this to look up, nothing is waived.
+const MOST_LOOKUPS: usize = 10_000;
+
+fn for_guard(subject: &Subject) -> guard::Subject<'_> {
+    match subject {
+        Subject::Script(script) => guard::Subject::Script(script),
+        Subject::Code { language, source } => guard::Subject::Code { language, source },
+        Subject::Read { path } => guard::Subject::Read(path),
+        Subject::Write { path } => guard::Subject::Write(path),
+    }
+}
+
+impl Run<'_> {
+    pub(super) fn judge(&mut self, facts: Option<&Facts>) -> Result<Judged> {
+        let Self { engine, call, destination, .. } = *self;
+        let request = self.request();
+        let start = destination.start(&call.caller, facts)?;
+        let mut state =
+            engine.sessions.recall(&destination.key).map(|(state, _)| state).unwrap_or_else(|| {
+                let mut state = SessionState { cwd: start.cwd.clone(), ..SessionState::default() };
+                // The daemon's own mask is the usual one, so most runs need nothing set.
+                state.reset_prelude(
+                    call.caller
+                        .umask
+                        .filter(|mask| *mask != 0o022 && destination.backend.description.shares_host_files()),
+                );
+                state
+            });
+        let cwd = request
+            .and_then(|request| request.cwd.as_deref())
+            .map(|cwd| absolute(cwd, &state.cwd, &start.home));
+        let mut subject = Some(subject_of(self.operation)).filter(|_| !self.entry.run.plumbing);
+        if let Some(Subject::Read { path } | Subject::Write { path }) = &mut subject {
+            *path = absolute(path, &state.cwd, &start.home);
+            self.entry.run.command =
+                subject.as_ref().map(|subject| label(subject, &self.mask)).unwrap_or_default();
+        }
+        if !matches!(subject, Some(Subject::Script(_) | Subject::Code { .. }))
+            && engine.sessions.recall(&destination.key).is_some()
+        {
+            state.reset_prelude(state.umask());
+        }
+        let policy = engine.policies.of(&self.catalog.config, &engine.places)?;
+        let mut scene = Scene::new(policy, destination, facts, start, self.inherited.clone())?;
+        scene.enter(&state, cwd.as_deref(), request.map_or(&Env::new(), |request| &request.env));
+        scene.stdin_is_piped = request.is_some_and(|request| match request.streams {
+            // What a person types into a terminal is their own doing.
+            Streams::Terminal(_) => call.require_person().is_err(),
+            _ => request.has_input,
+        });
+        self.entry.cwd = Some(scene.place().cwd.into());
+        let mut judged = Judged { state, cwd, subject, scene, judgement: Judgement::default() };
+        self.judge_again(&mut judged).map(|()| judged)
+    }
+
+    fn judge_again(&self, judged: &mut Judged) -> Result<()> {
+        let grants = || {
+            self.engine
+                .grants
+                .in_force(&self.destination.key, self.destination.backend.description.abilities.project)
+        };
+        if let Some(subject) = &judged.subject {
+            judged.judgement = judged.scene.judge(for_guard(subject), grants)?;
+        }
+        Ok(())
+    }
+
+    /// A folder's copy is judged as a write to the path in it that the guard objects to most.
+    pub(super) fn judge_gravest(
+        &self,
+        judged: &mut Judged,
+        paths: impl Iterator<Item = String>,
+    ) -> Result<()> {
+        let mut gravest = None;
+        for path in paths {
+            judged.subject = Some(Subject::Write { path });
+            self.judge_again(judged)?;
+            if gravest.as_ref().is_none_or(|(verdict, _)| judged.judgement.verdict > *verdict) {
+                gravest = Some((judged.judgement.verdict, judged.subject.take()));
+            }
+        }
+        judged.subject = gravest.and_then(|(_, subject)| subject);
+        self.judge_again(judged)
+    }
+
+    /// A path that looks disposable may lead, through a link, to one that is not.
+    pub(super) async fn follow_links(&self, executor: &dyn Executor, judged: &mut Judged) -> Result<()> {
+        let lookups = std::mem::take(&mut judged.judgement.lookups);
+        let answer = match lookups.len() {
+            0 => return Ok(()),
+            ..=MOST_LOOKUPS => {
+                executor.file(&self.context, FileRequest::Resolve(lookups.clone()), Io::default()).await?
+            }
+            _ => Answer::Nothing,
+        };
+        match answer {
+            Answer::Paths(real) if real.len() == lookups.len() => {
+                judged.scene.real_paths = lookups.into_iter().zip(real).collect()
+            }
+            _ => judged.scene.skip_container_guards = false,
+        }
+        self.judge_again(judged)
+    }
+
+    pub(super) fn refused_unasked(&self, judgement: &Judgement) -> Option<Outcome> {
+        if judgement.verdict == Verdict::Block {
+            return Some(permission::blocked(judgement));
+        }
+        if judgement.uses_sudo && self.engine.sessions.sudo_is_cut_off(&self.destination.key) {
+            let message =
+                "Blocked: sudo has failed too often in this session. Close the session or wait 15 minutes.";
+            let blocked = Outcome::new(Status::Blocked, Some(message.into()));
+            return Some(Outcome { rules: vec!["sudo-attempts".into()], ..blocked });
+        }
+        let is_unanswerable =
+            judgement.verdict == Verdict::Ask && !self.engine.approvals.can_be_answered(self.call);
+        is_unanswerable.then(|| {
+            permission::denied(&permission::objection(judgement), judgement.rules(), Refusal::no_approver())
+        })
+    }
+
+    /// The outcome, if the operation may not go ahead.
+    pub(super) async fn seek_permission(
+        &mut self,
+        connection: &Connection,
+        judged: &Judged,
+    ) -> Result<Option<Outcome>> {
+        let judgement = &judged.judgement;
+        let refused = self.refused_unasked(judgement);
+        let (None, Verdict::Ask, Some(subject)) =
+            (&refused, judgement.verdict, judged.subject.as_ref().map(for_guard))
+        else {
+            return Ok(refused);
+        };
+        let place = judged.scene.place();
+        let preview = Box::pin(preview::of(judgement, place, &*connection.executor, &self.context));
+        let request = ApprovalRequest {
+            key: &self.destination.key,
+            subject,
+            place,
+            judgement,
+            mask: &self.mask,
+            preview,
+        };
+        let answer = self.engine.seek_approval(self.call, &self.catalog.config, request).await?;
+        self.entry.rules = judgement.rules();
+        self.entry.approved = answer.as_ref().ok().map(|reach| (*reach).into());
+        Ok(answer
+            .err()
+            .map(|refusal| permission::denied(&permission::objection(judgement), judgement.rules(), refusal)))
+    }
+}

@@ -1,0 +1,291 @@
+//! The one path of an operation: resolve, judge, ask, record, carry out, record again.
+
+mod judging;
+mod performing;
+
+use std::sync::Arc;
+
+use super::Engine;
+use super::call::{Call, Inbox};
+use super::copy::{self, Upload};
+use super::destination::Destination;
+use super::judge::{self, Scene};
+use super::reporting::{new_entry, shorten};
+use super::sandboxes::{Connection, Lease};
+use crate::config::Env;
+use crate::config::secrets::Mask;
+use crate::executor::{SessionState, missing_directory};
+use crate::failure::{Failure, FailureKind, Result};
+use crate::guard::{Judgement, Verdict};
+use crate::protocol::{LogEntry, Operation, Outcome, Reply, Role, RunRequest, Status, Subject};
+use crate::provider::{Command, Context};
+use crate::providers::Catalog;
+use crate::text::{is_variable_name, visible};
+
+/// An operation that has found its backend.
+struct Run<'a> {
+    engine: &'a Arc<Engine>,
+    call: &'a Arc<Call>,
+    operation: &'a Operation,
+    catalog: &'a Catalog,
+    destination: &'a Destination,
+    context: Context,
+    inherited: Env,
+    mask: Mask,
+    entry: LogEntry,
+}
+
+/// An operation's starting point, and what the guard makes of it from there.
+struct Judged {
+    state: SessionState,
+    /// The run's own, in place of the session's.
+    cwd: Option<String>,
+    /// With its path made absolute. Plumbing has none.
+    subject: Option<Subject>,
+    scene: Scene,
+    judgement: Judgement,
+}
+
+impl Engine {
+    pub(super) async fn operate(
+        self: &Arc<Self>,
+        call: &Arc<Call>,
+        mut operation: Operation,
+        inbox: Inbox,
+    ) -> Outcome {
+        if let Operation::Exec(RunRequest { role: role @ (Role::Wrapper { .. } | Role::Plumbing), .. }) =
+            &mut operation
+            && call.is_inside_a_run
+        {
+            // What it runs is judged as it stands, whatever it is said to stand for.
+            *role = Role::Detached;
+        }
+        let attempt = async {
+            validate(&operation)?;
+            let target = operation.target();
+            let backend = target.backend.as_deref().or(call.caller.default_backend.as_deref());
+            let catalog = self.registry.catalog_for(self.config.current()?, call.env.clone(), backend).await;
+            self.adopt(&catalog);
+            let destination = Destination::resolve(&catalog, &call.caller, target)?;
+            let mut run = Run::new(self, call, &operation, &catalog, &destination)?;
+            self.enter(call, &run.entry);
+            let outcome = run.carry_out(inbox).await;
+            Ok(self.leave(call, run.entry, outcome, &run.mask))
+        };
+        attempt.await.unwrap_or_else(|failure: Failure| Outcome::new(Status::Error, Some(failure.message)))
+    }
+}
+
+fn validate(operation: &Operation) -> Result<()> {
+    if operation.target().ephemeral && operation.target().session.is_some() {
+        return Err(Failure::new("An ephemeral run cannot have a session. Choose one of the two."));
+    }
+    let Operation::Exec(request) = operation else { return Ok(()) };
+    let words = match &request.command {
+        Command::Script(script) => std::slice::from_ref(script),
+        Command::Argv(words) if words.is_empty() => return Err(Failure::new("There is no command to run.")),
+        Command::Argv(words) => words,
+    };
+    if words.iter().chain(request.env.values()).chain(&request.cwd).any(|text| text.contains('\0')) {
+        return Err(Failure::new("A command, its directory and its variables cannot hold a NUL byte."));
+    }
+    match request.env.keys().find(|name| !is_variable_name(name)) {
+        Some(name) => Err(Failure::new(format!("`{}` is not a variable's name.", visible(name)))),
+        None => Ok(()),
+    }
+}
+
+/// What is judged and shown, with a path as the caller wrote it.
+fn subject_of(operation: &Operation) -> Subject {
+    match operation {
+        Operation::Exec(RunRequest { role: Role::Wrapper { subject, .. }, .. })
+        | Operation::Reported { subject, .. } => subject.clone(),
+        Operation::Exec(request) => Subject::Script(request.command.text().into()),
+        Operation::Read { path, .. } | Operation::Download { path, .. } => {
+            Subject::Read { path: path.clone() }
+        }
+        Operation::Write { path, .. } | Operation::Upload { path, .. } => {
+            Subject::Write { path: path.clone() }
+        }
+    }
+}
+
+fn label(subject: &Subject, mask: &Mask) -> String {
+    shorten(&match subject {
+        Subject::Script(text) | Subject::Code { source: text, .. } => mask.apply(text).into_owned(),
+        Subject::Read { path } => format!("read {}", mask.apply(path)),
+        Subject::Write { path } => format!("write {}", mask.apply(path)),
+    })
+}
+
+impl<'a> Run<'a> {
+    fn new(
+        engine: &'a Arc<Engine>,
+        call: &'a Arc<Call>,
+        operation: &'a Operation,
+        catalog: &'a Catalog,
+        destination: &'a Destination,
+    ) -> Result<Self> {
+        let mut mask =
+            Mask::new(&catalog.config, &call.env, &catalog.secret_keys()).with(&call.caller.overrides);
+        if let Operation::Exec(request) = operation {
+            mask = mask.with(&request.env);
+        }
+        let mut entry = new_entry(call, &destination.backend.name, label(&subject_of(operation), &mask));
+        entry.run.project.clone_from(&destination.key.project);
+        entry.run.session.clone_from(&destination.key.name);
+        entry.run.plumbing = matches!(operation, Operation::Exec(RunRequest { role: Role::Plumbing, .. }));
+        let context = engine.context(call, &destination.backend, Some(&entry.run.run_id));
+        let inherited = judge::inherited(catalog, destination)?;
+        if destination.backend.description.is_host() {
+            engine.sessions.adopt(&destination.key);
+        }
+        Ok(Self { engine, call, operation, catalog, destination, context, inherited, mask, entry })
+    }
+
+    fn request(&self) -> Option<&'a RunRequest> {
+        if let Operation::Exec(request) = self.operation { Some(request) } else { None }
+    }
+
+    async fn carry_out(&mut self, inbox: Inbox) -> Result<Outcome> {
+        let Self { engine, destination, .. } = *self;
+        // Judged before a sandbox is made or woken, so that a refused command costs nothing.
+        let known = engine.sandboxes.known_facts(destination);
+        let judged = self.judge(known.as_ref())?;
+        let is_final =
+            judged.judgement.verdict == Verdict::Block || !engine.sandboxes.is_connected(destination);
+        if let Some(refused) = self
+            .refused_unasked(&judged.judgement)
+            .filter(|_| is_final && !matches!(self.operation, Operation::Upload { .. }))
+        {
+            return Ok(refused);
+        }
+        let lease = engine.lease(destination, &self.context)?;
+        let outcome = async {
+            let mut connection = lease.connect(&self.call.stop).await?;
+            self.entry.sandbox_id = Some(lease.id());
+            let is_as_judged =
+                destination.backend.description.is_host() || known.as_ref() == Some(&connection.facts);
+            let judged = if is_as_judged { judged } else { self.judge(Some(&connection.facts))? };
+            match self.in_sandbox(&lease, &mut connection, judged, inbox).await {
+                Err(failure) if failure.kind == FailureKind::MissingDirectory => {
+                    Err(self.leave_directory(&connection, failure).await)
+                }
+                outcome => outcome,
+            }
+        }
+        .await;
+        lease.release().await;
+        outcome
+    }
+
+    async fn in_sandbox(
+        &mut self,
+        lease: &Lease,
+        connection: &mut Arc<Connection>,
+        mut judged: Judged,
+        inbox: Inbox,
+    ) -> Result<Outcome> {
+        let Self { engine, call, destination, .. } = *self;
+        let upload =
+            match call.stop.run_until_cancelled(Box::pin(self.look_around(connection, &mut judged))).await {
+                Some(Err(failure)) => return Err(lease.check(connection, failure).await),
+                looked => looked.ok_or_else(|| Failure::new("Interrupted."))??,
+            };
+        if let Some(refused) = self.seek_permission(connection, &judged).await? {
+            return Ok(refused);
+        }
+        if self.entry.approved.is_some() {
+            // It may have been lost during the wait for an answer.
+            *connection = lease.connect(&call.stop).await?;
+        }
+        if let Operation::Reported { .. } = self.operation {
+            call.reply(Reply::Resolved(judged.path().into()));
+            return engine.await_report(call, &self.entry, &self.mask, inbox).await;
+        }
+        self.tell_news(lease);
+        let syncing = async {
+            connection
+                .synced
+                .lock()
+                .await
+                .refresh(destination, &connection.facts, &*connection.executor, &self.context)
+                .await
+        };
+        call.stop.run_until_cancelled(syncing).await;
+        self.perform(lease, connection, judged, upload, inbox).await
+    }
+
+    /// Asks the sandbox whatever the verdict depends on besides the text.
+    async fn look_around(&mut self, connection: &Connection, judged: &mut Judged) -> Result<Option<Upload>> {
+        let (executor, cwd) = (&*connection.executor, judged.scene.place().cwd.to_owned());
+        // A run checks its own directory as it starts, but nobody should be asked about one that is not there.
+        let needs_directory = match subject_of(self.operation) {
+            Subject::Read { path } | Subject::Write { path } => !path.starts_with(['/', '~']),
+            _ => judged.judgement.verdict == Verdict::Ask || self.request().is_none(),
+        };
+        if needs_directory && !copy::stat(executor, &self.context, vec![cwd.clone()]).await?[0].is_folder() {
+            return Err(missing_directory(&cwd));
+        }
+        let mut upload = None;
+        if let Operation::Upload { host, .. } = self.operation {
+            let planned = upload.insert(Upload::plan(executor, &self.context, host, judged.path()).await?);
+            self.entry.run.command = label(&Subject::Write { path: planned.to.clone() }, &self.mask);
+            tokio::task::block_in_place(|| self.judge_gravest(judged, planned.written_paths()))?;
+        }
+        self.follow_links(executor, judged).await?;
+        Ok(upload)
+    }
+
+    /// Moves a session whose directory has gone to the nearest parent, where its next command is then judged.
+    async fn leave_directory(&mut self, connection: &Connection, failure: Failure) -> Failure {
+        let (key, gone) = (&self.destination.key, self.entry.cwd.clone().unwrap_or_default());
+        let is_the_sessions = self.engine.sessions.recall(key).is_some_and(|(state, _)| state.cwd == gone);
+        // Nobody reads the failure of plumbing, so the session would have moved unannounced.
+        if !is_the_sessions || self.entry.run.plumbing {
+            return Failure::new(format!("{failure} Check the path."));
+        }
+        let parents: Vec<String> = std::path::Path::new(&gone)
+            .ancestors()
+            .skip(1)
+            .map(|path| path.to_string_lossy().into())
+            .collect();
+        let entries =
+            copy::stat(&*connection.executor, &self.context, parents.clone()).await.unwrap_or_default();
+        let parent =
+            parents.iter().zip(entries).find(|(_, entry)| entry.is_folder()).map_or("/", |(path, _)| path);
+        self.engine.sessions.relocate(key, &gone, parent);
+        self.entry.cwd = Some(parent.into());
+        Failure::new(format!(
+            "{failure} The session is now in {}: check that your next command is meant for there.",
+            visible(parent)
+        ))
+    }
+
+    /// What has happened to the session since its caller last heard.
+    fn tell_news(&self, lease: &Lease) {
+        let (sessions, key) = (&self.engine.sessions, &self.destination.key);
+        let tell = |text: String| self.call.reply(Reply::Notice(text));
+        if sessions.recall(key).and_then(|(_, last)| last).is_some_and(|last| last != lease.id()) {
+            tell("This session is now in a new sandbox, without the old one's files.".into());
+        }
+        if let Some(lost) = self
+            .request()
+            .filter(|_| !self.entry.run.plumbing)
+            .map(|_| sessions.take_lost(key))
+            .filter(|lost| !lost.is_empty())
+        {
+            tell(format!(
+                "The daemon was restarted. This session kept its directory, and lost: {}.",
+                lost.join(", ")
+            ));
+        }
+    }
+}
+
+impl Judged {
+    /// Empty unless the subject is a read or a write.
+    fn path(&self) -> &str {
+        if let Some(Subject::Read { path } | Subject::Write { path }) = &self.subject { path } else { "" }
+    }
+}

@@ -1,0 +1,256 @@
+//! Hands an allowed operation to the executor, and makes an outcome of how it ends.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::fs::FileType;
+use tokio_util::sync::CancellationToken;
+
+use super::{Judged, Run};
+use crate::engine::call::Inbox;
+use crate::engine::copy::{self, Upload};
+use crate::engine::execution::{Execution, Recipient};
+use crate::engine::sandboxes::{Connection, Lease};
+use crate::engine::tap::Tap;
+use crate::executor::{Ending, ExecFailure, ExecRequest, Io, Job};
+use crate::failure::{Failure, FailureKind, Result};
+use crate::helper::message::{FileRequest, NewPath};
+use crate::protocol::{Event, Operation, Outcome, Reply, Role, RunRequest, Status, Streams};
+
+impl Run<'_> {
+    pub(super) async fn perform(
+        &mut self,
+        lease: &Lease,
+        connection: &Arc<Connection>,
+        judged: Judged,
+        upload: Option<Upload>,
+        inbox: Inbox,
+    ) -> Result<Outcome> {
+        let Self { engine, call, destination, .. } = *self;
+        let request = self.request();
+        let (key, id, timeout) = (&destination.key, &self.entry.run.run_id, self.timeout()?);
+        let is_job = request.is_some_and(|request| request.role == Role::Job);
+        let job = is_job.then(|| engine.jobs.add(self.entry.run.clone(), lease.id(), call.stop.clone()));
+        let end_job = |outcome: Result<Outcome>| {
+            let failed = |failure: Failure| Outcome::new(Status::Error, Some(failure.message));
+            job.iter().for_each(|job| job.end(outcome.clone().unwrap_or_else(failed)));
+            outcome
+        };
+        if let Err(failure) = engine.begin(call, &self.entry) {
+            return end_job(Err(failure));
+        }
+        if engine.sessions.begin(key, id, &judged.state) {
+            engine.viewers.publish(Event::Changed);
+        }
+        // What a person types into a terminal, passwords included, is not for viewers. Nor are files.
+        let is_shown = request.is_some_and(|request| {
+            request.role != Role::Plumbing && !matches!(request.streams, Streams::Terminal(_))
+        });
+        let tap = is_shown.then(|| Tap::new(&engine.viewers, id, &self.mask));
+        let mut execution = Execution::new(
+            job.as_deref().map_or(Recipient::Caller(&call.outbox), Recipient::Job),
+            &call.stop,
+            timeout,
+            tap,
+        );
+        execution.uses_sudo = judged.judgement.uses_sudo;
+
+        let has_input =
+            request.map_or(matches!(self.operation, Operation::Write { .. }), |request| request.has_input);
+        let io = Io {
+            direct: self.direct(inbox.own_streams),
+            input: has_input.then_some(inbox.input),
+            sizes: Some(inbox.size),
+            ..Io::default()
+        };
+        let began = Instant::now();
+        let warning = async {
+            let mut warnings = connection.warnings.1.lock().await;
+            while let Some(text) = warnings.recv().await {
+                call.reply(Reply::Notice(text));
+            }
+            std::future::pending().await
+        };
+        let mut result = tokio::select! {
+            biased;
+            never = warning => never,
+            result = execution.drive(io, |io| Box::pin(self.work(connection, &judged, upload, timeout, io))) => result,
+        };
+        let took = began.elapsed();
+
+        let after = result
+            .as_mut()
+            .ok()
+            .filter(|_| execution.stopped.is_none())
+            .and_then(|ending| ending.state.take());
+        let cwd = engine.sessions.end(key, id, &lease.id(), after.map(|after| (&judged.state, after)));
+        let outcome = match result {
+            Ok(ending) => {
+                if execution.stopped.is_none() && request.is_some() {
+                    engine.latency.note_run(&destination.backend.name, took);
+                }
+                if ending.exit_code != 0 && execution.saw_sudo_fail {
+                    engine.sessions.note_failed_sudo(key);
+                }
+                let outcome = execution.outcome(&ending);
+                // A sandbox that is for this run alone goes with it, and so does the job.
+                let left = ending
+                    .job
+                    .filter(|_| !destination.ephemeral || destination.backend.description.is_host());
+                Ok(Outcome {
+                    job_id: left.map(|left| {
+                        (self.follow_job(left, lease, is_shown, outcome.exit_code), id.clone()).1
+                    }),
+                    ..outcome
+                })
+            }
+            Err(ExecFailure::Unsent(failure))
+                if execution.stopped.is_some() && failure.kind != FailureKind::Gone =>
+            {
+                Ok(execution.outcome(&Ending::default()))
+            }
+            Err(ExecFailure::Unsent(failure)) => Err(lease.check(connection, failure).await),
+            Err(ExecFailure::Sent(failure)) => {
+                let cause = lease.check(connection, failure).await;
+                Ok(Outcome::new(
+                    Status::Error,
+                    Some(format!("{cause} The command may have run in part, and was not repeated.")),
+                ))
+            }
+        };
+        end_job(outcome.map(|outcome| Outcome { cwd, duration_ms: took.as_millis() as u64, ..outcome }))
+    }
+
+    async fn work(
+        &self,
+        connection: &Connection,
+        judged: &Judged,
+        upload: Option<Upload>,
+        timeout: Option<Duration>,
+        io: Io,
+    ) -> Result<Ending, ExecFailure> {
+        let (executor, context, path, umask) =
+            (&*connection.executor, &self.context, judged.path().to_owned(), judged.state.umask());
+        let failed = |verb| {
+            move |failure: Failure| Failure::of(failure.kind, format!("Could not {verb} the file: {failure}"))
+        };
+        match (self.operation, upload) {
+            (Operation::Exec(request), _) => {
+                let rest = Io { output: io.output.clone(), stop: io.stop.clone(), ..Io::default() };
+                let mut ending =
+                    executor.exec(context, self.exec_request(request, judged, timeout), io).await?;
+                if let Some(left) = ending.job.take_if(|_| request.role == Role::Job) {
+                    ending.survivors = left(rest).await.map_err(ExecFailure::Sent)?.survivors;
+                }
+                return Ok(ending);
+            }
+            (&Operation::Read { skipped, lines, .. }, _) => {
+                executor
+                    .file(context, FileRequest::Read { path, skipped, lines }, io)
+                    .await
+                    .map_err(failed("read"))?;
+            }
+            (&Operation::Write { size, .. }, _) => {
+                let to = NewPath { path, umask, makes_parents: true };
+                executor
+                    .file(
+                        context,
+                        FileRequest::Write { to, mode: 0o666, size: Some(size), modified: None },
+                        io,
+                    )
+                    .await
+                    .map_err(failed("write"))?;
+            }
+            (Operation::Download { path: written, host, .. }, _) => {
+                // `absolute` drops a lone dot, which here stands for a folder's contents.
+                let path = if [".", "~"].contains(&written.trim_end_matches('/')) {
+                    format!("{path}/.")
+                } else {
+                    path
+                };
+                copy::download(executor, context, path, host, self.call.caller.umask.unwrap_or(0o022), io)
+                    .await?;
+            }
+            (_, Some(upload)) => upload.carry_out(executor, context, umask, io).await?,
+            (Operation::Upload { .. } | Operation::Reported { .. }, None) => {
+                return Err(Failure::new("There is nothing to carry out.").into());
+            }
+        }
+        Ok(Ending::default())
+    }
+
+    fn exec_request(&self, request: &RunRequest, judged: &Judged, timeout: Option<Duration>) -> ExecRequest {
+        let is_terminal = matches!(request.streams, Streams::Terminal(_));
+        ExecRequest {
+            id: self.entry.run.run_id.clone(),
+            command: request.command.clone(),
+            state: judged.state.clone(),
+            keeps_state: self.destination.key.name.is_some()
+                && request.role == Role::InSession
+                && !is_terminal,
+            cwd: judged.cwd.clone(),
+            inherited: self.inherited.clone(),
+            env: request.env.clone(),
+            timeout,
+            streams: request.streams,
+            job_log: if let Role::Wrapper { job_log, .. } = &request.role { job_log.clone() } else { None },
+        }
+    }
+
+    fn timeout(&self) -> Result<Option<Duration>> {
+        let is_copy = matches!(self.operation, Operation::Upload { .. } | Operation::Download { .. });
+        let given = self.request().and_then(|request| request.timeout_seconds).or(is_copy.then_some(0.0));
+        match given.map_or_else(
+            || self.destination.backend.settings.number("timeout"),
+            |seconds| Ok(Some(seconds)),
+        )? {
+            Some(seconds) if seconds.is_nan() || seconds < 0.0 => {
+                Err(Failure::new("A timeout must be a number of seconds, or 0 for no limit."))
+            }
+            // Beyond a year there is no limit, which also keeps deadlines from overflowing.
+            seconds => {
+                Ok(seconds.filter(|seconds| *seconds > 0.0 && *seconds < 3e7).map(Duration::from_secs_f64))
+            }
+        }
+    }
+
+    /// A sandbox may hold the caller's pipes, but not its terminal, nor a file that it could then read.
+    fn direct(&self, own_streams: Vec<OwnedFd>) -> [Option<OwnedFd>; 2] {
+        let is_safe = |descriptor: &OwnedFd| match rustix::fs::fstat(descriptor)
+            .map(|status| FileType::from_raw_mode(status.st_mode))
+        {
+            Ok(FileType::Fifo) => true,
+            kind => kind == Ok(FileType::RegularFile) && self.destination.backend.description.is_host(),
+        };
+        let mut own_streams = own_streams.into_iter();
+        [(); 2].map(|()| own_streams.next().filter(is_safe))
+    }
+
+    /// Keeps the output of what the command left running, for `jobs output` and for viewers.
+    fn follow_job(&self, left: Job, lease: &Lease, is_shown: bool, exit_code: i32) {
+        let (engine, run, mask, began) =
+            (self.engine.clone(), self.entry.run.clone(), self.mask.clone(), Instant::now());
+        let job = engine.jobs.add(run.clone(), lease.id(), CancellationToken::new());
+        let has_ended = self.call.has_ended.clone();
+        tokio::spawn(async move {
+            // Viewers must hear of the run's end before they hear of the job's.
+            has_ended.cancelled().await;
+            let tap = is_shown.then(|| Tap::new(&engine.viewers, &run.run_id, &mask));
+            let mut execution = Execution::new(Recipient::Job(&job), &job.stop, None, tap);
+            let outcome = match execution
+                .drive(Io::default(), |io| Box::pin(async { left(io).await.map_err(ExecFailure::Sent) }))
+                .await
+            {
+                Ok(ending) => execution.outcome(&Ending { exit_code, ..ending }),
+                Err(failure) => Outcome::new(
+                    Status::Error,
+                    Some(format!("The job's output is no longer kept. {}", Failure::from(failure))),
+                ),
+            };
+            let outcome = Outcome { duration_ms: began.elapsed().as_millis() as u64, ..outcome };
+            job.end(outcome.clone());
+            engine.viewers.publish(Event::RunEnded(run.run_id.clone(), Box::new(outcome)));
+        });
+    }
+}

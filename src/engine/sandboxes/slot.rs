@@ -1,0 +1,103 @@
+//! The place of one sandbox, and the connection to it. A slot outlasts its sandbox while runs wait on it, so
+//! that they share the next.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use tokio::sync::{Notify, mpsc};
+
+use super::record::Record;
+use crate::engine::destination::Facts;
+use crate::engine::sync::Synced;
+use crate::executor::Executor;
+use crate::ids::SandboxId;
+use crate::provider::{Handle, Sandbox, SandboxState};
+use crate::providers::Backend;
+use crate::state::locked;
+
+pub struct Slot {
+    /// This machine itself is neither recorded nor listed.
+    pub is_host: bool,
+    /// Held while the sandbox is made, woken, stopped or removed.
+    pub transition: tokio::sync::Mutex<()>,
+    pub changed: Notify,
+    state: Mutex<State>,
+}
+
+pub struct State {
+    pub record: Record,
+    pub link: Link,
+    /// The settings that it was last used with, for what is done to it when no caller is there.
+    pub backend: Option<Backend>,
+    pub users: usize,
+    pub has_keeper: bool,
+}
+
+pub enum Link {
+    Closed,
+    Open(Arc<Connection>),
+    /// A caller has been told so.
+    Lost,
+}
+
+pub struct Connection {
+    pub sandbox: Arc<dyn Sandbox>,
+    pub executor: Box<dyn Executor>,
+    pub facts: Facts,
+    pub synced: tokio::sync::Mutex<Synced>,
+    /// Nobody is present at a renewal, so its warnings wait here for a run's caller.
+    pub warnings: (mpsc::Sender<String>, tokio::sync::Mutex<mpsc::Receiver<String>>),
+}
+
+impl State {
+    /// The newest: a provider may change it while connected.
+    pub fn handle(&self) -> Handle {
+        if let Link::Open(connection) = &self.link {
+            connection.sandbox.handle()
+        } else {
+            self.record.handle.clone()
+        }
+    }
+
+    pub fn is_open(&self, connection: &Arc<Connection>) -> bool {
+        matches!(&self.link, Link::Open(open) if Arc::ptr_eq(open, connection))
+    }
+
+    pub fn disconnect(&mut self, link: Link) {
+        (self.record.handle, self.link) = (self.handle(), link);
+    }
+}
+
+impl Slot {
+    pub fn new(record: Record, is_host: bool) -> Arc<Self> {
+        let state =
+            Mutex::new(State { record, link: Link::Closed, backend: None, users: 0, has_keeper: false });
+        Arc::new(Self { is_host, transition: Default::default(), changed: Notify::new(), state })
+    }
+
+    /// Never held across a wait.
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        locked(&self.state)
+    }
+
+    pub fn id(&self) -> SandboxId {
+        let record = &self.lock().record;
+        if self.is_host { record.backend.clone().into() } else { record.spec.id.clone() }
+    }
+
+    pub fn record(&self) -> Record {
+        self.lock().record.clone()
+    }
+
+    pub fn state(&self) -> SandboxState {
+        self.lock().record.state
+    }
+
+    pub fn connected(&self) -> Option<Arc<Connection>> {
+        let Link::Open(open) = &self.lock().link else { return None };
+        (open.sandbox.is_connected() && open.executor.is_connected()).then(|| open.clone())
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        self.lock().users > 0
+    }
+}

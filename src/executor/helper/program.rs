@@ -1,0 +1,71 @@
+//! Turns a run into what the helper starts: the program itself where that will do, else a shell.
+
+use std::path::{Path, PathBuf};
+
+use crate::executor::request::ExecRequest;
+use crate::executor::session;
+use crate::helper::message::{Exec, Greeting, Program, RUN_TAG, Streams};
+use crate::provider::{Command, Transport};
+
+/// For a caller that has no `PATH`.
+const SYSTEM_PATH: &str = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin";
+
+/// As a shell of this machine in `cwd` would look for it.
+pub fn find_program(name: &str, path: Option<&str>, cwd: &str) -> Option<PathBuf> {
+    let folders = if name.contains('/') { "" } else { path.unwrap_or(SYSTEM_PATH) };
+    let mut candidates = folders.split(':').map(|folder| Path::new(cwd).join(folder).join(name));
+    candidates.find(|file| file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok())
+}
+
+fn exec(request: &ExecRequest, program: Program) -> Exec {
+    let (run, streams, job_log) = (request.id.to_string(), request.streams, request.job_log.clone());
+    Exec { run, program, streams, job_log, ..Exec::default() }
+}
+
+/// Only for this machine.
+pub fn direct(request: &ExecRequest) -> Option<Exec> {
+    let Command::Argv(argv) = &request.command else { return None };
+    let is_plain = matches!(request.streams, Streams::Apart | Streams::Merged);
+    if !is_plain || session::may_change_state(request) || request.state.umask().is_some() {
+        return None;
+    }
+    let (cwd, mut variables) = (request.directory(), session::variables(request));
+    let path = find_program(argv.first()?, Some((*variables.get("PATH")?)?), cwd)?.to_str()?.into();
+    variables.insert("PWD", Some(cwd));
+    let env = variables.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into()))).collect();
+    Some(exec(request, Program { path, argv: argv.clone(), cwd: cwd.into(), env, clears_env: true }))
+}
+
+pub fn in_shell(request: &ExecRequest, greeting: &Greeting, transport: Transport, has_input: bool) -> Exec {
+    let (is_host, is_terminal) =
+        (transport == Transport::Host, matches!(request.streams, Streams::Terminal(_)));
+    let bash = || {
+        [request.inherited.get("PATH").map(String::as_str), None]
+            .into_iter()
+            .find_map(|path| find_program("bash", path, "/"))
+    };
+    let path = is_host
+        .then(bash)
+        .flatten()
+        .map_or_else(|| greeting.shell.clone(), |bash| bash.to_string_lossy().into_owned());
+    let waiting = if is_terminal { "" } else { "read -r _ || exit; " };
+    let name = path.rsplit('/').next().unwrap_or_default();
+    let argv = [name, "-c", &format!(r#"{waiting}. "$1"; {}"#, session::RUN), name].map(String::from).into();
+
+    // On this machine the shell starts with the caller's variables. Elsewhere its setup exports them.
+    let (mut env, mut rest) = (Vec::new(), request.clone());
+    if is_host {
+        env.extend(std::mem::take(&mut rest.inherited));
+    }
+    // Bash reads BASH_ENV as it starts, which must not happen ahead of a run.
+    let keeps_spare =
+        transport != Transport::Api && !is_terminal && !env.iter().any(|(name, _)| name == "BASH_ENV");
+    env.extend((!keeps_spare).then(|| (RUN_TAG.into(), request.id.to_string())));
+    let stdin = if has_input { "" } else { "exec </dev/null\n" };
+    let setup = Some(format!("{stdin}{}", session::setup(&rest, r#""$2"; set --"#)));
+    Exec {
+        setup,
+        keeps_spare,
+        ..exec(request, Program { path, argv, cwd: "/".into(), env, clears_env: is_host })
+    }
+}

@@ -1,0 +1,57 @@
+//! Carries operations out in a sandbox: through the helper, or where that cannot run, with a shell for each.
+//! A request is sent once. Whatever happens after that, it is never sent again.
+
+mod helper;
+mod lines;
+mod request;
+mod session;
+mod shell;
+mod words;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+pub use helper::{HELPERS, find_program};
+pub use request::{Ending, ExecFailure, ExecRequest, Io, Job, Output, Piece, SessionState};
+pub use session::missing_directory;
+
+use crate::failure::{Failure, Result};
+use crate::helper::message::{Answer, FileRequest, Greeting};
+use crate::provider::{Context, Launcher, Transport};
+
+#[async_trait]
+pub trait Executor: Send + Sync {
+    fn greeting(&self) -> &Greeting;
+
+    /// False once the connection is known to be lost, so that the engine resumes before it sends a run.
+    fn is_connected(&self) -> bool {
+        true
+    }
+
+    /// Returns when the command exits. When `io.stop` is cancelled it first kills all of the run's processes.
+    async fn exec(&self, context: &Context, request: ExecRequest, io: Io) -> Result<Ending, ExecFailure>;
+
+    /// Nothing that a session has defined takes part. To abandon a write, cancel `io.stop` before its input ends.
+    async fn file(&self, context: &Context, request: FileRequest, io: Io) -> Result<Answer>;
+
+    /// Whether a process of any run is alive, even one from before this connection.
+    async fn has_jobs(&self, context: &Context) -> Result<bool>;
+}
+
+/// With the reason why the helper is not used, if it is not.
+pub async fn connect(
+    launcher: Arc<dyn Launcher>,
+    context: &Context,
+) -> Result<(Box<dyn Executor>, Option<String>)> {
+    let reason = match launcher.transport() {
+        Transport::Command => "it carries only text".into(),
+        _ => match helper::HelperExecutor::connect(launcher.clone(), context).await? {
+            Ok(executor) => return Ok((Box::new(executor), None)),
+            Err(reason) => reason,
+        },
+    };
+    if launcher.transport() == Transport::Host {
+        return Err(Failure::new(format!("Could not start our helper process: {reason}. Try again.")));
+    }
+    Ok((Box::new(shell::ShellExecutor::connect(launcher, context).await?), Some(reason)))
+}

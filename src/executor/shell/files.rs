@@ -1,0 +1,129 @@
+//! File operations as calls into `assets/files.sh`.
+
+use jiff::Timestamp;
+
+use crate::helper::message::{Answer, Entry, FileRequest, NewPath, Tally};
+use crate::text::{compact_script, quote, quote_all};
+
+/// Ends the answer for one pattern. No path is empty.
+const SEPARATOR: &str = r"printf '\000'";
+
+pub fn script(request: &FileRequest) -> String {
+    let prepare = |NewPath { path, umask, makes_parents }: &NewPath| {
+        let umask = umask.map(|mask| format!("umask {mask:03o}; ")).unwrap_or_default();
+        let parents = if *makes_parents {
+            format!(r#"mkdir -p "$(dirname {})" && "#, quote(path))
+        } else {
+            String::new()
+        };
+        umask + &parents
+    };
+    let call = match request {
+        FileRequest::Stat(paths) => format!("hs_stat {}", quote_all(paths)),
+        FileRequest::Resolve(patterns) => for_each_pattern("hs_resolve", patterns),
+        FileRequest::Walk(patterns) => for_each_pattern("hs_walk", patterns),
+        FileRequest::Read { path, skipped, lines } => {
+            let lines = lines.map(|lines| lines.to_string()).unwrap_or_default();
+            format!("hs_read {} {} {lines}", quote(path), skipped.saturating_add(1))
+        }
+        FileRequest::Write { to, mode, size, modified } => {
+            let time = modified.and_then(|(seconds, _)| Timestamp::from_second(seconds).ok());
+            let time = time.map(|time| time.strftime("%Y%m%d%H%M.%S").to_string()).unwrap_or_default();
+            format!("{}hs_write {} {mode} {} {time}", prepare(to), quote(&to.path), size.unwrap_or(0))
+        }
+        FileRequest::Pack(path) => format!("tar -cf - -C {} .", quote(path)),
+        FileRequest::Unpack(to) => {
+            format!("{}hs_unpack {}", prepare(to), quote(to.path.trim_end_matches('/')))
+        }
+        FileRequest::Remove(paths) => format!("rm -f {}", quote_all(paths)),
+    };
+    compact_script(include_str!("../../../assets/files.sh")) + &call
+}
+
+pub fn answer(request: &FileRequest, printed: &str) -> Answer {
+    let mut fields = printed.split('\0');
+    let mut group = || fields.by_ref().take_while(|field| !field.is_empty()).collect::<Vec<_>>();
+    let number = |text: &str| text.split_whitespace().next()?.parse::<u64>().ok();
+    match request {
+        FileRequest::Stat(paths) => {
+            let entry = |fields: &[&str]| {
+                let (mut status, link) =
+                    (fields[0].split(' '), Some(fields[1].to_owned()).filter(|link| !link.is_empty()));
+                let mode = status.next().and_then(|mode| u32::from_str_radix(mode, 16).ok()).unwrap_or(0);
+                let [size, seconds] = [(); 2].map(|()| status.next().and_then(number).unwrap_or(0));
+                Entry { mode, size, modified: (seconds.cast_signed(), 0), link }
+            };
+            Answer::Entries(
+                printed
+                    .split('\0')
+                    .collect::<Vec<_>>()
+                    .chunks_exact(2)
+                    .take(paths.len())
+                    .map(entry)
+                    .collect(),
+            )
+        }
+        FileRequest::Resolve(patterns) => {
+            Answer::Paths(patterns.iter().map(|_| group().into_iter().map(Into::into).collect()).collect())
+        }
+        FileRequest::Walk(patterns) => {
+            let tally = |fields: Vec<&str>| {
+                Some(Tally {
+                    files: number(fields.first()?)?,
+                    bytes: number(fields.get(1)?)?.saturating_mul(1024),
+                    is_partial: false,
+                })
+            };
+            Answer::Tallies(patterns.iter().map(|_| tally(group())).collect())
+        }
+        _ => Answer::Nothing,
+    }
+}
+
+/// A pattern has lost its quotes, so its brackets may be a name, as in `app/[id]`, or a class of characters.
+fn for_each_pattern(function: &str, patterns: &[String]) -> String {
+    let call = |pattern: &String| {
+        let [named, classed] =
+            [&['*', '?'][..], &['*', '?', '[', '!', '-', ']']].map(|syntax| as_word(pattern, syntax));
+        format!("if hs_exists {named}; then {function} {named}; else {function} {classed}; fi; {SEPARATOR}\n")
+    };
+    patterns.iter().map(call).collect()
+}
+
+/// One shell word in which nothing but `syntax` is syntax.
+fn as_word(pattern: &str, syntax: &[char]) -> String {
+    let quoted = |part: &str| match part.strip_suffix(syntax) {
+        // Even empty quotes would keep `[!` from negating.
+        Some("") => part.to_owned(),
+        Some(literal) => format!("{}{}", quote(literal), &part[literal.len()..]),
+        None => quote(part).into_owned(),
+    };
+    pattern.split_inclusive(syntax).map(quoted).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_is_no_other_syntax_and_its_brackets_are_a_name_where_there_is_one() {
+        assert_eq!(as_word("/a b/$(id)*.o;x", &['*']), "'/a b/$(id)'*'.o;x'");
+        let folder = tempfile::tempdir().unwrap();
+        for file in ["[id]/a", "[id]/b", "i/c", "7/d"].map(|file| folder.path().join(file)) {
+            std::fs::create_dir_all(file.parent().unwrap()).and_then(|()| std::fs::write(file, "")).unwrap();
+        }
+        let request = FileRequest::Walk(["[id]", "[id]/*", "[!0-9]", "[xy]"].map(String::from).into());
+        let printed = std::process::Command::new("sh")
+            .args(["-c", &script(&request)])
+            .current_dir(&folder)
+            .output()
+            .unwrap();
+        let Answer::Tallies(tallies) = answer(&request, str::from_utf8(&printed.stdout).unwrap()) else {
+            unreachable!()
+        };
+        assert_eq!(
+            tallies.iter().map(|tally| Some(tally.as_ref()?.files)).collect::<Vec<_>>(),
+            [Some(2), Some(2), Some(1), None]
+        );
+    }
+}

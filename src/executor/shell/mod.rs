@@ -1,0 +1,363 @@
+//! The executor for a sandbox where the helper cannot run: a fresh shell for each operation.
+//!
+//! A run is one launch of `assets/oneshot.sh`, which prints both streams, the status and the session's state as
+//! lines. A large request, a kill, and stdin for a launcher that cannot stream it take more launches.
+
+mod files;
+mod script;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::{Bytes, BytesMut};
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use self::script::{Run, Survey};
+use super::lines::{Decoder, Line};
+use super::request::{Ending, ExecFailure, ExecRequest, Io, Output, Piece};
+use super::{Executor, session};
+use crate::failure::{Failure, FailureKind, Result};
+use crate::helper::message::{Answer, FileRequest, Greeting, Streams};
+use crate::provider::{
+    Command, Context, Event, Launch, Launcher, Process, Stdin, Stream, TerminalSize, Transport,
+};
+use crate::text::{quote, visible};
+
+/// The most that one request carries to a program's stdin.
+const PIECE: usize = 512 << 10;
+/// The most of a request that travels with its launch. Linux caps a variable at 128 KiB, and vendors sooner.
+const LONGEST_INLINE_SETUP: usize = 32 << 10;
+/// For our own short programs, and how long a vendor waits beyond a run's limit.
+const GRACE: Duration = Duration::from_secs(60);
+const KILL_ATTEMPTS: u64 = 3;
+
+pub struct ShellExecutor {
+    launcher: Arc<dyn Launcher>,
+    survey: Survey,
+}
+
+#[async_trait]
+impl Executor for ShellExecutor {
+    fn greeting(&self) -> &Greeting {
+        &self.survey.greeting
+    }
+
+    async fn exec(&self, context: &Context, request: ExecRequest, mut io: Io) -> Result<Ending, ExecFailure> {
+        let mut run = Run::new(&request, &self.survey)?;
+        match io.stop.run_until_cancelled(self.prepare(context, &mut run, &mut io.input)).await {
+            Some(Ok(())) => {}
+            Some(Err(failure)) => return Err(self.abandon(context, &run, failure).await.into()),
+            None => return Ok(self.call(context, &run.kill_and_tidy()).await.map(killed)?),
+        }
+        let ran = match request.streams {
+            Streams::Terminal(size) => self.run_on_terminal(context, &run, size, io).await,
+            _ => {
+                self.run(context, &run, request.timeout.map(|timeout| timeout.saturating_add(GRACE)), io)
+                    .await
+            }
+        };
+        match ran {
+            Ok((ending, report)) => Ok(Ending { state: session::read_report(&request, &report)?, ..ending }),
+            Err(failure) => Err(ExecFailure::Sent(self.abandon(context, &run, failure).await)),
+        }
+    }
+
+    async fn file(&self, context: &Context, request: FileRequest, io: Io) -> Result<Answer> {
+        let is_download = matches!(request, FileRequest::Read { .. } | FileRequest::Pack(_));
+        let (script, (output, mut pieces)) =
+            (ExecRequest::new(Command::Script(files::script(&request))), Output::channel());
+        let (caller, mut printed) = (io.output.clone(), [Vec::new(), Vec::new()]);
+        let sorting = async {
+            while let Some(Piece::ForCaller(chunk)) = pieces.recv().await {
+                if is_download && chunk.stream == Stream::Stdout {
+                    caller.send(Piece::ForCaller(chunk)).await;
+                } else if printed[chunk.stream as usize].len() < 16 << 20 {
+                    printed[chunk.stream as usize].extend_from_slice(&chunk.bytes);
+                }
+            }
+        };
+        let (ending, ()) = tokio::join!(self.exec(context, script, Io { output, ..io }), sorting);
+        let [stdout, stderr] = printed.each_ref().map(|bytes| String::from_utf8_lossy(bytes));
+        match ending?.exit_code {
+            0 => Ok(files::answer(&request, &stdout)),
+            code => Err(Failure::new(format!("{:.2000} (exit code {code}).", visible(stderr.trim())))),
+        }
+    }
+
+    async fn has_jobs(&self, context: &Context) -> Result<bool> {
+        Ok(!self.call(context, "hs_list_jobs").await?.is_empty())
+    }
+}
+
+/// From the report of a kill.
+fn killed(report: Vec<u8>) -> Ending {
+    let survivors = String::from_utf8_lossy(&report).split_whitespace().map(Into::into).collect();
+    Ending { exit_code: 137, survivors, ..Ending::default() }
+}
+
+impl ShellExecutor {
+    pub async fn connect(launcher: Arc<dyn Launcher>, context: &Context) -> Result<Self> {
+        let mut shell = Self { launcher, survey: Survey::default() };
+        shell.survey = Survey::read(&shell.call(context, "hs_survey").await?);
+        shell.survey.greeting.shell = shell.launcher.shell().unwrap_or(shell.survey.greeting.shell);
+        Ok(shell)
+    }
+
+    /// Gives the run's report too.
+    async fn run(
+        &self,
+        context: &Context,
+        run: &Run,
+        timeout: Option<Duration>,
+        io: Io,
+    ) -> Result<(Ending, Vec<u8>)> {
+        // Never cancelled: a launch that was dropped midway could still start, after the kill.
+        let Process { events, stdin, turn: _turn } =
+            self.launch(context, &run.start("hs_run"), io.input.is_some(), timeout).await?;
+        let (mut decoder, is_over) = (Decoder::new(&run.marker_half), CancellationToken::new());
+        let following = async {
+            let _tell_the_killer = is_over.drop_guard_ref();
+            tokio::select! {
+                end = read_to_end(events, &mut decoder, &io.output) => end.map(Some),
+                Err(failure) = feed(stdin, io.input) => Err(failure),
+                () = is_over.cancelled() => Ok(None),
+            }
+        };
+        match tokio::try_join!(following, self.kill_when_stopped(context, run, &io.stop, &is_over))? {
+            (Some((exit_code, report)), None) if decoder.is_whole() => {
+                Ok((Ending { exit_code, ..Ending::default() }, report))
+            }
+            (Some((exit_code, _)), None) => Err(Failure::unavailable(format!(
+                "The command exited with status {exit_code}, but the connection broke and some of its output was lost."
+            ))),
+            (_, report) => Ok((killed(report.unwrap_or_default()), Vec::new())),
+        }
+    }
+
+    async fn run_on_terminal(
+        &self,
+        context: &Context,
+        run: &Run,
+        size: TerminalSize,
+        mut io: Io,
+    ) -> Result<(Ending, Vec<u8>)> {
+        const HUNG_UP: i32 = 129;
+        let launch = script::launch(&run.start("hs_run_on_terminal"), self.launcher.transport(), true, None);
+        let Process { mut events, stdin, turn: _turn } =
+            self.launcher.launch(context, Launch { terminal: Some(size), ..launch }).await?;
+        let showing = async {
+            while let Some(event) = events.next().await {
+                match event? {
+                    Event::Output(chunk) => io.output.send(Piece::ForCaller(chunk)).await,
+                    Event::Reattached => {}
+                    Event::Exit(status) => return Ok(status),
+                }
+            }
+            Err(Failure::gone("The terminal's connection was lost. Open it again."))
+        };
+        let typing = async {
+            let (Some(mut stdin), Some(keys), Some(mut sizes)) = (stdin, io.input.take(), io.sizes.take())
+            else {
+                return Ok(HUNG_UP);
+            };
+            let mut keys = Pieces::new(keys);
+            loop {
+                tokio::select! {
+                    (bytes, is_last) = keys.next() => if is_last { return Ok(HUNG_UP) } else { stdin.write(bytes, false).await? },
+                    Ok(()) = sizes.changed() => {
+                        let size = sizes.borrow_and_update().unwrap_or(size);
+                        stdin.resize(size).await?
+                    }
+                    () = io.stop.cancelled() => return Ok(HUNG_UP),
+                };
+            }
+        };
+        let exit_code = tokio::select! { ended = showing => ended, ended = typing => ended }?;
+        Ok((Ending { exit_code, ..killed(self.call(context, &run.kill_and_tidy()).await?) }, Vec::new()))
+    }
+
+    /// The kill's report, if it had to kill. It never returns in the middle of one, and ends with `is_over` set.
+    async fn kill_when_stopped(
+        &self,
+        context: &Context,
+        run: &Run,
+        stop: &CancellationToken,
+        is_over: &CancellationToken,
+    ) -> Result<Option<Vec<u8>>> {
+        is_over.run_until_cancelled(stop.cancelled()).await;
+        let mut report = None;
+        // A kill can arrive before the command has started, so it is repeated until the end is seen.
+        for attempt in (1..=KILL_ATTEMPTS).take_while(|_| stop.is_cancelled()) {
+            report = Some(self.call(context, &run.kill()).await?);
+            if tokio::time::timeout(Duration::from_secs(attempt), is_over.cancelled()).await.is_ok() {
+                break;
+            }
+        }
+        is_over.cancel();
+        Ok(report)
+    }
+
+    /// Uploads whatever cannot travel with the launch.
+    async fn prepare(
+        &self,
+        context: &Context,
+        run: &mut Run,
+        input: &mut Option<mpsc::Receiver<Bytes>>,
+    ) -> Result<()> {
+        let transport = self.launcher.transport();
+        if let Some((path, setup)) =
+            run.take_setup_longer_than(if transport == Transport::Stream { 0 } else { LONGEST_INLINE_SETUP })
+        {
+            let (sender, receiver) = mpsc::channel(1);
+            let _ = sender.try_send(setup.into());
+            drop(sender);
+            self.upload(context, &path, receiver).await?;
+        }
+        if let Some(input) = input.take_if(|_| transport == Transport::Command) {
+            self.upload(context, run.read_input_from_file(&self.survey), input).await?;
+        }
+        Ok(())
+    }
+
+    async fn upload(&self, context: &Context, path: &str, content: mpsc::Receiver<Bytes>) -> Result<()> {
+        let stage = format!("hs_stage {}", quote(path));
+        if self.launcher.transport() != Transport::Command {
+            let Process { events, stdin, turn: _turn } = self.launch(context, &stage, true, None).await?;
+            let (mut decoder, nowhere) = (Decoder::default(), Output::default());
+            tokio::try_join!(read_to_end(events, &mut decoder, &nowhere), feed(stdin, Some(content)))?;
+            return Ok(());
+        }
+        let mut pieces = Pieces::new(content);
+        loop {
+            let (piece, is_last) = pieces.next().await;
+            self.call(context, &format!("printf %s '{}' | base64 -d | {stage}", STANDARD.encode(piece)))
+                .await?;
+            if is_last {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Leaves nothing running, if the sandbox can still be reached, of a run that we can no longer follow.
+    async fn abandon(&self, context: &Context, run: &Run, failure: Failure) -> Failure {
+        if !matches!(failure.kind, FailureKind::Unavailable | FailureKind::Other) {
+            return failure;
+        }
+        match self.call(context, &run.kill_and_tidy()).await {
+            Err(cause) if cause.kind == FailureKind::Gone => cause,
+            _ => failure,
+        }
+    }
+
+    /// Runs one of our own short programs, and returns its report.
+    async fn call(&self, context: &Context, call: &str) -> Result<Vec<u8>> {
+        let process = self.launch(context, call, false, Some(GRACE)).await?;
+        let (mut decoder, nowhere) = (Decoder::default(), Output::default());
+        match tokio::time::timeout(GRACE, read_to_end(process.events, &mut decoder, &nowhere)).await {
+            Ok(end) => end.map(|(_, report)| report),
+            Err(_) => Err(Failure::unavailable("The sandbox does not answer. Try again, or remove it.")),
+        }
+    }
+
+    async fn launch(
+        &self,
+        context: &Context,
+        call: &str,
+        has_input: bool,
+        timeout: Option<Duration>,
+    ) -> Result<Process> {
+        let launch = script::launch(call, self.launcher.transport(), has_input, timeout);
+        self.launcher.launch(context, launch).await
+    }
+}
+
+/// Passes output on until the last frame, and returns its status and report.
+async fn read_to_end(
+    mut events: BoxStream<'static, Result<Event>>,
+    decoder: &mut Decoder,
+    output: &Output,
+) -> Result<(i32, Vec<u8>)> {
+    let mut was_reattached = false;
+    while let Some(event) = events.next().await {
+        match event? {
+            Event::Output(chunk) => {
+                for line in decoder.push(&chunk)? {
+                    match line {
+                        Line::End { status, report } => return Ok((status, report)),
+                        Line::Output(chunk) if chunk.bytes.is_empty() => {}
+                        Line::Output(chunk) => output.send(Piece::ForCaller(chunk)).await,
+                    }
+                }
+            }
+            Event::Reattached => {
+                was_reattached = true;
+                decoder.discard_partial_line();
+            }
+            Event::Exit(status) if was_reattached => {
+                return Err(Failure::unavailable(format!(
+                    "The command ran and exited with status {status}, but the connection broke and the end \
+                     of its output was lost. Run it again if that is safe."
+                )));
+            }
+            Event::Exit(status) => {
+                let complaint = decoder.complaint();
+                let said = if complaint.is_empty() { "it said nothing".into() } else { visible(&complaint) };
+                return Err(Failure::new(format!(
+                    "The shell that runs commands in the sandbox ended early, with status {status} ({said}). \
+                     Check that the image has sh and the basic utilities, and that its disk is not full."
+                )));
+            }
+        }
+    }
+    let said = Some(decoder.complaint())
+        .filter(|said| !said.is_empty())
+        .map(|said| format!(" ({})", visible(&said)));
+    Err(Failure::gone(format!(
+        "The sandbox's output ended early{}. The next run reconnects.",
+        said.unwrap_or_default()
+    )))
+}
+
+async fn feed(stdin: Option<Box<dyn Stdin>>, input: Option<mpsc::Receiver<Bytes>>) -> Result<()> {
+    let (Some(mut stdin), Some(input)) = (stdin, input) else { return Ok(()) };
+    let mut pieces = Pieces::new(input);
+    loop {
+        let (piece, is_last) = pieces.next().await;
+        if !stdin.write(piece, is_last).await? || is_last {
+            return Ok(());
+        }
+    }
+}
+
+/// Joins whatever input is waiting into pieces of at most [`PIECE`], as each costs a round trip.
+struct Pieces {
+    input: mpsc::Receiver<Bytes>,
+    waiting: BytesMut,
+}
+
+impl Pieces {
+    fn new(input: mpsc::Receiver<Bytes>) -> Self {
+        Self { input, waiting: BytesMut::new() }
+    }
+
+    /// A piece, and whether it is the last.
+    async fn next(&mut self) -> (Bytes, bool) {
+        // Long enough for a sender that is only waiting for room in the channel.
+        const LINGER: Duration = Duration::from_millis(2);
+        while self.waiting.len() < PIECE {
+            let limit = if self.waiting.is_empty() { Duration::MAX } else { LINGER };
+            match tokio::time::timeout(limit, self.input.recv()).await {
+                Ok(Some(bytes)) => self.waiting.extend_from_slice(&bytes),
+                Ok(None) => return (self.waiting.split().freeze(), true),
+                Err(_) => break,
+            }
+        }
+        (self.waiting.split_to(self.waiting.len().min(PIECE)).freeze(), false)
+    }
+}

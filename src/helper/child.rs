@@ -1,0 +1,153 @@
+//! Starts a program under a supervisor, with its pipes or its terminal, and keeps the next ones ready.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::sync::Mutex;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{Mode, OFlags};
+use rustix::pty;
+use rustix::termios::{Winsize, tcsetwinsize};
+
+use super::channel::locked;
+use super::files::draft_name;
+use super::message::{Exec, Program, Streams, TerminalSize};
+use super::supervisor::{Instruction, Supervisor, send};
+
+const MOST_IDLE_SUPERVISORS: usize = 2;
+
+pub struct Child {
+    pub supervisor: Supervisor,
+    pub stdin: Option<File>,
+    /// Non-blocking, but for a terminal.
+    pub outputs: [Option<File>; 2],
+    /// A shell's setup and report.
+    pub files: Option<[PrivateFile; 2]>,
+}
+
+#[derive(Default)]
+pub struct Spares {
+    supervisors: Mutex<Vec<Supervisor>>,
+    shell: Mutex<Option<(Program, Child)>>,
+}
+
+impl Spares {
+    pub fn child_for(&self, exec: &Exec) -> io::Result<Child> {
+        let is_usable =
+            |(program, child): &(Program, Child)| *program == exec.program && is_silent(&child.supervisor);
+        let spare = exec.keeps_spare.then(|| locked(&self.shell).take()).flatten().filter(is_usable);
+        let is_shell = exec.setup.is_some();
+        spare.map_or_else(
+            || self.spawn(exec.program.clone(), is_shell, is_shell || exec.has_input, exec.streams),
+            |(_, child)| Ok(child),
+        )
+    }
+
+    pub fn start(&self, shell: Program) {
+        let mut spare = locked(&self.shell);
+        if spare.is_none() {
+            *spare = self.spawn(shell.clone(), true, true, Streams::Apart).ok().map(|child| (shell, child));
+        }
+    }
+
+    pub fn put_back(&self, supervisor: Supervisor) {
+        let mut idle = locked(&self.supervisors);
+        idle.push(supervisor);
+        idle.truncate(MOST_IDLE_SUPERVISORS);
+    }
+
+    fn spawn(
+        &self,
+        mut program: Program,
+        is_shell: bool,
+        has_stdin: bool,
+        streams: Streams,
+    ) -> io::Result<Child> {
+        let files = if is_shell { Some([PrivateFile::new()?, PrivateFile::new()?]) } else { None };
+        program.argv.extend(files.iter().flatten().map(|file| file.path.clone()));
+        let (stdin, outputs, theirs) = match streams {
+            Streams::Terminal(size) => {
+                let (master, slave) = open_terminal(size)?;
+                (
+                    Some(master.try_clone()?),
+                    [Some(master), None],
+                    vec![slave.try_clone()?, slave.try_clone()?, slave],
+                )
+            }
+            _ => {
+                let (their_stdin, stdin) = if has_stdin {
+                    pipe().map(|(reader, writer)| (reader, Some(writer)))?
+                } else {
+                    (File::open("/dev/null")?, None)
+                };
+                let ((stdout, their_stdout), (stderr, their_stderr)) = (pipe()?, pipe()?);
+                [&stdout, &stderr].into_iter().try_for_each(|pipe| rustix::io::ioctl_fionbio(pipe, true))?;
+                let their_stderr =
+                    if streams == Streams::Merged { their_stdout.try_clone()? } else { their_stderr };
+                let theirs =
+                    [their_stdin, their_stdout, their_stderr, stdout.try_clone()?, stderr.try_clone()?];
+                (stdin, [Some(stdout), Some(stderr)], theirs.map(OwnedFd::from).into())
+            }
+        };
+        let idle = locked(&self.supervisors).pop().filter(is_silent);
+        let supervisor = idle.map_or_else(Supervisor::start, Ok)?;
+        let is_terminal = matches!(streams, Streams::Terminal(_));
+        send(&supervisor.socket, &Instruction::Start { program, is_terminal }, &theirs)?;
+        Ok(Child { supervisor, stdin, outputs, files })
+    }
+}
+
+/// False if it, or the shell that it holds ready, has been killed.
+fn is_silent(supervisor: &Supervisor) -> bool {
+    poll(&mut [PollFd::new(&supervisor.socket, PollFlags::IN)], Some(&Default::default())) == Ok(0)
+}
+
+fn pipe() -> io::Result<(File, File)> {
+    io::pipe().map(|(reader, writer)| (OwnedFd::from(reader).into(), OwnedFd::from(writer).into()))
+}
+
+fn open_terminal(size: TerminalSize) -> io::Result<(File, OwnedFd)> {
+    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let master = File::from(rustix::fs::open("/dev/ptmx", flags, Mode::empty())?);
+    pty::grantpt(&master)?;
+    pty::unlockpt(&master)?;
+    let slave = rustix::fs::open(pty::ptsname(&master, [])?, flags, Mode::empty())?;
+    resize(&master, size).map(|()| (master, slave))
+}
+
+pub fn resize(master: &File, size: TerminalSize) -> io::Result<()> {
+    Ok(tcsetwinsize(master, Winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: 0, ws_ypixel: 0 })?)
+}
+
+/// A file that a shell can open by path. On Linux it is in memory, out of reach of a full disk or `rm -rf /tmp`.
+pub struct PrivateFile {
+    pub file: File,
+    path: String,
+}
+
+impl PrivateFile {
+    fn new() -> io::Result<Self> {
+        #[cfg(target_os = "linux")]
+        if let Ok(own) = fs::read_link("/proc/self")
+            && let Ok(file) = rustix::fs::memfd_create("hermes-sandbox", rustix::fs::MemfdFlags::CLOEXEC)
+        {
+            let path = format!("/proc/{}/fd/{}", own.display(), std::os::fd::AsRawFd::as_raw_fd(&file));
+            return Ok(Self { file: file.into(), path });
+        }
+        let path = std::env::temp_dir().join(draft_name()).to_string_lossy().into_owned();
+        Ok(Self {
+            file: File::options().read(true).write(true).create_new(true).mode(0o600).open(&path)?,
+            path,
+        })
+    }
+}
+
+impl Drop for PrivateFile {
+    fn drop(&mut self) {
+        if !self.path.starts_with("/proc/") {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! Looks at, reads and replaces files. The daemon uses the same code for the host's side of a copy.
+
+use std::ffi::OsStr;
+use std::fs::{self, File, Permissions};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, Mode, OFlags, Timespec, Timestamps};
+use rustix::io::Errno;
+
+use super::frame::PIECE;
+use super::message::Entry;
+
+/// Names the path that an error is about.
+pub fn about<E: Into<io::Error>>(path: impl AsRef<Path>) -> impl FnOnce(E) -> io::Error {
+    move |error| {
+        let error = error.into();
+        io::Error::new(error.kind(), format!("{}: {error}", path.as_ref().display()))
+    }
+}
+
+pub fn draft_name() -> String {
+    format!(".hermes-sandbox-{:016x}", RandomState::new().hash_one(()))
+}
+
+pub fn stat(path: impl AsRef<Path>) -> Entry {
+    let link = fs::read_link(&path).ok().map(|target| target.to_string_lossy().into_owned());
+    let Ok(status) = fs::metadata(path) else { return Entry { link, ..Entry::default() } };
+    Entry {
+        mode: status.mode(),
+        size: status.len(),
+        modified: (status.mtime(), status.mtime_nsec() as u32),
+        link,
+    }
+}
+
+pub fn read(path: &Path, skipped: u64, lines: Option<u64>, to: impl Write) -> io::Result<()> {
+    let (mut file, mut to) =
+        (BufReader::with_capacity(PIECE, File::open(path)?), BufWriter::with_capacity(PIECE, to));
+    // A folder opens, and fails only when it is read.
+    file.fill_buf()?;
+    let mut left = skipped;
+    while left > 0 && file.skip_until(b'\n')? > 0 {
+        left -= 1;
+    }
+    let Some(mut left) = lines else { return pour(&mut file, to.get_mut()) };
+    while left > 0 && !file.fill_buf()?.is_empty() {
+        let end = file.buffer().iter().position(|byte| *byte == b'\n');
+        let length = end.map_or(file.buffer().len(), |end| end + 1);
+        to.write_all(&file.buffer()[..length])?;
+        file.consume(length);
+        left -= u64::from(end.is_some());
+    }
+    to.flush()
+}
+
+/// As `io::copy`, which would look at both files first, and could shrink our pieces to 8 kB.
+pub fn pour(from: &mut impl BufRead, to: &mut impl Write) -> io::Result<()> {
+    while let piece @ [_, ..] = from.fill_buf()? {
+        let length = piece.len();
+        to.write_all(piece)?;
+        from.consume(length);
+    }
+    Ok(())
+}
+
+pub fn make_parents(path: &Path, umask: u32) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o777 & !umask).create(path.parent().unwrap_or(path))
+}
+
+/// What a file is given besides its bytes. One that exists keeps its own mode.
+#[derive(Clone, Copy)]
+pub struct Attributes {
+    pub mode: u32,
+    pub modified: Option<(i64, u32)>,
+}
+
+impl Attributes {
+    pub fn apply(self, file: &File) -> io::Result<()> {
+        // Some file systems have no modes, and a copy to one is still a copy.
+        let _ = file.set_permissions(Permissions::from_mode(self.mode));
+        let Some((tv_sec, nanoseconds)) = self.modified else { return Ok(()) };
+        let last_access = Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_OMIT };
+        let last_modification = Timespec { tv_sec, tv_nsec: nanoseconds.min(999_999_999).into() };
+        match rustix::fs::futimens(file, &Timestamps { last_access, last_modification }) {
+            Err(Errno::PERM) => Ok(()),
+            result => Ok(result?),
+        }
+    }
+}
+
+/// Follows links, as a shell's `>` does.
+pub fn write(path: &Path, attributes: Attributes, content: impl Read) -> io::Result<()> {
+    let mut content = BufReader::with_capacity(PIECE, content);
+    if fs::metadata(path).is_ok_and(|status| !status.is_file()) {
+        return pour(&mut content, &mut File::options().write(true).open(path)?);
+    }
+    let mut links = std::iter::successors(Some(path.to_owned()), |path| {
+        Some(path.parent()?.join(fs::read_link(path).ok()?))
+    });
+    let path = links.by_ref().take(40).last().filter(|_| links.next().is_none()).ok_or(Errno::LOOP)?;
+    let name = path
+        .file_name()
+        .filter(|_| !path.as_os_str().as_encoded_bytes().ends_with(b"/"))
+        .ok_or(Errno::ISDIR)?;
+    replace(&File::open(path.parent().unwrap_or(&path))?, name, attributes, &mut content, false)
+}
+
+pub fn create(folder: &File, name: impl rustix::path::Arg) -> io::Result<File> {
+    let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat(folder, name, flags, Mode::RUSR | Mode::WUSR)?.into())
+}
+
+/// Leaves the old file or the new, whole. It follows no link. With `is_forced`, whatever cannot be written to
+/// is replaced, as `tar` would do.
+pub fn replace(
+    folder: &File,
+    name: &OsStr,
+    attributes: Attributes,
+    content: &mut impl BufRead,
+    is_forced: bool,
+) -> io::Result<()> {
+    let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let old = match rustix::fs::openat(folder, name, flags, Mode::empty()).map(File::from) {
+        Ok(old) => Some(old.metadata()?).filter(fs::Metadata::is_file).map(|status| (old, status)),
+        Err(error) if is_forced || matches!(error, Errno::NOENT | Errno::TXTBSY) => None,
+        Err(error) => return Err(error.into()),
+    };
+    // A file may be writable in a folder that is not.
+    let elsewhere = |error| old.as_ref().ok_or(error).and_then(|_| File::open(std::env::temp_dir()));
+    let draft = Draft::new(folder.try_clone()?).or_else(|error| Draft::new(elsewhere(error)?))?;
+    pour(content, &mut &draft.file)?;
+    let rename = |attributes: Attributes| {
+        attributes.apply(&draft.file)?;
+        io::Result::Ok(rustix::fs::renameat(&draft.folder, &draft.name, folder, name)?)
+    };
+    let Some((mut old, status)) = old else { return rename(attributes) };
+    let attributes = Attributes { mode: status.mode() & 0o7777, ..attributes };
+    // Another name for it, its owner, its ACL or a mount on it would not pass to a new file.
+    let has_acl = rustix::fs::fgetxattr(&old, "system.posix_acl_access", &mut [0_u8; 0]).is_ok();
+    let take_owner =
+        || std::os::unix::fs::fchown(&draft.file, Some(status.uid()), Some(status.gid())).is_ok();
+    if status.nlink() == 1 && !has_acl && take_owner() && rename(attributes).is_ok() {
+        return Ok(());
+    }
+    // What goes past the old end is written first, so that a full disk leaves the old content as it was.
+    let (mut new, length) = (&draft.file, draft.file.metadata()?.len());
+    new.seek(io::SeekFrom::Start(status.len()))?;
+    old.seek(io::SeekFrom::End(0))?;
+    io::copy(&mut new, &mut old).inspect_err(|_| _ = old.set_len(status.len()))?;
+    new.rewind().and(old.rewind())?;
+    io::copy(&mut new.take(status.len()), &mut old)?;
+    old.set_len(length).and_then(|()| attributes.apply(&old))
+}
+
+/// A file that is removed unless it has been renamed.
+struct Draft {
+    folder: File,
+    name: PathBuf,
+    file: File,
+}
+
+impl Draft {
+    fn new(folder: File) -> io::Result<Self> {
+        let name = PathBuf::from(draft_name());
+        Ok(Self { file: create(&folder, &name)?, folder, name })
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let _ = rustix::fs::unlinkat(&self.folder, &self.name, AtFlags::empty());
+    }
+}

@@ -1,0 +1,181 @@
+//! What the daemon and the helper say to each other. Paths are absolute, as the sandbox spells them.
+
+use serde::{Deserialize, Serialize};
+
+/// Every process of a run has this variable, set to the run's id.
+pub const RUN_TAG: &str = "HERMES_SANDBOX_RUN";
+/// Where this is set, the helper serves one request and speaks text. It may hold the first frames, as base64.
+pub const REQUEST_VARIABLE: &str = "HERMES_SANDBOX_REQUEST";
+
+#[derive(Serialize, Deserialize)]
+pub enum ToHelper {
+    /// Opens the frame's stream.
+    Open(Request),
+    /// This much of the stream's window is free again.
+    Credit(usize),
+    InputEnd,
+    Resize(TerminalSize),
+    /// Kills a run, or abandons a transfer.
+    Stop,
+    /// As `Stop`, and nothing more is read.
+    Close,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromHelper {
+    /// The first frame.
+    Hello(Greeting),
+    Credit(usize),
+    /// This many bytes of stdout (0) or stderr (1) went to the caller, and no copy was sent.
+    Skipped(usize, usize),
+    /// With `has_job`, processes remain, and the stream goes on with their output.
+    Exited {
+        code: i32,
+        report: Vec<u8>,
+        has_job: bool,
+    },
+    /// The last frame of a stream.
+    Done(Result<Answer, String>),
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Greeting {
+    pub home: String,
+    pub directory: String,
+    /// Bash where there is one, else `sh`.
+    pub shell: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    Exec(Box<Exec>),
+    /// Ends the processes that carry this run's id, and their descendants.
+    Kill(String),
+    /// Whether any process carries a run's id, whichever helper started it.
+    FindJobs,
+    File(FileRequest),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum FileRequest {
+    Stat(Vec<String>),
+    /// For each glob, the paths without links of what it matches.
+    Resolve(Vec<String>),
+    /// For each glob, what lies under its matches. It follows no link, and gives up after a few seconds.
+    Walk(Vec<String>),
+    /// Sends the file, less its first `skipped` lines.
+    Read {
+        path: String,
+        skipped: u64,
+        lines: Option<u64>,
+    },
+    /// Replaces the file with the input, once all of that has arrived.
+    Write {
+        to: NewPath,
+        mode: u32,
+        size: Option<u64>,
+        modified: Option<(i64, u32)>,
+    },
+    /// Sends a folder as a tar archive.
+    Pack(String),
+    /// Unpacks the input, a tar archive, into a folder. Each file is the old or the new, whole.
+    Unpack(NewPath),
+    /// Deletes those files that exist.
+    Remove(Vec<String>),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct NewPath {
+    pub path: String,
+    /// In place of the sandbox's own.
+    pub umask: Option<u32>,
+    pub makes_parents: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Answer {
+    Nothing,
+    /// The program was not started.
+    Unstarted(String),
+    /// The processes that a kill could not end, each as its id and name.
+    Survivors(Vec<String>),
+    HasJobs(bool),
+    Entries(Vec<Entry>),
+    Paths(Vec<Vec<String>>),
+    Tallies(Vec<Option<Tally>>),
+    /// What a folder held that is no file, folder or link.
+    LeftOut(Vec<String>),
+}
+
+/// What a path leads to, after following links.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Entry {
+    /// With the bits that give its type. Zero when nothing is there.
+    pub mode: u32,
+    pub size: u64,
+    /// Seconds and nanoseconds.
+    pub modified: (i64, u32),
+    /// Where the path points, if it is itself a link.
+    pub link: Option<String>,
+}
+
+impl Entry {
+    pub fn is_folder(&self) -> bool {
+        self.mode & 0o170_000 == 0o040_000
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    pub files: u64,
+    pub bytes: u64,
+    pub is_partial: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Exec {
+    pub run: String,
+    pub program: Program,
+    /// For a shell. It gets two more arguments: a file with this text, and one for its report. Unless it is on a
+    /// terminal, it waits for a line on stdin before it reads them.
+    pub setup: Option<String>,
+    /// Start the same shell again afterwards, so that the next run need not wait for one.
+    pub keeps_spare: bool,
+    pub has_input: bool,
+    pub streams: Streams,
+    /// The inodes of the caller's own stdout and stderr, where those descriptors came with this frame.
+    pub direct: [Option<u64>; 2],
+    /// A file to which its job writes, in place of stdout.
+    pub job_log: Option<String>,
+    /// Ends a command whose daemon has gone unnoticed.
+    pub deadline_seconds: Option<u64>,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Program {
+    pub path: String,
+    /// With its name first.
+    pub argv: Vec<String>,
+    pub cwd: String,
+    pub env: Vec<(String, String)>,
+    /// It gets none of the helper's own variables.
+    pub clears_env: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Streams {
+    #[default]
+    Apart,
+    /// Apart, and sent in the order of their writes, as far as that can be told.
+    Ordered,
+    /// Stderr joins stdout, as with `2>&1`.
+    Merged,
+    Terminal(TerminalSize),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TerminalSize {
+    pub columns: u16,
+    pub rows: u16,
+}

@@ -1,0 +1,130 @@
+//! Finds and kills processes, through `/proc` where there is one, and `ps` elsewhere.
+
+use std::collections::HashSet;
+use std::fs;
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::message::RUN_TAG;
+
+const TERM_WAIT: Duration = Duration::from_millis(500);
+const KILL_WAIT: Duration = Duration::from_secs(5);
+/// On a host that has several sandboxes, each one's processes carry its id in this.
+const SANDBOX_TAG: &str = "HERMES_SANDBOX_ID";
+
+pub struct Process {
+    pub id: i32,
+    pub parent: i32,
+    pub group: i32,
+    pub session: i32,
+    name: String,
+}
+
+impl Process {
+    /// Whether it was started by a run whose id starts with `run`.
+    pub fn has_tag(&self, run: &str) -> bool {
+        self.has_variable(&format!("{RUN_TAG}={run}"))
+    }
+
+    fn has_variable(&self, start: &str) -> bool {
+        let variables = fs::read(format!("/proc/{}/environ", self.id)).unwrap_or_default();
+        variables.split(|byte| *byte == 0).any(|variable| variable.starts_with(start.as_bytes()))
+    }
+}
+
+/// Every living process but this one.
+fn table() -> Vec<Process> {
+    let parse = |id: &str, name: &str, fields: &str| {
+        let mut fields = fields.split_whitespace();
+        fields.next().filter(|state| !state.starts_with('Z'))?;
+        let [parent, group, session] =
+            [(); 3].map(|()| fields.next().and_then(|field| field.parse().ok()).unwrap_or(0));
+        let id = id.trim().parse().ok().filter(|id| *id != std::process::id().cast_signed())?;
+        Some(Process { id, parent, group, session, name: name.into() })
+    };
+    if fs::exists("/proc/self/stat").unwrap_or(false) {
+        let read = |entry: fs::DirEntry| {
+            let stat = String::from_utf8_lossy(&fs::read(entry.path().join("stat")).ok()?).into_owned();
+            // The name may hold anything, parentheses too.
+            let ((id, _), (head, fields)) = (stat.split_once(" (")?, stat.rsplit_once(") ")?);
+            parse(id, head.get(id.len() + 2..)?, fields)
+        };
+        let is_process =
+            |entry: &fs::DirEntry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit);
+        return fs::read_dir("/proc")
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(is_process)
+            .filter_map(read)
+            .collect();
+    }
+    let listed = std::process::Command::new("/bin/ps").args(["-Ao", "pid=,state=,ppid=,pgid="]).output();
+    let listed =
+        String::from_utf8_lossy(&listed.map(|output| output.stdout).unwrap_or_default()).into_owned();
+    listed
+        .lines()
+        .filter_map(|line| line.trim().split_once(' '))
+        .filter_map(|(id, rest)| parse(id, "", rest))
+        .collect()
+}
+
+pub fn any_job() -> bool {
+    let sandbox = std::env::var(SANDBOX_TAG).ok().map(|id| format!("{SANDBOX_TAG}={id}"));
+    table().iter().any(|process| process.has_tag("") && sandbox.iter().all(|tag| process.has_variable(tag)))
+}
+
+/// Ends the processes that `is_meant` picks, and their descendants: politely, then by force. Names those that remain.
+pub fn kill(is_meant: impl Fn(&Process) -> bool) -> Vec<String> {
+    let (began, mut known) = (Instant::now(), HashSet::new());
+    loop {
+        let (mut found, mut others): (Vec<_>, Vec<_>) =
+            table().into_iter().partition(|process| known.contains(&process.id) || is_meant(process));
+        let mut next = 0;
+        while let Some(parent) = found.get(next).map(|process| process.id) {
+            found.extend(others.extract_if(.., |process| process.parent == parent));
+            next += 1;
+        }
+        let is_forced = began.elapsed() > TERM_WAIT;
+        let unwarned = |process: &&Process| known.insert(process.id) || is_forced;
+        let signalled = found.iter().filter(unwarned).filter(|process| signal(process.id, is_forced)).count();
+        if found.is_empty() || (is_forced && signalled == 0) || began.elapsed() > KILL_WAIT {
+            return found
+                .iter()
+                .take(20)
+                .map(|process| format!("{} ({})", process.id, process.name))
+                .collect();
+        }
+        std::thread::sleep((began.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(50)));
+    }
+}
+
+/// False if it may not be signalled.
+fn signal(id: i32, is_forced: bool) -> bool {
+    let Some(pid) = Pid::from_raw(id) else { return false };
+    let send = || kill_process(pid, if is_forced { Signal::KILL } else { Signal::TERM }) != Err(Errno::PERM);
+    send() || as_owner_of(id, send).unwrap_or(false)
+}
+
+/// A container's root may lack the capability to signal another user, and still be able to become that user.
+#[cfg(target_os = "linux")]
+fn as_owner_of(id: i32, act: impl Fn() -> bool) -> Option<bool> {
+    use rustix::process::{DumpableBehavior, Uid, geteuid, set_dumpable_behavior};
+    let status = fs::read_to_string(format!("/proc/{id}/status")).ok()?;
+    let owner =
+        status.lines().find_map(|line| line.strip_prefix("Uid:"))?.split_whitespace().next()?.parse().ok()?;
+    let own = geteuid();
+    rustix::thread::set_thread_res_uid(None, Uid::from_raw(owner), None).ok()?;
+    let result = act();
+    rustix::thread::set_thread_res_uid(None, own, None).ok()?;
+    // The change closed our /proc/PID/fd, through which shells read their setup.
+    let _ = set_dumpable_behavior(DumpableBehavior::Dumpable);
+    Some(result)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn as_owner_of(_id: i32, _act: impl Fn() -> bool) -> Option<bool> {
+    None
+}

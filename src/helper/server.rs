@@ -1,0 +1,184 @@
+//! Reads the daemon's frames, and gives each request a thread. The end of stdin ends every command, and no job.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, BufReader, Read, Write};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use base64::Engine;
+use rustix::fs::Mode;
+
+use super::channel::{Inbound, Outbound, Received, Transfer, Wire, WithDescriptors, locked};
+use super::files::{Attributes, about};
+use super::frame::{self, Kind};
+use super::message::{
+    Answer, FileRequest, FromHelper, Greeting, NewPath, REQUEST_VARIABLE, Request, ToHelper,
+};
+use super::{archive, child, files, processes, run, walk};
+
+pub const SERVE: &str = "__serve";
+
+const WALK_TIME: Duration = Duration::from_secs(3);
+
+struct Stream {
+    outbound: Arc<Outbound>,
+    input: mpsc::Sender<Received>,
+    /// Closed to stop a run, which polls the other end.
+    stop: Option<io::PipeWriter>,
+    is_transfer: bool,
+}
+
+/// Its first line starts with `marker`, which tells it from whatever a login printed.
+pub fn serve(marker: &str, build: &str) -> io::Result<()> {
+    let first = env::var(REQUEST_VARIABLE).ok();
+    let mut file = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    file.write_all(format!("\n{marker} ready {build}\n").as_bytes())?;
+    let wire = Arc::new(Mutex::new(Wire { file, next_line: first.as_ref().map(|_| 0) }));
+    Outbound::new(wire.clone(), 0).tell(&FromHelper::Hello(greeting()));
+    let umask = rustix::process::umask(Mode::empty());
+    rustix::process::umask(umask);
+
+    let serves_once = first.is_some();
+    let first =
+        base64::engine::general_purpose::STANDARD.decode(first.unwrap_or_default()).unwrap_or_default();
+    let mut stdin = BufReader::new(first.chain(WithDescriptors(io::stdin(), Vec::new())));
+    let (streams, spares) =
+        (Arc::new(Mutex::new(HashMap::<u32, Stream>::new())), Arc::new(child::Spares::default()));
+    while let Ok(Some((header, payload))) = frame::read(&mut stdin) {
+        let (id, mut open) = (header.stream, locked(&streams));
+        let message = if header.kind == Kind::Message { Some(frame::decode(&payload)?) } else { None };
+        let Some(ToHelper::Open(request)) = message else {
+            let Some(stream) = open.get_mut(&id) else { continue };
+            let item = match message {
+                None => Received::Data(payload),
+                Some(ToHelper::Credit(amount)) => {
+                    stream.outbound.credit(Some(amount));
+                    continue;
+                }
+                Some(ToHelper::InputEnd) => Received::End,
+                Some(ToHelper::Resize(size)) => Received::Resize(size),
+                Some(stop) => {
+                    stream.outbound.credit(matches!(stop, ToHelper::Stop).then_some(0));
+                    stream.stop = None;
+                    Received::Stop
+                }
+            };
+            let _ = stream.input.send(item);
+            continue;
+        };
+
+        let (outbound, (input, items), (stopped, stop)) =
+            (Arc::new(Outbound::new(wire.clone(), id)), mpsc::channel(), io::pipe()?);
+        let is_transfer = matches!(request, Request::File(_));
+        open.insert(id, Stream { outbound: outbound.clone(), input, stop: Some(stop), is_transfer });
+        drop(open);
+        let arrived = &mut stdin.get_mut().get_mut().1.1;
+        let direct = if let Request::Exec(exec) = &request { exec.direct } else { [None; 2] }.map(|inode| {
+            let is_it = |descriptor: &_| {
+                rustix::fs::fstat(descriptor).is_ok_and(|status| Some(status.st_ino) == inode)
+            };
+            arrived.iter().position(is_it).map(|index| arrived.remove(index))
+        });
+        let inbound = Inbound { items, outbound: outbound.clone(), owed: 0 };
+        let (all, spares, replies) = (streams.clone(), spares.clone(), outbound.clone());
+        let work = move || {
+            let mut spare = None;
+            let answer = match request {
+                Request::Exec(exec) => {
+                    spare = exec.keeps_spare.then(|| exec.program.clone());
+                    run::run(&exec, &spares, inbound, stopped, direct)
+                }
+                Request::Kill(run) => Ok(Answer::Survivors(processes::kill(|process| process.has_tag(&run)))),
+                Request::FindJobs => Ok(Answer::HasJobs(processes::any_job())),
+                Request::File(request) => {
+                    let transfer = Transfer { inbound, piece: io::Cursor::default(), has_ended: false };
+                    #[allow(clippy::useless_conversion, reason = "a mode has 16 bits on macOS")]
+                    serve_file(request, transfer, umask.bits().into())
+                }
+            };
+            replies.tell(&FromHelper::Done(answer.map_err(|error| error.to_string())));
+            if serves_once {
+                std::process::exit(0);
+            }
+            locked(&all).remove(&id);
+            spare.into_iter().for_each(|shell| spares.start(shell));
+        };
+        if let Err(error) = thread::Builder::new().spawn(work) {
+            locked(&streams).remove(&id);
+            outbound.tell(&FromHelper::Done(Err(format!(
+                "the sandbox has no room for another process ({error})"
+            ))));
+        }
+    }
+
+    // Transfers get a moment to remove their drafts. A supervisor kills its command when this process has gone.
+    let began = Instant::now();
+    locked(&streams).values().filter(|stream| stream.is_transfer).for_each(|stream| {
+        let _ = stream.input.send(Received::Stop);
+        stream.outbound.credit(None);
+    });
+    while locked(&streams).values().any(|stream| stream.is_transfer) && began.elapsed().as_secs() < 60 {
+        thread::sleep(Duration::from_millis(5));
+    }
+    Ok(())
+}
+
+fn serve_file(request: FileRequest, transfer: Transfer, own_umask: u32) -> io::Result<Answer> {
+    let prepare = |NewPath { path, umask, makes_parents }| {
+        let (path, umask) = (PathBuf::from(path), umask.unwrap_or(own_umask));
+        makes_parents.then(|| files::make_parents(&path, umask)).transpose().map_err(about(&path))?;
+        io::Result::Ok((path, umask))
+    };
+    match request {
+        FileRequest::Stat(paths) => return Ok(Answer::Entries(paths.iter().map(files::stat).collect())),
+        FileRequest::Resolve(patterns) => {
+            let real = |path: PathBuf| Some(path.canonicalize().ok()?.to_string_lossy().into_owned());
+            let resolve =
+                |pattern: &String| walk::expand(pattern.as_ref()).into_iter().filter_map(real).collect();
+            return Ok(Answer::Paths(patterns.iter().map(resolve).collect()));
+        }
+        FileRequest::Walk(patterns) => {
+            let deadline = Instant::now() + WALK_TIME;
+            return Ok(Answer::Tallies(
+                patterns.iter().map(|pattern| walk::tally(pattern.as_ref(), deadline, |_| {})).collect(),
+            ));
+        }
+        FileRequest::Pack(root) => {
+            let (listing, left_out) = archive::list(root.as_ref())?;
+            return archive::pack(root.as_ref(), &listing, transfer).map(|()| Answer::LeftOut(left_out));
+        }
+        FileRequest::Read { path, skipped, lines } => {
+            files::read(path.as_ref(), skipped, lines, transfer).map_err(about(&path))?
+        }
+        FileRequest::Write { to, mode, modified, .. } => {
+            let (path, umask) = prepare(to)?;
+            files::write(&path, Attributes { mode: mode & !umask, modified }, transfer)
+                .map_err(about(&path))?;
+        }
+        FileRequest::Unpack(to) => {
+            prepare(to).and_then(|(path, umask)| archive::unpack(&path, umask, transfer))?
+        }
+        FileRequest::Remove(paths) => {
+            let mut existing = paths.iter().filter(|path| Path::new(path).symlink_metadata().is_ok());
+            existing.try_for_each(|path| std::fs::remove_file(path).map_err(about(path)))?;
+        }
+    }
+    Ok(Answer::Nothing)
+}
+
+fn greeting() -> Greeting {
+    let text = |path: PathBuf| path.to_string_lossy().into_owned();
+    let folders = env::var_os("PATH").unwrap_or_default();
+    let bash = env::split_paths(&folders)
+        .map(|folder| folder.join("bash"))
+        .find(|bash| bash.is_absolute() && bash.is_file());
+    Greeting {
+        home: env::var("HOME").unwrap_or_else(|_| "/".into()),
+        directory: env::var("PWD").or_else(|_| env::current_dir().map(text)).unwrap_or_else(|_| "/".into()),
+        shell: bash.map_or_else(|| "/bin/sh".into(), text),
+    }
+}

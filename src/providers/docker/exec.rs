@@ -1,0 +1,136 @@
+//! Starts processes in a container.
+
+use std::pin::Pin;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bollard::container::LogOutput;
+use bollard::errors::Error;
+use bollard::exec::{StartExecOptions, StartExecResults};
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use serde_json::json;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+
+use super::api::Api;
+use super::container::Container;
+use crate::config::Settings;
+use crate::failure::{Failure, Result};
+use crate::provider::{
+    Chunk, Context, Event, Handle, Input, Launch, Launcher, Process, Sandbox, Stdin, Stream, TerminalSize,
+    Transport,
+};
+
+/// Detaching cannot be turned off, and the default keys would swallow a shell's Ctrl-P.
+const DETACH_KEYS: &str = "ctrl-^,ctrl-_,ctrl-],ctrl-^,ctrl-_,ctrl-],ctrl-^,ctrl-_";
+/// Before API 1.42 a terminal starts with no size, and a resize may come too late for the command.
+const SIZE_FIRST: &str = r#"case $(stty size 2>/dev/null) in ''|'0 0') stty rows "$1" cols "$2" 2>/dev/null; esac; shift 2; exec "$@""#;
+
+#[async_trait]
+impl Sandbox for Container {
+    fn handle(&self) -> Handle {
+        self.api.endpoint.handle(&self.id)
+    }
+
+    fn workdir(&self, _: &Settings) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    async fn explain(&self, failure: Failure) -> Failure {
+        self.fate().await.unwrap_or(failure)
+    }
+}
+
+#[async_trait]
+impl Launcher for Container {
+    fn transport(&self) -> Transport {
+        Transport::Stream
+    }
+
+    async fn launch(&self, _: &Context, launch: Launch) -> Result<Process> {
+        self.exec(launch, None).await
+    }
+}
+
+impl Container {
+    pub async fn exec(&self, launch: Launch, user: Option<&str>) -> Result<Process> {
+        match self.try_exec(launch, user).await {
+            Ok(process) => Ok(process),
+            Err(error) => {
+                Err(self.explain(self.api.failure("start a process in the container", &error)).await)
+            }
+        }
+    }
+
+    async fn try_exec(
+        &self,
+        Launch { mut argv, input, terminal, .. }: Launch,
+        user: Option<&str>,
+    ) -> Result<Process, Error> {
+        let has_stdin = matches!(input, Input::Open);
+        let mut options = json!({"AttachStdin": has_stdin, "AttachStdout": true, "AttachStderr": true, "DetachKeys": DETACH_KEYS});
+        if let Some(TerminalSize { columns, rows }) = terminal {
+            argv.splice(
+                ..0,
+                ["/bin/sh", "-c", SIZE_FIRST, "sh", &rows.to_string(), &columns.to_string()]
+                    .map(String::from),
+            );
+            (options["Tty"], options["ConsoleSize"]) = (true.into(), json!([rows, columns]));
+        }
+        (options["Cmd"], options["User"]) = (argv.into(), user.unwrap_or_default().into());
+        let created = self.api.post(&format!("/containers/{}/exec", self.id), Some(&options)).await?;
+        let id = created["Id"].as_str().unwrap_or_default();
+        // Frames even for a terminal, as bollard would take raw output that opens with a NUL for one.
+        let start = StartExecOptions { detach: false, tty: false, output_capacity: Some(1 << 18) };
+        let StartExecResults::Attached { input, output } =
+            self.api.docker.start_exec(id, Some(start)).await?
+        else {
+            return Err(std::io::Error::other("the engine did not attach").into());
+        };
+        let output = output.scan((), |(), frame| {
+            let stream =
+                if matches!(frame, Ok(LogOutput::StdErr { .. })) { Stream::Stderr } else { Stream::Stdout };
+            std::future::ready(
+                frame.ok().map(|frame| Ok(Event::Output(Chunk { stream, bytes: frame.into_bytes() }))),
+            )
+        });
+        let (api, path) = (self.api.clone(), format!("/exec/{id}"));
+        let exit = stream::iter(terminal.map(|_| (api.clone(), path.clone())))
+            .filter_map(exit_code)
+            .map(|code| Ok(Event::Exit(code)));
+        Ok(Process::new(
+            output.chain(exit).boxed(),
+            has_stdin.then(|| Box::new(Writer { input, api, path }) as _),
+        ))
+    }
+}
+
+/// The engine may record it a moment after the output has ended.
+async fn exit_code((api, path): (Api, String)) -> Option<i32> {
+    for _ in 0..200 {
+        let details = api.get(&format!("{path}/json")).await.ok()?;
+        if details["Running"] == false {
+            return details["ExitCode"].as_i64()?.try_into().ok();
+        }
+        tokio::time::sleep(Duration::from_millis(25)).await;
+    }
+    None
+}
+
+struct Writer {
+    input: Pin<Box<dyn AsyncWrite + Send>>,
+    api: Api,
+    path: String,
+}
+
+#[async_trait]
+impl Stdin for Writer {
+    async fn write(&mut self, bytes: Bytes, is_last: bool) -> Result<bool> {
+        let written = self.input.write_all(&bytes).await;
+        Ok(written.and(if is_last { self.input.shutdown().await } else { self.input.flush().await }).is_ok())
+    }
+
+    async fn resize(&mut self, TerminalSize { columns, rows }: TerminalSize) -> Result<bool> {
+        Ok(self.api.post(&format!("{}/resize?w={columns}&h={rows}", self.path), None).await.is_ok())
+    }
+}

@@ -1,0 +1,119 @@
+//! Faults of the helper, and of a transfer under way.
+
+use std::fs;
+use std::io::Write;
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::support::backends::{docker, on};
+use crate::support::{Mcp, Scratch, files_under, wait_for};
+
+/// A run's parent is its supervisor, whose parent is the helper.
+const HELPER: &str = "helper=$(sed -n 's/^PPid:.//p' /proc/$PPID/status)";
+const SESSION: &[&str] = &["--session", "s"];
+
+fn is_killed_with_its_command(scratch: &Scratch) {
+    scratch.exec(SESSION, r#"made=$(mktemp -d) && cd "$made"; export KEPT=1"#).success();
+    for victim in ["$helper", "$PPID"] {
+        let script =
+            format!("{HELPER}; echo once >runs; sleep 600 & echo $! >child; kill -s KILL {victim}; wait");
+        scratch.exec(SESSION, &script).fails(125, &["helper", "killed", "not repeated"]);
+        assert_eq!(scratch.exec(SESSION, "cat runs; echo $KEPT").success().stdout, "once\n1\n");
+        wait_for("the run's child to end", || {
+            scratch.exec(SESSION, "grep -q sleep /proc/$(cat child)/cmdline").code != 0
+        });
+    }
+}
+
+on!([local, docker, ssh, singularity]: is_killed_with_its_command);
+
+#[test]
+#[ignore = "needs the docker rig: run tests/run"]
+fn sends_garbage() {
+    let scratch = docker();
+    for garbage in [r"hello, world\n", r"\370\0\0\0\1\377\377\377\377", r"\371\177\0\0\0\0\0\0\0"] {
+        let script = format!("{HELPER}; printf '{garbage}' >/proc/$helper/fd/1; sleep 600");
+        scratch.exec(&[], &script).fails(125, &["helper in the sandbox is broken", "not repeated"]);
+        assert_eq!(scratch.exec(&[], "echo fine").success().stdout, "fine\n");
+    }
+}
+
+#[test]
+#[ignore = "needs the docker rig: run tests/run"]
+fn is_replaced() {
+    let scratch = docker();
+    for impostor in [
+        "echo nonsense",
+        r#"[ "$1" != __build ] || exec /real __build; echo "$2 ready $(/real __build)"; echo nonsense!!"#,
+    ] {
+        let replace = r#"file=$(echo ~/.cache/.hermes-sandbox-helper-*/*); cp "$file" /real; rm "$file"
+            printf '#!/bin/sh\n%s\n' "$IMPOSTOR" >"$file"; chmod +x "$file""#;
+        scratch.exec(&["--env", &format!("IMPOSTOR={impostor}")], replace).success();
+        assert_eq!(scratch.exec(&[], "echo still").success().stdout, "still\n");
+        scratch.run(["daemon", "stop"]).success();
+        scratch.exec(&[], "cmp /real ~/.cache/.hermes-sandbox-helper-*/* && rm /real").success();
+    }
+}
+
+mod transfers {
+    use super::*;
+
+    fn an_interrupted_upload_leaves_the_old_file(scratch: &Scratch) {
+        let folder =
+            scratch.exec(&[], r#"made=$(mktemp -d) && cd "$made" && echo old >file && pwd"#).success().stdout;
+        let listed = || scratch.exec(&["--cwd", folder.trim()], "cat file; ls -A | wc -l").success().stdout;
+        crate::support::Finished::of(scratch.program("mkfifo").arg("source")).success();
+        for signal in [Signal::INT, Signal::KILL] {
+            let copying = scratch.spawn(["cp", "source", &format!(":{}/file", folder.trim())]);
+            let mut source = fs::File::options().write(true).open(scratch.work().join("source")).unwrap();
+            source.write_all(&[b'x'; 600_000]).unwrap();
+            wait_for("the draft", || listed() == "old\n2\n");
+            copying.signal(signal);
+            copying.finish().fails(if signal == Signal::INT { 130 } else { -9 }, &[]);
+            wait_for("the draft to go", || listed() == "old\n1\n");
+        }
+    }
+
+    on!([local, docker, noexec, ssh]: an_interrupted_upload_leaves_the_old_file);
+
+    #[test]
+    fn an_interrupted_folder_leaves_each_file_old_or_new() {
+        let scratch = Scratch::new();
+        fs::File::create(scratch.write("from/huge", "")).unwrap().set_len(200 << 30).unwrap();
+        scratch.write("old/huge", "old");
+        for (from, to) in [("from/.", ":old"), (":from/.", "old"), ("from", ":new"), (":from", "new")] {
+            let copying = scratch.spawn(["cp", from, to]);
+            wait_for("the draft", || files_under(&scratch.work()).len() == 3);
+            copying.signal(Signal::INT);
+            copying.finish().fails(130, &[]);
+            wait_for("the draft to go", || files_under(&scratch.work()).len() == 2);
+            assert_eq!(fs::read_to_string(scratch.work().join("old/huge")).unwrap(), "old");
+        }
+    }
+
+    #[test]
+    #[ignore = "needs the docker rig: run tests/run"]
+    fn a_write_to_a_full_disk_or_a_cancelled_one_leaves_a_whole_file() {
+        let scratch = docker().config("terminal: {docker_extra_args: ['--tmpfs=/small:size=1m']}");
+        scratch.exec(&[], "cd /small; echo old | tee /file plain >linked; ln linked other").success();
+        let mut mcp = Mcp::start(&scratch);
+        // The second fits once, as a draft, but not twice.
+        for (path, size) in [("/small/plain", 2_000_000), ("/small/linked", 700_000)] {
+            let written = mcp.call("write_file", json!({"path": path, "content": "x".repeat(size)}));
+            assert!(written["text"].as_str().unwrap().contains("No space left"), "{written}");
+        }
+        assert_eq!(scratch.exec(&[], "cd /small; cat plain other; ls -A | wc -l").stdout, "old\nold\n3\n");
+
+        let id = mcp.send(
+            "tools/call",
+            json!({"name": "write_file", "arguments": {"path": "/file", "content": "x".repeat(40_000_000)}}),
+        );
+        let last = || scratch.listing(&["log", "--search", "write /file"]).pop();
+        wait_for("the write to start", || last().is_some());
+        mcp.notify("notifications/cancelled", json!({"requestId": id}));
+        wait_for("its end", || last().is_some_and(|entry| !entry["status"].is_null()));
+        let size = scratch.exec(&[], "wc -c </file").stdout;
+        assert!(["4\n", "40000000\n"].contains(&size.as_str()), "{size}");
+    }
+}
