@@ -117,3 +117,13 @@ pub fn backend_name(catalog: &Catalog, caller: &Caller, target: &Target) -> Resu
         visible(&name)
     )))
 }
+
+/// `path` as the sandbox would read it from `cwd`. Nothing is looked up on our side.
+pub fn absolute(path: &str, cwd: &str, home: &str) -> String {
+    match path.strip_prefix('~') {
+        Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("{home}{rest}"),
+        _ if path.starts_with('/') => path.into(),
+        _ if path == "." => cwd.into(),
+        _ => format!("{}/{path}", cwd.trim_end_matches('/')),
+    }
+}

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 
-use super::destination::{Destination, Facts, Start};
+use super::destination::{Destination, Facts, Start, absolute};
 use super::grants::Grants;
 use super::locked;
 use crate::config::{Config, Env, secrets};
@@ -191,15 +191,5 @@ impl Checker {
 
     pub fn judge(&self, subject: Subject) -> Result<Judgement> {
         self.scene.judge(subject, || Ok(self.grants.clone()))
-    }
-}
-
-/// `path` as the sandbox would read it from `cwd`. Nothing is looked up on our side.
-pub fn absolute(path: &str, cwd: &str, home: &str) -> String {
-    match path.strip_prefix('~') {
-        Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("{home}{rest}"),
-        _ if path.starts_with('/') => path.into(),
-        _ if path == "." => cwd.into(),
-        _ => format!("{}/{path}", cwd.trim_end_matches('/')),
     }
 }

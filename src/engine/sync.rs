@@ -9,8 +9,7 @@ use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::copy::send;
-use super::destination::{Destination, Facts};
-use super::judge::absolute;
+use super::destination::{Destination, Facts, absolute};
 use crate::config::Settings;
 use crate::executor::{Executor, Io, Output};
 use crate::failure::{Failure, OrFail, Result};

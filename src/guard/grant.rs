@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::walk::Harm;
-use super::{Judgement, Place, Subject, Verdict, paths};
+use super::{Place, Subject, Verdict, paths};
 
 /// Shells change these by themselves, and they say nothing about what a command means.
 const RESTLESS_VARIABLES: [&str; 4] = ["PWD", "OLDPWD", "SHLVL", "_"];
@@ -82,7 +82,7 @@ impl Grant {
         }
     }
 
-    fn for_command(subject: Subject, place: &Place) -> Self {
+    pub(super) fn for_command(subject: Subject, place: &Place) -> Self {
         let kind = match subject {
             Subject::Script(_) => "script",
             Subject::Code { language, .. } => language,
@@ -145,18 +145,4 @@ pub(super) fn grantable(harms: &[Harm], place: &Place) -> Vec<Grant> {
         by_program.chain(named.iter().map(|(rule, _)| Grant::Rule { rule: rule.to_string() })).collect();
     grants.dedup();
     grants
-}
-
-impl Judgement {
-    /// Narrowest first. Each would allow the whole of what was judged.
-    pub fn offers(&self, subject: Subject, place: &Place) -> Vec<Offer> {
-        let exact = (!self.grantable.is_empty()).then(|| Grant::for_command(subject, place));
-        let offer = |scope| {
-            let grants: Vec<_> =
-                exact.iter().chain(&self.grantable).filter(|grant| grant.scope() == scope).cloned().collect();
-            let saves = grants.iter().map(Grant::describe).collect::<Vec<_>>().join("; and ");
-            (!grants.is_empty()).then_some(Offer { scope, saves, grants })
-        };
-        [GrantScope::Command, GrantScope::Program, GrantScope::Rule].into_iter().filter_map(offer).collect()
-    }
 }

@@ -2,19 +2,8 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
-use super::Grant;
-
-/// In order of severity.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verdict {
-    #[default]
-    Allow,
-    Ask,
-    Block,
-}
+use super::grant::{Grant, GrantScope, Offer};
+use super::{Place, Subject, Verdict};
 
 /// One rule's objection to one part of the text.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -53,5 +42,17 @@ impl Judgement {
             }
         }
         names
+    }
+
+    /// Narrowest first. Each would allow the whole of what was judged.
+    pub fn offers(&self, subject: Subject, place: &Place) -> Vec<Offer> {
+        let exact = (!self.grantable.is_empty()).then(|| Grant::for_command(subject, place));
+        let offer = |scope| {
+            let grants: Vec<_> =
+                exact.iter().chain(&self.grantable).filter(|grant| grant.scope() == scope).cloned().collect();
+            let saves = grants.iter().map(Grant::describe).collect::<Vec<_>>().join("; and ");
+            (!grants.is_empty()).then_some(Offer { scope, saves, grants })
+        };
+        [GrantScope::Command, GrantScope::Program, GrantScope::Rule].into_iter().filter_map(offer).collect()
     }
 }

@@ -4,10 +4,11 @@
 //! fuzzer can include it by path. Whatever it cannot read, it asks about.
 
 mod arguments;
-mod code;
 mod glob;
 mod grant;
+mod judge;
 mod judgement;
+mod language;
 mod parser;
 mod paths;
 mod place;
@@ -21,6 +22,7 @@ mod value;
 mod walk;
 
 pub use grant::{Grant, GrantScope};
-pub use judgement::{Finding, Judgement, Verdict};
+pub use judgement::{Finding, Judgement};
 pub use place::{Mount, Place, Subject};
 pub use policy::{Policy, PolicySettings};
+pub use rules::Verdict;

@@ -6,11 +6,20 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::Verdict;
 use super::arguments::{Arguments, Names};
-use super::code::{Effect, Language};
+use super::language::{Effect, Language};
 use super::paths::Patterns;
 use super::sql::Dialect;
+
+/// In order of severity.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    #[default]
+    Allow,
+    Ask,
+    Block,
+}
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -156,7 +156,9 @@ impl Run<'_> {
                     processes::kill(|process| {
                         process.session == self.supervisor.id || process.has_tag(self.id)
                     });
-                    return Err(io::Error::other("the helper process that watched it was killed"));
+                    return Err(io::Error::other(
+                        "the helper process that watched it was killed, and it ended early",
+                    ));
                 }
             }
         }

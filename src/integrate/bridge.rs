@@ -7,7 +7,7 @@ use crate::client::{Capture, Captured, Client, Follower, Step};
 use crate::failure::{Failure, OrFail, Result};
 use crate::ids::ApprovalId;
 use crate::protocol::{
-    Followup, Offer, Operation, Outcome, Role, RunRequest, Status, Streams, Subject, Target,
+    Choice, Followup, Offer, Operation, Outcome, Role, RunRequest, Status, Streams, Subject, Target,
 };
 use crate::provider::Command;
 
@@ -84,9 +84,18 @@ enum FromPlugin {
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
 enum ToPlugin {
-    Asking { id: ApprovalId, command: String, explanation: String, offers: Vec<Offer>, is_complete: bool },
+    Asking {
+        id: ApprovalId,
+        command: String,
+        explanation: String,
+        offers: Vec<Offer>,
+        choices: Vec<Choice>,
+        is_complete: bool,
+    },
     Answered {},
-    Started { path: Option<String> },
+    Started {
+        path: Option<String>,
+    },
     Done(Box<Captured>),
 }
 
@@ -123,8 +132,9 @@ async fn relay() -> Result<Captured> {
                 Step::Done(outcome) => return Ok(follower.take(outcome)),
                 Step::Asking(approval) => {
                     let (explanation, is_complete) = (approval.explanation(), approval.preview.is_some());
+                    let choices = approval.choices();
                     let command = crate::text::visible_lines(&approval.command).into_owned();
-                    tell(&ToPlugin::Asking { id: approval.id, command, explanation, offers: approval.offers, is_complete }).await?;
+                    tell(&ToPlugin::Asking { id: approval.id, command, explanation, offers: approval.offers, choices, is_complete }).await?;
                 }
                 Step::Answered => tell(&ToPlugin::Answered {}).await?,
                 Step::Resolved(absolute) => path = Some(absolute),

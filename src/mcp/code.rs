@@ -5,8 +5,8 @@ use rmcp::schemars::{self, JsonSchema};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::arguments::{Nothing, parse, tool};
 use super::run::{OUTPUT_LIMIT, ToolCall};
-use super::tools::{Nothing, parse, tool};
 use crate::client::Capture;
 use crate::code::{Order, Workshop};
 use crate::failure::Result;

@@ -1,5 +1,6 @@
 //! An MCP server on stdio. Every tool is a run through the daemon, and none of them decides an approval.
 
+mod arguments;
 mod code;
 mod jobs;
 mod run;

@@ -4,9 +4,9 @@ use bytes::Bytes;
 use rmcp::model::{CallToolResult, ContentBlock, Tool};
 use rmcp::schemars::{self, JsonSchema};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::arguments::{Nothing, parse, tool};
 use super::run::{OUTPUT_LIMIT, ToolCall};
 use crate::client::Captured;
 use crate::code::Attendant;
@@ -71,9 +71,6 @@ struct WriteFile {
     place: Place,
 }
 
-#[derive(JsonSchema)]
-pub struct Nothing {}
-
 pub fn list() -> Vec<Tool> {
     let mut tools = vec![
         tool::<RunCommand>(
@@ -92,14 +89,6 @@ pub fn list() -> Vec<Tool> {
     ];
     tools.extend(super::code::list());
     tools
-}
-
-pub fn tool<Arguments: JsonSchema>(name: &'static str, description: &'static str) -> Tool {
-    let mut schema = schemars::schema_for!(Arguments).as_object().cloned().unwrap_or_default();
-    schema.retain(|key, _| !["$schema", "title"].contains(&key.as_str()));
-    // Some clients refuse a schema without it.
-    schema.entry("properties").or_insert_with(|| json!({}));
-    Tool::new(name, description, schema)
 }
 
 pub async fn call(call: &ToolCall<'_>, name: &str, arguments: Value) -> Result<CallToolResult> {
@@ -129,10 +118,6 @@ pub async fn call(call: &ToolCall<'_>, name: &str, arguments: Value) -> Result<C
         "list_backends" => list_backends(call).await,
         _ => Err(Failure::new(format!("There is no tool `{}`.", visible(name)))),
     }
-}
-
-pub fn parse<T: DeserializeOwned>(arguments: Value) -> Result<T> {
-    serde_json::from_value(arguments).map_err(|error| Failure::new(format!("Wrong arguments: {error}.")))
 }
 
 fn target(call: &ToolCall, place: Place) -> Target {

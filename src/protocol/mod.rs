@@ -12,7 +12,7 @@ mod run;
 
 use std::path::PathBuf;
 
-pub use approval::{Approval, Decision, Mark, Offer, Scope};
+pub use approval::{Approval, Choice, Decision, Mark, Offer, Scope};
 pub use event::Event;
 pub use listing::{BackendRow, DaemonStatus, GrantRow, JobRow, LogEntry, SandboxRow, SessionRow};
 pub use run::{Denial, Operation, Outcome, OutsideCall, Role, RunInfo, RunRequest, Status, Subject, Target};

@@ -8,6 +8,7 @@ mod e2b;
 mod local;
 mod managed_modal;
 mod modal;
+mod modal_settings;
 mod plugin;
 mod process;
 mod singularity;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde::de::DeserializeOwned;
 
-pub(super) use super::App;
+use super::App;
 use super::effect::{CodeTask, Effect, Message, Ticket, Topic};
 use super::keys::Pane;
 use super::popup::Popup;

@@ -4,7 +4,7 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 use tui_input::Input;
 
-use super::app::App;
+use super::App;
 use super::effect::{Effect, Ticket};
 use super::keys::{Action, Pane};
 use super::transcript::{Entry, Kind, Transcript};

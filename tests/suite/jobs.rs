@@ -49,11 +49,15 @@ fn a_kill_ends_the_whole_tree_and_nothing_else(scratch: &Scratch) {
 
 on!([local, docker, ssh, singularity]: late_output_is_kept_and_bounded, a_kill_ends_the_whole_tree_and_nothing_else);
 
+fn become_user(id: u32) -> String {
+    format!("import os, time; os.setuid({id}); time.sleep(600)")
+}
+
 #[test]
 #[ignore = "needs the docker rig: run tests/run"]
 fn a_kill_reaches_another_users_processes() {
-    let scratch = docker();
-    let job = job_of(&scratch, "chroot --userspec=65534 / sleep 600 &");
+    let scratch = docker().env("TERMINAL_DOCKER_IMAGE", "rig-python");
+    let job = job_of(&scratch, &format!("python3 -c '{}' &", become_user(65534)));
     let count = || scratch.exec(&[], "cat /proc/[0-9]*/status | grep -c '^Uid:.65534'").stdout;
     wait_for("the other user's process", || count() == "1\n");
     scratch.run(["jobs", "kill", &job]).success();
@@ -67,7 +71,7 @@ fn a_kill_names_what_survives() {
         "terminal: {docker_extra_args: [--user, '65534', --security-opt, 'no-new-privileges=false']}",
     );
     let id = scratch.exec(&["--json"], "true").json()["sandbox_id"].as_str().unwrap().to_owned();
-    let prepare = "cp /usr/sbin/chroot /usr/bin/become && chmod u+s /usr/bin/become";
+    let prepare = "chmod u+s /usr/bin/python3";
     crate::support::Finished::of(scratch.program("docker").args([
         "exec",
         "-u0",
@@ -77,11 +81,11 @@ fn a_kill_names_what_survives() {
         prepare,
     ]))
     .success();
-    let job = job_of(&scratch, "become --userspec=7 / sleep 600 &");
+    let job = job_of(&scratch, &format!("python3 -c '{}' &", become_user(7)));
     wait_for("the other user's process", || {
         scratch.exec(&[], "grep -q '^Uid:.7' /proc/[0-9]*/status").code == 0
     });
-    scratch.run(["jobs", "kill", &job]).fails(125, &["could not be ended", "(sleep)"]);
+    scratch.run(["jobs", "kill", &job]).fails(125, &["could not be ended", "(python3)"]);
 }
 
 #[test]

@@ -14,11 +14,11 @@ const LAYERS: [&[&str]; 11] = [
     &["setup", "behaviour", "code"],
     &["client", "engine"],
     &["providers"],
-    &["shell", "http"],
+    &["executor", "http"],
     &["protocol"],
     &["provider", "guard"],
     &["config"],
-    &["state", "text", "ids", "failure"],
+    &["state", "text", "ids", "failure", "helper"],
 ];
 
 struct Source {

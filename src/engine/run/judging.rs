@@ -3,8 +3,8 @@
 use super::{Judged, Run, label, subject_of};
 use crate::config::Env;
 use crate::engine::approvals::Refusal;
-use crate::engine::destination::Facts;
-use crate::engine::judge::{Scene, absolute};
+use crate::engine::destination::{Facts, absolute};
+use crate::engine::judge::Scene;
 use crate::engine::permission::{self, ApprovalRequest};
 use crate::engine::preview;
 use crate::engine::sandboxes::Connection;

@@ -8,8 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::record::{Record, Tenancy};
 use super::slot::{Connection, Link, Slot};
-use crate::engine::destination::{Destination, Facts};
-use crate::engine::judge::absolute;
+use crate::engine::destination::{Destination, Facts, absolute};
 use crate::engine::{Engine, locked};
 use crate::executor::{self, ExecRequest, Io};
 use crate::failure::{Failure, FailureKind, Result};

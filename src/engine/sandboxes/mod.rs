@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
 pub use lease::Lease;
-use record::{Book, Record, Tenancy};
+use record::{Record, Tenancy};
 pub use slot::Connection;
 use slot::Slot;
 use spend::Ledger;
@@ -25,6 +25,12 @@ use super::locked;
 use crate::failure::{Failure, Result};
 use crate::provider::SandboxState;
 use crate::state::{Places, Store};
+
+#[derive(Default, serde::Serialize, serde::Deserialize)]
+struct Book {
+    sandboxes: Vec<Record>,
+    spend: Ledger,
+}
 
 pub struct Sandboxes {
     store: Store<Book>,

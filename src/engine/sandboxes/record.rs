@@ -7,19 +7,12 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::spend::Ledger;
 use crate::engine::destination::Destination;
 use crate::engine::sessions::SessionKey;
 use crate::ids::SandboxId;
 use crate::provider::{Handle, Mount, SandboxState, Spec};
 
 pub const FORMAT_VERSION: u32 = 1;
-
-#[derive(Default, Serialize, Deserialize)]
-pub struct Book {
-    pub sandboxes: Vec<Record>,
-    pub spend: Ledger,
-}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Record {

@@ -1,10 +1,11 @@
 //! Programs that run other programs: wrappers, shells and interpreters.
 
 use super::calls::Call;
+use super::code;
 use super::scope::Space;
 use super::{Access, Input, Walker};
 use crate::guard::arguments::{Arguments, Flag, Grammar};
-use crate::guard::code::{self, Language};
+use crate::guard::language::Language;
 use crate::guard::paths;
 use crate::guard::rules::{Form, Interpreter, Known, Role, Wrapper};
 use crate::guard::syntax::is_assignment;

@@ -5,6 +5,7 @@
 
 mod builtins;
 mod calls;
+mod code;
 mod expand;
 mod files;
 mod find;
@@ -21,7 +22,7 @@ use std::rc::Rc;
 pub use files::Access;
 use scope::{Meaning, Scope, Space};
 
-use super::code::Language;
+use super::language::Language;
 use super::parser::{self, MOST_BYTES, MOST_LEVELS, Problem};
 use super::rules::Rule;
 use super::value::{self, DOWNLOADED, UNKNOWN};
@@ -179,7 +180,7 @@ impl<'a> Walker<'a> {
                 Some(language) => {
                     walker.enter_session();
                     walker.site.program = format!("{language:?}").to_lowercase();
-                    super::code::follow(&mut walker, language, source, &input);
+                    code::follow(&mut walker, language, source, &input);
                 }
                 None => walker.raise_because("unreadable", &format!("the guard does not read {language}")),
             },

@@ -3,7 +3,7 @@
 use super::calls::Call;
 use super::{Access, Input, Walker};
 use crate::guard::arguments::{Arguments, Flag, Grammar};
-use crate::guard::code::Language;
+use crate::guard::language::Language;
 use crate::guard::paths;
 use crate::guard::rules::Role;
 use crate::guard::value::{self, DOWNLOADED, is_known};

@@ -16,7 +16,6 @@ use super::tunnel::{self, Tunnel};
 use crate::config::Settings;
 use crate::failure::{Failure, Result};
 use crate::http::Route;
-pub use crate::http::segment as escape;
 
 /// Until a reply's first byte. It never limits a run or a pull.
 const TIMEOUT_SECONDS: u64 = 120;

@@ -5,8 +5,9 @@ use std::time::Duration;
 use http::Method;
 use serde_json::{Value, json};
 
-use super::api::{Api, escape, is_not_found};
+use super::api::{Api, is_not_found};
 use crate::failure::{Failure, Result};
+use crate::http::segment;
 use crate::provider::SandboxState;
 
 /// Not Hermes's own labels: it adopts or removes the containers that carry those.
@@ -24,7 +25,7 @@ pub struct Container {
 impl Container {
     /// The engine's summary of each container that `owner` has.
     pub async fn list(api: &Api, owner: &str) -> Result<Vec<Value>> {
-        let filter = escape(&json!({"label": [format!("{OWNER_LABEL}={owner}")]}).to_string());
+        let filter = segment(&json!({"label": [format!("{OWNER_LABEL}={owner}")]}).to_string());
         let list = api.get(&format!("/containers/json?all=true&filters={filter}")).await;
         let list = list.map_err(|error| api.failure("list the containers", &error))?;
         Ok(list

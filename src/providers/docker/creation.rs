@@ -6,14 +6,15 @@ use bollard::query_parameters::UploadToContainerOptions;
 use http::Method;
 use jiff::Timestamp;
 
-use super::api::{Api, escape, is_not_found, refusal};
+use super::api::{Api, is_not_found, refusal};
+use super::blueprint::extra_args;
 use super::blueprint::{Blueprint, push};
 use super::container::{Container, ID_LABEL, OWNER_LABEL, PERSISTENT_LABEL};
-use super::extra_args;
 use super::host::{GUEST_HOME, Host, is_default_disk, no_disk_quota};
 use super::reaper::reap;
 use super::volume::Volume;
 use crate::failure::{Failure, OrFail, Result};
+use crate::http::segment;
 use crate::ids::SandboxId;
 use crate::provider::{Context, Input, Launch, Sandbox, Spec, WORKSPACE};
 
@@ -69,7 +70,7 @@ pub async fn create(context: &Context, spec: &Spec) -> Result<Arc<dyn Sandbox>> 
 
 /// Returns the new container's id.
 async fn submit(api: &Api, blueprint: &mut Blueprint, id: &SandboxId) -> Result<String> {
-    let path = format!("/containers/create?name={}&platform={}", name(id), escape(&blueprint.image.platform));
+    let path = format!("/containers/create?name={}&platform={}", name(id)(&blueprint.image.platform));
     let mut created = api.post(&path, Some(&blueprint.body)).await;
     let says = created.as_ref().err().and_then(refusal).unwrap_or_default().to_lowercase();
     if (says.contains("storage") || says.contains("quota")) && !blueprint.field("StorageOpt").take().is_null()
@@ -108,7 +109,7 @@ async fn check_binds(container: &Container, blueprint: &Blueprint) -> Result<()>
         let path = format!(
             "/containers/{}/archive?path={}",
             container.id,
-            escape(&format!("{}/{name}", volume.inside))
+            segment(&format!("{}/{name}", volume.inside))
         );
         let is_missing =
             container.api.request(Method::HEAD, &path, None).await.is_err_and(|error| is_not_found(&error));

@@ -8,7 +8,6 @@ mod description;
 mod diagnosis;
 mod endpoint;
 mod exec;
-mod extra_args;
 mod host;
 mod image;
 mod login;

@@ -1,7 +1,7 @@
 //! The variables that the settings give to runs. Any may be a secret, so they travel with each run and never
 //! enter the container's configuration.
 
-use super::extra_args;
+use super::blueprint::extra_args;
 use crate::config::{Env, Settings};
 use crate::failure::{Failure, Result};
 use crate::text::is_variable_name;

@@ -13,7 +13,7 @@ use crate::ids::random_hex;
 use crate::provider::{Context, Handle, UNLISTED};
 use crate::provider::{Launch, Launcher, Process, Transport};
 use crate::providers::cloud::{Lifetime, Machine, Order, recorded, short_script};
-use crate::providers::modal::{LIFETIME_KEY, Wish};
+use crate::providers::modal_settings::{LIFETIME_KEY, Wish};
 
 // The keys of a handle.
 pub const LOGICAL_KEY: &str = "logical_key";

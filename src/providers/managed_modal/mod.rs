@@ -12,7 +12,7 @@ use self::gateway::Gateway;
 use self::login::{Login, TOKEN_VARIABLE};
 use self::machine::ManagedMachine;
 use super::cloud::{self, Account, Machine, NETWORK_KEY, Offer, Order, Page, Vendor};
-use super::modal::Wish;
+use super::modal_settings::Wish;
 use crate::config::{Field, FieldKind, Settings};
 use crate::failure::{Failure, Result};
 use crate::ids::{SandboxId, short_digest};

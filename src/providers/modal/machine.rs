@@ -10,13 +10,13 @@ use jiff::Timestamp;
 use tokio::sync::Mutex;
 
 use super::control::Control;
-use super::offer::{LIFETIME_KEY, Wish};
 use super::router::Router;
 use super::wire;
 use crate::failure::{FailureKind, Result};
 use crate::provider::{Context, Handle, Spec};
 use crate::provider::{Launch, Launcher, Process};
 use crate::providers::cloud::{Lifetime, Machine, Order, announce, short_script};
+use crate::providers::modal_settings::{LIFETIME_KEY, Wish};
 use crate::text::visible;
 
 // The keys of a handle.

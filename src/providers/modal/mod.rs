@@ -4,7 +4,6 @@ mod channel;
 mod control;
 mod grpc;
 mod machine;
-mod offer;
 mod profile;
 mod router;
 mod wire;
@@ -12,7 +11,6 @@ mod wire;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-pub use offer::{LIFETIME_KEY, Wish};
 use secrecy::ExposeSecret;
 
 use self::control::Control;
@@ -20,6 +18,7 @@ use self::machine::ModalMachine;
 use self::profile::Profile;
 use super::cloud::{self, Account, ENDS, Listed, Machine, Offer, Order, Page, Vendor};
 use super::managed_modal::ManagedModal;
+use super::modal_settings::Wish;
 use crate::config::{Field, FieldKind, Settings};
 use crate::failure::Result;
 use crate::ids::{SandboxId, short_digest};

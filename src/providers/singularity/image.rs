@@ -7,7 +7,7 @@ use std::process::Stdio;
 use secrecy::ExposeSecret;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use super::instance::data_folder;
+use super::folders::data_folder;
 use super::runtime::{REGISTRY_PASSWORDS, Runtime};
 use crate::config::Settings;
 use crate::failure::{Failure, OrFail, Result};

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 
-use super::options::{Options, Overlay, full_path, plain};
+use super::folders::data_folder;
+use super::options::{Options, Overlay, plain};
 use super::runtime::{Runtime, complains_of};
 use crate::config::Settings;
 use crate::failure::{Failure, OrFail, Result};
@@ -19,17 +20,6 @@ use crate::state::create_private_directory;
 
 /// The same for every user, and hides nothing of the image's.
 const HOME: &str = "/home/sandbox";
-
-/// Holds built images and each owner's sandboxes. Hermes deletes `hermes-*` in the scratch folder.
-pub fn data_folder(context: &Context) -> Result<PathBuf> {
-    let scratch = context
-        .settings
-        .variable("TERMINAL_SCRATCH_DIR")
-        .map(PathBuf::from)
-        .filter(|path| path.is_absolute());
-    let chosen = if scratch.is_some() { scratch } else { full_path(&context.settings, "sandbox_dir")? };
-    Ok(chosen.unwrap_or_else(|| context.places.data.clone()).join("apptainer"))
-}
 
 pub fn owner_folder(context: &Context) -> Result<PathBuf> {
     Ok(data_folder(context)?.join(&context.places.owner))

@@ -1,5 +1,6 @@
 //! Runs commands in an Apptainer or Singularity instance, which needs no daemon and no root.
 
+mod folders;
 mod image;
 mod instance;
 mod options;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use super::folders::full_path;
 use super::image::Image;
 use crate::config::Settings;
 use crate::failure::{Failure, Result};
@@ -103,17 +104,6 @@ impl Options {
     /// The keys of the limits that were asked for.
     pub fn limits(&self) -> Vec<&str> {
         self.flags.iter().map(|(key, _)| *key).filter(|key| key.starts_with("container_")).collect()
-    }
-}
-
-/// A relative path would be the daemon's or the runtime's, and neither is in the caller's directory.
-pub fn full_path(settings: &Settings, key: &str) -> Result<Option<PathBuf>> {
-    match settings.path(key)? {
-        Some(path) if path.is_relative() => Err(Failure::needs_setup(format!(
-            "{key} is `{}`. Give a full path.",
-            visible(&path.to_string_lossy())
-        ))),
-        path => Ok(path),
     }
 }
 

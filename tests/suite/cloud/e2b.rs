@@ -169,7 +169,7 @@ fn a_profile_sets_variables_and_adds_no_output() {
 fn a_run_whose_outer_shell_dies_leaves_nothing() {
     let cloud = Cloud::start(&E2B);
     cloud.exec("kill -9 $PPID").fails(125, &["ended early"]);
-    assert_eq!(cloud.exec("ls -A /dev/shm | wc -l").success().stdout, "1\n", "only this run's own folder");
+    assert_eq!(cloud.exec("ls -A /dev/shm | wc -l").success().stdout, "0\n");
 }
 
 #[test]
@@ -227,5 +227,5 @@ fn a_terminal_leaves_no_process_or_file() {
     terminal.send("sleep 602 >/dev/null 2>&1 </dev/null & exit 7\r");
     assert_eq!(terminal.wait_for_exit(), 7);
     let left = cloud.exec("cat /proc/[0-9]*/cmdline | grep -ac 'sleep.60[2]'; ls -A /dev/shm | wc -l");
-    assert_eq!(left.success().stdout, "0\n1\n", "only this run's own folder may remain");
+    assert_eq!(left.success().stdout, "0\n0\n");
 }

@@ -59,7 +59,7 @@ impl Spy {
         let mut upstream = engine.try_clone()?;
         std::thread::spawn(move || {
             let _ = std::io::copy(&mut request, &mut upstream);
-            upstream.shutdown(Shutdown::Both)
+            upstream.shutdown(Shutdown::Write)
         });
         if edits.is_empty() {
             std::io::copy(&mut engine, &mut client)?;

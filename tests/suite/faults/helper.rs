@@ -42,7 +42,7 @@ fn sends_garbage() {
 #[test]
 #[ignore = "needs the docker rig: run tests/run"]
 fn is_replaced() {
-    let scratch = docker();
+    let scratch = docker().config("approvals: {mode: off}");
     for impostor in [
         "echo nonsense",
         r#"[ "$1" != __build ] || exec /real __build; echo "$2 ready $(/real __build)"; echo nonsense!!"#,
@@ -107,13 +107,13 @@ mod transfers {
 
         let id = mcp.send(
             "tools/call",
-            json!({"name": "write_file", "arguments": {"path": "/file", "content": "x".repeat(40_000_000)}}),
+            json!({"name": "write_file", "arguments": {"path": "/file", "content": "x".repeat(10_000_000)}}),
         );
         let last = || scratch.listing(&["log", "--search", "write /file"]).pop();
         wait_for("the write to start", || last().is_some());
         mcp.notify("notifications/cancelled", json!({"requestId": id}));
         wait_for("its end", || last().is_some_and(|entry| !entry["status"].is_null()));
         let size = scratch.exec(&[], "wc -c </file").stdout;
-        assert!(["4\n", "40000000\n"].contains(&size.as_str()), "{size}");
+        assert!(["4\n", "10000000\n"].contains(&size.as_str()), "{size}");
     }
 }

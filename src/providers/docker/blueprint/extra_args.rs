@@ -4,10 +4,10 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::blueprint::{Blueprint, push};
-use super::volume::Volume;
+use super::{Blueprint, push};
 use crate::config::{Env, Settings};
 use crate::failure::{Failure, Result};
+use crate::providers::docker::volume::Volume;
 use crate::text::suggestion;
 
 pub const KEY: &str = "docker_extra_args";

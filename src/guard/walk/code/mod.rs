@@ -10,37 +10,12 @@ use std::collections::BTreeMap;
 use std::iter::Peekable;
 use std::ops::Range;
 
-pub use effects::Effect;
-use serde::Deserialize;
 use tokens::Token;
 
-use super::syntax::name_length;
-use super::value::{self, UNKNOWN};
-use super::walk::{Access, Input, Walker};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Language {
-    Python,
-    JavaScript,
-    Ruby,
-    Perl,
-    Php,
-    Awk,
-}
-
-impl Language {
-    pub fn named(name: &str) -> Option<Self> {
-        Some(match name.to_ascii_lowercase().as_str() {
-            "python" | "python3" | "py" => Self::Python,
-            "javascript" | "js" | "node" | "typescript" | "ts" => Self::JavaScript,
-            "ruby" => Self::Ruby,
-            "perl" => Self::Perl,
-            "php" => Self::Php,
-            _ => return None,
-        })
-    }
-}
+use super::{Access, Input, Walker};
+use crate::guard::language::Language;
+use crate::guard::syntax::name_length;
+use crate::guard::value::{self, UNKNOWN};
 
 #[derive(Debug, Clone, Default)]
 struct Value {

@@ -1,12 +1,13 @@
 //! The container that the settings ask for, before any engine has been consulted.
 
+pub mod extra_args;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
 use super::endpoint::Endpoint;
-use super::extra_args;
 use super::image::Image;
 use super::volume::Volume;
 use crate::config::Settings;

@@ -1,38 +1,11 @@
 //! What the calls in another language's program do, in the walker's terms.
 
-use serde::Deserialize;
-
 use super::{Language, Reader, Value};
+use crate::guard::language::Effect;
 use crate::guard::paths;
 use crate::guard::sql::Dialect;
 use crate::guard::value::{self, DOWNLOADED, is_known};
 use crate::guard::walk::Access;
-
-/// The keys of `calls` in `assets/programs.yaml`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Effect {
-    Run,
-    Evaluate,
-    Sql,
-    Download,
-    Kill,
-    Open,
-    Read,
-    Write,
-    Touch,
-    Delete,
-    DeleteTree,
-    Copy,
-    Move,
-    ChangeDirectory,
-    /// Returns its arguments joined into a path.
-    Path,
-    Home,
-    Cwd,
-    Variable,
-    Import,
-}
 
 impl Reader<'_, '_> {
     fn effect(&self, owner: Option<&Value>, name: &str) -> Option<Effect> {

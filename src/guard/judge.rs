@@ -1,0 +1,117 @@
+//! Combines what the walk found with the user's settings, isolation and grants into one verdict.
+//!
+//! In order: `approvals.deny` and the user's blocks always stand; isolation waives what it contains; other
+//! blocks stand; and an ask is lifted by `off`, an allow rule, the allowlist or a grant.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use super::rules::Reach;
+use super::walk::{Harm, Walker};
+use super::{Finding, Grant, Judgement, Place, Policy, Subject, Verdict, glob, grant, paths, value};
+
+/// More findings than this help nobody to decide.
+const MOST_FINDINGS: usize = 200;
+const TEMPORARY_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+
+impl Policy {
+    pub fn judge(&self, subject: Subject, place: &Place, grants: &[Grant]) -> Judgement {
+        let Walker { mut harms, uses_sudo, lookups, .. } = Walker::walk(self, subject, place);
+        let is_listed =
+            !harms.is_empty() && matches!(subject, Subject::Script(text) if self.lists_command(text.trim()));
+        let is_granted = !harms.is_empty() && grant::covers_command(grants, subject, place);
+        let is_lifted = |harm: &Harm| {
+            let is_allowed =
+                harm.site.is_allowed || (is_listed && !harm.site.is_hidden) || self.lists_rule(harm);
+            self.off
+                || (!harm.rule.always_asks
+                    && (is_allowed || is_granted || grants.iter().any(|grant| grant.covers(harm))))
+        };
+        let rests_on_paths = !is_all_disposable(place) && harms.iter().any(|harm| is_waived(harm, place));
+        harms.retain(|harm| {
+            !is_waived(harm, place) && (harm.rule.verdict == Verdict::Block || !is_lifted(harm))
+        });
+        harms.sort_by_key(|harm| (Reverse(harm.rule.verdict), harm.site.span.start));
+        Judgement {
+            verdict: harms.first().map_or(Verdict::Allow, |harm| harm.rule.verdict),
+            findings: findings(&harms),
+            uses_sudo,
+            lookups: lookups.into_iter().filter(|_| rests_on_paths).collect(),
+            grantable: grant::grantable(&harms, place),
+        }
+    }
+
+    fn lists_command(&self, text: &str) -> bool {
+        let is_one_command = !text.contains(['\n', '|', '`', ';', '&', '<', '>']) && !text.contains("$(");
+        self.allowlist
+            .iter()
+            .any(|entry| entry.trim() == text || (is_one_command && glob::matches(entry.trim(), text)))
+    }
+
+    fn lists_rule(&self, harm: &Harm) -> bool {
+        let launched = format!("{} {}", harm.site.launcher, harm.site.program);
+        let is_covered = |program: &str| glob::matches(program, &harm.site.program) || program == launched;
+        self.allowlist.iter().any(|entry| {
+            *entry == harm.rule.name
+                || harm.rule.stored.get(entry).is_some_and(|programs| programs.split('|').any(is_covered))
+        })
+    }
+}
+
+fn is_all_disposable(place: &Place) -> bool {
+    !place.mounts.iter().any(|mount| mount.writable) && (!place.persistent || place.waive_persistent)
+}
+
+/// Isolation waives a harm that stays in the sandbox and touches only what is disposable.
+fn is_waived(harm: &Harm, place: &Place) -> bool {
+    if harm.rule.reach == Reach::Outside
+        || harm.site.is_remote
+        || place.on_host
+        || !place.skip_container_guards
+    {
+        return false;
+    }
+    let writable = place.mounts.iter().filter(|mount| mount.writable);
+    if is_all_disposable(place) {
+        return true;
+    }
+    let is_disposable = |path: &String| {
+        let is_temporary = TEMPORARY_FOLDERS.iter().any(|folder| paths::below(folder, path).is_some());
+        let reaches_host = writable.clone().any(|mount| paths::can_reach(path, &mount.inside, true));
+        paths::is_located(path) && !reaches_host && (is_temporary || place.waive_persistent)
+    };
+    !harm.is_doubtful && !harm.paths.is_empty() && harm.paths.iter().all(is_disposable)
+}
+
+/// One finding for each rule and span.
+fn findings(harms: &[Harm]) -> Vec<Finding> {
+    let mut findings: Vec<Finding> = Vec::new();
+    let mut places = HashMap::new();
+    for Harm { rule, site, paths, deletes, reason, .. } in harms {
+        let index = *places.entry((&rule.name, &site.span)).or_insert(findings.len());
+        if index == findings.len() && index < MOST_FINDINGS {
+            findings.push(Finding {
+                rule: rule.name.clone(),
+                reason: reason.as_ref().unwrap_or(&rule.reason).clone(),
+                alternative: rule.alternative.clone(),
+                span: site.span.clone(),
+                verdict: rule.verdict,
+                deletes: Vec::new(),
+            });
+        }
+        if let Some(finding) = findings.get_mut(index).filter(|_| *deletes && !site.is_remote) {
+            // Which of its files `find` picks is not known, so its whole folder is shown.
+            let located = paths.iter().filter(|path| paths::is_located(path));
+            finding.deletes.extend(
+                located
+                    .filter_map(|path| path.split([value::SOME_FILES, value::ALL_FILES]).next())
+                    .map(|path| paths::resolve("/", path)),
+            );
+        }
+    }
+    for finding in &mut findings {
+        let mut seen = std::collections::HashSet::new();
+        finding.deletes.retain(|path| seen.insert(path.clone()));
+    }
+    findings
+}
