@@ -9,7 +9,7 @@ use std::error::Error;
 use std::hint::black_box;
 use std::time::Instant;
 
-use guard::{Place, Policy, PolicySettings, Subject};
+use guard::{Policy, PolicySettings, RunContext, Subject};
 
 const ROUNDS: usize = 21;
 
@@ -39,7 +39,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let settings =
         PolicySettings { protected: vec!["/home/dev/.hermes".into()], ..PolicySettings::default() };
     let load = microseconds(|| Policy::new(settings.clone()));
-    let (policy, place) = (Policy::new(settings)?, Place::host("/home/dev/app", "/home/dev"));
+    let (policy, place) = (Policy::new(settings)?, RunContext::host("/home/dev/app", "/home/dev"));
     let time = |command: &str, rounds: usize| {
         let once = |_| microseconds(|| policy.judge(Subject::Script(black_box(command)), &place, &[]));
         quantile(&mut (0..rounds).map(once).collect::<Vec<_>>(), 0.5)

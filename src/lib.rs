@@ -1,10 +1,10 @@
 //! The `hermes-sandbox` program. Its interface is the command line; this library has no other.
 
-mod behaviour;
 mod cli;
 mod client;
 mod code;
 mod config;
+mod conformance;
 mod daemon;
 mod engine;
 mod executor;
@@ -16,7 +16,7 @@ mod ids;
 mod integrate;
 mod mcp;
 mod protocol;
-mod provider;
+mod provider_api;
 mod providers;
 mod setup;
 mod state;

@@ -8,7 +8,7 @@ mod guard;
 
 use std::sync::LazyLock;
 
-use guard::{Mount, Place, Policy, PolicySettings, Subject, Verdict};
+use guard::{Mount, RunContext, Policy, PolicySettings, Subject, Verdict};
 
 static POLICY: LazyLock<Policy> = LazyLock::new(|| {
     let (deny, protected) = (vec!["*secret [a-z]*".into()], vec!["/home/dev/.hermes".into()]);
@@ -17,8 +17,8 @@ static POLICY: LazyLock<Policy> = LazyLock::new(|| {
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let mounts = [Mount { host: "/home/dev".into(), inside: "/workspace".into(), writable: true }];
-    let host = Place::host("/home/dev/app", "/home/dev");
-    let container = Place { on_host: false, skip_container_guards: true, mounts: &mounts, ..Place::host("", "") };
+    let host = RunContext::host("/home/dev/app", "/home/dev");
+    let container = RunContext { on_host: false, skip_container_guards: true, mounts: &mounts, ..RunContext::host("", "") };
     let place = if text.len() % 2 == 0 { host } else { container };
     let language = ["python", "javascript", "ruby", "perl", "php"][text.len() % 5];
     for subject in [Subject::Script(text), Subject::Code { language, source: text }] {

@@ -1,11 +1,11 @@
 //! `backends`: the table, and the behaviour checks.
 
 use super::{Globals, attended, print, prompt};
-use crate::behaviour::{self, CaseResult, Verdict};
 use crate::client::Client;
+use crate::conformance::{self, CaseResult, Verdict};
 use crate::failure::Result;
 use crate::protocol::{Action, BackendRow};
-use crate::provider::Readiness;
+use crate::provider_api::Readiness;
 
 #[derive(clap::Args, Default)]
 pub struct Args {
@@ -58,7 +58,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
 
 async fn test(client: &Client, name: String, json: bool) -> Result<u8> {
     let backend = &client.backend(&name).await?;
-    let results = behaviour::run(client, backend, |CaseResult { name, result }| {
+    let results = conformance::run(client, backend, |CaseResult { name, result }| {
         let line = match result {
             Verdict::Passed => format!("passed   {name}"),
             Verdict::Failed(reason) => format!("FAILED   {name}: {reason}"),

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{Globals, print, prompt};
 use crate::client::{Follower, Step};
-use crate::code::{Attendant, Mode, Order, REDACTED, Report, Workshop, Written};
+use crate::code::{CodeRun, CodeTools, Mode, REDACTED, ReplyHandler, Report, Written};
 use crate::failure::{Failure, OrFail, Result};
 use crate::integrate::bridge;
 use crate::protocol::Outcome;
@@ -89,11 +89,11 @@ pub async fn run(Args { command, json, for_hermes }: Args, globals: &Globals) ->
     let mut client = if for_hermes { bridge::client(target.backend.take()) } else { super::client() }?;
     client.caller.can_ask = !json && prompt::is_at_a_terminal();
     let terminal = Terminal { can_ask: client.caller.can_ask };
-    let workshop = Workshop::open(client, target, &terminal);
+    let tools = CodeTools::open(client, target, &terminal);
     match command {
         Command::Run(args) => {
             let is_preview = args.mode == Mode::Preview;
-            let report = async { workshop?.run(&args.into_order()?).await }.await;
+            let report = async { tools?.run(&args.into_order()?).await }.await;
             show_report(&report.unwrap_or_else(Report::from), json, is_preview)
         }
         Command::Write { path, language, confirm } => {
@@ -102,37 +102,34 @@ pub async fn run(Args { command, json, for_hermes }: Args, globals: &Globals) ->
                 .take(2 << 20)
                 .read_to_string(&mut content)
                 .or_fail("read the code from stdin")?;
-            show_written(&workshop?.write(&path, &content, language.as_deref(), confirm).await?, json)
+            show_written(&tools?.write(&path, &content, language.as_deref(), confirm).await?, json)
         }
-        Command::List => names(
-            &workshop?.list().await?,
-            "path",
-            json,
-            "No artifacts. `hermes-sandbox code write` saves one.",
-        ),
+        Command::List => {
+            names(&tools?.list().await?, "path", json, "No artifacts. `hermes-sandbox code write` saves one.")
+        }
         Command::History { path } => {
-            names(&workshop?.revisions(&path).await?, "revision", json, "It has not been overwritten.")
+            names(&tools?.revisions(&path).await?, "revision", json, "It has not been overwritten.")
         }
-        Command::Show { path, revision } => match workshop?.read(&path, revision.as_deref()).await? {
+        Command::Show { path, revision } => match tools?.read(&path, revision.as_deref()).await? {
             content if json => print::json(&json!({"path": path, "content": content})),
             content if std::io::stdout().is_terminal() => print::line(content.trim_end()),
             content => print::bytes(content.as_bytes()),
         }
         .map(|()| 0),
         Command::Restore { path, revision } => {
-            let workshop = workshop?;
-            let revision = revision.or(workshop.revisions(&path).await?.pop());
+            let tools = tools?;
+            let revision = revision.or(tools.revisions(&path).await?.pop());
             let revision =
                 revision.ok_or_else(|| Failure::new(format!("{path} has no earlier revision.")))?;
-            let content = workshop.read(&path, Some(&revision)).await?;
-            show_written(&workshop.write(&path, &content, None, true).await?, json)
+            let content = tools.read(&path, Some(&revision)).await?;
+            show_written(&tools.write(&path, &content, None, true).await?, json)
         }
     }
 }
 
 impl RunArgs {
-    fn into_order(self) -> Result<Order> {
-        Ok(Order {
+    fn into_order(self) -> Result<CodeRun> {
+        Ok(CodeRun {
             code_path: self.path,
             language: self.language,
             entrypoint: self.entrypoint,
@@ -191,7 +188,7 @@ struct Terminal {
 }
 
 #[async_trait]
-impl Attendant for Terminal {
+impl ReplyHandler for Terminal {
     async fn attend(&self, follower: &mut Follower) -> Result<Option<Outcome>> {
         let mut question = prompt::Question::new(self.can_ask, follower.sender());
         loop {

@@ -10,7 +10,7 @@ use crate::config::Config;
 use crate::failure::Result;
 use crate::ids::random_hex;
 use crate::protocol::{Action, BackendRow, RunRequest, SandboxRow};
-use crate::provider::{Check, Command, Readiness, SandboxState};
+use crate::provider_api::{Check, Command, Readiness, SandboxState};
 use crate::text::{counted, quote};
 
 #[derive(clap::Args)]

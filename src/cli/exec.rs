@@ -12,7 +12,7 @@ use crate::client::{Capture, Client, Incoming, decode};
 use crate::config::Env;
 use crate::failure::{Failure, OrFail, Result};
 use crate::protocol::{Action, Followup, Outcome, Reply, RunRequest, Status, Streams, Target};
-use crate::provider::Command;
+use crate::provider_api::Command;
 
 /// Bytes of each stream that `--json` keeps.
 const JSON_LIMIT: usize = 1 << 20;

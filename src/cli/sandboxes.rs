@@ -6,7 +6,7 @@ use super::{Globals, attended, print};
 use crate::client::Client;
 use crate::failure::Result;
 use crate::protocol::{Action, DaemonStatus, SandboxRow};
-use crate::provider::SandboxState;
+use crate::provider_api::SandboxState;
 use crate::text::counted;
 
 #[derive(clap::Args)]

@@ -10,7 +10,7 @@ use super::{Globals, print};
 use crate::client::{Incoming, decode};
 use crate::failure::{Failure, OrFail, Result};
 use crate::protocol::{Action, Followup, Outcome, Reply, RunRequest, Streams, Target};
-use crate::provider::{Command, TerminalSize};
+use crate::provider_api::{Command, TerminalSize};
 
 const BEST_SHELL: &str = "if command -v bash >/dev/null 2>&1; then exec bash; else exec sh; fi";
 

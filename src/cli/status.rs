@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, Write};
 
 use super::print;
-use crate::provider::Progress;
+use crate::provider_api::Progress;
 use crate::text::{size, visible};
 
 const BAR_WIDTH: u64 = 20;

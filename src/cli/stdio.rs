@@ -14,7 +14,7 @@ use super::print;
 use crate::client::Sender;
 use crate::failure::Result;
 use crate::protocol::Followup;
-use crate::provider::{Chunk, Stream};
+use crate::provider_api::{Chunk, Stream};
 
 /// A pipe that has any room takes this much at once.
 const NEVER_BLOCKS: usize = 512;

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use serde::Serialize;
 
 use crate::protocol::Outcome;
-use crate::provider::{Chunk, Stream};
+use crate::provider_api::{Chunk, Stream};
 
 /// What `exec --json` prints. Invalid UTF-8 is replaced.
 #[derive(Debug, Clone, Serialize)]

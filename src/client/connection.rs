@@ -18,7 +18,7 @@ use crate::helper::channel::send_with;
 use crate::ids::RunId;
 use crate::protocol::frame::{self, Kind, Reader};
 use crate::protocol::{Action, Followup, Hello, Outcome, Reply};
-use crate::provider::Chunk;
+use crate::provider_api::Chunk;
 
 const GREETING_DEADLINE: Duration = Duration::from_secs(20);
 const LARGEST_INPUT_FRAME: usize = 256 << 10;

@@ -6,7 +6,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Capture, Captured, Client, Connection, Incoming, Sender, decode};
 use crate::failure::Result;
 use crate::protocol::{Action, Approval, Followup, Outcome, Reply, RunInfo, RunRequest};
-use crate::provider::{Chunk, Progress, Stream};
+use crate::provider_api::{Chunk, Progress, Stream};
 
 pub struct Follower {
     connection: Connection,

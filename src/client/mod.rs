@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use crate::config::{self, Env};
 use crate::failure::{Failure, OrFail, Result};
 use crate::protocol::{Action, BackendRow, Caller, Reply, Request};
-use crate::state::Places;
+use crate::state::StateDirs;
 
 #[derive(Clone)]
 pub struct Client {
@@ -25,7 +25,7 @@ pub struct Client {
     /// A run may write to our stdout and stderr itself, which spares its output the way through us.
     pub lends_streams: bool,
     home: Arc<PathBuf>,
-    places: Arc<Places>,
+    places: Arc<StateDirs>,
 }
 
 impl Client {
@@ -35,7 +35,7 @@ impl Client {
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
             .collect();
         let home = config::hermes_home(&env)?;
-        let places = Arc::new(Places::locate(&home)?);
+        let places = Arc::new(StateDirs::locate(&home)?);
         let cwd = std::env::current_dir().ok().filter(|cwd| cwd.to_str().is_some());
         let caller = Caller { name: name.into(), cwd, env, umask: Some(umask()), ..Caller::default() };
         Ok(Self { caller, lends_streams: false, home: Arc::new(home), places })
@@ -52,7 +52,7 @@ impl Client {
         &self.home
     }
 
-    pub fn places(&self) -> &Arc<Places> {
+    pub fn places(&self) -> &Arc<StateDirs> {
         &self.places
     }
 

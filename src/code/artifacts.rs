@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::program::Language;
-use super::{Workshop, credentials};
+use super::{CodeTools, credentials};
 use crate::config::secrets::Mask;
 use crate::failure::{Failure, Result};
 use crate::protocol::OutsideCall;
@@ -40,7 +40,7 @@ pub(super) fn checked(path: &str) -> Result<&str> {
     Ok(inside)
 }
 
-impl Workshop<'_> {
+impl CodeTools<'_> {
     /// Without `confirm` it only says what would change.
     pub async fn write(
         &self,

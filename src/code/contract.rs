@@ -11,7 +11,7 @@ use crate::protocol::{Outcome, Status};
 /// The inputs of the Code Shell contract.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Order {
+pub struct CodeRun {
     /// A file or folder under Code/
     #[serde(alias = "path")]
     pub code_path: String,

@@ -11,7 +11,7 @@ mod store;
 
 pub use artifacts::Written;
 use async_trait::async_trait;
-pub use contract::{Mode, Order, Report};
+pub use contract::{CodeRun, Mode, Report};
 pub use credentials::REDACTED;
 
 use crate::client::{Client, Follower, Step};
@@ -20,17 +20,17 @@ use crate::failure::Result;
 use crate::protocol::{Action, Outcome, OutsideCall, Status, Target};
 
 /// One caller's artifacts and settings.
-pub struct Workshop<'a> {
+pub struct CodeTools<'a> {
     client: Client,
     target: Target,
     config: Config,
     store: Box<dyn store::Store>,
-    attendant: &'a dyn Attendant,
+    handler: &'a dyn ReplyHandler,
 }
 
 /// Reads a request's replies, and shows its approvals at the caller's prompt, if any.
 #[async_trait]
-pub trait Attendant: Sync {
+pub trait ReplyHandler: Sync {
     /// Returns `None` when the request starts, or its outcome.
     async fn attend(&self, follower: &mut Follower) -> Result<Option<Outcome>>;
 
@@ -47,7 +47,7 @@ pub trait Attendant: Sync {
 pub struct Unattended;
 
 #[async_trait]
-impl Attendant for Unattended {
+impl ReplyHandler for Unattended {
     async fn attend(&self, follower: &mut Follower) -> Result<Option<Outcome>> {
         loop {
             match follower.next().await? {
@@ -59,11 +59,11 @@ impl Attendant for Unattended {
     }
 }
 
-impl<'a> Workshop<'a> {
-    pub fn open(client: Client, target: Target, attendant: &'a dyn Attendant) -> Result<Self> {
+impl<'a> CodeTools<'a> {
+    pub fn open(client: Client, target: Target, handler: &'a dyn ReplyHandler) -> Result<Self> {
         let config = Config::load(client.home())?;
         let store = store::open(&config, &client.caller.env)?;
-        Ok(Self { client, target, config, store, attendant })
+        Ok(Self { client, target, config, store, handler })
     }
 
     /// Does `work` as an entry of the log, after a yes if there is a reason to ask. `work` gives its result,
@@ -74,13 +74,13 @@ impl<'a> Workshop<'a> {
         work: impl Future<Output = Result<(T, i32, String)>>,
     ) -> Result<Result<T, Outcome>> {
         let mut follower = Follower::new(self.client.open(Action::Outside(Box::new(call))).await?, None, 0);
-        if let Some(refused) = self.attendant.attend(&mut follower).await? {
+        if let Some(refused) = self.handler.attend(&mut follower).await? {
             return Ok(Err(refused));
         }
         let result = tokio::select! {
             result = work => result,
             // It was interrupted, or its caller has given up.
-            ended = self.attendant.attend_to_end(&mut follower) => return ended.map(Err),
+            ended = self.handler.attend_to_end(&mut follower) => return ended.map(Err),
         };
         let (outcome, shown) = match &result {
             Ok((_, exit_code, shown)) => {

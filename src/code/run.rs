@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 use super::artifacts::{LARGEST_ARTIFACT, checked};
 use super::make::{ApiCall, CodeShell, Make};
 use super::program::{Language, Program};
-use super::{Mode, Order, Report, Workshop};
+use super::{CodeRun, CodeTools, Mode, Report};
 use crate::client::Follower;
 use crate::failure::{Failure, Result};
 use crate::ids::random_hex;
 use crate::protocol::{Action, Outcome, OutsideCall, Role, RunRequest, Subject};
-use crate::provider::Command;
+use crate::provider_api::Command;
 
 const MOST_CALLS: usize = 25;
 const OUTPUT_LIMIT: usize = 4 << 20;
@@ -23,8 +23,8 @@ const LONGEST_TIMEOUT_MS: u64 = 40 * 60_000;
 /// The folder's name holds the format's version.
 const NOTES: &str = ".notes/v1";
 
-impl Workshop<'_> {
-    pub async fn run(&self, order: &Order) -> Result<Report> {
+impl CodeTools<'_> {
+    pub async fn run(&self, order: &CodeRun) -> Result<Report> {
         let mut program = self.load(order).await?;
         let timeout = Duration::from_millis(
             order.timeout_ms.unwrap_or(DEFAULT_TIMEOUT_MS).clamp(1, LONGEST_TIMEOUT_MS),
@@ -63,7 +63,7 @@ impl Workshop<'_> {
         Ok(report)
     }
 
-    async fn load(&self, order: &Order) -> Result<Program> {
+    async fn load(&self, order: &CodeRun) -> Result<Program> {
         let path = checked(&order.code_path)?;
         if !order.hosted && !order.dependencies.is_empty() {
             return Err(Failure::new(
@@ -128,7 +128,7 @@ impl Workshop<'_> {
         };
         let connection = self.client.open(Action::run(request)).await?;
         let mut follower = Follower::new(connection, Some(program.text().into()), OUTPUT_LIMIT);
-        let outcome = self.attendant.attend_to_end(&mut follower).await?;
+        let outcome = self.handler.attend_to_end(&mut follower).await?;
         let captured = follower.take(outcome);
         Ok(conclude(
             program,
@@ -136,7 +136,7 @@ impl Workshop<'_> {
         ))
     }
 
-    async fn hosted(&self, order: &Order, program: &Program, timeout: Duration) -> Result<Round> {
+    async fn hosted(&self, order: &CodeRun, program: &Program, timeout: Duration) -> Result<Round> {
         let shell = CodeShell::saved(&self.config, &self.client.caller.env)?;
         let running = async {
             let (report, request) =
@@ -166,7 +166,7 @@ impl Workshop<'_> {
             .await
     }
 
-    async fn save_note(&self, order: &Order, report: &Report) -> Result<()> {
+    async fn save_note(&self, order: &CodeRun, report: &Report) -> Result<()> {
         let start = |text: &str| text.chars().take(500).collect::<String>();
         let note = json!({
             "time": Timestamp::now(), "hosted": order.hosted, "ok": report.ok, "scenarioId": report.scenario_id,

@@ -22,7 +22,7 @@ use tracing_subscriber::prelude::*;
 use crate::engine::Engine;
 use crate::failure::{Failure, OrFail, Result};
 use crate::protocol::READY;
-use crate::state::{Places, create_private_directory};
+use crate::state::{StateDirs, create_private_directory};
 
 /// How often it looks whether it is still needed.
 const LINGER: Duration = Duration::from_secs(20);
@@ -55,7 +55,7 @@ pub fn serve(home: &Path) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let runtime = runtime.or_fail("start the daemon")?;
     let served = runtime.block_on(async {
-        let places = Arc::new(Places::locate(home)?);
+        let places = Arc::new(StateDirs::locate(home)?);
         let socket = Socket::take(&places).await;
         let report = socket.as_ref().map_or_else(|failure| failure.message.as_str(), |_| READY);
         let engine = Engine::new(home, places.clone(), sessions);
@@ -88,14 +88,14 @@ fn detach() {
 
 /// The lock and the socket: what makes this process the daemon.
 struct Socket {
-    places: Arc<Places>,
+    places: Arc<StateDirs>,
     listener: UnixListener,
     socket_inode: u64,
     _lock: File,
 }
 
 impl Socket {
-    async fn take(places: &Arc<Places>) -> Result<Self> {
+    async fn take(places: &Arc<StateDirs>) -> Result<Self> {
         create_private_directory(&places.host)?;
         let path = places.host.join("daemon.lock");
         let lock = File::options().create(true).append(true).open(&path);

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::locked;
 use crate::failure::{Failure, OrFail, Result};
 use crate::protocol::LogEntry;
-use crate::state::Places;
+use crate::state::StateDirs;
 
 const FORMAT_VERSION: u32 = 1;
 const ROTATE_AT: u64 = 32 << 20;
@@ -34,7 +34,7 @@ pub struct Audit {
 }
 
 impl Audit {
-    pub fn new(places: &Places) -> Self {
+    pub fn new(places: &StateDirs) -> Self {
         Self { folder: places.host.clone(), rotate_at: ROTATE_AT, file: Mutex::default() }
     }
 

@@ -6,12 +6,12 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
-use super::destination::backend_name;
+use super::route::backend_name;
 use super::{Call, Engine};
 use crate::executor::HELPERS;
 use crate::failure::{Failure, Result};
 use crate::protocol::{BackendRow, Reply, Target};
-use crate::provider::{Check, Description, Probe, Readiness};
+use crate::provider_api::{Check, Description, Probe, Readiness};
 use crate::providers::Backend;
 
 const PROBE_DEADLINE: Duration = Duration::from_secs(15);

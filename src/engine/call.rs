@@ -11,7 +11,7 @@ use crate::config::Env;
 use crate::failure::{Failure, Result};
 use crate::helper::message::RUN_TAG;
 use crate::protocol::{Caller, Outcome, Reply};
-use crate::provider::{Chunk, TerminalSize};
+use crate::provider_api::{Chunk, TerminalSize};
 
 pub struct Call {
     /// Its environment has moved to `env`.

@@ -17,7 +17,7 @@ use crate::helper::archive::{self, EndedEarly, Listing};
 use crate::helper::files::{self, Attributes, about};
 use crate::helper::frame::PIECE;
 use crate::helper::message::{Answer, Entry, FileRequest, NewPath};
-use crate::provider::{Context, Progress};
+use crate::provider_api::{Context, Progress};
 
 /// A step that is shown only as a bar.
 pub const COPYING: &str = "Copying";
@@ -202,7 +202,10 @@ async fn receive(
         ((Err(error), true), _) | ((Err(error), _), Ok(_)) => {
             Err(Failure::new(format!("Could not write {error}.")))
         }
-        (_, Ok(Answer::LeftOut(names))) => Ok(report_left_out(context, &names)),
+        (_, Ok(Answer::LeftOut(names))) => {
+            report_left_out(context, &names);
+            Ok(())
+        }
         (_, answer) => answer.map(drop).map_err(in_sandbox),
     }
 }

@@ -12,8 +12,8 @@ use crate::failure::{Failure, Result};
 use crate::guard::{Grant, GrantScope};
 use crate::ids::GrantId;
 use crate::protocol::{GrantRow, Scope};
-use crate::provider::WORKSPACE;
-use crate::state::{Places, Store};
+use crate::provider_api::WORKSPACE;
+use crate::state::{StateDirs, Store};
 use crate::text::visible;
 
 const FORMAT_VERSION: u32 = 2;
@@ -50,7 +50,7 @@ impl Project {
 }
 
 impl Grants {
-    pub fn new(places: &Places) -> Self {
+    pub fn new(places: &StateDirs) -> Self {
         Self {
             always: Store::new(places.shared.join("grants.json"), FORMAT_VERSION),
             in_sessions: Mutex::default(),

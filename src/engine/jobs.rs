@@ -13,7 +13,7 @@ use super::call::{Call, Outgoing};
 use crate::failure::{Failure, Result};
 use crate::ids::SandboxId;
 use crate::protocol::{JobRow, Outcome, RunInfo};
-use crate::provider::{Chunk, Stream};
+use crate::provider_api::{Chunk, Stream};
 use crate::state::locked;
 use crate::text::visible;
 

@@ -6,23 +6,23 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 
-use super::destination::{Destination, Facts, Start, absolute};
 use super::grants::Grants;
 use super::locked;
+use super::route::{Facts, Route, Start, absolute};
 use crate::config::{Config, Env, secrets};
 use crate::executor::SessionState;
 use crate::failure::{Failure, Result};
-use crate::guard::{self, Grant, Judgement, Place, Policy, PolicySettings, Subject, Verdict};
+use crate::guard::{self, Grant, Judgement, Policy, PolicySettings, RunContext, Subject, Verdict};
 use crate::protocol::{Caller, Target};
 use crate::providers::{Catalog, Registry};
-use crate::state::{Places, resolve_links};
+use crate::state::{StateDirs, resolve_links};
 
 /// The policy of the newest config, built once.
 #[derive(Default)]
 pub struct Policies(Mutex<Option<(Config, Arc<Policy>)>>);
 
 impl Policies {
-    pub fn of(&self, config: &Config, places: &Places) -> Result<Arc<Policy>> {
+    pub fn of(&self, config: &Config, places: &StateDirs) -> Result<Arc<Policy>> {
         let mut cached = locked(&self.0);
         if let Some((_, policy)) = cached.as_ref().filter(|(built_from, _)| built_from.is_same(config)) {
             return Ok(policy.clone());
@@ -50,7 +50,7 @@ impl Policies {
 }
 
 /// All that the guard needs to know besides the command.
-pub struct Scene {
+pub struct GuardInput {
     policy: Arc<Policy>,
     cwd: String,
     home: String,
@@ -66,16 +66,16 @@ pub struct Scene {
     pub real_paths: BTreeMap<String, Vec<String>>,
 }
 
-impl Scene {
+impl GuardInput {
     /// A fresh run, with the variables that it inherits.
     pub fn new(
         policy: Arc<Policy>,
-        destination: &Destination,
+        route: &Route,
         facts: Option<&Facts>,
         start: Start,
         inherited: Env,
     ) -> Result<Self> {
-        let Destination { backend, plan, persistent, .. } = destination;
+        let Route { backend, plan, persistent, .. } = route;
         let made_with =
             facts.iter().flat_map(|facts| &facts.mounts).filter(|mount| !plan.mounts.contains(mount));
         let mounts = plan.mounts.iter().chain(made_with).map(|mount| guard::Mount {
@@ -117,8 +117,8 @@ impl Scene {
         self.variables.extend(env.clone());
     }
 
-    pub fn place(&self) -> Place<'_> {
-        Place {
+    pub fn place(&self) -> RunContext<'_> {
+        RunContext {
             cwd: &self.cwd,
             home: &self.home,
             variables: &self.variables,
@@ -143,8 +143,8 @@ impl Scene {
 }
 
 /// The variables that a run inherits, by safety rule 5.
-pub fn inherited(catalog: &Catalog, destination: &Destination) -> Result<Env> {
-    let (backend, secret_keys) = (&destination.backend, catalog.secret_keys());
+pub fn inherited(catalog: &Catalog, route: &Route) -> Result<Env> {
+    let (backend, secret_keys) = (&route.backend, catalog.secret_keys());
     let mut env = backend.provider.given_variables(&backend.settings)?;
     secrets::check_given(&backend.settings, &env, &secret_keys)?;
     env.extend(secrets::inherited(&backend.settings, &secret_keys, backend.description.shares_host_files())?);
@@ -158,14 +158,14 @@ pub fn inherited(catalog: &Catalog, destination: &Destination) -> Result<Env> {
 
 /// Gives the verdict that a fresh run would get, with no daemon and no sandbox.
 pub struct Checker {
-    scene: Scene,
+    input: GuardInput,
     grants: Vec<Grant>,
 }
 
 impl Checker {
     pub async fn new(
         home: &Path,
-        places: &Places,
+        places: &StateDirs,
         caller: &Caller,
         target: &Target,
         cwd: Option<&str>,
@@ -173,23 +173,21 @@ impl Checker {
         let registry = Registry::default();
         let (config, env) = (Config::load(home)?, Arc::new(caller.env.clone()));
         let catalog = registry.catalog_for(config, env, target.backend.as_deref()).await;
-        let destination = Destination::resolve(&catalog, caller, target)?;
-        let facts = super::sandboxes::Sandboxes::load(places).known_facts(&destination);
-        let mut start = destination.start(caller, facts.as_ref())?;
+        let route = Route::resolve(&catalog, caller, target)?;
+        let facts = super::sandboxes::Sandboxes::load(places).known_facts(&route);
+        let mut start = route.start(caller, facts.as_ref())?;
         if let Some(cwd) = cwd {
             start.cwd = absolute(cwd, &start.cwd, &start.home);
         }
         let policy = Policies::default().of(&catalog.config, places)?;
-        let scene =
-            Scene::new(policy, &destination, facts.as_ref(), start, inherited(&catalog, &destination)?)?;
+        let input = GuardInput::new(policy, &route, facts.as_ref(), start, inherited(&catalog, &route)?)?;
         Ok(Self {
-            scene,
-            grants: Grants::new(places)
-                .in_force(&destination.key, destination.backend.description.abilities.project)?,
+            input,
+            grants: Grants::new(places).in_force(&route.key, route.backend.description.abilities.project)?,
         })
     }
 
     pub fn judge(&self, subject: Subject) -> Result<Judgement> {
-        self.scene.judge(subject, || Ok(self.grants.clone()))
+        self.input.judge(subject, || Ok(self.grants.clone()))
     }
 }

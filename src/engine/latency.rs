@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::locked;
-use crate::state::{Places, Store};
+use crate::state::{StateDirs, Store};
 
 const FORMAT_VERSION: u32 = 1;
 const RECENT_RUNS: usize = 32;
@@ -33,7 +33,7 @@ impl Measured {
 }
 
 impl Latencies {
-    pub fn load(places: &Places) -> Self {
+    pub fn load(places: &StateDirs) -> Self {
         let store = Store::new(places.host.join("latency.json"), FORMAT_VERSION);
         Self { by_backend: Mutex::new(store.read().unwrap_or_default()), store }
     }

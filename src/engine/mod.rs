@@ -5,7 +5,6 @@ mod audit;
 mod backends;
 mod call;
 mod copy;
-mod destination;
 mod execution;
 mod grants;
 mod jobs;
@@ -16,6 +15,7 @@ mod permission;
 mod preview;
 mod project;
 mod reporting;
+mod route;
 mod run;
 mod sandboxes;
 mod sessions;
@@ -41,13 +41,13 @@ use crate::failure::{Failure, OrFail, Result};
 use crate::ids::RunId;
 use crate::protocol::{self, Action, DaemonStatus, Event, Reply, Target};
 use crate::providers::{Catalog, Registry};
-use crate::state::{Places, locked};
+use crate::state::{StateDirs, locked};
 
 /// How long interrupted runs have to end before their sandboxes are stopped under them.
 const RUNS_END_DEADLINE: Duration = Duration::from_secs(5);
 
 pub struct Engine {
-    places: Arc<Places>,
+    places: Arc<StateDirs>,
     started: Timestamp,
     config: config::Cache,
     registry: Registry,
@@ -68,7 +68,7 @@ pub struct Engine {
 
 impl Engine {
     /// `sessions` is what an older daemon handed over, if there was one.
-    pub fn new(home: &Path, places: Arc<Places>, sessions: Value) -> Arc<Self> {
+    pub fn new(home: &Path, places: Arc<StateDirs>, sessions: Value) -> Arc<Self> {
         let viewers = Arc::new(viewers::Viewers::default());
         Arc::new(Self {
             started: Timestamp::now(),

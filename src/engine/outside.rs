@@ -11,7 +11,7 @@ use super::{Call, Engine, Inbox};
 use crate::config::secrets::Mask;
 use crate::failure::{Failure, Result};
 use crate::protocol::{Approval, LogEntry, Mark, Outcome, OutsideCall, Status};
-use crate::provider::{Chunk, Stream};
+use crate::provider_api::{Chunk, Stream};
 
 const RULE: &str = "outside-write";
 

@@ -14,10 +14,10 @@ use super::{Call, Engine, Outgoing};
 use crate::config::Config;
 use crate::config::secrets::Mask;
 use crate::failure::{Failure, Result};
-use crate::guard::{self, Judgement, Place, Subject};
+use crate::guard::{self, Judgement, RunContext, Subject};
 use crate::ids::{ApprovalId, RunId};
-use crate::protocol::{Approval, Decision, Event, Mark, Offer, Outcome, Reply, Status};
-use crate::provider::{Context, Person, Progress};
+use crate::protocol::{Approval, Decision, Event, GrantOption, Mark, Outcome, Reply, Status};
+use crate::provider_api::{Context, Person, Progress};
 use crate::providers::Backend;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -27,7 +27,7 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(7 * 86_400);
 pub struct ApprovalRequest<'a> {
     pub key: &'a SessionKey,
     pub subject: Subject<'a>,
-    pub place: Place<'a>,
+    pub place: RunContext<'a>,
     pub judgement: &'a Judgement,
     pub mask: &'a Mask,
     pub preview: BoxFuture<'a, Vec<(String, String)>>,
@@ -63,7 +63,7 @@ impl Engine {
             preview: judgement.findings.iter().all(|finding| finding.deletes.is_empty()).then(Vec::new),
             offers: offers
                 .iter()
-                .map(|offer| Offer { scope: scope_of(offer.scope), saves: offer.saves.clone() })
+                .map(|offer| GrantOption { scope: scope_of(offer.scope), saves: offer.saves.clone() })
                 .collect(),
             ..plain_approval(call, &key.backend, question, command, timeout)
         };

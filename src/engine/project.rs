@@ -77,7 +77,7 @@ impl Project {
         let is_in = |folder: &Path, parents: &[&str]| parents.iter().any(|parent| folder.starts_with(parent));
         let is_safe = |folder: &&Path| {
             folder.components().count() > 2
-                && !is_in(folder, &[crate::provider::WORKSPACE, "/usr", "/etc", "/dev"])
+                && !is_in(folder, &[crate::provider_api::WORKSPACE, "/usr", "/etc", "/dev"])
                 && (matches!(self, Self::Found(_)) || !is_in(folder, &["/tmp", "/var/tmp"]))
         };
         self.folder().filter(is_safe)

@@ -16,7 +16,7 @@ use crate::executor::SessionState;
 use crate::failure::{Failure, Result};
 use crate::ids::{RunId, SandboxId};
 use crate::protocol::{SessionRow, Target};
-use crate::state::{Places, Store};
+use crate::state::{StateDirs, Store};
 use crate::text::visible;
 
 /// An unused session is kept this long, and keeps the daemon running.
@@ -34,9 +34,11 @@ pub struct SessionKey {
     pub name: Option<String>,
 }
 
+type Stored = Vec<(SessionKey, Session)>;
+
 pub struct Sessions {
     /// Absent once a newer daemon has the sessions, or if the file is not ours to replace.
-    store: Mutex<Option<Store<Vec<(SessionKey, Session)>>>>,
+    store: Mutex<Option<Store<Stored>>>,
     open: Mutex<BTreeMap<SessionKey, Session>>,
     /// The hour, so that the stored times of last use stay near the truth.
     saved_in: AtomicI64,
@@ -73,7 +75,7 @@ impl Session {
 
 impl Sessions {
     /// With those that an older daemon handed over, or else those that the last one left.
-    pub fn new(places: &Places, handed_over: Value) -> Self {
+    pub fn new(places: &StateDirs, handed_over: Value) -> Self {
         let store = Store::new(places.host.join("sessions.json"), FORMAT_VERSION);
         let stored = store.read().inspect_err(|failure| tracing::warn!("{failure}")).ok();
         let store = Mutex::new(stored.is_some().then_some(store));

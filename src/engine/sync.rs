@@ -9,13 +9,13 @@ use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::copy::send;
-use super::destination::{Destination, Facts, absolute};
+use super::route::{Facts, Route, absolute};
 use crate::config::Settings;
 use crate::executor::{Executor, Io, Output};
 use crate::failure::{Failure, OrFail, Result};
 use crate::helper::archive;
 use crate::helper::message::{FileRequest, NewPath};
-use crate::provider::Context;
+use crate::provider_api::Context;
 
 const FOLDERS: [&str; 8] = [
     "skills",
@@ -45,12 +45,12 @@ impl Synced {
     /// A failure is a notice: the command may not need these files.
     pub async fn refresh(
         &mut self,
-        destination: &Destination,
+        route: &Route,
         facts: &Facts,
         executor: &dyn Executor,
         context: &Context,
     ) {
-        let Some(base) = &destination.backend.description.cache_path_base else { return };
+        let Some(base) = &route.backend.description.cache_path_base else { return };
         let began = Instant::now();
         if self.next_look.is_some_and(|next| began < next) {
             return;
@@ -64,7 +64,7 @@ impl Synced {
         }
         let base = absolute(base, &facts.workdir, &facts.home);
         // A folder of the host's is not ours to fill.
-        if destination.plan.mounts.iter().any(|mount| Path::new(&base).starts_with(&mount.inside)) {
+        if route.plan.mounts.iter().any(|mount| Path::new(&base).starts_with(&mount.inside)) {
             return;
         }
         let sending = async {

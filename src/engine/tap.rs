@@ -9,7 +9,7 @@ use super::viewers::Viewers;
 use crate::config::secrets::Mask;
 use crate::ids::RunId;
 use crate::protocol::Event;
-use crate::provider::{Chunk, Stream};
+use crate::provider_api::{Chunk, Stream};
 
 /// For each stream, so that a flood on one does not push out an error on the other.
 const MOST_PENDING: usize = 128 << 10;
@@ -99,7 +99,7 @@ mod tests {
 
     use super::*;
     use crate::config::Env;
-    use crate::provider::Stream::{Stderr, Stdout};
+    use crate::provider_api::Stream::{Stderr, Stdout};
 
     fn seen(feed: impl Fn(&mut Tap)) -> Vec<(Stream, u64, String)> {
         let (viewers, run) = (Viewers::default(), RunId::random());

@@ -131,7 +131,7 @@ impl Events {
 mod tests {
     use super::*;
     use crate::ids::RunId;
-    use crate::provider::Stream;
+    use crate::provider_api::Stream;
 
     #[test]
     fn a_viewer_that_never_reads_holds_a_bounded_buffer_and_is_told_what_it_missed() {

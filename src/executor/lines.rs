@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 
 use crate::failure::{Failure, Result};
-use crate::provider::{Chunk, Stream};
+use crate::provider_api::{Chunk, Stream};
 
 /// Far above a piece of output. Only a session with huge variables comes near.
 const LONGEST_LINE: usize = 64 << 20;

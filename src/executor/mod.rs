@@ -17,7 +17,7 @@ pub use session::missing_directory;
 
 use crate::failure::{Failure, Result};
 use crate::helper::message::{Answer, FileRequest, Greeting};
-use crate::provider::{Context, Launcher, Transport};
+use crate::provider_api::{Context, Launcher, Transport};
 
 #[async_trait]
 pub trait Executor: Send + Sync {

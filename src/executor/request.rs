@@ -14,7 +14,7 @@ use crate::config::Env;
 use crate::failure::{Failure, Result};
 use crate::helper::message::{Streams, TerminalSize};
 use crate::ids::RunId;
-use crate::provider::{Chunk, Command, Stream};
+use crate::provider_api::{Chunk, Command, Stream};
 
 /// What carries over between a session's runs.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -11,7 +11,7 @@ use super::request::{ExecRequest, SessionState};
 use super::words;
 use crate::failure::{Failure, FailureKind, Result};
 use crate::helper::message::{RUN_TAG, Streams};
-use crate::provider::Command;
+use crate::provider_api::Command;
 use crate::text::{compact_script, is_variable_name, quote, visible};
 
 static RESTORE: LazyLock<String> = LazyLock::new(|| compact_script(include_str!("../../assets/session.sh")));

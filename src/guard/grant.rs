@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::walk::Harm;
-use super::{Place, Subject, Verdict, paths};
+use super::{RunContext, Subject, Verdict, paths};
 
 /// Shells change these by themselves, and they say nothing about what a command means.
 const RESTLESS_VARIABLES: [&str; 4] = ["PWD", "OLDPWD", "SHLVL", "_"];
@@ -43,7 +43,7 @@ pub enum Grant {
 
 /// One way to remember a yes.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Offer {
+pub struct GrantOption {
     pub scope: GrantScope,
     /// Exactly what would be allowed from then on.
     pub saves: String,
@@ -82,7 +82,7 @@ impl Grant {
         }
     }
 
-    pub(super) fn for_command(subject: Subject, place: &Place) -> Self {
+    pub(super) fn for_command(subject: Subject, place: &RunContext) -> Self {
         let kind = match subject {
             Subject::Script(_) => "script",
             Subject::Code { language, .. } => language,
@@ -107,7 +107,7 @@ impl Grant {
     }
 }
 
-pub(super) fn covers_command(grants: &[Grant], subject: Subject, place: &Place) -> bool {
+pub(super) fn covers_command(grants: &[Grant], subject: Subject, place: &RunContext) -> bool {
     let mut same_text = grants
         .iter()
         .filter(|grant| matches!(grant, Grant::Command { command, .. } if command == subject.text()))
@@ -127,7 +127,7 @@ fn stays_under(harm: &Harm, folder: &str) -> bool {
 }
 
 /// The program and rule grants that would lift these harms; none if any of them cannot be lifted.
-pub(super) fn grantable(harms: &[Harm], place: &Place) -> Vec<Grant> {
+pub(super) fn grantable(harms: &[Harm], place: &RunContext) -> Vec<Grant> {
     if harms.is_empty()
         || harms.iter().any(|harm| harm.rule.always_asks || harm.rule.verdict == Verdict::Block)
     {

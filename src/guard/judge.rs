@@ -8,14 +8,14 @@ use std::collections::HashMap;
 
 use super::rules::Reach;
 use super::walk::{Harm, Walker};
-use super::{Finding, Grant, Judgement, Place, Policy, Subject, Verdict, glob, grant, paths, value};
+use super::{Finding, Grant, Judgement, Policy, RunContext, Subject, Verdict, glob, grant, paths, value};
 
 /// More findings than this help nobody to decide.
 const MOST_FINDINGS: usize = 200;
 const TEMPORARY_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 
 impl Policy {
-    pub fn judge(&self, subject: Subject, place: &Place, grants: &[Grant]) -> Judgement {
+    pub fn judge(&self, subject: Subject, place: &RunContext, grants: &[Grant]) -> Judgement {
         let Walker { mut harms, uses_sudo, lookups, .. } = Walker::walk(self, subject, place);
         let is_listed =
             !harms.is_empty() && matches!(subject, Subject::Script(text) if self.lists_command(text.trim()));
@@ -58,12 +58,12 @@ impl Policy {
     }
 }
 
-fn is_all_disposable(place: &Place) -> bool {
+fn is_all_disposable(place: &RunContext) -> bool {
     !place.mounts.iter().any(|mount| mount.writable) && (!place.persistent || place.waive_persistent)
 }
 
 /// Isolation waives a harm that stays in the sandbox and touches only what is disposable.
-fn is_waived(harm: &Harm, place: &Place) -> bool {
+fn is_waived(harm: &Harm, place: &RunContext) -> bool {
     if harm.rule.reach == Reach::Outside
         || harm.site.is_remote
         || place.on_host

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::grant::{Grant, GrantScope, Offer};
-use super::{Place, Subject, Verdict};
+use super::grant::{Grant, GrantOption, GrantScope};
+use super::{RunContext, Subject, Verdict};
 
 /// One rule's objection to one part of the text.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -45,13 +45,13 @@ impl Judgement {
     }
 
     /// Narrowest first. Each would allow the whole of what was judged.
-    pub fn offers(&self, subject: Subject, place: &Place) -> Vec<Offer> {
+    pub fn offers(&self, subject: Subject, place: &RunContext) -> Vec<GrantOption> {
         let exact = (!self.grantable.is_empty()).then(|| Grant::for_command(subject, place));
         let offer = |scope| {
             let grants: Vec<_> =
                 exact.iter().chain(&self.grantable).filter(|grant| grant.scope() == scope).cloned().collect();
             let saves = grants.iter().map(Grant::describe).collect::<Vec<_>>().join("; and ");
-            (!grants.is_empty()).then_some(Offer { scope, saves, grants })
+            (!grants.is_empty()).then_some(GrantOption { scope, saves, grants })
         };
         [GrantScope::Command, GrantScope::Program, GrantScope::Rule].into_iter().filter_map(offer).collect()
     }

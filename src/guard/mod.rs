@@ -4,6 +4,7 @@
 //! fuzzer can include it by path. Whatever it cannot read, it asks about.
 
 mod arguments;
+mod context;
 mod glob;
 mod grant;
 mod judge;
@@ -11,7 +12,6 @@ mod judgement;
 mod language;
 mod parser;
 mod paths;
-mod place;
 mod policy;
 mod rules;
 mod sql;
@@ -21,8 +21,8 @@ mod tests;
 mod value;
 mod walk;
 
+pub use context::{Mount, RunContext, Subject};
 pub use grant::{Grant, GrantScope};
 pub use judgement::{Finding, Judgement};
-pub use place::{Mount, Place, Subject};
 pub use policy::{Policy, PolicySettings};
 pub use rules::Verdict;

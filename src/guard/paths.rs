@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 
+use super::context::Mount;
 use super::glob;
-use super::place::Mount;
 use super::value::{ALL_FILES, DOWNLOADED, SOME_FILES, UNKNOWN};
 
 /// `path` from `cwd`, without `.`, `..` and doubled slashes. It is absolute unless its start is unknown.

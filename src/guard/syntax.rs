@@ -62,12 +62,12 @@ pub enum Kind {
 #[derive(Debug)]
 pub struct Redirect {
     pub descriptor: u32,
-    pub target: Target,
+    pub target: RedirectTo,
     pub span: Range<usize>,
 }
 
 #[derive(Debug)]
-pub enum Target {
+pub enum RedirectTo {
     Read(Word),
     Write {
         file: Word,

@@ -10,7 +10,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Effect, Fault, Outcome, Refusal, Route, Voice, retry};
+use super::{Effect, ErrorFormat, ErrorReply, Fault, Outcome, Route, retry};
 use crate::config::Settings;
 use crate::failure::{Failure, FailureKind, Result};
 
@@ -22,7 +22,7 @@ const LONGEST_REPLY: usize = 64 << 20;
 #[derive(Clone)]
 pub struct Service {
     client: Client,
-    voice: &'static Voice,
+    errors: &'static ErrorFormat,
     base: String,
     headers: HeaderMap,
     secrets: Vec<SecretString>,
@@ -30,19 +30,19 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn new(settings: &Settings, voice: &'static Voice, base: &str) -> Result<Self> {
-        Self::over(&Route::of(settings), voice, base)
+    pub fn new(settings: &Settings, errors: &'static ErrorFormat, base: &str) -> Result<Self> {
+        Self::over(&Route::of(settings), errors, base)
     }
 
-    pub(super) fn over(route: &Route, voice: &'static Voice, base: &str) -> Result<Self> {
+    pub(super) fn over(route: &Route, errors: &'static ErrorFormat, base: &str) -> Result<Self> {
         let (client, base) = (route.client()?, base.trim_end_matches('/').into());
         let (headers, secrets) = Default::default();
-        Ok(Self { client, voice, base, headers, secrets, timeout: REPLY_TIMEOUT })
+        Ok(Self { client, errors, base, headers, secrets, timeout: REPLY_TIMEOUT })
     }
 
     /// Sends a header, named in lower case, with every request.
     pub fn header(mut self, name: &'static str, value: &str) -> Result<Self> {
-        let mut value = HeaderValue::from_str(value).map_err(|_| self.voice.unsendable())?;
+        let mut value = HeaderValue::from_str(value).map_err(|_| self.errors.unsendable())?;
         value.set_sensitive(true);
         self.headers.insert(name, value);
         Ok(self)
@@ -119,11 +119,11 @@ impl Service {
     }
 
     pub fn failure(&self, kind: FailureKind, step: &str, said: &str) -> Failure {
-        self.voice.failure(kind, step, said, &self.secrets)
+        self.errors.failure(kind, step, said, &self.secrets)
     }
 
     pub fn advise(&self, kind: FailureKind, step: &str, said: &str, advice: &str) -> Failure {
-        self.voice.advise(kind, step, said, advice, &self.secrets)
+        self.errors.advise(kind, step, said, advice, &self.secrets)
     }
 
     async fn attempt(&self, step: &str, request: &RequestBuilder) -> Result<Response, Fault> {
@@ -137,9 +137,9 @@ impl Service {
         }
         let headers = response.headers().clone();
         let body = self.read(step, response).await.unwrap_or_default();
-        let mut refusal = Refusal::read(status.as_u16(), headers, &body);
-        (self.voice.interpret)(&mut refusal);
-        let Refusal { kind, outcome, retry_after, code, message, .. } = refusal;
+        let mut refusal = ErrorReply::read(status.as_u16(), headers, &body);
+        (self.errors.interpret)(&mut refusal);
+        let ErrorReply { kind, outcome, retry_after, code, message, .. } = refusal;
         let said = format!("it answered {status}{}{message}", if message.is_empty() { "" } else { ": " });
         let failure = match refusal.advice {
             Some(advice) => self.advise(kind, step, &said, advice),
@@ -181,6 +181,6 @@ impl Service {
         let url = Url::parse(&self.base).ok();
         let host = url.as_ref().and_then(Url::host_str).unwrap_or("the service");
         let said = format!("the connection to {host} failed ({cause})");
-        Err(Fault::new(outcome, self.voice.unreachable(step, &said, &self.secrets)))
+        Err(Fault::new(outcome, self.errors.unreachable(step, &said, &self.secrets)))
     }
 }

@@ -6,7 +6,7 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::protocol::Role;
 
-use super::{Effect, Route, Service, Voice};
+use super::{Effect, ErrorFormat, Route, Service};
 use crate::config::Settings;
 use crate::failure::{FailureKind, Result};
 
@@ -15,13 +15,13 @@ pub type WebSocket = WebSocketStream<Upgraded>;
 /// `token` is sent as the parameter `name` of the query.
 pub async fn open_websocket(
     settings: &Settings,
-    voice: &'static Voice,
+    errors: &'static ErrorFormat,
     step: &str,
     url: &str,
     (name, token): (&str, &SecretString),
 ) -> Result<WebSocket> {
     let url = url.strip_prefix("ws").map_or_else(|| url.into(), |rest| format!("http{rest}"));
-    let service = Service::over(&Route::of(settings).without_http2(), voice, &url)?.hiding(token);
+    let service = Service::over(&Route::of(settings).without_http2(), errors, &url)?.hiding(token);
     let request = (service.get("").query(&[(name, token.expose_secret())]))
         .header("connection", "Upgrade")
         .header("upgrade", "websocket")

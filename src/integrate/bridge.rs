@@ -7,9 +7,9 @@ use crate::client::{Capture, Captured, Client, Follower, Step};
 use crate::failure::{Failure, OrFail, Result};
 use crate::ids::ApprovalId;
 use crate::protocol::{
-    Choice, Followup, Offer, Operation, Outcome, Role, RunRequest, Status, Streams, Subject, Target,
+    Choice, Followup, GrantOption, Operation, Outcome, Role, RunRequest, Status, Streams, Subject, Target,
 };
-use crate::provider::Command;
+use crate::provider_api::Command;
 
 /// Installed plugins outlive upgrades, so every later release must still read this version.
 const VERSION: u32 = 1;
@@ -88,7 +88,7 @@ enum ToPlugin {
         id: ApprovalId,
         command: String,
         explanation: String,
-        offers: Vec<Offer>,
+        offers: Vec<GrantOption>,
         choices: Vec<Choice>,
         is_complete: bool,
     },

@@ -11,7 +11,7 @@ use crate::config::edit::{self, Change};
 use crate::config::secrets::Mask;
 use crate::config::{BRIDGE, BRIDGE_PLUGIN as PLUGIN, Config, Env};
 use crate::failure::{Failure, Result};
-use crate::provider::Check;
+use crate::provider_api::Check;
 use crate::state::{Store, write_atomically};
 
 const FORMAT_VERSION: u32 = 1;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::arguments::{Nothing, parse, tool};
 use super::run::{OUTPUT_LIMIT, ToolCall};
 use crate::client::Capture;
-use crate::code::{Order, Workshop};
+use crate::code::{CodeRun, CodeTools};
 use crate::failure::Result;
 
 #[derive(Deserialize, JsonSchema)]
@@ -28,24 +28,24 @@ pub fn list() -> [Tool; 3] {
     [
         tool::<WriteCode>("write_code", "Keep code as a lasting artifact."),
         tool::<Nothing>("list_code", "List the code artifacts."),
-        tool::<Order>("run_code", "Run a code artifact, in the sandbox or through Make's E2B Code Shell."),
+        tool::<CodeRun>("run_code", "Run a code artifact, in the sandbox or through Make's E2B Code Shell."),
     ]
 }
 
 pub async fn call(call: &ToolCall<'_>, name: &str, arguments: Value) -> Result<CallToolResult> {
-    let workshop = Workshop::open(call.client(), call.shared.target.clone(), call)?;
+    let tools = CodeTools::open(call.client(), call.shared.target.clone(), call)?;
     Ok(CallToolResult::structured(match name {
         "write_code" => {
             let WriteCode { path, content, language, confirm } = parse(arguments)?;
-            json!(workshop.write(&path, &content, language.as_deref(), confirm).await?)
+            json!(tools.write(&path, &content, language.as_deref(), confirm).await?)
         }
         "run_code" => {
-            let mut report = workshop.run(&parse(arguments)?).await?;
+            let mut report = tools.run(&parse(arguments)?).await?;
             for text in [&mut report.stdout, &mut report.stderr] {
                 *text = Capture::shorten(text, OUTPUT_LIMIT);
             }
             json!(report)
         }
-        _ => json!({"artifacts": workshop.list().await?}),
+        _ => json!({"artifacts": tools.list().await?}),
     }))
 }

@@ -15,7 +15,7 @@ use rmcp::service::{ElicitationMode, PeerRequestOptions, RequestContext, Request
 
 use super::Shared;
 use crate::client::{Client, Follower, Step};
-use crate::code::Attendant;
+use crate::code::ReplyHandler;
 use crate::failure::{Failure, Result};
 use crate::ids::ApprovalId;
 use crate::protocol::{Approval, Decision, Followup, Operation, Outcome};
@@ -87,7 +87,7 @@ impl<'a> ToolCall<'a> {
 }
 
 #[async_trait]
-impl Attendant for ToolCall<'_> {
+impl ReplyHandler for ToolCall<'_> {
     async fn attend(&self, follower: &mut Follower) -> Result<Option<Outcome>> {
         let mut prompt: Option<(ApprovalId, RequestHandle<RoleServer>)> = None;
         let mut heartbeat = tokio::time::interval_at(tokio::time::Instant::now() + HEARTBEAT, HEARTBEAT);

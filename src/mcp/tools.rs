@@ -9,16 +9,16 @@ use serde_json::{Value, json};
 use super::arguments::{Nothing, parse, tool};
 use super::run::{OUTPUT_LIMIT, ToolCall};
 use crate::client::Captured;
-use crate::code::Attendant;
+use crate::code::ReplyHandler;
 use crate::failure::{Failure, Result};
 use crate::protocol::{Action, BackendRow, Operation, Role, RunRequest, Status, Streams, Target};
-use crate::provider::Command;
+use crate::provider_api::Command;
 use crate::text::visible;
 
 const LONGEST_WAIT_SECONDS: u64 = 600;
 
 #[derive(Deserialize, JsonSchema)]
-struct Place {
+struct Where {
     /// One of list_backends; by default the one that the user chose
     backend: Option<String>,
     /// A name under which the directory and exported variables carry over; there is a default one
@@ -30,7 +30,7 @@ struct RunCommand {
     /// Shell text
     command: String,
     #[serde(flatten)]
-    place: Place,
+    place: Where,
     /// The directory to start in
     #[serde(alias = "directory")]
     cwd: Option<String>,
@@ -60,7 +60,7 @@ struct ReadFile {
     /// How many lines to give
     limit: Option<u64>,
     #[serde(flatten)]
-    place: Place,
+    place: Where,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -68,7 +68,7 @@ struct WriteFile {
     path: String,
     content: String,
     #[serde(flatten)]
-    place: Place,
+    place: Where,
 }
 
 pub fn list() -> Vec<Tool> {
@@ -120,7 +120,7 @@ pub async fn call(call: &ToolCall<'_>, name: &str, arguments: Value) -> Result<C
     }
 }
 
-fn target(call: &ToolCall, place: Place) -> Target {
+fn target(call: &ToolCall, place: Where) -> Target {
     let pinned = call.shared.target.clone();
     Target { backend: place.backend, session: place.session.or(pinned.session), ..pinned }
 }

@@ -23,7 +23,7 @@ pub struct Approval {
     /// What would be lost, as a path and a sentence about it. Absent while it is being worked out.
     pub preview: Option<Vec<(String, String)>>,
     /// The ways in which a yes can be remembered.
-    pub offers: Vec<Offer>,
+    pub offers: Vec<GrantOption>,
 }
 
 /// A decision on offer. Those that differ only in scope share a key and a label.
@@ -93,7 +93,7 @@ pub struct Mark {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Offer {
+pub struct GrantOption {
     pub scope: Scope,
     /// Exactly what would be allowed from then on.
     pub saves: String,

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Approval, Outcome, RunInfo};
 use crate::ids::{ApprovalId, RunId};
-use crate::provider::{Progress, Stream};
+use crate::provider_api::{Progress, Stream};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::provider::Stream;
+use crate::provider_api::Stream;
 
 pub const HEADER_LENGTH: usize = 5;
 /// Room for the longest command that the guard reads, however JSON escapes it.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Denial, Outcome, RunInfo, Scope, Status};
 use crate::ids::{GrantId, RunId, SandboxId};
-use crate::provider::{Check, Description, Isolation, Mount, Readiness, SandboxState};
+use crate::provider_api::{Check, Description, Isolation, Mount, Readiness, SandboxState};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct BackendRow {

@@ -12,7 +12,7 @@ mod run;
 
 use std::path::PathBuf;
 
-pub use approval::{Approval, Choice, Decision, Mark, Offer, Scope};
+pub use approval::{Approval, Choice, Decision, GrantOption, Mark, Scope};
 pub use event::Event;
 pub use listing::{BackendRow, DaemonStatus, GrantRow, JobRow, LogEntry, SandboxRow, SessionRow};
 pub use run::{Denial, Operation, Outcome, OutsideCall, Role, RunInfo, RunRequest, Status, Subject, Target};
@@ -22,7 +22,7 @@ use crate::config::{Env, Overrides};
 use crate::failure::Failure;
 pub use crate::helper::message::Streams;
 use crate::ids::{ApprovalId, GrantId, RunId};
-use crate::provider::{Progress, TerminalSize};
+use crate::provider_api::{Progress, TerminalSize};
 
 /// Raised when a message changes its meaning. Fields with defaults can be added without that.
 pub const VERSION: u32 = 1;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::Env;
 use crate::helper::message::Streams;
 use crate::ids::{RunId, SandboxId};
-use crate::provider::Command;
+use crate::provider_api::Command;
 
 /// Where a request goes. Session names are per backend and project.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

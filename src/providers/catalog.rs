@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::config::secrets::MAKE_TOKEN;
 use crate::config::{Config, Env, Overrides, Settings};
 use crate::failure::{Failure, Result};
-use crate::provider::{Description, Provider};
+use crate::provider_api::{Description, Provider};
 use crate::text::{suggestion, visible};
 
 /// A provider with its settings, under a name.

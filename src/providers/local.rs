@@ -9,9 +9,9 @@ use super::process::{self, find_program};
 use crate::config::{Env, Settings};
 use crate::failure::{OrFail, Result};
 use crate::ids::SandboxId;
-use crate::provider::{
-    Abilities, Check, Context, Description, Found, Handle, Launch, Launcher, Plan, Probe, Process, Provider,
-    Sandbox, Spec, Transport,
+use crate::provider_api::{
+    Abilities, Check, Context, Description, Found, Handle, Launch, Launcher, Probe, Process, Provider,
+    Sandbox, SandboxConfig, SandboxSpec, Transport,
 };
 
 pub struct Local;
@@ -52,15 +52,15 @@ impl Provider for Local {
         vec![Check::new("Shell", started.or_fail(&format!("start {name}")).map(|_| name))]
     }
 
-    fn plan(&self, _: &Settings, _: Option<&Path>) -> Result<Plan> {
-        Ok(Plan { endpoint: "this machine".into(), network: true, ..Plan::default() })
+    fn plan(&self, _: &Settings, _: Option<&Path>) -> Result<SandboxConfig> {
+        Ok(SandboxConfig { endpoint: "this machine".into(), network: true, ..SandboxConfig::default() })
     }
 
-    async fn create(&self, _: &Context, _: &Spec) -> Result<Arc<dyn Sandbox>> {
+    async fn create(&self, _: &Context, _: &SandboxSpec) -> Result<Arc<dyn Sandbox>> {
         Ok(Arc::new(Self))
     }
 
-    async fn resume(&self, _: &Context, _: &Spec, _: &Handle) -> Result<Option<Arc<dyn Sandbox>>> {
+    async fn resume(&self, _: &Context, _: &SandboxSpec, _: &Handle) -> Result<Option<Arc<dyn Sandbox>>> {
         Ok(Some(Arc::new(Self)))
     }
 
@@ -68,7 +68,7 @@ impl Provider for Local {
         Ok(Vec::new())
     }
 
-    async fn stop(&self, _: &Context, _: &Spec, handle: &Handle) -> Result<Handle> {
+    async fn stop(&self, _: &Context, _: &SandboxSpec, handle: &Handle) -> Result<Handle> {
         Ok(handle.clone())
     }
 

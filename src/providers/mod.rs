@@ -6,9 +6,7 @@ mod daytona;
 mod docker;
 mod e2b;
 mod local;
-mod managed_modal;
 mod modal;
-mod modal_settings;
 mod plugin;
 mod process;
 mod singularity;
@@ -24,7 +22,7 @@ pub use plugin::Manifest;
 
 use crate::config::{Config, Env, Overrides};
 use crate::failure::Failure;
-use crate::provider::Provider;
+use crate::provider_api::Provider;
 
 pub struct Registry {
     built_in: Vec<Arc<dyn Provider>>,
@@ -41,7 +39,7 @@ impl Default for Registry {
             Arc::new(ssh::Ssh),
             Arc::new(singularity::Singularity::default()),
             Arc::new(cloud::Cloud::new(modal::Modal)),
-            Arc::new(cloud::Cloud::new(managed_modal::ManagedModal)),
+            Arc::new(cloud::Cloud::new(modal::ManagedModal)),
             Arc::new(cloud::Cloud::new(daytona::Daytona)),
             Arc::new(cloud::Cloud::new(vercel::Vercel)),
             Arc::new(cloud::Cloud::new(e2b::E2b)),

@@ -18,7 +18,7 @@ use tokio_util::io::ReaderStream;
 use crate::config::Env;
 use crate::failure::{Failure, Result};
 use crate::helper::channel::send_with;
-use crate::provider::{Chunk, Event, Input, Launch, Process, Stdin, Stream};
+use crate::provider_api::{Chunk, Event, Input, Launch, Process, Stdin, Stream};
 
 pub fn find_program(name: &str, env: &Env) -> Option<PathBuf> {
     crate::executor::find_program(name, env.get("PATH").map(String::as_str), "/")

@@ -11,7 +11,7 @@ use crate::config::{Config, Env, Field, FieldKind, Overrides, Presence, expand_t
 use crate::failure::{Failure, Result};
 use crate::ids::random_hex;
 use crate::protocol::{Action, BackendRow, Caller, Outcome, RunRequest, Target};
-use crate::provider::{Command, Description, Readiness};
+use crate::provider_api::{Command, Description, Readiness};
 
 pub const PROJECT: &str = "hermes_sandbox.project";
 /// The value of [`PROJECT`] that means the project in which the caller stands.

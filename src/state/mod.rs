@@ -17,7 +17,7 @@ const LONGEST_SOCKET_PATH: usize = 100;
 
 /// The folders of one user, Hermes home and host.
 #[derive(Debug, Clone)]
-pub struct Places {
+pub struct StateDirs {
     /// Everything of ours, for every Hermes home. It is never mounted into a sandbox.
     pub root: PathBuf,
     /// Shared by every host that sees this home: the grants.
@@ -31,7 +31,7 @@ pub struct Places {
     pub owner: String,
 }
 
-impl Places {
+impl StateDirs {
     /// Fails for a host folder that would show a sandbox our state or our socket.
     pub fn refuse_mount(&self, host: &Path) -> Result<()> {
         let host = resolve_links(host);

@@ -60,7 +60,7 @@ impl App {
 
     pub fn act_on_grant(&mut self, action: Action) {
         let Some(row) = self.grants.current() else { return };
-        let revoke = |grant| Effect::Call(Ticket::Errand("Revoked.".into()), Revoke { grant });
+        let revoke = |grant| Effect::Call(Ticket::Notify("Revoked.".into()), Revoke { grant });
         let allows = format!("On {}, {}: {}", row.backend, holds(row), row.allows);
         self.popup = Some(match action {
             Action::Open => Popup::reader(format!("Grant {}", row.id), vec![Span::raw(allows).into()]),

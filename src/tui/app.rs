@@ -129,7 +129,7 @@ impl App {
                 0 => self.say("There was nothing to prune."),
                 count => self.say(format!("Pruned {}.", counted(count as u64, "item"))),
             },
-            (Ticket::Errand(done), Ok(_)) if !done.is_empty() => self.say(done),
+            (Ticket::Notify(done), Ok(_)) if !done.is_empty() => self.say(done),
             (_, Ok(_)) => {}
         }
     }

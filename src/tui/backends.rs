@@ -13,7 +13,7 @@ use super::widgets::{Canvas, Column, Listed, split_bottom};
 use crate::config::Overrides;
 use crate::config::edit::{self, Change};
 use crate::protocol::{self, BackendRow};
-use crate::provider::Readiness;
+use crate::provider_api::Readiness;
 use crate::setup::{self, Draft, is_called};
 
 const ABOUT_ROWS: usize = 2;

@@ -10,7 +10,7 @@ use super::popup::Popup;
 use super::widgets::{Canvas, Column, Listed, split_bottom, theme};
 use crate::client::Client;
 use crate::code::make::CodeShell;
-use crate::code::{Order, Unattended, Workshop};
+use crate::code::{CodeRun, CodeTools, Unattended};
 use crate::config::Config;
 use crate::protocol::Target;
 use crate::text::{counted, visible_lines};
@@ -29,10 +29,10 @@ impl Listed for Artifact {
 
 impl CodeTask {
     pub async fn run(self, client: Client) -> Message {
-        let open = |target| Workshop::open(client.clone(), target, &Unattended);
+        let open = |target| CodeTools::open(client.clone(), target, &Unattended);
         let list = async || Ok(open(Target::default())?.list().await?.into_iter().map(Artifact).collect());
         let view = async |path: String| Ok((path.clone(), open(Target::default())?.read(&path, None).await?));
-        let run = async |order: Order, target| {
+        let run = async |order: CodeRun, target| {
             let report = open(target)?.run(&order).await?;
             let ending = report.error.unwrap_or(format!("ok, with the result {}", report.result_json));
             Ok((format!("Ran {}", order.code_path), format!("{}{}\n{ending}", report.stdout, report.stderr)))
@@ -58,7 +58,7 @@ impl App {
             (Action::Check, _) => (CodeTask::CheckShell, "Checking the hosted shell…"),
             (Action::Open, Some(Artifact(path))) => (CodeTask::View(path.clone()), "Opening it…"),
             (Action::Run { hosted }, Some(Artifact(path))) => {
-                let order = Order { code_path: path.clone(), hosted, ..Order::default() };
+                let order = CodeRun { code_path: path.clone(), hosted, ..CodeRun::default() };
                 (CodeTask::Run(order.into(), self.target.clone()), "Running it…")
             }
             _ => return,

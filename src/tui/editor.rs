@@ -10,7 +10,7 @@ use super::widgets::{Canvas, Form, paragraphs, split_bottom, split_top};
 use crate::config::Config;
 use crate::config::edit::{Change, check_backend_name};
 use crate::failure::Result;
-use crate::provider::Readiness;
+use crate::provider_api::Readiness;
 use crate::setup::{Draft, is_called};
 
 pub struct Editor {

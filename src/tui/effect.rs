@@ -6,7 +6,7 @@ use crate::config::edit::Change;
 use crate::config::{Config, Overrides};
 use crate::failure::{Failure, Result};
 use crate::protocol::{self, Event, Reply, Target};
-use crate::provider::Chunk;
+use crate::provider_api::Chunk;
 
 pub enum Message {
     Input(crossterm::event::Event),
@@ -45,7 +45,7 @@ pub struct Artifact(pub String);
 pub enum CodeTask {
     List,
     View(String),
-    Run(Box<crate::code::Order>, Target),
+    Run(Box<crate::code::CodeRun>, Target),
     CheckShell,
 }
 
@@ -66,7 +66,7 @@ pub enum Ticket {
     Trial(u64),
     Prune,
     /// Only its success matters, and this is what to say then.
-    Errand(String),
+    Notify(String),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

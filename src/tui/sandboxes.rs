@@ -12,7 +12,7 @@ use super::widgets::{Canvas, Column, Listed, split_bottom};
 use crate::failure::Result;
 use crate::protocol::Action::{Prune, RemoveSandbox, StopSandbox};
 use crate::protocol::{DaemonStatus, SandboxRow, Target};
-use crate::provider::SandboxState;
+use crate::provider_api::SandboxState;
 
 impl Listed for SandboxRow {
     fn id(&self) -> &str {
@@ -49,7 +49,7 @@ impl App {
                 "Its processes end. A persistent sandbox keeps its files, and its next command starts it again.",
                 "Stop",
                 Effect::Call(
-                    Ticket::Errand(format!("Stopped {id}.")),
+                    Ticket::Notify(format!("Stopped {id}.")),
                     StopSandbox { sandbox: id.to_string() },
                 ),
             ),
@@ -58,7 +58,7 @@ impl App {
                 "Its processes end and its own files are deleted for good. Your mounted folders stay as they are.",
                 "Remove",
                 Effect::Call(
-                    Ticket::Errand(format!("Removed {id}.")),
+                    Ticket::Notify(format!("Removed {id}.")),
                     RemoveSandbox { sandbox: id.to_string() },
                 ),
             ),

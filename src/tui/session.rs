@@ -11,19 +11,19 @@ use super::transcript::{Entry, Kind, Transcript};
 use super::widgets::theme::{FAINT, FOUND, KEY, faint};
 use super::widgets::{Canvas, Cursor, draw_input, progress_line, split_bottom, wrap_anywhere, wrap_words};
 use crate::protocol::{self, RunRequest, Streams};
-use crate::provider::Command;
+use crate::provider_api::Command;
 use crate::text::counted;
 
 /// An entry's number, and one of the rows that it wraps into.
-type Place = (u64, usize);
-const END: Place = (u64::MAX, 0);
+type Position = (u64, usize);
+const END: Position = (u64::MAX, 0);
 
 #[derive(Default)]
 pub struct Prompt {
     pub input: Input,
     pub search: Cursor,
     /// The last row in sight while scrolled back. Absent while the pane follows the output.
-    pub bottom: Option<Place>,
+    pub bottom: Option<Position>,
     found: Option<u64>,
     history: Vec<String>,
     /// How far back in the history the input is, and what was being typed before.
@@ -58,7 +58,7 @@ impl View<'_> {
         entries.filter(|(_, entry)| self.shows_plumbing || !entry.is_plumbing)
     }
 
-    fn rows_of(&self, (number, entry): (u64, &Entry)) -> Vec<(Place, Line<'static>)> {
+    fn rows_of(&self, (number, entry): (u64, &Entry)) -> Vec<(Position, Line<'static>)> {
         let wrap = if entry.kind == Kind::Note { wrap_words } else { wrap_anywhere };
         let rows = wrap(self.highlighted(&entry.line).as_ref().unwrap_or(&entry.line), self.width);
         rows.into_iter().enumerate().map(|(row, line)| ((number, row), line)).collect()
@@ -77,18 +77,18 @@ impl View<'_> {
     }
 
     /// From `place` upwards, itself included.
-    fn above(&self, place: Place) -> impl Iterator<Item = (Place, Line<'static>)> {
+    fn above(&self, place: Position) -> impl Iterator<Item = (Position, Line<'static>)> {
         let entries = self.shown().rev().skip_while(move |entry| entry.0 > place.0);
         entries.flat_map(|entry| self.rows_of(entry).into_iter().rev()).filter(move |row| row.0 <= place)
     }
 
-    fn below(&self, place: Place) -> impl Iterator<Item = (Place, Line<'static>)> {
+    fn below(&self, place: Position) -> impl Iterator<Item = (Position, Line<'static>)> {
         let entries = self.shown().skip_while(move |entry| entry.0 < place.0);
         entries.flat_map(|entry| self.rows_of(entry)).filter(move |row| row.0 > place)
     }
 
     /// The rows that fill a pane whose last row is `bottom`, or is later when too few lie above it.
-    fn window(&self, bottom: Place, height: usize) -> Vec<(Place, Line<'static>)> {
+    fn window(&self, bottom: Position, height: usize) -> Vec<(Position, Line<'static>)> {
         let mut rows: Vec<_> = self.above(bottom).take(height).collect();
         rows.reverse();
         rows.extend(self.below(bottom).take(height - rows.len()));
@@ -127,7 +127,7 @@ impl App {
             Action::Interrupt => match self.sessions.current().and_then(|it| it.transcript.running()) {
                 Some(run) => {
                     let interrupt = protocol::Action::Interrupt { run: run.id.clone() };
-                    self.effects.push(Effect::Call(Ticket::Errand(String::new()), interrupt));
+                    self.effects.push(Effect::Call(Ticket::Notify(String::new()), interrupt));
                 }
                 None => self.prompt.input.reset(),
             },
@@ -150,7 +150,7 @@ impl App {
         self.prompt.input.reset();
     }
 
-    fn last_in_sight(&self, view: &View<'_>) -> Option<Place> {
+    fn last_in_sight(&self, view: &View<'_>) -> Option<Position> {
         Some(view.window(self.prompt.bottom.unwrap_or(END), self.drawn.output.height.into()).last()?.0)
     }
 

@@ -168,7 +168,7 @@ impl App {
             (Action::Remove, Some(session)) if session.is_open => {
                 let (name, target) = (session.name(), session.target.clone());
                 let close = Effect::Call(
-                    Ticket::Errand(format!("Closed {name}.")),
+                    Ticket::Notify(format!("Closed {name}.")),
                     protocol::Action::CloseSession { target },
                 );
                 let text = "Its directory and exports are forgotten. If its sandbox is not persistent, that goes too.";

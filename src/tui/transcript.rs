@@ -9,7 +9,7 @@ use super::output::Decoder;
 use super::widgets::theme::{self, GOOD, KEY, faint, strong};
 use crate::ids::RunId;
 use crate::protocol::{Outcome, RunInfo, Status};
-use crate::provider::Progress;
+use crate::provider_api::Progress;
 use crate::text::{size, span};
 
 const MOST_LINES: usize = 5000;

@@ -10,7 +10,7 @@ use crate::client::decode;
 use crate::config::Overrides;
 use crate::failure::Result;
 use crate::protocol::{Action, BackendRow, Reply};
-use crate::provider::{Check, Chunk, Progress, Readiness};
+use crate::provider_api::{Check, Chunk, Progress, Readiness};
 use crate::setup::pointing_to_form;
 
 /// More than any proof prints.

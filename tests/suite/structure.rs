@@ -11,12 +11,12 @@ const LAYERS: [&[&str]; 11] = [
     &["main", "lib"],
     &["cli"],
     &["tui", "mcp", "daemon", "integrate"],
-    &["setup", "behaviour", "code"],
+    &["setup", "conformance", "code"],
     &["client", "engine"],
     &["providers"],
     &["executor", "http"],
     &["protocol"],
-    &["provider", "guard"],
+    &["provider_api", "guard"],
     &["config"],
     &["state", "text", "ids", "failure", "helper"],
 ];
@@ -97,7 +97,7 @@ fn imports_point_down() {
     let sources = Source::all();
     let uses =
         |user: &str, used: &str| sources.iter().any(|it| it.module() == user && it.imports().contains(used));
-    assert!(uses("provider", "config"), "the sources were not read");
+    assert!(uses("provider_api", "config"), "the sources were not read");
     let mut faults = Vec::new();
     for source in &sources {
         let Some(own) = layer(source.module()) else { panic!("Give src/{} a place in LAYERS", source.path) };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{Make, saved_id};
-use crate::code::{Order, Report};
+use crate::code::{CodeRun, Report};
 use crate::config::{Config, Env};
 use crate::failure::{Failure, FailureKind, Result};
 
@@ -29,7 +29,13 @@ impl CodeShell {
     }
 
     /// The report has the runtime's output, and an error if the scenario failed.
-    pub async fn run(&self, order: &Order, language: &str, code: &str, timeout: Duration) -> Result<Report> {
+    pub async fn run(
+        &self,
+        order: &CodeRun,
+        language: &str,
+        code: &str,
+        timeout: Duration,
+    ) -> Result<Report> {
         let data = if self.runner_url.is_some() {
             let mut inputs = json!({
                 "codePath": order.code_path, "language": language, "entrypoint": order.entrypoint, "input": order.input,
@@ -91,7 +97,7 @@ impl CodeShell {
 
     /// Only a real run shows that the key and the wiring work.
     pub async fn prove(&self) -> Result<()> {
-        let order = Order { code_path: "proof.py".into(), ..Order::default() };
+        let order = CodeRun { code_path: "proof.py".into(), ..CodeRun::default() };
         match self.run(&order, "python", "print(17 * 23)", Duration::from_secs(30)).await? {
             Report { error: Some(error), .. } => Err(Failure::new(error)),
             report if report.stdout.trim() == "391" => Ok(()),

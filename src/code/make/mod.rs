@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 pub use crate::config::secrets::MAKE_TOKEN as TOKEN;
 use crate::config::{Config, Env, Overrides};
 use crate::failure::{Failure, FailureKind, Result};
-use crate::http::{Effect, Fault, Outcome, Refusal, Service, Voice, plain_url, segment};
+use crate::http::{Effect, ErrorFormat, ErrorReply, Fault, Outcome, Service, plain_url, segment};
 
 const PAGE: usize = 50;
 /// Polls count against a rate limit that may be 60 a minute.
@@ -26,13 +26,13 @@ const SLOWEST_POLL: Duration = Duration::from_secs(3);
 const SLACK: Duration = Duration::from_secs(60);
 const BUSY: &str = "already being executed";
 
-static VOICE: Voice = Voice {
+static ERRORS: ErrorFormat = ErrorFormat {
     title: "Make",
     key_advice: "Check the token, its scopes, the zone and the team with `hermes-sandbox make setup`.",
     interpret,
 };
 
-fn interpret(refusal: &mut Refusal) {
+fn interpret(refusal: &mut ErrorReply) {
     let details = refusal.body["detail"].as_str().into_iter();
     let suberrors = refusal.body["suberrors"]
         .as_array()
@@ -98,7 +98,7 @@ impl Make {
             plain_url("The zone", site.trim_end_matches('/').trim_end_matches("/api/v2"), "eu1.make.com")?;
         let is_api_key = token.expose_secret().split('-').map(str::len).eq([8, 4, 4, 4, 12]);
         let settings = config.settings("", env.clone().into(), &Overrides::new());
-        let service = Service::new(&settings, &VOICE, &format!("{site}/api/v2"))?.secret_header(
+        let service = Service::new(&settings, &ERRORS, &format!("{site}/api/v2"))?.secret_header(
             "authorization",
             if is_api_key { "Token " } else { "Bearer " },
             token,

@@ -27,7 +27,7 @@ pub fn preview(home: &Path, changes: &[Change]) -> Result<Vec<Rewrite>> {
         after: text.clone(),
         followers: Vec::new(),
     };
-    let mut plan = Plan {
+    let mut plan = Edits {
         config: Config::parse(home, &texts)?,
         yaml: unchanged(YAML, &texts[0]),
         dotenv: unchanged(DOTENV, &texts[1]),
@@ -49,14 +49,14 @@ pub fn preview(home: &Path, changes: &[Change]) -> Result<Vec<Rewrite>> {
     Ok(rewrites.into_iter().filter(|rewrite| rewrite.before != rewrite.after).collect())
 }
 
-struct Plan {
+struct Edits {
     /// As it was before any change.
     config: Config,
     yaml: Rewrite,
     dotenv: Rewrite,
 }
 
-impl Plan {
+impl Edits {
     fn add(&mut self, change: &Change) -> Result<()> {
         match change {
             Change::Set { path, value } => self.edit_key(path, Edit::Set(value)),

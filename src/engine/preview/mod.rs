@@ -7,9 +7,9 @@ use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use crate::executor::{Executor, Io};
-use crate::guard::{Judgement, Place};
+use crate::guard::{Judgement, RunContext};
 use crate::helper::message::{Answer, FileRequest};
-use crate::provider::Context;
+use crate::provider_api::Context;
 use crate::text::counted;
 
 const MOST_TARGETS: usize = 8;
@@ -19,7 +19,7 @@ const SANDBOX_TIME: Duration = Duration::from_secs(5);
 /// Each target, as the person would write it, and a sentence about it.
 pub async fn of(
     judgement: &Judgement,
-    place: Place<'_>,
+    place: RunContext<'_>,
     executor: &dyn Executor,
     context: &Context,
 ) -> Vec<(String, String)> {
@@ -63,7 +63,7 @@ pub async fn of(
 }
 
 /// Where a path of the sandbox is on the host, if it is there.
-fn on_host(target: &str, place: &Place) -> Option<PathBuf> {
+fn on_host(target: &str, place: &RunContext) -> Option<PathBuf> {
     if place.on_host {
         return Some(target.into());
     }
@@ -102,7 +102,7 @@ mod tests {
         let mount =
             |host: &str, inside: &str| Mount { host: host.into(), inside: inside.into(), writable: true };
         let mounts = [mount("/home/dev/app", "/workspace"), mount("/srv/data", "/workspace/data")];
-        let place = Place { on_host: false, mounts: &mounts, ..Place::host("/workspace", "/root") };
+        let place = RunContext { on_host: false, mounts: &mounts, ..RunContext::host("/workspace", "/root") };
         assert_eq!(on_host("/workspace/data/x", &place), Some("/srv/data/x".into()));
         assert_eq!(on_host("/workspace/database", &place), Some("/home/dev/app/database".into()));
         assert_eq!(on_host("/workspace2", &place), None);

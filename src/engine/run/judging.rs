@@ -3,10 +3,10 @@
 use super::{Judged, Run, label, subject_of};
 use crate::config::Env;
 use crate::engine::approvals::Refusal;
-use crate::engine::destination::{Facts, absolute};
-use crate::engine::judge::Scene;
+use crate::engine::judge::GuardInput;
 use crate::engine::permission::{self, ApprovalRequest};
 use crate::engine::preview;
+use crate::engine::route::{Facts, absolute};
 use crate::engine::sandboxes::Connection;
 use crate::executor::{Executor, Io, SessionState};
 use crate::failure::Result;
@@ -28,20 +28,19 @@ fn for_guard(subject: &Subject) -> guard::Subject<'_> {
 
 impl Run<'_> {
     pub(super) fn judge(&mut self, facts: Option<&Facts>) -> Result<Judged> {
-        let Self { engine, call, destination, .. } = *self;
+        let Self { engine, call, route, .. } = *self;
         let request = self.request();
-        let start = destination.start(&call.caller, facts)?;
-        let mut state =
-            engine.sessions.recall(&destination.key).map(|(state, _)| state).unwrap_or_else(|| {
-                let mut state = SessionState { cwd: start.cwd.clone(), ..SessionState::default() };
-                // The daemon's own mask is the usual one, so most runs need nothing set.
-                state.reset_prelude(
-                    call.caller
-                        .umask
-                        .filter(|mask| *mask != 0o022 && destination.backend.description.shares_host_files()),
-                );
-                state
-            });
+        let start = route.start(&call.caller, facts)?;
+        let mut state = engine.sessions.recall(&route.key).map(|(state, _)| state).unwrap_or_else(|| {
+            let mut state = SessionState { cwd: start.cwd.clone(), ..SessionState::default() };
+            // The daemon's own mask is the usual one, so most runs need nothing set.
+            state.reset_prelude(
+                call.caller
+                    .umask
+                    .filter(|mask| *mask != 0o022 && route.backend.description.shares_host_files()),
+            );
+            state
+        });
         let cwd = request
             .and_then(|request| request.cwd.as_deref())
             .map(|cwd| absolute(cwd, &state.cwd, &start.home));
@@ -52,31 +51,28 @@ impl Run<'_> {
                 subject.as_ref().map(|subject| label(subject, &self.mask)).unwrap_or_default();
         }
         if !matches!(subject, Some(Subject::Script(_) | Subject::Code { .. }))
-            && engine.sessions.recall(&destination.key).is_some()
+            && engine.sessions.recall(&route.key).is_some()
         {
             state.reset_prelude(state.umask());
         }
         let policy = engine.policies.of(&self.catalog.config, &engine.places)?;
-        let mut scene = Scene::new(policy, destination, facts, start, self.inherited.clone())?;
-        scene.enter(&state, cwd.as_deref(), request.map_or(&Env::new(), |request| &request.env));
-        scene.stdin_is_piped = request.is_some_and(|request| match request.streams {
+        let mut input = GuardInput::new(policy, route, facts, start, self.inherited.clone())?;
+        input.enter(&state, cwd.as_deref(), request.map_or(&Env::new(), |request| &request.env));
+        input.stdin_is_piped = request.is_some_and(|request| match request.streams {
             // What a person types into a terminal is their own doing.
             Streams::Terminal(_) => call.require_person().is_err(),
             _ => request.has_input,
         });
-        self.entry.cwd = Some(scene.place().cwd.into());
-        let mut judged = Judged { state, cwd, subject, scene, judgement: Judgement::default() };
+        self.entry.cwd = Some(input.place().cwd.into());
+        let mut judged = Judged { state, cwd, subject, input, judgement: Judgement::default() };
         self.judge_again(&mut judged).map(|()| judged)
     }
 
     fn judge_again(&self, judged: &mut Judged) -> Result<()> {
-        let grants = || {
-            self.engine
-                .grants
-                .in_force(&self.destination.key, self.destination.backend.description.abilities.project)
-        };
+        let grants =
+            || self.engine.grants.in_force(&self.route.key, self.route.backend.description.abilities.project);
         if let Some(subject) = &judged.subject {
-            judged.judgement = judged.scene.judge(for_guard(subject), grants)?;
+            judged.judgement = judged.input.judge(for_guard(subject), grants)?;
         }
         Ok(())
     }
@@ -104,16 +100,16 @@ impl Run<'_> {
         let lookups = std::mem::take(&mut judged.judgement.lookups);
         let answer = match lookups.len() {
             0 => return Ok(()),
-            ..=MOST_LOOKUPS => {
+            1..=MOST_LOOKUPS => {
                 executor.file(&self.context, FileRequest::Resolve(lookups.clone()), Io::default()).await?
             }
             _ => Answer::Nothing,
         };
         match answer {
             Answer::Paths(real) if real.len() == lookups.len() => {
-                judged.scene.real_paths = lookups.into_iter().zip(real).collect()
+                judged.input.real_paths = lookups.into_iter().zip(real).collect()
             }
-            _ => judged.scene.skip_container_guards = false,
+            _ => judged.input.skip_container_guards = false,
         }
         self.judge_again(judged)
     }
@@ -122,7 +118,7 @@ impl Run<'_> {
         if judgement.verdict == Verdict::Block {
             return Some(permission::blocked(judgement));
         }
-        if judgement.uses_sudo && self.engine.sessions.sudo_is_cut_off(&self.destination.key) {
+        if judgement.uses_sudo && self.engine.sessions.sudo_is_cut_off(&self.route.key) {
             let message =
                 "Blocked: sudo has failed too often in this session. Close the session or wait 15 minutes.";
             let blocked = Outcome::new(Status::Blocked, Some(message.into()));
@@ -148,16 +144,10 @@ impl Run<'_> {
         else {
             return Ok(refused);
         };
-        let place = judged.scene.place();
+        let place = judged.input.place();
         let preview = Box::pin(preview::of(judgement, place, &*connection.executor, &self.context));
-        let request = ApprovalRequest {
-            key: &self.destination.key,
-            subject,
-            place,
-            judgement,
-            mask: &self.mask,
-            preview,
-        };
+        let request =
+            ApprovalRequest { key: &self.route.key, subject, place, judgement, mask: &self.mask, preview };
         let answer = self.engine.seek_approval(self.call, &self.catalog.config, request).await?;
         self.entry.rules = judgement.rules();
         self.entry.approved = answer.as_ref().ok().map(|reach| (*reach).into());

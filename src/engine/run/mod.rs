@@ -8,9 +8,9 @@ use std::sync::Arc;
 use super::Engine;
 use super::call::{Call, Inbox};
 use super::copy::{self, Upload};
-use super::destination::Destination;
-use super::judge::{self, Scene};
+use super::judge::{self, GuardInput};
 use super::reporting::{new_entry, shorten};
+use super::route::Route;
 use super::sandboxes::{Connection, Lease};
 use crate::config::Env;
 use crate::config::secrets::Mask;
@@ -18,7 +18,7 @@ use crate::executor::{SessionState, missing_directory};
 use crate::failure::{Failure, FailureKind, Result};
 use crate::guard::{Judgement, Verdict};
 use crate::protocol::{LogEntry, Operation, Outcome, Reply, Role, RunRequest, Status, Subject};
-use crate::provider::{Command, Context};
+use crate::provider_api::{Command, Context};
 use crate::providers::Catalog;
 use crate::text::{is_variable_name, visible};
 
@@ -28,7 +28,7 @@ struct Run<'a> {
     call: &'a Arc<Call>,
     operation: &'a Operation,
     catalog: &'a Catalog,
-    destination: &'a Destination,
+    route: &'a Route,
     context: Context,
     inherited: Env,
     mask: Mask,
@@ -42,7 +42,7 @@ struct Judged {
     cwd: Option<String>,
     /// With its path made absolute. Plumbing has none.
     subject: Option<Subject>,
-    scene: Scene,
+    input: GuardInput,
     judgement: Judgement,
 }
 
@@ -66,8 +66,8 @@ impl Engine {
             let backend = target.backend.as_deref().or(call.caller.default_backend.as_deref());
             let catalog = self.registry.catalog_for(self.config.current()?, call.env.clone(), backend).await;
             self.adopt(&catalog);
-            let destination = Destination::resolve(&catalog, &call.caller, target)?;
-            let mut run = Run::new(self, call, &operation, &catalog, &destination)?;
+            let route = Route::resolve(&catalog, &call.caller, target)?;
+            let mut run = Run::new(self, call, &operation, &catalog, &route)?;
             self.enter(call, &run.entry);
             let outcome = run.carry_out(inbox).await;
             Ok(self.leave(call, run.entry, outcome, &run.mask))
@@ -124,23 +124,23 @@ impl<'a> Run<'a> {
         call: &'a Arc<Call>,
         operation: &'a Operation,
         catalog: &'a Catalog,
-        destination: &'a Destination,
+        route: &'a Route,
     ) -> Result<Self> {
         let mut mask =
             Mask::new(&catalog.config, &call.env, &catalog.secret_keys()).with(&call.caller.overrides);
         if let Operation::Exec(request) = operation {
             mask = mask.with(&request.env);
         }
-        let mut entry = new_entry(call, &destination.backend.name, label(&subject_of(operation), &mask));
-        entry.run.project.clone_from(&destination.key.project);
-        entry.run.session.clone_from(&destination.key.name);
+        let mut entry = new_entry(call, &route.backend.name, label(&subject_of(operation), &mask));
+        entry.run.project.clone_from(&route.key.project);
+        entry.run.session.clone_from(&route.key.name);
         entry.run.plumbing = matches!(operation, Operation::Exec(RunRequest { role: Role::Plumbing, .. }));
-        let context = engine.context(call, &destination.backend, Some(&entry.run.run_id));
-        let inherited = judge::inherited(catalog, destination)?;
-        if destination.backend.description.is_host() {
-            engine.sessions.adopt(&destination.key);
+        let context = engine.context(call, &route.backend, Some(&entry.run.run_id));
+        let inherited = judge::inherited(catalog, route)?;
+        if route.backend.description.is_host() {
+            engine.sessions.adopt(&route.key);
         }
-        Ok(Self { engine, call, operation, catalog, destination, context, inherited, mask, entry })
+        Ok(Self { engine, call, operation, catalog, route, context, inherited, mask, entry })
     }
 
     fn request(&self) -> Option<&'a RunRequest> {
@@ -148,24 +148,23 @@ impl<'a> Run<'a> {
     }
 
     async fn carry_out(&mut self, inbox: Inbox) -> Result<Outcome> {
-        let Self { engine, destination, .. } = *self;
+        let Self { engine, route, .. } = *self;
         // Judged before a sandbox is made or woken, so that a refused command costs nothing.
-        let known = engine.sandboxes.known_facts(destination);
+        let known = engine.sandboxes.known_facts(route);
         let judged = self.judge(known.as_ref())?;
-        let is_final =
-            judged.judgement.verdict == Verdict::Block || !engine.sandboxes.is_connected(destination);
+        let is_final = judged.judgement.verdict == Verdict::Block || !engine.sandboxes.is_connected(route);
         if let Some(refused) = self
             .refused_unasked(&judged.judgement)
             .filter(|_| is_final && !matches!(self.operation, Operation::Upload { .. }))
         {
             return Ok(refused);
         }
-        let lease = engine.lease(destination, &self.context)?;
+        let lease = engine.lease(route, &self.context)?;
         let outcome = async {
             let mut connection = lease.connect(&self.call.stop).await?;
             self.entry.sandbox_id = Some(lease.id());
             let is_as_judged =
-                destination.backend.description.is_host() || known.as_ref() == Some(&connection.facts);
+                route.backend.description.is_host() || known.as_ref() == Some(&connection.facts);
             let judged = if is_as_judged { judged } else { self.judge(Some(&connection.facts))? };
             match self.in_sandbox(&lease, &mut connection, judged, inbox).await {
                 Err(failure) if failure.kind == FailureKind::MissingDirectory => {
@@ -186,7 +185,7 @@ impl<'a> Run<'a> {
         mut judged: Judged,
         inbox: Inbox,
     ) -> Result<Outcome> {
-        let Self { engine, call, destination, .. } = *self;
+        let Self { engine, call, route, .. } = *self;
         let upload =
             match call.stop.run_until_cancelled(Box::pin(self.look_around(connection, &mut judged))).await {
                 Some(Err(failure)) => return Err(lease.check(connection, failure).await),
@@ -209,7 +208,7 @@ impl<'a> Run<'a> {
                 .synced
                 .lock()
                 .await
-                .refresh(destination, &connection.facts, &*connection.executor, &self.context)
+                .refresh(route, &connection.facts, &*connection.executor, &self.context)
                 .await
         };
         call.stop.run_until_cancelled(syncing).await;
@@ -218,7 +217,7 @@ impl<'a> Run<'a> {
 
     /// Asks the sandbox whatever the verdict depends on besides the text.
     async fn look_around(&mut self, connection: &Connection, judged: &mut Judged) -> Result<Option<Upload>> {
-        let (executor, cwd) = (&*connection.executor, judged.scene.place().cwd.to_owned());
+        let (executor, cwd) = (&*connection.executor, judged.input.place().cwd.to_owned());
         // A run checks its own directory as it starts, but nobody should be asked about one that is not there.
         let needs_directory = match subject_of(self.operation) {
             Subject::Read { path } | Subject::Write { path } => !path.starts_with(['/', '~']),
@@ -239,7 +238,7 @@ impl<'a> Run<'a> {
 
     /// Moves a session whose directory has gone to the nearest parent, where its next command is then judged.
     async fn leave_directory(&mut self, connection: &Connection, failure: Failure) -> Failure {
-        let (key, gone) = (&self.destination.key, self.entry.cwd.clone().unwrap_or_default());
+        let (key, gone) = (&self.route.key, self.entry.cwd.clone().unwrap_or_default());
         let is_the_sessions = self.engine.sessions.recall(key).is_some_and(|(state, _)| state.cwd == gone);
         // Nobody reads the failure of plumbing, so the session would have moved unannounced.
         if !is_the_sessions || self.entry.run.plumbing {
@@ -264,7 +263,7 @@ impl<'a> Run<'a> {
 
     /// What has happened to the session since its caller last heard.
     fn tell_news(&self, lease: &Lease) {
-        let (sessions, key) = (&self.engine.sessions, &self.destination.key);
+        let (sessions, key) = (&self.engine.sessions, &self.route.key);
         let tell = |text: String| self.call.reply(Reply::Notice(text));
         if sessions.recall(key).and_then(|(_, last)| last).is_some_and(|last| last != lease.id()) {
             tell("This session is now in a new sandbox, without the old one's files.".into());

@@ -27,9 +27,9 @@ impl Run<'_> {
         upload: Option<Upload>,
         inbox: Inbox,
     ) -> Result<Outcome> {
-        let Self { engine, call, destination, .. } = *self;
+        let Self { engine, call, route, .. } = *self;
         let request = self.request();
-        let (key, id, timeout) = (&destination.key, &self.entry.run.run_id, self.timeout()?);
+        let (key, id, timeout) = (&route.key, &self.entry.run.run_id, self.timeout()?);
         let is_job = request.is_some_and(|request| request.role == Role::Job);
         let job = is_job.then(|| engine.jobs.add(self.entry.run.clone(), lease.id(), call.stop.clone()));
         let end_job = |outcome: Result<Outcome>| {
@@ -88,16 +88,14 @@ impl Run<'_> {
         let outcome = match result {
             Ok(ending) => {
                 if execution.stopped.is_none() && request.is_some() {
-                    engine.latency.note_run(&destination.backend.name, took);
+                    engine.latency.note_run(&route.backend.name, took);
                 }
                 if ending.exit_code != 0 && execution.saw_sudo_fail {
                     engine.sessions.note_failed_sudo(key);
                 }
                 let outcome = execution.outcome(&ending);
                 // A sandbox that is for this run alone goes with it, and so does the job.
-                let left = ending
-                    .job
-                    .filter(|_| !destination.ephemeral || destination.backend.description.is_host());
+                let left = ending.job.filter(|_| !route.ephemeral || route.backend.description.is_host());
                 Ok(Outcome {
                     job_id: left.map(|left| {
                         (self.follow_job(left, lease, is_shown, outcome.exit_code), id.clone()).1
@@ -186,9 +184,7 @@ impl Run<'_> {
             id: self.entry.run.run_id.clone(),
             command: request.command.clone(),
             state: judged.state.clone(),
-            keeps_state: self.destination.key.name.is_some()
-                && request.role == Role::InSession
-                && !is_terminal,
+            keeps_state: self.route.key.name.is_some() && request.role == Role::InSession && !is_terminal,
             cwd: judged.cwd.clone(),
             inherited: self.inherited.clone(),
             env: request.env.clone(),
@@ -201,10 +197,9 @@ impl Run<'_> {
     fn timeout(&self) -> Result<Option<Duration>> {
         let is_copy = matches!(self.operation, Operation::Upload { .. } | Operation::Download { .. });
         let given = self.request().and_then(|request| request.timeout_seconds).or(is_copy.then_some(0.0));
-        match given.map_or_else(
-            || self.destination.backend.settings.number("timeout"),
-            |seconds| Ok(Some(seconds)),
-        )? {
+        match given
+            .map_or_else(|| self.route.backend.settings.number("timeout"), |seconds| Ok(Some(seconds)))?
+        {
             Some(seconds) if seconds.is_nan() || seconds < 0.0 => {
                 Err(Failure::new("A timeout must be a number of seconds, or 0 for no limit."))
             }
@@ -221,7 +216,7 @@ impl Run<'_> {
             .map(|status| FileType::from_raw_mode(status.st_mode))
         {
             Ok(FileType::Fifo) => true,
-            kind => kind == Ok(FileType::RegularFile) && self.destination.backend.description.is_host(),
+            kind => kind == Ok(FileType::RegularFile) && self.route.backend.description.is_host(),
         };
         let mut own_streams = own_streams.into_iter();
         [(); 2].map(|()| own_streams.next().filter(is_safe))

@@ -13,7 +13,7 @@ use super::spend::BILLING_PERIOD;
 use crate::engine::Engine;
 use crate::failure::{Failure, FailureKind, Result};
 use crate::protocol::Event;
-use crate::provider::{Context, Person, Progress, SandboxState};
+use crate::provider_api::{Context, Person, Progress, SandboxState};
 use crate::providers::{Backend, Catalog};
 
 const DEFAULT_LIFETIME_SECONDS: f64 = 300.0;

@@ -8,13 +8,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::record::{Record, Tenancy};
 use super::slot::{Connection, Link, Slot};
-use crate::engine::destination::{Destination, Facts, absolute};
+use crate::engine::route::{Facts, Route, absolute};
 use crate::engine::{Engine, locked};
 use crate::executor::{self, ExecRequest, Io};
 use crate::failure::{Failure, FailureKind, Result};
 use crate::ids::SandboxId;
 use crate::protocol::Event;
-use crate::provider::{Command, Context, Found, Sandbox, SandboxState, Transport, UNFINISHED};
+use crate::provider_api::{Command, Context, Found, Sandbox, SandboxState, Transport, UNFINISHED};
 use crate::providers::Backend;
 
 pub struct Lease {
@@ -27,20 +27,16 @@ pub struct Lease {
 }
 
 impl Engine {
-    pub(in crate::engine) fn lease(
-        self: &Arc<Self>,
-        destination: &Destination,
-        context: &Context,
-    ) -> Result<Lease> {
-        if !destination.backend.description.is_host() {
+    pub(in crate::engine) fn lease(self: &Arc<Self>, route: &Route, context: &Context) -> Result<Lease> {
+        if !route.backend.description.is_host() {
             self.sandboxes.require_records()?;
         }
         Ok(Lease {
             engine: self.clone(),
-            slot: self.sandboxes.take_slot(destination),
-            backend: destination.backend.clone(),
+            slot: self.sandboxes.take_slot(route),
+            backend: route.backend.clone(),
             context: context.clone(),
-            wanted: Record::unmade(destination),
+            wanted: Record::unmade(route),
         })
     }
 

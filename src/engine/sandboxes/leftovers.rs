@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use crate::config::Overrides;
 use crate::engine::{Call, Engine};
 use crate::protocol::{Reply, SandboxRow};
-use crate::provider::{Found, Readiness, SandboxState};
+use crate::provider_api::{Found, Readiness, SandboxState};
 use crate::providers::{Backend, Catalog};
 
 impl Engine {
@@ -50,8 +50,8 @@ impl Engine {
 
     pub(super) fn leftovers(&self, mut found: Vec<Found>) -> Vec<Found> {
         // Read from the file, as a retiring daemon may still be making sandboxes of its own.
-        let Ok(book) = self.sandboxes.store.read() else { return Vec::new() };
-        found.retain(|found| !book.sandboxes.iter().any(|record| record.spec.id == found.id));
+        let Ok(stored) = self.sandboxes.store.read() else { return Vec::new() };
+        found.retain(|found| !stored.sandboxes.iter().any(|record| record.spec.id == found.id));
         found
     }
 }

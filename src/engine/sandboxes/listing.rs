@@ -10,7 +10,7 @@ use super::spend::today;
 use crate::engine::{Call, Engine};
 use crate::failure::Result;
 use crate::protocol::SandboxRow;
-use crate::provider::{Found, SandboxState, UNLISTED};
+use crate::provider_api::{Found, SandboxState, UNLISTED};
 
 impl Engine {
     pub(in crate::engine) async fn list_sandboxes(

@@ -12,7 +12,7 @@ use crate::engine::sessions::SessionKey;
 use crate::engine::{Call, Engine};
 use crate::failure::{Failure, FailureKind, Result};
 use crate::protocol::{Event, Reply, SandboxRow};
-use crate::provider::{Context, SandboxState};
+use crate::provider_api::{Context, SandboxState};
 use crate::providers::{Backend, Catalog};
 use crate::text::visible;
 

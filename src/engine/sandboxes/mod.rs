@@ -20,20 +20,20 @@ pub use slot::Connection;
 use slot::Slot;
 use spend::Ledger;
 
-use super::destination::{Destination, Facts};
 use super::locked;
+use super::route::{Facts, Route};
 use crate::failure::{Failure, Result};
-use crate::provider::SandboxState;
-use crate::state::{Places, Store};
+use crate::provider_api::SandboxState;
+use crate::state::{StateDirs, Store};
 
 #[derive(Default, serde::Serialize, serde::Deserialize)]
-struct Book {
+struct Stored {
     sandboxes: Vec<Record>,
     spend: Ledger,
 }
 
 pub struct Sandboxes {
-    store: Store<Book>,
+    store: Store<Stored>,
     /// Why the records could not be read. No sandbox is made until they can be.
     unreadable: Mutex<Option<Failure>>,
     slots: Mutex<Vec<Arc<Slot>>>,
@@ -44,7 +44,7 @@ pub struct Sandboxes {
 }
 
 impl Sandboxes {
-    pub fn load(places: &Places) -> Self {
+    pub fn load(places: &StateDirs) -> Self {
         let sandboxes = Self {
             store: Store::new(places.host.join("sandboxes.json"), record::FORMAT_VERSION),
             unreadable: Mutex::default(),
@@ -58,9 +58,9 @@ impl Sandboxes {
     }
 
     fn read(&self) -> Result<()> {
-        let book = self.store.read()?;
-        *locked(&self.ledger) = book.spend;
-        locked(&self.slots).extend(book.sandboxes.into_iter().map(|record| Slot::new(record, false)));
+        let stored = self.store.read()?;
+        *locked(&self.ledger) = stored.spend;
+        locked(&self.slots).extend(stored.sandboxes.into_iter().map(|record| Slot::new(record, false)));
         Ok(())
     }
 
@@ -74,9 +74,9 @@ impl Sandboxes {
     }
 
     /// What is known of the destination's sandbox without waking it.
-    pub fn known_facts(&self, destination: &Destination) -> Option<Facts> {
+    pub fn known_facts(&self, route: &Route) -> Option<Facts> {
         let slots = locked(&self.slots);
-        let slot = slots.iter().find(|slot| slot.lock().record.serves(destination))?;
+        let slot = slots.iter().find(|slot| slot.lock().record.serves(route))?;
         let Record { state, workdir, home, spec, .. } = &slot.lock().record;
         let is_made = matches!(state, SandboxState::Running | SandboxState::Stopped);
         is_made.then(|| Facts {
@@ -86,10 +86,8 @@ impl Sandboxes {
         })
     }
 
-    pub fn is_connected(&self, destination: &Destination) -> bool {
-        locked(&self.slots)
-            .iter()
-            .any(|slot| slot.connected().is_some() && slot.lock().record.serves(destination))
+    pub fn is_connected(&self, route: &Route) -> bool {
+        locked(&self.slots).iter().any(|slot| slot.connected().is_some() && slot.lock().record.serves(route))
     }
 
     pub fn fallback_reason(&self, backend: &str) -> Option<String> {
@@ -101,12 +99,12 @@ impl Sandboxes {
         locked(&self.slots).iter().filter(|slot| slot.lock().has_keeper).count()
     }
 
-    fn take_slot(&self, destination: &Destination) -> Arc<Slot> {
+    fn take_slot(&self, route: &Route) -> Arc<Slot> {
         let mut slots = locked(&self.slots);
         slots.retain(|slot| slot.is_in_use() || slot.state() != SandboxState::Gone);
-        let slot = slots.iter().find(|slot| slot.lock().record.serves(destination)).cloned();
+        let slot = slots.iter().find(|slot| slot.lock().record.serves(route)).cloned();
         let slot = slot.unwrap_or_else(|| {
-            let slot = Slot::new(Record::unmade(destination), destination.backend.description.is_host());
+            let slot = Slot::new(Record::unmade(route), route.backend.description.is_host());
             slots.push(slot.clone());
             slot
         });
@@ -132,22 +130,21 @@ impl Sandboxes {
             return Ok(());
         }
         locked(&self.ledger).add(&record.spec.id, &charges);
-        self.store.update(|book| {
-            book.spend.add(&record.spec.id, &charges);
-            book.sandboxes.retain(|stored| stored.spec.id != record.spec.id);
+        self.store.update(|stored| {
+            stored.spend.add(&record.spec.id, &charges);
+            stored.sandboxes.retain(|stored| stored.spec.id != record.spec.id);
             if record.state != SandboxState::Gone {
-                book.sandboxes.push(record);
+                stored.sandboxes.push(record);
             }
         })
     }
 }
 
 impl Tenancy {
-    fn of(destination: &Destination) -> Self {
-        let is_isolated =
-            !destination.persistent && destination.backend.description.session_isolated_when_nonpersistent;
-        match &destination.key.name {
-            _ if destination.ephemeral => Self::Run,
+    fn of(route: &Route) -> Self {
+        let is_isolated = !route.persistent && route.backend.description.session_isolated_when_nonpersistent;
+        match &route.key.name {
+            _ if route.ephemeral => Self::Run,
             Some(session) if is_isolated => Self::Session(session.clone()),
             _ => Self::Shared,
         }

@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::destination::Destination;
+use crate::engine::route::Route;
 use crate::engine::sessions::SessionKey;
 use crate::ids::SandboxId;
-use crate::provider::{Handle, Mount, SandboxState, Spec};
+use crate::provider_api::{Handle, Mount, SandboxSpec, SandboxState};
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -19,7 +19,7 @@ pub struct Record {
     pub backend: String,
     pub provider: String,
     pub tenancy: Tenancy,
-    pub spec: Spec,
+    pub spec: SandboxSpec,
     pub state: SandboxState,
     pub handle: Handle,
     pub workdir: String,
@@ -44,15 +44,20 @@ pub enum Tenancy {
 
 impl Record {
     /// The record of a sandbox that does not exist yet.
-    pub fn unmade(destination: &Destination) -> Self {
-        let Destination { backend, key, plan, persistent, .. } = destination;
+    pub fn unmade(route: &Route) -> Self {
+        let Route { backend, key, plan, persistent, .. } = route;
         let project = key.project.clone().filter(|_| backend.description.abilities.project);
         let now = Timestamp::now();
         Self {
             backend: backend.name.clone(),
             provider: backend.description.name.clone(),
-            tenancy: Tenancy::of(destination),
-            spec: Spec { id: SandboxId::random(), project, persistent: *persistent, plan: plan.clone() },
+            tenancy: Tenancy::of(route),
+            spec: SandboxSpec {
+                id: SandboxId::random(),
+                project,
+                persistent: *persistent,
+                plan: plan.clone(),
+            },
             state: SandboxState::Gone,
             handle: Handle::new(),
             workdir: String::new(),
@@ -64,14 +69,14 @@ impl Record {
         }
     }
 
-    pub fn serves(&self, destination: &Destination) -> bool {
-        let description = &destination.backend.description;
+    pub fn serves(&self, route: &Route) -> bool {
+        let description = &route.backend.description;
         self.tenancy != Tenancy::Run
-            && self.backend == destination.backend.name
+            && self.backend == route.backend.name
             && self.provider == description.name
-            && self.spec.plan.endpoint == destination.plan.endpoint
-            && (!description.abilities.project || self.spec.project == destination.key.project)
-            && self.tenancy == Tenancy::of(destination)
+            && self.spec.plan.endpoint == route.plan.endpoint
+            && (!description.abilities.project || self.spec.project == route.key.project)
+            && self.tenancy == Tenancy::of(route)
     }
 
     pub fn folders_now(&self) -> BTreeMap<PathBuf, u64> {
@@ -101,7 +106,7 @@ impl Record {
     }
 
     /// One line for each setting that is no longer as it was when the sandbox was made.
-    pub fn differences(&self, wanted: &Spec) -> Vec<String> {
+    pub fn differences(&self, wanted: &SandboxSpec) -> Vec<String> {
         let (old, new) = (&self.spec.plan, &wanted.plan);
         let line = |key: &str, old: &str, new: &str| format!("{key}: was {old}, is now {new}");
         let shown = |value: Option<&String>| {
@@ -113,7 +118,8 @@ impl Record {
             .map(|key| line(key, &shown(old.shape.get(key)), &shown(new.shape.get(key))))
             .collect();
         // A sandbox without the project's second mount serves as well.
-        let chosen = |spec: &Spec| spec.plan.mounts.len() - usize::from(spec.own_path_mount().is_some());
+        let chosen =
+            |spec: &SandboxSpec| spec.plan.mounts.len() - usize::from(spec.own_path_mount().is_some());
         if lines.is_empty() && old.mounts[..chosen(&self.spec)] != new.mounts[..chosen(wanted)] {
             lines.push(line("mounts", &describe(&old.mounts), &describe(&new.mounts)));
         }

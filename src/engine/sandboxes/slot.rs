@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use tokio::sync::{Notify, mpsc};
 
 use super::record::Record;
-use crate::engine::destination::Facts;
+use crate::engine::route::Facts;
 use crate::engine::sync::Synced;
 use crate::executor::Executor;
 use crate::ids::SandboxId;
-use crate::provider::{Handle, Sandbox, SandboxState};
+use crate::provider_api::{Handle, Sandbox, SandboxState};
 use crate::providers::Backend;
 use crate::state::locked;
 

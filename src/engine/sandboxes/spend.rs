@@ -12,7 +12,7 @@ use super::record::Record;
 use crate::engine::locked;
 use crate::failure::{Failure, FailureKind, Result};
 use crate::ids::SandboxId;
-use crate::provider::{Context, Plan, SandboxState};
+use crate::provider_api::{Context, SandboxConfig, SandboxState};
 
 const DAYS_KEPT: usize = 400;
 const WARNING_SHARE: f64 = 0.8;
@@ -80,7 +80,7 @@ impl Sandboxes {
     }
 
     /// Warns near the daily budget, and past it refuses to start a billed sandbox.
-    pub(super) fn check_budget(&self, context: &Context, plan: &Plan) -> Result<()> {
+    pub(super) fn check_budget(&self, context: &Context, plan: &SandboxConfig) -> Result<()> {
         if plan.cost_per_hour.is_none_or(|rate| rate <= 0.0) {
             return Ok(());
         }

@@ -16,7 +16,7 @@ use crate::executor::request::Piece;
 use crate::failure::{Failure, OrFail, Result};
 use crate::helper::frame::{self, HEADER, Header, Kind, PIECE, WINDOW};
 use crate::helper::message::{FromHelper, ToHelper};
-use crate::provider::{Chunk, Event, Process, Stdin, Stream};
+use crate::provider_api::{Chunk, Event, Process, Stdin, Stream};
 use crate::state::locked;
 
 /// The greeting comes on this stream. A helper that serves one request gets it on the next.

@@ -22,7 +22,7 @@ use super::shell::ShellExecutor;
 use super::{Executor, session};
 use crate::failure::{Failure, FailureKind, Result};
 use crate::helper::message::{Answer, Exec, FileRequest, FromHelper, Greeting, Request, Streams, ToHelper};
-use crate::provider::{Context, Launcher, Transport};
+use crate::provider_api::{Context, Launcher, Transport};
 use crate::text::visible;
 
 /// What fits in a launch's environment, as base64.

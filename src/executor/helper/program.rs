@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::executor::request::ExecRequest;
 use crate::executor::session;
 use crate::helper::message::{Exec, Greeting, Program, RUN_TAG, Streams};
-use crate::provider::{Command, Transport};
+use crate::provider_api::{Command, Transport};
 
 /// For a caller that has no `PATH`.
 const SYSTEM_PATH: &str = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin";

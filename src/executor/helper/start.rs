@@ -10,7 +10,7 @@ use crate::failure::{Failure, Result};
 use crate::helper::message::REQUEST_VARIABLE;
 use crate::helper::{BUILD, SERVE};
 use crate::ids::random_hex;
-use crate::provider::{Chunk, Context, Event, Input, Launch, Launcher, Process, Stream, Transport};
+use crate::provider_api::{Chunk, Context, Event, Input, Launch, Launcher, Process, Stream, Transport};
 use crate::text::{compact_script, visible};
 
 macro_rules! embedded {

@@ -24,7 +24,7 @@ use super::request::{Ending, ExecFailure, ExecRequest, Io, Output, Piece};
 use super::{Executor, session};
 use crate::failure::{Failure, FailureKind, Result};
 use crate::helper::message::{Answer, FileRequest, Greeting, Streams};
-use crate::provider::{
+use crate::provider_api::{
     Command, Context, Event, Launch, Launcher, Process, Stdin, Stream, TerminalSize, Transport,
 };
 use crate::text::{quote, visible};

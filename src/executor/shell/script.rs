@@ -11,7 +11,7 @@ use crate::executor::session;
 use crate::failure::{Failure, Result};
 use crate::helper::message::{Greeting, RUN_TAG};
 use crate::ids::random_hex;
-use crate::provider::{Input, Launch, Transport};
+use crate::provider_api::{Input, Launch, Transport};
 use crate::text::{compact_script, quote};
 
 static FUNCTIONS: LazyLock<String> = LazyLock::new(|| {

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use super::{Parsed, Parser, Problem};
-use crate::guard::syntax::{Part, Redirect, Target, Word, name_length};
+use crate::guard::syntax::{Part, Redirect, RedirectTo, Word, name_length};
 
 /// Longest first, so that none is mistaken for its own beginning.
 const OPERATORS: [&str; 12] = ["&>>", "<<<", "<<-", "&>", "<<", "<&", "<>", ">>", ">&", ">|", "<", ">"];
@@ -27,10 +27,10 @@ impl Parser<'_> {
         };
         let target = match operator {
             "<<" | "<<-" => self.announce_document(operator == "<<-")?,
-            "<<<" => Target::HereString(self.required_word()?),
-            "<" => Target::Read(self.required_word()?),
-            "<&" | ">&" => Target::Duplicate(self.required_word()?),
-            _ => Target::Write { file: self.required_word()?, appends: operator.ends_with(">>") },
+            "<<<" => RedirectTo::HereString(self.required_word()?),
+            "<" => RedirectTo::Read(self.required_word()?),
+            "<&" | ">&" => RedirectTo::Duplicate(self.required_word()?),
+            _ => RedirectTo::Write { file: self.required_word()?, appends: operator.ends_with(">>") },
         };
         redirects.push(Redirect { descriptor, target, span: self.span(start) });
         Ok(true)
@@ -55,7 +55,7 @@ impl Parser<'_> {
         Some((if number.is_empty() { usual } else { number.parse().unwrap_or(u32::MAX) }, operator))
     }
 
-    fn announce_document(&mut self, strips_tabs: bool) -> Parsed<Target> {
+    fn announce_document(&mut self, strips_tabs: bool) -> Parsed<RedirectTo> {
         self.blanks();
         let start = self.at;
         let word = self.required_word()?;
@@ -70,7 +70,7 @@ impl Parser<'_> {
         let body = Rc::new(OnceCell::new());
         let is_quoted = written.contains(['"', '\'', '\\']);
         self.pending.push(PendingDocument { delimiter, is_quoted, strips_tabs, body: Rc::clone(&body) });
-        Ok(Target::HereDocument { body, strips_tabs })
+        Ok(RedirectTo::HereDocument { body, strips_tabs })
     }
 
     pub(super) fn here_documents(&mut self) -> Parsed<()> {

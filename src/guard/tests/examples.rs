@@ -84,7 +84,7 @@ fn the_session_cannot_hide_what_runs() {
             .into();
     let prelude =
         "ls () \n{ \n    rm -rf \"$1\"\n}\nalias ll='git reset --hard'\nshopt -s expand_aliases\numask 0022";
-    let place = Place { variables: &variables, prelude, ..host() };
+    let place = RunContext { variables: &variables, prelude, ..host() };
     let expected = [
         ("ls d", Ask),
         ("ls /", Block),
@@ -102,9 +102,9 @@ fn the_session_cannot_hide_what_runs() {
     );
 
     let variables = [("BASH_ENV".to_owned(), "/opt/modules/init".to_owned())].into();
-    let requested = Place { variables: &variables, ..host() };
+    let requested = RunContext { variables: &variables, ..host() };
     assert_verdicts(&settings(), &requested, &[("true", Ask)]);
-    assert_verdicts(&settings(), &Place { inherited: &variables, ..requested }, &[("true", Allow)]);
+    assert_verdicts(&settings(), &RunContext { inherited: &variables, ..requested }, &[("true", Allow)]);
 }
 
 #[test]
@@ -117,7 +117,7 @@ fn piped_input_asks_only_when_it_would_be_run() {
         ("sh -c cat", Allow),
         ("wc", Allow),
     ];
-    assert_verdicts(&settings(), &Place { stdin_is_piped: true, ..host() }, &expected);
+    assert_verdicts(&settings(), &RunContext { stdin_is_piped: true, ..host() }, &expected);
 }
 
 #[test]

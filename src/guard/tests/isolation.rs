@@ -4,13 +4,13 @@ use super::*;
 use crate::guard::Mount;
 use crate::guard::Verdict::{Allow, Ask, Block};
 
-fn container(mounts: &[Mount]) -> Place<'_> {
-    Place {
+fn container(mounts: &[Mount]) -> RunContext<'_> {
+    RunContext {
         on_host: false,
         skip_container_guards: true,
         persistent: false,
         mounts,
-        ..Place::host("/workspace", "/root")
+        ..RunContext::host("/workspace", "/root")
     }
 }
 
@@ -32,13 +32,13 @@ fn a_disposable_sandbox_waives_only_harm_that_stays_in_it() {
         ("$UNKNOWN", Ask),
     ];
     assert_verdicts(&settings(), &container(&mounts), &expected);
-    let undeclared = Place { skip_container_guards: false, ..container(&[]) };
+    let undeclared = RunContext { skip_container_guards: false, ..container(&[]) };
     assert_verdicts(&settings(), &undeclared, &[("rm -rf /tmp/a", Ask), ("rm -rf /", Block)]);
 }
 
 #[test]
 fn a_persistent_sandbox_waives_its_temporary_folders_and_with_the_setting_its_files() {
-    let persistent = Place { persistent: true, ..container(&[]) };
+    let persistent = RunContext { persistent: true, ..container(&[]) };
     let expected = [
         ("rm -rf /tmp/a /var/tmp/*", Allow),
         ("cd /tmp && rm -rf a", Allow),
@@ -55,7 +55,7 @@ fn a_persistent_sandbox_waives_its_temporary_folders_and_with_the_setting_its_fi
         ("rm -rf /", Block),
     ];
     assert_verdicts(&settings(), &persistent, &expected);
-    let waived = Place { waive_persistent: true, ..persistent };
+    let waived = RunContext { waive_persistent: true, ..persistent };
     assert_verdicts(&settings(), &waived, &[("rm -rf build /", Allow), ("git push -f", Ask)]);
 }
 
@@ -77,7 +77,7 @@ fn nothing_is_waived_that_can_reach_a_writable_mount() {
         ("cp x /opt/own/.git/hooks/pre-commit", Allow),
     ];
     for waive_persistent in [false, true] {
-        let place = Place { waive_persistent, ..container(&mounts) };
+        let place = RunContext { waive_persistent, ..container(&mounts) };
         assert_verdicts(&settings(), &place, &expected);
         assert_verdicts(
             &settings(),

@@ -6,18 +6,18 @@ mod parsing;
 mod properties;
 mod settings;
 
-use super::{Judgement, Place, Policy, PolicySettings, Subject, Verdict};
+use super::{Judgement, Policy, PolicySettings, RunContext, Subject, Verdict};
 
 fn settings() -> PolicySettings {
     let protected = ["/home/dev/.hermes", "/srv/hermes", "/home/dev/.local/state/hermes-sandbox"];
     PolicySettings { protected: protected.map(Into::into).into(), ..PolicySettings::default() }
 }
 
-fn host() -> Place<'static> {
-    Place::host("/home/dev/app", "/home/dev")
+fn host() -> RunContext<'static> {
+    RunContext::host("/home/dev/app", "/home/dev")
 }
 
-fn judge_with(settings: PolicySettings, place: &Place, command: &str) -> Judgement {
+fn judge_with(settings: PolicySettings, place: &RunContext, command: &str) -> Judgement {
     Policy::new(settings).unwrap().judge(Subject::Script(command), place, &[])
 }
 
@@ -42,7 +42,7 @@ fn cases() -> Vec<Case> {
 }
 
 #[track_caller]
-fn assert_verdicts(settings: &PolicySettings, place: &Place, expected: &[(&str, Verdict)]) {
+fn assert_verdicts(settings: &PolicySettings, place: &RunContext, expected: &[(&str, Verdict)]) {
     for (command, verdict) in expected {
         let judgement = judge_with(settings.clone(), place, command);
         assert_eq!(judgement.verdict, *verdict, "{command}: {:?}", judgement.rules());

@@ -10,12 +10,12 @@ fn with_rules(yaml: &str) -> PolicySettings {
     PolicySettings { user_rules: serde_yaml::from_str(yaml).unwrap(), ..settings() }
 }
 
-fn offered(command: &str, place: &Place) -> Vec<(GrantScope, Vec<Grant>)> {
+fn offered(command: &str, place: &RunContext) -> Vec<(GrantScope, Vec<Grant>)> {
     let offers = judge_with(settings(), place, command).offers(Subject::Script(command), place);
     offers.into_iter().map(|offer| (offer.scope, offer.grants)).collect()
 }
 
-fn granted(grants: &[Grant], command: &str, place: &Place) -> Verdict {
+fn granted(grants: &[Grant], command: &str, place: &RunContext) -> Verdict {
     Policy::new(settings()).unwrap().judge(Subject::Script(command), place, grants).verdict
 }
 
@@ -35,7 +35,7 @@ fn off_lifts_every_ask_and_no_block() {
 fn deny_globs_see_each_parsed_command_and_beat_off_and_isolation() {
     let deny = vec!["sudo *".into(), "*| TEE *".into()];
     let denying = PolicySettings { off: true, deny, allowlist: vec!["*".into()], ..settings() };
-    let disposable = Place { on_host: false, skip_container_guards: true, persistent: false, ..host() };
+    let disposable = RunContext { on_host: false, skip_container_guards: true, persistent: false, ..host() };
     let expected = [
         ("/usr/bin/sudo -n id", Block),
         ("true && nice 'SUDO' id", Block),
@@ -129,17 +129,17 @@ fn an_exact_grant_holds_for_one_script_in_one_directory_with_the_same_variables(
         variables([("OUT", "a"), ("WINDOW", "2")]),
         variables([("OUT", "b"), ("WINDOW", "1")]),
     );
-    let place = |variables| Place { variables, inherited: variables, ..host() };
+    let place = |variables| RunContext { variables, inherited: variables, ..host() };
     let script = "bash <<EOF\nrm -rf $OUT\nEOF";
     let (scope, grants) = offered(script, &place(&first)).remove(0);
     assert_eq!(scope, GrantScope::Command);
     assert!(grants[0].describe().contains(script));
     assert_eq!(granted(&grants, script, &place(&other_terminal)), Allow);
     assert_eq!(granted(&grants, script, &place(&other_target)), Ask);
-    assert_eq!(granted(&grants, script, &Place { inherited: &first, ..place(&other_terminal) }), Ask);
-    assert_eq!(granted(&grants, script, &Place { cwd: "/srv", ..place(&first) }), Ask);
+    assert_eq!(granted(&grants, script, &RunContext { inherited: &first, ..place(&other_terminal) }), Ask);
+    assert_eq!(granted(&grants, script, &RunContext { cwd: "/srv", ..place(&first) }), Ask);
     assert_eq!(
-        granted(&grants, script, &Place { prelude: "rm() { command rm -r src; }", ..place(&first) }),
+        granted(&grants, script, &RunContext { prelude: "rm() { command rm -r src; }", ..place(&first) }),
         Ask
     );
     assert_eq!(granted(&grants, "bash <<EOF\nrm -rf src\nEOF", &place(&first)), Ask);

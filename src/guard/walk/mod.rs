@@ -26,7 +26,7 @@ use super::language::Language;
 use super::parser::{self, MOST_BYTES, MOST_LEVELS, Problem};
 use super::rules::Rule;
 use super::value::{self, DOWNLOADED, UNKNOWN};
-use super::{Place, Policy, Subject, paths};
+use super::{Policy, RunContext, Subject, paths};
 
 /// Work is counted in bytes handled; a command costs this much besides its words.
 const COMMAND_COST: usize = 16;
@@ -94,7 +94,7 @@ struct Activation {
 
 pub struct Walker<'a> {
     pub policy: &'a Policy,
-    place: &'a Place<'a>,
+    place: &'a RunContext<'a>,
     home: String,
     pub harms: Vec<Harm<'a>>,
     pub uses_sudo: bool,
@@ -124,7 +124,7 @@ pub struct Walker<'a> {
 }
 
 impl<'a> Walker<'a> {
-    pub fn walk(policy: &'a Policy, subject: Subject, place: &'a Place<'a>) -> Self {
+    pub fn walk(policy: &'a Policy, subject: Subject, place: &'a RunContext<'a>) -> Self {
         let text = subject.text();
         let mut walker = Self {
             policy,

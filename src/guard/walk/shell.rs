@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::scope::{Meaning, Space};
 use super::{Access, Activation, COMMAND_COST, Input, Walker};
-use crate::guard::syntax::{Chain, Command, Kind, List, Part, Pipeline, Redirect, Target, Word};
+use crate::guard::syntax::{Chain, Command, Kind, List, Part, Pipeline, Redirect, RedirectTo, Word};
 use crate::guard::value::{self, UNKNOWN};
 
 /// A command is followed once for each combination of its names' meanings, up to this many.
@@ -266,27 +266,29 @@ impl Walker<'_> {
         output: &mut Option<(String, bool)>,
     ) -> Option<Input> {
         let text = match &redirect.target {
-            Target::Read(word) => {
+            RedirectTo::Read(word) => {
                 let files = self.fields(std::slice::from_ref(word), input);
                 files.iter().for_each(|file| self.access(file, Access::Read));
                 let text = self.contents(files.first()?, input);
                 return Some(text.map_or(Input::Unseen, |text| Input::Text(text.into())));
             }
-            Target::Write { file: word, .. } | Target::Duplicate(word) => {
+            RedirectTo::Write { file: word, .. } | RedirectTo::Duplicate(word) => {
                 for file in self.fields(std::slice::from_ref(word), input) {
                     let is_descriptor = file.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-');
-                    if !is_descriptor || matches!(redirect.target, Target::Write { .. }) {
+                    if !is_descriptor || matches!(redirect.target, RedirectTo::Write { .. }) {
                         self.access(&file, Access::Write);
                         if redirect.descriptor == 1 {
-                            *output =
-                                Some((file, matches!(redirect.target, Target::Write { appends: true, .. })));
+                            *output = Some((
+                                file,
+                                matches!(redirect.target, RedirectTo::Write { appends: true, .. }),
+                            ));
                         }
                     }
                 }
                 value::unknown()
             }
-            Target::HereString(word) => self.joined(word, input) + "\n",
-            Target::HereDocument { body, strips_tabs } => {
+            RedirectTo::HereString(word) => self.joined(word, input) + "\n",
+            RedirectTo::HereDocument { body, strips_tabs } => {
                 let text = body.get().map(|word| self.joined(word, input)).unwrap_or_default();
                 let lines = text.split_inclusive('\n').map(|line| line.trim_start_matches('\t'));
                 if *strips_tabs { lines.collect() } else { text }

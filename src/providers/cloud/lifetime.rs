@@ -9,8 +9,8 @@ use tokio::sync::{RwLock, RwLockWriteGuard};
 
 use crate::config::{Field, FieldKind, Settings};
 use crate::failure::Result;
-use crate::provider::{Context, Handle};
-use crate::provider::{Input, Launch, Process};
+use crate::provider_api::{Context, Handle};
+use crate::provider_api::{Input, Launch, Process};
 use crate::state::locked;
 use crate::text::span;
 

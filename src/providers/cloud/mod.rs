@@ -17,17 +17,17 @@ use async_trait::async_trait;
 pub use lifetime::{ENDS, Lifetime, short_script};
 pub use prices::Usage;
 use secrecy::SecretString;
-pub use tail::{Follower, Message, Tail};
+pub use tail::{Message, Tail, TailReader};
 pub use token::{claims, has_expired};
-pub use vendor::{Account, KeyLogin, Labels, Listed, Machine, Offer, Order, Page, Vendor};
+pub use vendor::{Account, Creation, KeyLogin, Labels, Listed, Machine, Page, Sizing, Vendor};
 
 use self::sandbox::CloudSandbox;
 use crate::config::{Field, FieldKind, Settings};
 use crate::failure::{Failure, FailureKind, Result};
 use crate::ids::SandboxId;
-use crate::provider::{
-    Abilities, Check, Context, Description, Found, Handle, Isolation, Plan, Probe, Progress, Provider,
-    Sandbox, Spec,
+use crate::provider_api::{
+    Abilities, Check, Context, Description, Found, Handle, Isolation, Probe, Progress, Provider, Sandbox,
+    SandboxConfig, SandboxSpec,
 };
 
 pub const OWNER_LABEL: &str = "hermes-sandbox-owner";
@@ -125,9 +125,9 @@ impl Cloud {
         Self { description: Arc::new(vendor.describe()), vendor: Box::new(vendor) }
     }
 
-    fn order(context: &Context, spec: &Spec) -> Result<Order> {
+    fn creation(context: &Context, spec: &SandboxSpec) -> Result<Creation> {
         let labels = [(OWNER_LABEL, context.places.owner.as_str()), (ID_LABEL, &spec.id)];
-        Ok(Order {
+        Ok(Creation {
             spec: spec.clone(),
             name: format!("hermes-sandbox-{}", spec.id),
             labels: labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
@@ -136,9 +136,9 @@ impl Cloud {
     }
 
     /// The sandbox that a create made although its reply was lost.
-    async fn adopt(&self, context: &Context, order: &Order) -> Option<Arc<dyn Machine>> {
-        let found = self.find(context).await.ok()?.into_iter().find(|found| found.id == order.spec.id)?;
-        self.vendor.resume(context, order, &found.handle).await.ok()?
+    async fn adopt(&self, context: &Context, creation: &Creation) -> Option<Arc<dyn Machine>> {
+        let found = self.find(context).await.ok()?.into_iter().find(|found| found.id == creation.spec.id)?;
+        self.vendor.resume(context, creation, &found.handle).await.ok()?
     }
 
     fn price(&self, settings: &Settings) -> Result<String> {
@@ -178,12 +178,12 @@ impl Provider for Cloud {
         ]
     }
 
-    fn plan(&self, settings: &Settings, _project: Option<&Path>) -> Result<Plan> {
+    fn plan(&self, settings: &Settings, _project: Option<&Path>) -> Result<SandboxConfig> {
         expiry(settings)?;
-        let Offer { mut shape, usage } = self.vendor.offer(settings)?;
+        let Sizing { mut shape, usage } = self.vendor.sizing(settings)?;
         let network = settings.flag(NETWORK_KEY)?;
         shape.insert(NETWORK_KEY.into(), network.to_string());
-        Ok(Plan {
+        Ok(SandboxConfig {
             // The price is shown before there is an account; without one, every call fails with the reason.
             endpoint: self.vendor.account(settings).map(|account| account.endpoint).unwrap_or_default(),
             shape,
@@ -193,31 +193,31 @@ impl Provider for Cloud {
         })
     }
 
-    async fn create(&self, context: &Context, spec: &Spec) -> Result<Arc<dyn Sandbox>> {
+    async fn create(&self, context: &Context, spec: &SandboxSpec) -> Result<Arc<dyn Sandbox>> {
         self.vendor.account(&context.settings)?;
-        let order = Self::order(context, spec)?;
+        let creation = Self::creation(context, spec)?;
         announce(context, format!("Starting a sandbox on {}", self.description.title));
-        let machine = match self.vendor.create(context, &order).await {
+        let machine = match self.vendor.create(context, &creation).await {
             Err(failure) if failure.kind == FailureKind::Unavailable => {
-                self.adopt(context, &order).await.ok_or(failure)?
+                self.adopt(context, &creation).await.ok_or(failure)?
             }
             created => created?,
         };
-        Ok(CloudSandbox::on(machine, order.expiry))
+        Ok(CloudSandbox::on(machine, creation.expiry))
     }
 
     async fn resume(
         &self,
         context: &Context,
-        spec: &Spec,
+        spec: &SandboxSpec,
         handle: &Handle,
     ) -> Result<Option<Arc<dyn Sandbox>>> {
-        let order = Self::order(context, spec)?;
+        let creation = Self::creation(context, spec)?;
         Ok(self
             .vendor
-            .resume(context, &order, handle)
+            .resume(context, &creation, handle)
             .await?
-            .map(|machine| CloudSandbox::on(machine, order.expiry)))
+            .map(|machine| CloudSandbox::on(machine, creation.expiry)))
     }
 
     async fn find(&self, context: &Context) -> Result<Vec<Found>> {
@@ -242,7 +242,7 @@ impl Provider for Cloud {
         }
     }
 
-    async fn stop(&self, context: &Context, spec: &Spec, handle: &Handle) -> Result<Handle> {
+    async fn stop(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Result<Handle> {
         self.vendor.stop(context, spec, handle).await
     }
 

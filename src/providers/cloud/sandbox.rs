@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::vendor::Machine;
 use crate::failure::Result;
-use crate::provider::{Context, Handle, Launch, Launcher, Process, Sandbox, Transport};
+use crate::provider_api::{Context, Handle, Launch, Launcher, Process, Sandbox, Transport};
 
 /// With a very short expiry, a renewal that is merely late must not end the renewing.
 const SHORTEST_LAPSE: Duration = Duration::from_secs(300);

@@ -10,7 +10,7 @@ use reqwest::Response;
 use tokio::time::Instant;
 
 use crate::failure::{Failure, Result};
-use crate::provider::Event;
+use crate::provider_api::Event;
 
 const MOST_FRUITLESS_STREAMS: u32 = 5;
 /// A silent stream that lasted this long was cut for being idle, which is no sign of trouble.
@@ -37,7 +37,7 @@ pub enum Message {
     Broken,
 }
 
-pub struct Follower {
+pub struct TailReader {
     tail: Box<dyn Tail>,
     response: Option<Response>,
     received: BytesMut,
@@ -45,7 +45,7 @@ pub struct Follower {
     fruitless_streams: u32,
 }
 
-impl Follower {
+impl TailReader {
     /// Attaches when the first event is wanted, unless `response` is already a stream.
     pub fn new(tail: impl Tail, response: Option<Response>) -> Self {
         let (tail, received) = (Box::new(tail), BytesMut::new());

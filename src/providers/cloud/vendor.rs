@@ -11,8 +11,8 @@ use super::Usage;
 use crate::config::Settings;
 use crate::failure::Result;
 use crate::ids::{SandboxId, short_digest};
-use crate::provider::Launcher;
-use crate::provider::{Context, Description, Handle, SandboxState, Spec};
+use crate::provider_api::Launcher;
+use crate::provider_api::{Context, Description, Handle, SandboxSpec, SandboxState};
 
 /// Keys and values are made of `[a-z0-9_-]`, which every vendor accepts and none needs escaped.
 pub type Labels = BTreeMap<String, String>;
@@ -26,29 +26,29 @@ pub trait Vendor: Send + Sync + 'static {
     fn account(&self, settings: &Settings) -> Result<Account>;
 
     /// What the settings ask for. Offline and cheap, and it needs no credential.
-    fn offer(&self, settings: &Settings) -> Result<Offer>;
+    fn sizing(&self, settings: &Settings) -> Result<Sizing>;
 
     /// Proves the credential with a call that starts nothing, and says whose it is.
     async fn verify(&self, context: &Context) -> Result<String>;
 
     /// After a failure of kind `Unavailable`, the sandbox is looked for by label in case it was made.
-    async fn create(&self, context: &Context, order: &Order) -> Result<Arc<dyn Machine>>;
+    async fn create(&self, context: &Context, creation: &Creation) -> Result<Arc<dyn Machine>>;
 
     /// Wakes it if need be, and leaves it at least `order.expiry` to live. `None` when its files are gone.
     async fn resume(
         &self,
         context: &Context,
-        order: &Order,
+        creation: &Creation,
         handle: &Handle,
     ) -> Result<Option<Arc<dyn Machine>>>;
 
     /// One page of the sandboxes that carry `label`. It may hold others too: labels are checked again.
     async fn list(&self, context: &Context, label: (&str, &str), cursor: Option<&str>) -> Result<Page>;
 
-    /// As [`crate::provider::Provider::stop`].
-    async fn stop(&self, context: &Context, spec: &Spec, handle: &Handle) -> Result<Handle>;
+    /// As [`crate::provider_api::Provider::stop`].
+    async fn stop(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Result<Handle>;
 
-    /// As [`crate::provider::Provider::destroy`].
+    /// As [`crate::provider_api::Provider::destroy`].
     async fn destroy(&self, context: &Context, id: &SandboxId, handle: &Handle) -> Result<()>;
 }
 
@@ -63,7 +63,7 @@ pub trait Machine: Launcher {
 }
 
 pub struct Account {
-    /// As [`crate::provider::Plan::endpoint`].
+    /// As [`crate::provider_api::SandboxConfig::endpoint`].
     pub endpoint: String,
     /// For the table of backends: `key set, for https://api.example.com`.
     pub summary: String,
@@ -83,28 +83,28 @@ impl From<KeyLogin> for Account {
 }
 
 #[derive(Default)]
-pub struct Offer {
-    /// As [`crate::provider::Plan::shape`].
+pub struct Sizing {
+    /// As [`crate::provider_api::SandboxConfig::shape`].
     pub shape: BTreeMap<String, String>,
     /// Empty where the price is not the user's to pay, or not known.
     pub usage: Usage,
 }
 
-impl Offer {
+impl Sizing {
     /// With the text settings `keys` as its shape, and no usage yet.
     pub fn shaped_by(settings: &Settings, keys: &[&str]) -> Result<Self> {
-        let mut offer = Self::default();
+        let mut sizing = Self::default();
         for &key in keys {
-            offer.shape.extend(settings.text(key)?.map(|text| (key.into(), text)));
+            sizing.shape.extend(settings.text(key)?.map(|text| (key.into(), text)));
         }
-        Ok(offer)
+        Ok(sizing)
     }
 }
 
 /// One sandbox to make or wake.
 #[derive(Clone)]
-pub struct Order {
-    pub spec: Spec,
+pub struct Creation {
+    pub spec: SandboxSpec,
     /// Unique, and made of `[a-z0-9-]`, so it also serves as an idempotency key.
     pub name: String,
     pub labels: Labels,

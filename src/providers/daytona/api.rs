@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use crate::config::Settings;
 use crate::failure::{Failure, FailureKind, Result};
-use crate::http::{Effect, Fault, Outcome, Refusal, Service, Voice, base_url, segment};
+use crate::http::{Effect, ErrorFormat, ErrorReply, Fault, Outcome, Service, base_url, segment};
 use crate::ids::short_digest;
-use crate::provider::{Context, SandboxState};
+use crate::provider_api::{Context, SandboxState};
 use crate::providers::cloud::{KeyLogin, Labels, announce, credential, wait_until};
 use crate::text::visible;
 
@@ -23,13 +23,13 @@ const IMAGE_ADVICE: &str = "Set daytona_image to a public registry image, or to 
 const LONGEST_IMPORT: Duration = Duration::from_secs(1800);
 pub const LONGEST_TRANSITION: Duration = Duration::from_secs(600);
 
-pub static VOICE: Voice = Voice {
+pub static ERRORS: ErrorFormat = ErrorFormat {
     title: "Daytona",
     key_advice: "Check DAYTONA_API_KEY, or enter a new key with `hermes-sandbox setup`.",
     interpret,
 };
 
-fn interpret(refusal: &mut Refusal) {
+fn interpret(refusal: &mut ErrorReply) {
     let hint =
         refusal.body["retry_after_seconds"].as_f64().and_then(|hint| Duration::try_from_secs_f64(hint).ok());
     refusal.retry_after = refusal.retry_after.or(hint);
@@ -110,7 +110,7 @@ pub struct Api {
 impl Api {
     pub fn new(settings: &Settings) -> Result<Self> {
         let KeyLogin { address, key } = login(settings)?;
-        Ok(Self { service: Service::new(settings, &VOICE, &address)?.bearer(&key)?, address })
+        Ok(Self { service: Service::new(settings, &ERRORS, &address)?.bearer(&key)?, address })
     }
 
     /// The id of the image for a registry reference, which is imported once and then found by its name.
@@ -227,7 +227,7 @@ mod tests {
             (404, "IMAGE_NOT_FOUND", Other, "daytona_image"),
         ] {
             let body = json!({"code": code, "message": "no", "source": "DAYTONA_API"}).to_string();
-            let mut refusal = Refusal::read(status, Default::default(), body.as_bytes());
+            let mut refusal = ErrorReply::read(status, Default::default(), body.as_bytes());
             interpret(&mut refusal);
             assert_eq!(refusal.kind, kind, "{code}");
             assert!(refusal.advice.unwrap_or_default().contains(advice), "{code}");

@@ -10,8 +10,8 @@ use serde_json::json;
 use super::api::{Api, Record};
 use super::toolbox::Toolbox;
 use crate::failure::{FailureKind, Result};
-use crate::provider::{Context, Handle};
-use crate::provider::{Launch, Launcher, Process};
+use crate::provider_api::{Context, Handle};
+use crate::provider_api::{Launch, Launcher, Process};
 use crate::providers::cloud::{Machine, id_handle};
 
 pub struct DaytonaMachine(Arc<Toolbox>);

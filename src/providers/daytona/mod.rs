@@ -12,12 +12,12 @@ use serde_json::{Value, json};
 
 use self::api::{ADDRESS, Api, KEY, KEY_SOURCE, LONGEST_TRANSITION, Record};
 use self::machine::DaytonaMachine;
-use super::cloud::{self, Account, Listed, Machine, Offer, Order, Page, Vendor, id_handle, recorded_id};
+use super::cloud::{self, Account, Creation, Listed, Machine, Page, Sizing, Vendor, id_handle, recorded_id};
 use crate::config::{Field, FieldKind, Settings};
 use crate::failure::Result;
 use crate::http::Effect;
 use crate::ids::SandboxId;
-use crate::provider::{Context, Description, Handle, Spec};
+use crate::provider_api::{Context, Description, Handle, SandboxSpec};
 use crate::text::visible;
 
 const IMAGE: &str = "daytona_image";
@@ -94,16 +94,16 @@ impl Vendor for Daytona {
         api::login(settings).map(Account::from)
     }
 
-    fn offer(&self, settings: &Settings) -> Result<Offer> {
+    fn sizing(&self, settings: &Settings) -> Result<Sizing> {
         let size = Size::of(settings)?;
-        let mut offer = Offer::shaped_by(settings, &[IMAGE, REGION])?;
+        let mut sizing = Sizing::shaped_by(settings, &[IMAGE, REGION])?;
         let sizes = [("cpu", size.vcpus), ("memory", size.memory_mib as f64), ("disk", size.disk_mib as f64)];
-        offer.shape.extend(sizes.map(|(name, amount)| (format!("container_{name}"), amount.to_string())));
+        sizing.shape.extend(sizes.map(|(name, amount)| (format!("container_{name}"), amount.to_string())));
         if size.vcpus > 0.0 && size.memory_mib > 0 {
-            offer.usage =
+            sizing.usage =
                 vec![("vcpu".into(), size.vcpus), ("memory_gib".into(), size.memory_mib as f64 / 1024.0)];
         }
-        Ok(offer)
+        Ok(sizing)
     }
 
     async fn verify(&self, context: &Context) -> Result<String> {
@@ -114,18 +114,18 @@ impl Vendor for Daytona {
         Ok(format!("accepted, for the project {}", visible(project.unwrap_or("that it belongs to"))))
     }
 
-    async fn create(&self, context: &Context, order: &Order) -> Result<Arc<dyn Machine>> {
+    async fn create(&self, context: &Context, creation: &Creation) -> Result<Arc<dyn Machine>> {
         let settings = &context.settings;
         let api = Api::new(settings)?;
         // To Daytona's own clients, `local` is the default region.
         let region = settings.text(REGION)?.filter(|region| !region.eq_ignore_ascii_case("local"));
         let mut body = json!({
-            "name": order.name,
-            "labels": order.labels,
-            "persistent": order.spec.persistent,
+            "name": creation.name,
+            "labels": creation.labels,
+            "persistent": creation.spec.persistent,
             "lifecycle_policy": {
-                "timeout_seconds": order.expiry.as_secs(),
-                "on_timeout": if order.spec.persistent { "stop" } else { "delete" },
+                "timeout_seconds": creation.expiry.as_secs(),
+                "on_timeout": if creation.spec.persistent { "stop" } else { "delete" },
                 // A project's default idle expiry would not see our background jobs.
                 "idle_expiry_seconds": -1,
             },
@@ -136,10 +136,10 @@ impl Vendor for Daytona {
             body["image"] = api.image(context, &reference, region.as_deref()).await?.into();
         }
         Size::of(settings)?.fields().for_each(|(name, amount)| body[name] = amount);
-        if !order.spec.plan.network {
+        if !creation.spec.plan.network {
             body["network_policy"] = json!({"block_all": true});
         }
-        let mut service = api.service.clone().header("idempotency-key", &order.name)?;
+        let mut service = api.service.clone().header("idempotency-key", &creation.name)?;
         if let Some(region) = region {
             service = service.header("x-daytona-region", &region)?;
             body["region_id"] = region.into();
@@ -153,7 +153,7 @@ impl Vendor for Daytona {
             Ok(machine) => Ok(machine),
             Err(failure) => {
                 // A failed sandbox stays until it is deleted.
-                let _ = self.destroy(context, &order.spec.id, &id_handle(&id)).await;
+                let _ = self.destroy(context, &creation.spec.id, &id_handle(&id)).await;
                 Err(failure)
             }
         }
@@ -162,7 +162,7 @@ impl Vendor for Daytona {
     async fn resume(
         &self,
         context: &Context,
-        order: &Order,
+        creation: &Creation,
         handle: &Handle,
     ) -> Result<Option<Arc<dyn Machine>>> {
         let api = Api::new(&context.settings)?;
@@ -173,7 +173,7 @@ impl Vendor for Daytona {
             record => record,
         };
         let machine = DaytonaMachine::of(&api, record, None)?;
-        machine.renew(context, order.expiry).await?;
+        machine.renew(context, creation.expiry).await?;
         Ok(Some(machine))
     }
 
@@ -187,7 +187,7 @@ impl Vendor for Daytona {
         Ok(Page { sandboxes: listing.sandboxes.into_iter().map(listed).collect(), next: listing.next_cursor })
     }
 
-    async fn stop(&self, context: &Context, _spec: &Spec, handle: &Handle) -> Result<Handle> {
+    async fn stop(&self, context: &Context, _spec: &SandboxSpec, handle: &Handle) -> Result<Handle> {
         let api = Api::new(&context.settings)?;
         if let Some(record) = api.settled(recorded_id(handle)?).await?
             && record.status == "running"

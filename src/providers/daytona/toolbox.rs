@@ -14,13 +14,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use super::api::{Api, Record, VOICE};
+use super::api::{Api, ERRORS, Record};
 use crate::config::Settings;
 use crate::failure::{FailureKind, Result};
 use crate::http::{Effect, Fault, Outcome, Service, segment};
-use crate::provider::{Chunk, Stream, TerminalSize};
-use crate::provider::{Event, Input, Launch, Process, Stdin};
-use crate::providers::cloud::{Follower, Message, Tail};
+use crate::provider_api::{Chunk, Stream, TerminalSize};
+use crate::provider_api::{Event, Input, Launch, Process, Stdin};
+use crate::providers::cloud::{Message, Tail, TailReader};
 
 /// A command that ends within this comes back whole with the reply that starts it.
 const INLINE_WAIT_MS: &str = "200";
@@ -95,7 +95,7 @@ impl Toolbox {
         let frames = started.logs.unwrap_or_default().frames;
         let cursor = frames.last().map(|frame| frame.cursor.clone());
         let early = frames.into_iter().map(|frame| Ok(frame.event(frame.data.clone().into_bytes())));
-        let later = Follower::new(Log { remote: remote.clone(), cursor, status: -1 }, None);
+        let later = TailReader::new(Log { remote: remote.clone(), cursor, status: -1 }, None);
         let stdin = has_stdin.then(|| Box::new(remote) as Box<dyn Stdin>);
         Ok(Process::new(stream::iter(early).chain(later.events()).boxed(), stdin))
     }
@@ -136,7 +136,7 @@ impl Remote {
                 known.insert(reply["access_token"].as_str().unwrap_or_default().into())
             }
         };
-        Ok(Service::new(&self.settings, &VOICE, &self.toolbox.address)?.bearer(token)?)
+        Ok(Service::new(&self.settings, &ERRORS, &self.toolbox.address)?.bearer(token)?)
     }
 
     /// Calls `send` once more, with a new token, if the old one has expired.

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::api::{Api, is_not_found};
 use crate::failure::{Failure, Result};
 use crate::http::segment;
-use crate::provider::SandboxState;
+use crate::provider_api::SandboxState;
 
 /// Not Hermes's own labels: it adopts or removes the containers that carry those.
 pub const OWNER_LABEL: &str = "hermes-sandbox.owner";

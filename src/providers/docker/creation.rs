@@ -10,13 +10,13 @@ use super::api::{Api, is_not_found, refusal};
 use super::blueprint::extra_args;
 use super::blueprint::{Blueprint, push};
 use super::container::{Container, ID_LABEL, OWNER_LABEL, PERSISTENT_LABEL};
-use super::host::{GUEST_HOME, Host, is_default_disk, no_disk_quota};
+use super::engine_info::{EngineInfo, GUEST_HOME, is_default_disk, no_disk_quota};
 use super::reaper::reap;
 use super::volume::Volume;
 use crate::failure::{Failure, OrFail, Result};
 use crate::http::segment;
 use crate::ids::SandboxId;
-use crate::provider::{Context, Input, Launch, Sandbox, Spec, WORKSPACE};
+use crate::provider_api::{Context, Input, Launch, Sandbox, SandboxSpec, WORKSPACE};
 
 /// Opens the folder `$3` to the user `$1`, and lists them in the password file `$2`, as git and ssh want.
 /// Root has no capabilities in another user's container, so `chown` may fail.
@@ -27,7 +27,7 @@ pub fn name(id: &SandboxId) -> String {
     format!("hermes-sandbox-{id}")
 }
 
-pub async fn create(context: &Context, spec: &Spec) -> Result<Arc<dyn Sandbox>> {
+pub async fn create(context: &Context, spec: &SandboxSpec) -> Result<Arc<dyn Sandbox>> {
     let mut blueprint = Blueprint::new(&context.settings, spec.project.as_deref())?;
     if let Some(mount) = spec.own_path_mount().filter(|mount| !blueprint.is_mounted(&mount.inside)) {
         let (field, entry) = Volume::bind(&mount.host, &mount.inside, "The project").entry();
@@ -35,7 +35,7 @@ pub async fn create(context: &Context, spec: &Spec) -> Result<Arc<dyn Sandbox>> 
     }
     blueprint.volumes.iter().try_for_each(|volume| volume.refuse_our_state(&context.places))?;
     let api = Api::connect(blueprint.endpoint.clone(), &context.settings).await?;
-    let host = Host::of(&api).await?;
+    let host = EngineInfo::of(&api).await?;
     let dropped = host.fit_limits(&mut blueprint)?;
     if !dropped.is_empty() {
         context.person.notice(format!(
@@ -70,7 +70,8 @@ pub async fn create(context: &Context, spec: &Spec) -> Result<Arc<dyn Sandbox>> 
 
 /// Returns the new container's id.
 async fn submit(api: &Api, blueprint: &mut Blueprint, id: &SandboxId) -> Result<String> {
-    let path = format!("/containers/create?name={}&platform={}", name(id)(&blueprint.image.platform));
+    let path =
+        format!("/containers/create?name={}&platform={}", name(id), segment(&blueprint.image.platform));
     let mut created = api.post(&path, Some(&blueprint.body)).await;
     let says = created.as_ref().err().and_then(refusal).unwrap_or_default().to_lowercase();
     if (says.contains("storage") || says.contains("quota")) && !blueprint.field("StorageOpt").take().is_null()
@@ -86,9 +87,9 @@ async fn submit(api: &Api, blueprint: &mut Blueprint, id: &SandboxId) -> Result<
 }
 
 /// For a container that was started by a creation which was then cut short.
-pub async fn finish(container: &Container, context: &Context, spec: &Spec) -> Result<()> {
+pub async fn finish(container: &Container, context: &Context, spec: &SandboxSpec) -> Result<()> {
     let mut blueprint = Blueprint::new(&context.settings, spec.project.as_deref())?;
-    let is_guest = Host::of(&container.api).await?.fit_user(&mut blueprint);
+    let is_guest = EngineInfo::of(&container.api).await?.fit_user(&mut blueprint);
     prepare(container, &blueprint, is_guest).await
 }
 

@@ -1,7 +1,7 @@
 //! What the Docker provider says about itself, and its settings.
 
 use crate::config::{Field, FieldKind};
-use crate::provider::{Abilities, Description, Isolation};
+use crate::provider_api::{Abilities, Description, Isolation};
 
 pub fn describe() -> Description {
     Description {

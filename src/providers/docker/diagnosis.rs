@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::api::Api;
 use super::blueprint::Blueprint;
-use super::host::Host;
+use super::engine_info::EngineInfo;
 use super::variables;
 use crate::config::Settings;
 use crate::failure::{Failure, Result};
-use crate::provider::{Check, Context, Probe};
+use crate::provider_api::{Check, Context, Probe};
 use crate::text::size;
 
 /// A hung engine is shown as that, rather than as a row that never answers.
@@ -45,7 +45,7 @@ async fn diagnose(context: &Context, checks: &mut Vec<Check>) -> Result<(), (&'s
     let mut blueprint = Blueprint::new(settings, None).map_err(at("Settings"))?;
     variables::given(settings).map_err(at("Settings"))?;
     let api = Api::connect(blueprint.endpoint.clone(), settings).await.map_err(at("Engine"))?;
-    let host = Host::of(&api).await.map_err(at("Engine"))?;
+    let host = EngineInfo::of(&api).await.map_err(at("Engine"))?;
     let rootless = if host.is_rootless() { ", rootless" } else { "" };
     let engine = format!("{} at {}, API {}{rootless}", api.title, api.endpoint.host, api.version);
     checks.push(Check::new("Engine", Ok(engine)));

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use crate::config::Settings;
 use crate::failure::{Failure, Result};
 use crate::ids::hex;
-use crate::provider::Handle;
+use crate::provider_api::Handle;
 
 const DEFAULT_SOCKET: &str = "/var/run/docker.sock";
 

@@ -16,7 +16,7 @@ use super::api::Api;
 use super::container::Container;
 use crate::config::Settings;
 use crate::failure::{Failure, Result};
-use crate::provider::{
+use crate::provider_api::{
     Chunk, Context, Event, Handle, Input, Launch, Launcher, Process, Sandbox, Stdin, Stream, TerminalSize,
     Transport,
 };

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::api::{Api, is_not_found, refusal};
 use super::login::{self, DOCKER_HUB};
 use crate::failure::{Failure, Result};
-use crate::provider::{Context, Progress};
+use crate::provider_api::{Context, Progress};
 
 pub struct Image {
     pub name: String,

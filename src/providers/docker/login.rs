@@ -12,7 +12,7 @@ use tokio::io::AsyncWriteExt;
 use super::endpoint::{config_folder, read_json};
 use crate::config::{Env, Settings};
 use crate::failure::{Failure, OrFail, Result};
-use crate::provider::Context;
+use crate::provider_api::Context;
 
 pub const DOCKER_HUB: &str = "docker.io";
 const DOCKER_HUB_KEY: &str = "https://index.docker.io/v1/";

@@ -7,8 +7,8 @@ mod creation;
 mod description;
 mod diagnosis;
 mod endpoint;
+mod engine_info;
 mod exec;
-mod host;
 mod image;
 mod login;
 mod reaper;
@@ -29,9 +29,9 @@ use serde_json::Value;
 use crate::config::{Env, Settings};
 use crate::failure::Result;
 use crate::ids::SandboxId;
-use crate::provider::{
-    Check, Context, Description, Found, Handle, Plan, Probe, Provider, Sandbox, SandboxState, Spec,
-    UNFINISHED,
+use crate::provider_api::{
+    Check, Context, Description, Found, Handle, Probe, Provider, Sandbox, SandboxConfig, SandboxSpec,
+    SandboxState, UNFINISHED,
 };
 
 pub struct Docker;
@@ -51,7 +51,7 @@ impl Provider for Docker {
         diagnosis::check(context).await
     }
 
-    fn plan(&self, settings: &Settings, project: Option<&Path>) -> Result<Plan> {
+    fn plan(&self, settings: &Settings, project: Option<&Path>) -> Result<SandboxConfig> {
         Blueprint::new(settings, project)?.plan()
     }
 
@@ -67,14 +67,14 @@ impl Provider for Docker {
         variables::forwarded(settings)
     }
 
-    async fn create(&self, context: &Context, spec: &Spec) -> Result<Arc<dyn Sandbox>> {
+    async fn create(&self, context: &Context, spec: &SandboxSpec) -> Result<Arc<dyn Sandbox>> {
         creation::create(context, spec).await
     }
 
     async fn resume(
         &self,
         context: &Context,
-        spec: &Spec,
+        spec: &SandboxSpec,
         handle: &Handle,
     ) -> Result<Option<Arc<dyn Sandbox>>> {
         let Some((container, status)) = locate(context, &spec.id, handle).await? else { return Ok(None) };
@@ -108,7 +108,7 @@ impl Provider for Docker {
         Ok(Container::list(&api, &context.places.owner).await?.iter().filter_map(found).collect())
     }
 
-    async fn stop(&self, context: &Context, spec: &Spec, handle: &Handle) -> Result<Handle> {
+    async fn stop(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Result<Handle> {
         if let Some((container, _)) = locate(context, &spec.id, handle).await? {
             container.act("stop?t=1").await?;
         }

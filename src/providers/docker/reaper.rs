@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::api::Api;
 use super::container::{Container, PERSISTENT_LABEL};
 use crate::failure::Result;
-use crate::provider::Context;
+use crate::provider_api::Context;
 
 pub async fn reap(api: &Api, context: &Context) -> Result<()> {
     if !context.settings.flag("docker_orphan_reaper")? {

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use crate::config::{Env, expand_tilde};
 use crate::failure::{Failure, Result};
-use crate::provider::Mount;
-use crate::state::Places;
+use crate::provider_api::Mount;
+use crate::state::StateDirs;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Volume {
@@ -119,7 +119,7 @@ impl Volume {
     }
 
     /// Covering our files up would not do: a run could rename their parent and put its own in their place.
-    pub fn refuse_our_state(&self, places: &Places) -> Result<()> {
+    pub fn refuse_our_state(&self, places: &StateDirs) -> Result<()> {
         let Some(host) = self.host() else { return Ok(()) };
         places.refuse_mount(host).map_err(|failure| Failure::new(format!("{}: {failure}", self.origin)))
     }

@@ -9,13 +9,13 @@ use serde_json::{Value, json};
 
 use crate::config::Settings;
 use crate::failure::{Failure, FailureKind, Result};
-use crate::http::{Effect, Fault, Outcome, Refusal, Service, Voice, base_url, segment};
+use crate::http::{Effect, ErrorFormat, ErrorReply, Fault, Outcome, Service, base_url, segment};
 use crate::providers::cloud::{KeyLogin, Labels, credential};
 
 pub const KEY: &str = "E2B_API_KEY";
 pub const KEY_SOURCE: &str = "https://e2b.dev/dashboard";
 
-pub static VOICE: Voice = Voice {
+pub static ERRORS: ErrorFormat = ErrorFormat {
     title: "E2B",
     key_advice: "Check E2B_API_KEY: it starts with e2b_, not sk_e2b_, and has no quotes or `Bearer` around \
                  it. `hermes-sandbox setup` takes a new one.",
@@ -23,7 +23,7 @@ pub static VOICE: Voice = Voice {
 };
 
 /// Reads the control API, the proxy in front of a sandbox, and envd behind that.
-fn interpret(refusal: &mut Refusal) {
+fn interpret(refusal: &mut ErrorReply) {
     let says = |words: &str| refusal.message.contains(words);
     let is_postponed =
         refusal.code == "idempotency_in_progress" || refusal.status == 502 && says("port is not open");
@@ -89,7 +89,7 @@ pub struct Api(pub Service);
 impl Api {
     pub fn new(settings: &Settings) -> Result<Self> {
         let KeyLogin { address, key } = login(settings)?;
-        Service::new(settings, &VOICE, &address)?.secret_header("x-api-key", "", &key).map(Self)
+        Service::new(settings, &ERRORS, &address)?.secret_header("x-api-key", "", &key).map(Self)
     }
 
     /// Wakes it, and only ever lengthens its life, unlike setting its timeout. `None` if it is gone.
@@ -152,7 +152,7 @@ mod tests {
     #[test]
     fn a_template_that_no_node_takes_is_not_an_outage() {
         let body = br#"{"code": 500, "error_code": "sandbox_create_refused", "message": "no"}"#;
-        let mut refusal = Refusal::read(500, Default::default(), body);
+        let mut refusal = ErrorReply::read(500, Default::default(), body);
         interpret(&mut refusal);
         assert_eq!((refusal.kind, refusal.outcome), (FailureKind::Other, Outcome::Final));
     }

@@ -10,13 +10,13 @@ use reqwest::{Method, Response};
 use serde_json::{Value, json};
 use tokio::sync::RwLock;
 
-use super::api::{Access, VOICE, domain};
+use super::api::{Access, ERRORS, domain};
 use crate::config::Settings;
 use crate::failure::{Failure, FailureKind, Result};
 use crate::http::{Effect, Fault, Outcome, Service, base_url};
-use crate::provider::{Chunk, Stream, TerminalSize};
-use crate::provider::{Event, Input, Launch, Process, Stdin};
-use crate::providers::cloud::{Follower, Message, Tail};
+use crate::provider_api::{Chunk, Stream, TerminalSize};
+use crate::provider_api::{Event, Input, Launch, Process, Stdin};
+use crate::providers::cloud::{Message, Tail, TailReader};
 
 pub const ADDRESS: &str = "E2B_SANDBOX_URL";
 const PORT: &str = "49983";
@@ -58,7 +58,7 @@ impl Envd {
             response => Some(response?),
         };
         let stdin = has_input.then(|| Box::new(self.clone()) as Box<dyn Stdin>);
-        Ok(Process::new(Follower::new(self, response).events(), stdin))
+        Ok(Process::new(TailReader::new(self, response).events(), stdin))
     }
 
     async fn service(&self) -> Result<Service> {
@@ -66,7 +66,7 @@ impl Envd {
         let own = access.domain.clone().filter(|domain| !domain.is_empty());
         let domain = own.map_or_else(|| domain(&self.settings), Ok)?;
         let address = base_url(&self.settings, ADDRESS, &address(&access.id, &domain))?;
-        let mut service = Service::new(&self.settings, &VOICE, &format!("{address}/process.Process"))?
+        let mut service = Service::new(&self.settings, &ERRORS, &format!("{address}/process.Process"))?
             .header("connect-protocol-version", "1")?
             .header("e2b-sandbox-id", &access.id)?
             .header("e2b-sandbox-port", PORT)?;
@@ -127,7 +127,7 @@ impl Envd {
                 "The connection to E2B broke and the command is no longer running, so its output and status \
                  are lost. It may have run, and was not sent again.",
             )),
-            Some(_) => Err(VOICE.failure(FailureKind::Other, "run the command", said, &[])),
+            Some(_) => Err(ERRORS.failure(FailureKind::Other, "run the command", said, &[])),
         }
     }
 }

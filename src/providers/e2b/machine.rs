@@ -10,8 +10,8 @@ use tokio::sync::{Mutex, RwLock};
 use super::api::{Access, Api};
 use super::envd::Envd;
 use crate::failure::{FailureKind, Result};
-use crate::provider::{Context, Handle};
-use crate::provider::{Launch, Launcher, Process};
+use crate::provider_api::{Context, Handle};
+use crate::provider_api::{Launch, Launcher, Process};
 use crate::providers::cloud::{Machine, id_handle};
 
 pub struct E2bMachine {

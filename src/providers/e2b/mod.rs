@@ -11,12 +11,12 @@ use serde_json::{Value, json};
 
 use self::api::{Api, KEY, KEY_SOURCE};
 use self::machine::E2bMachine;
-use super::cloud::{self, Account, Listed, Machine, Offer, Order, Page, Vendor, id_handle, recorded_id};
+use super::cloud::{self, Account, Creation, Listed, Machine, Page, Sizing, Vendor, id_handle, recorded_id};
 use crate::config::{Field, FieldKind, Settings};
 use crate::failure::Result;
 use crate::http::Effect;
 use crate::ids::SandboxId;
-use crate::provider::{Context, Description, Handle, SandboxState, Spec};
+use crate::provider_api::{Context, Description, Handle, SandboxSpec, SandboxState};
 use crate::text::visible;
 
 const TEMPLATE: &str = "e2b_template";
@@ -62,34 +62,34 @@ impl Vendor for E2b {
         api::login(settings).map(Account::from)
     }
 
-    fn offer(&self, settings: &Settings) -> Result<Offer> {
-        let mut offer = Offer::shaped_by(settings, &[TEMPLATE])?;
+    fn sizing(&self, settings: &Settings) -> Result<Sizing> {
+        let mut sizing = Sizing::shaped_by(settings, &[TEMPLATE])?;
         for ((key, _, usual), (item, unit)) in SIZES.into_iter().zip([("vcpu", 1.0), ("memory_gib", 1024.0)])
         {
             let amount = settings.integer(key)?;
-            offer.shape.extend(amount.map(|amount| (key.into(), amount.to_string())));
-            offer.usage.push((item.into(), amount.unwrap_or(usual) as f64 / unit));
+            sizing.shape.extend(amount.map(|amount| (key.into(), amount.to_string())));
+            sizing.usage.push((item.into(), amount.unwrap_or(usual) as f64 / unit));
         }
-        Ok(offer)
+        Ok(sizing)
     }
 
     async fn verify(&self, context: &Context) -> Result<String> {
         Api::new(&context.settings)?.list(&[("limit", Some("1"))]).await.map(|_| "accepted".into())
     }
 
-    async fn create(&self, context: &Context, order: &Order) -> Result<Arc<dyn Machine>> {
+    async fn create(&self, context: &Context, creation: &Creation) -> Result<Arc<dyn Machine>> {
         let settings = &context.settings;
         let template = settings.text(TEMPLATE)?.unwrap_or_else(|| "base".into());
         let mut body = json!({
             "templateID": template,
-            "timeout": order.expiry.as_secs(),
-            "metadata": order.labels,
-            "autoPause": order.spec.persistent,
-            "allow_internet_access": order.spec.plan.network,
+            "timeout": creation.expiry.as_secs(),
+            "metadata": creation.labels,
+            "autoPause": creation.spec.persistent,
+            "allow_internet_access": creation.spec.plan.network,
             // Otherwise every port that a command listens on is public, loopback ones too.
             "network": {"allowPublicTraffic": false},
         });
-        if order.spec.persistent {
+        if creation.spec.persistent {
             body["pausedRetentionSeconds"] = Value::Null;
         }
         for (key, field, _) in SIZES {
@@ -97,7 +97,7 @@ impl Vendor for E2b {
                 body[field] = amount.into();
             }
         }
-        let service = Api::new(settings)?.0.header("idempotency-key", &order.name)?;
+        let service = Api::new(settings)?.0.header("idempotency-key", &creation.name)?;
         let step = format!("create a sandbox from the template {}", visible(&template));
         // E2B's own clients do not resend after a lost reply either, whatever the key.
         Ok(E2bMachine::reached_by(
@@ -108,10 +108,10 @@ impl Vendor for E2b {
     async fn resume(
         &self,
         context: &Context,
-        order: &Order,
+        creation: &Creation,
         handle: &Handle,
     ) -> Result<Option<Arc<dyn Machine>>> {
-        let access = Api::new(&context.settings)?.connect(recorded_id(handle)?, order.expiry).await?;
+        let access = Api::new(&context.settings)?.connect(recorded_id(handle)?, creation.expiry).await?;
         Ok(access.map(E2bMachine::reached_by))
     }
 
@@ -137,7 +137,7 @@ impl Vendor for E2b {
         Ok(Page { sandboxes: listed.collect(), next })
     }
 
-    async fn stop(&self, context: &Context, _spec: &Spec, handle: &Handle) -> Result<Handle> {
+    async fn stop(&self, context: &Context, _spec: &SandboxSpec, handle: &Handle) -> Result<Handle> {
         let (api, id) = (Api::new(&context.settings)?, recorded_id(handle)?);
         // E2B refuses a pause of the disk alone while the sandbox's agent does not answer.
         if api.pause(id, false).await.is_err() {

@@ -8,13 +8,13 @@ use secrecy::SecretString;
 use tokio::sync::OnceCell;
 
 use super::channel;
-use super::grpc::{Method, Stub, VOICE, Wire, if_found};
+use super::grpc::{ERRORS, Method, Stub, Wire, if_found};
 use super::profile::Profile;
 use super::wire::{self, Outcome, RouterAccess, Text};
 use crate::failure::{Failure, FailureKind, Result};
 use crate::http::{Effect, Fault, retry};
 use crate::ids::random_uuid;
-use crate::provider::Context;
+use crate::provider_api::Context;
 use crate::providers::cloud::{announce, wait_until};
 use crate::text::visible;
 
@@ -87,7 +87,7 @@ impl Control {
     pub async fn image(&self, app_id: &str, name: &str) -> Result<String> {
         let unusable = |said: &str| {
             let advice = "Set modal_image to a public image for linux/amd64, or to the id of one of Modal's.";
-            VOICE.advise(FailureKind::Other, &format!("use the image {}", visible(name)), said, advice, &[])
+            ERRORS.advise(FailureKind::Other, &format!("use the image {}", visible(name)), said, advice, &[])
         };
         if is_image_id(name) {
             return self
@@ -172,7 +172,7 @@ impl Control {
             match task.result {
                 _ if !task.task_id.is_empty() => Ok(Some(task.task_id)),
                 None => Ok(None),
-                Some(outcome) => Err(VOICE.failure(
+                Some(outcome) => Err(ERRORS.failure(
                     FailureKind::Other,
                     "start a sandbox",
                     &format!("it {}", outcome.cause()),

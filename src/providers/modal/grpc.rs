@@ -14,11 +14,11 @@ use tonic_prost::ProstCodec;
 
 use super::wire::{RetryPolicy, StatusDetails};
 use crate::failure::{FailureKind, OrFail, Result};
-use crate::http::{Fault, Outcome, Voice};
-use crate::provider::Context;
+use crate::http::{ErrorFormat, Fault, Outcome};
+use crate::provider_api::Context;
 use crate::text::visible;
 
-pub static VOICE: Voice = Voice {
+pub static ERRORS: ErrorFormat = ErrorFormat {
     title: "Modal",
     key_advice: "Check MODAL_TOKEN_ID and MODAL_TOKEN_SECRET with `hermes-sandbox setup`, or run `modal token new`.",
     interpret: |_| {},
@@ -36,12 +36,12 @@ pub struct Method {
     /// Completes "Could not …".
     pub step: &'static str,
     /// `None` for a call that waits on the command.
-    pub patience: Option<Duration>,
+    pub time_limit: Option<Duration>,
 }
 
 impl Method {
     pub const fn new(name: &'static str, step: &'static str) -> Self {
-        Self { name, step, patience: Some(Duration::from_secs(120)) }
+        Self { name, step, time_limit: Some(Duration::from_secs(120)) }
     }
 }
 
@@ -60,7 +60,7 @@ impl Stub {
     }
 
     pub fn with(mut self, name: &'static str, value: &str) -> Result<Self> {
-        let mut value = MetadataValue::try_from(value).map_err(|_| VOICE.unsendable())?;
+        let mut value = MetadataValue::try_from(value).map_err(|_| ERRORS.unsendable())?;
         value.set_sensitive(true);
         self.metadata.insert(name, value);
         Ok(self)
@@ -83,7 +83,7 @@ impl Stub {
             client.ready().await.map_err(|error| Status::from_error(error.into()))?;
             client.unary(request, path, ProstCodec::default()).await
         };
-        let reply = tokio::time::timeout(method.patience.unwrap_or(Duration::MAX), call).await;
+        let reply = tokio::time::timeout(method.time_limit.unwrap_or(Duration::MAX), call).await;
         let reply = reply.unwrap_or_else(|_| Err(Status::deadline_exceeded("no reply in time")));
         let reply = reply.map_err(|status| self.fault(method, &status))?;
         for warning in reply.metadata().get_all("x-modal-warning") {
@@ -118,7 +118,7 @@ impl Stub {
             let never_connected = causes().any(|error| error.is::<tonic::ConnectError>());
             let outcome = if never_connected { Outcome::Postponed } else { Outcome::Unknown };
             let said = format!("the connection failed ({cause})");
-            return Fault::new(outcome, VOICE.unreachable(method.step, &said, &self.secrets));
+            return Fault::new(outcome, ERRORS.unreachable(method.step, &said, &self.secrets));
         }
         let retry_after = requested_pause(status.details());
         let (kind, outcome) = match status.code() {
@@ -131,7 +131,7 @@ impl Stub {
             _ => (FailureKind::Other, Outcome::Final),
         };
         let said = format!("it answered {:?}: {}", status.code(), status.message());
-        let failure = VOICE.failure(kind, method.step, &said, &self.secrets);
+        let failure = ERRORS.failure(kind, method.step, &said, &self.secrets);
         Fault { retry_after, status: Some(status.code() as u16), ..Fault::new(outcome, failure) }
     }
 }

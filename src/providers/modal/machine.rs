@@ -11,12 +11,12 @@ use tokio::sync::Mutex;
 
 use super::control::Control;
 use super::router::Router;
+use super::settings::{LIFETIME_KEY, ModalSettings};
 use super::wire;
 use crate::failure::{FailureKind, Result};
-use crate::provider::{Context, Handle, Spec};
-use crate::provider::{Launch, Launcher, Process};
-use crate::providers::cloud::{Lifetime, Machine, Order, announce, short_script};
-use crate::providers::modal_settings::{LIFETIME_KEY, Wish};
+use crate::provider_api::{Context, Handle, SandboxSpec};
+use crate::provider_api::{Launch, Launcher, Process};
+use crate::providers::cloud::{Creation, Lifetime, Machine, announce, short_script};
 use crate::text::visible;
 
 // The keys of a handle.
@@ -34,26 +34,26 @@ const BASES: &str = "bases";
 const TRANSIENT_SNAPSHOT_TTL: Duration = Duration::from_secs(2 * 86_400);
 
 pub struct ModalMachine {
-    order: Order,
+    creation: Creation,
     lifetime: Lifetime,
     router: Mutex<Arc<Router>>,
 }
 
 impl ModalMachine {
-    pub async fn create(control: &Control, order: &Order) -> Result<Arc<dyn Machine>> {
-        Ok(Self::over(order, boot(control, order, Handle::new()).await?))
+    pub async fn create(control: &Control, creation: &Creation) -> Result<Arc<dyn Machine>> {
+        Ok(Self::over(creation, boot(control, creation, Handle::new()).await?))
     }
 
     pub async fn resume(
         control: &Control,
-        order: &Order,
+        creation: &Creation,
         handle: &Handle,
     ) -> Result<Option<Arc<dyn Machine>>> {
         let mut cause_of_end = None;
         if let Some(id) = handle.get(SANDBOX) {
             cause_of_end = control.cause_of_end(id).await?;
             if cause_of_end.is_none() {
-                return Ok(Some(Self::over(order, (handle.clone(), attach(control, id).await?))));
+                return Ok(Some(Self::over(creation, (handle.clone(), attach(control, id).await?))));
             }
         }
         match handle.get(SNAPSHOT) {
@@ -61,7 +61,7 @@ impl ModalMachine {
             _ => return Ok(None),
         }
         announce(&control.context, "Restoring the sandbox's files at Modal".into());
-        let booted = boot(control, order, handle.clone()).await?;
+        let booted = boot(control, creation, handle.clone()).await?;
         if let Some(cause) = cause_of_end {
             control.context.person.notice(format!(
                 "The Modal sandbox {}. Its files were restored from the snapshot of {}, so any later \
@@ -70,12 +70,12 @@ impl ModalMachine {
                 handle.get(SAVED).map_or("an unknown time", String::as_str)
             ));
         }
-        Ok(Some(Self::over(order, booted)))
+        Ok(Some(Self::over(creation, booted)))
     }
 
-    fn over(order: &Order, (handle, router): (Handle, Arc<Router>)) -> Arc<dyn Machine> {
-        let lifetime = Lifetime::new(handle, LIFETIME_KEY, order.expiry);
-        Arc::new(Self { order: order.clone(), lifetime, router: router.into() })
+    fn over(creation: &Creation, (handle, router): (Handle, Arc<Router>)) -> Arc<dyn Machine> {
+        let lifetime = Lifetime::new(handle, LIFETIME_KEY, creation.expiry);
+        Arc::new(Self { creation: creation.clone(), lifetime, router: router.into() })
     }
 
     async fn router(&self) -> Arc<Router> {
@@ -83,7 +83,7 @@ impl ModalMachine {
     }
 
     async fn save(&self, control: &Control) -> Result<()> {
-        let saved = save(control, &*self.router().await, &self.order.spec, self.handle()).await?;
+        let saved = save(control, &*self.router().await, &self.creation.spec, self.handle()).await?;
         *self.lifetime.handle() = saved;
         Ok(())
     }
@@ -91,7 +91,7 @@ impl ModalMachine {
     /// The old sandbox is ended last, so that a failure leaves it in use.
     async fn move_on(&self, control: &Control) -> Result<()> {
         let old = self.handle();
-        let (handle, router) = boot(control, &self.order, old.clone()).await?;
+        let (handle, router) = boot(control, &self.creation, old.clone()).await?;
         *self.router.lock().await = router;
         *self.lifetime.handle() = handle;
         self.lifetime.announce_move(&control.context);
@@ -119,7 +119,7 @@ impl Machine for ModalMachine {
     async fn renew(&self, context: &Context, _expiry: Duration) -> Result<()> {
         self.router().await.launch(context, short_script("true")).await?.succeeds().await?;
         let is_ending = self.lifetime.is_ending();
-        if !is_ending && !self.order.spec.persistent {
+        if !is_ending && !self.creation.spec.persistent {
             return Ok(());
         }
         let control = Control::new(context)?;
@@ -136,34 +136,34 @@ impl Machine for ModalMachine {
 }
 
 /// Starts a sandbox from the handle's snapshot, or else from the configured image.
-async fn boot(control: &Control, order: &Order, mut handle: Handle) -> Result<(Handle, Arc<Router>)> {
+async fn boot(control: &Control, creation: &Creation, mut handle: Handle) -> Result<(Handle, Arc<Router>)> {
     let settings = &control.context.settings;
-    let (wish, app_id) = (Wish::read(settings)?, control.app(true).await?);
+    let (wanted, app_id) = (ModalSettings::read(settings)?, control.app(true).await?);
     let image_id = match handle.get(SNAPSHOT).cloned() {
         Some(snapshot) if is_base(&handle, &snapshot) => snapshot,
         Some(snapshot) => {
             handle.entry(BASES.into()).or_default().push_str(&format!("{snapshot} "));
             snapshot
         }
-        None => control.image(&app_id, &wish.image).await?,
+        None => control.image(&app_id, &wanted.image).await?,
     };
-    let length = Lifetime::length(settings, LIFETIME_KEY, order.expiry)?;
+    let length = Lifetime::length(settings, LIFETIME_KEY, creation.expiry)?;
     let seconds = |duration: Duration| duration.as_secs().try_into().unwrap_or(u32::MAX);
-    let access = if order.spec.plan.network { wire::NETWORK_OPEN } else { wire::NETWORK_BLOCKED };
+    let access = if creation.spec.plan.network { wire::NETWORK_OPEN } else { wire::NETWORK_BLOCKED };
     let definition = wire::Definition {
         entrypoint: vec!["sleep".into(), "infinity".into()],
         image_id,
-        resources: Some(wish.resources()),
+        resources: Some(wanted.resources()),
         timeout_secs: seconds(length),
         open_ports: Some(()),
         network: Some(wire::Network { access }),
-        idle_timeout_secs: Some(seconds(order.expiry)),
+        idle_timeout_secs: Some(seconds(creation.expiry)),
         oidc_subject_version: wire::OIDC_SUBJECT_V2,
     };
-    let tags = order.labels.clone().into_iter().map(|(name, value)| wire::Tag { name, value }).collect();
+    let tags = creation.labels.clone().into_iter().map(|(name, value)| wire::Tag { name, value }).collect();
     let ends = Lifetime::entry(length);
     let request = wire::CreateRequest { app_id, definition: Some(definition), tags };
-    let created = control.create(request, wish.gpu.is_some()).await?;
+    let created = control.create(request, wanted.gpu.is_some()).await?;
 
     let id = created.sandbox_id.clone();
     let router = Router::connect(control, created).await;
@@ -179,7 +179,7 @@ async fn attach(control: &Control, id: &str) -> Result<Arc<Router>> {
     Router::connect(control, wire::Created { sandbox_id: id.into(), ..wire::Created::default() }).await
 }
 
-async fn save(control: &Control, router: &Router, spec: &Spec, mut handle: Handle) -> Result<Handle> {
+async fn save(control: &Control, router: &Router, spec: &SandboxSpec, mut handle: Handle) -> Result<Handle> {
     let ttl = (!spec.persistent).then_some(TRANSIENT_SNAPSHOT_TTL);
     if let Some(stale) = handle.remove(SUPERSEDED) {
         // One that cannot be deleted now is kept on the list of those that go with the sandbox.
@@ -201,7 +201,7 @@ fn is_base(handle: &Handle, image: &str) -> bool {
 }
 
 /// A sandbox that has already ended keeps its id in the handle, so that the restore says what was lost.
-pub async fn stop(control: &Control, spec: &Spec, handle: &Handle) -> Result<Handle> {
+pub async fn stop(control: &Control, spec: &SandboxSpec, handle: &Handle) -> Result<Handle> {
     let Some(id) = handle.get(SANDBOX) else { return Ok(handle.clone()) };
     if control.cause_of_end(id).await?.is_some() {
         return Ok(handle.clone());

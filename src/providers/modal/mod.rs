@@ -4,8 +4,10 @@ mod channel;
 mod control;
 mod grpc;
 mod machine;
+mod managed;
 mod profile;
 mod router;
+mod settings;
 mod wire;
 
 use std::sync::Arc;
@@ -15,14 +17,14 @@ use secrecy::ExposeSecret;
 
 use self::control::Control;
 use self::machine::ModalMachine;
+pub use self::managed::ManagedModal;
 use self::profile::Profile;
-use super::cloud::{self, Account, ENDS, Listed, Machine, Offer, Order, Page, Vendor};
-use super::managed_modal::ManagedModal;
-use super::modal_settings::Wish;
+use self::settings::ModalSettings;
+use super::cloud::{self, Account, Creation, ENDS, Listed, Machine, Page, Sizing, Vendor};
 use crate::config::{Field, FieldKind, Settings};
 use crate::failure::Result;
 use crate::ids::{SandboxId, short_digest};
-use crate::provider::{Abilities, Context, Description, Handle, SandboxState, Spec};
+use crate::provider_api::{Abilities, Context, Description, Handle, SandboxSpec, SandboxState};
 
 pub struct Modal;
 
@@ -56,7 +58,7 @@ impl Vendor for Modal {
             Field::new("MODAL_ENVIRONMENT", "Environment", Text, "The workspace's default if empty.")
                 .advanced(),
         ];
-        fields.splice(2..2, Wish::fields());
+        fields.splice(2..2, ModalSettings::fields());
         let common = cloud::description("modal", "Modal", fields);
         Description {
             typical_latency_ms: Some(200.0),
@@ -82,8 +84,12 @@ impl Vendor for Modal {
         Ok(Account { endpoint: format!("{} {workspace} {environment}", servers.join(",")), summary: source })
     }
 
-    fn offer(&self, settings: &Settings) -> Result<Offer> {
-        if uses_gateway(settings)? { ManagedModal.offer(settings) } else { Ok(Wish::read(settings)?.offer()) }
+    fn sizing(&self, settings: &Settings) -> Result<Sizing> {
+        if uses_gateway(settings)? {
+            ManagedModal.sizing(settings)
+        } else {
+            Ok(ModalSettings::read(settings)?.sizing())
+        }
     }
 
     async fn verify(&self, context: &Context) -> Result<String> {
@@ -93,23 +99,23 @@ impl Vendor for Modal {
         Ok(format!("accepted for the workspace {}", Control::new(context)?.workspace().await?))
     }
 
-    async fn create(&self, context: &Context, order: &Order) -> Result<Arc<dyn Machine>> {
+    async fn create(&self, context: &Context, creation: &Creation) -> Result<Arc<dyn Machine>> {
         if uses_gateway(&context.settings)? {
-            return ManagedModal.create(context, order).await;
+            return ManagedModal.create(context, creation).await;
         }
-        ModalMachine::create(&Control::new(context)?, order).await
+        ModalMachine::create(&Control::new(context)?, creation).await
     }
 
     async fn resume(
         &self,
         context: &Context,
-        order: &Order,
+        creation: &Creation,
         handle: &Handle,
     ) -> Result<Option<Arc<dyn Machine>>> {
         if ManagedModal::made(handle) {
-            return ManagedModal.resume(context, order, handle).await;
+            return ManagedModal.resume(context, creation, handle).await;
         }
-        ModalMachine::resume(&Control::new(context)?, order, handle).await
+        ModalMachine::resume(&Control::new(context)?, creation, handle).await
     }
 
     async fn list(&self, context: &Context, label: (&str, &str), cursor: Option<&str>) -> Result<Page> {
@@ -130,7 +136,7 @@ impl Vendor for Modal {
         Ok(Page { sandboxes, next: Some(page.next_page_token) })
     }
 
-    async fn stop(&self, context: &Context, spec: &Spec, handle: &Handle) -> Result<Handle> {
+    async fn stop(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Result<Handle> {
         if ManagedModal::made(handle) {
             return ManagedModal.stop(context, spec, handle).await;
         }

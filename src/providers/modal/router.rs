@@ -13,19 +13,19 @@ use tonic::{Code, Streaming};
 
 use super::channel;
 use super::control::Control;
-use super::grpc::{Method, Stub, VOICE, Wire, has_code};
+use super::grpc::{ERRORS, Method, Stub, Wire, has_code};
 use super::wire::{self, RouterAccess};
 use crate::failure::{Failure, FailureKind, Result};
 use crate::http::{Effect, Fault, Outcome, retry};
 use crate::ids::random_uuid;
-use crate::provider::{Chunk, Context, Stream, TerminalSize};
-use crate::provider::{Event, Input, Launch, Process, Stdin};
+use crate::provider_api::{Chunk, Context, Stream, TerminalSize};
+use crate::provider_api::{Event, Input, Launch, Process, Stdin};
 use crate::providers::cloud::short_script;
 
 const START: Method = Method::new("TaskExecStart", "start the command");
 const READ: Method = Method::new("TaskExecStdioRead", "read the command's output");
 const WRITE: Method =
-    Method { patience: None, ..Method::new("TaskExecStdinWrite", "send the command's input") };
+    Method { time_limit: None, ..Method::new("TaskExecStdinWrite", "send the command's input") };
 const WAIT: Method = Method::new("TaskExecWait", "learn how the command ended");
 const SNAPSHOT: Method = Method::new("TaskSnapshotFilesystem", "take a snapshot");
 const TERMINAL_TAG: &str = "HERMES_SANDBOX_TERMINAL";
@@ -54,7 +54,7 @@ impl Router {
         let is_secure = |url: &String| url.starts_with("https://");
         if !is_secure(&url) && control.profile.servers.iter().all(is_secure) {
             let (said, advice) = ("its address is not https", "Nothing was sent to it. Try again later.");
-            return Err(VOICE.advise(FailureKind::Other, "reach the sandbox", said, advice, &[]));
+            return Err(ERRORS.advise(FailureKind::Other, "reach the sandbox", said, advice, &[]));
         }
         let channel = channel::open(&control.context.settings, &control.profile, &url)?;
         Ok(Arc::new(Self { sandbox_id, task_id, channel, jwt: jwt.into() }))
@@ -150,7 +150,7 @@ impl Router {
 }
 
 fn gone(method: Method, cause: &str) -> Failure {
-    VOICE.failure(FailureKind::Gone, method.step, &format!("the sandbox {cause}"), &[])
+    ERRORS.failure(FailureKind::Gone, method.step, &format!("the sandbox {cause}"), &[])
 }
 
 /// A started program, and a position in one of its streams.

@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::host::Host;
 use super::manifest::is_plain_name;
 use super::memory::Known;
+use super::process::PluginProcess;
 use super::{Manifest, Shared, program};
 use crate::config::secrets::Mask;
 use crate::config::{BRIDGE, Config, Env, Field, FieldKind};
 use crate::failure::{Failure, Result};
-use crate::provider::{Abilities, Description, Isolation, Probe};
+use crate::provider_api::{Abilities, Description, Isolation, Probe};
 use crate::state::locked;
 use crate::text::is_variable_name;
 
@@ -128,7 +128,7 @@ impl Plugin {
     }
 
     /// A process that has loaded, and the names of its providers. `parting` is its time to clean up.
-    pub(super) async fn start(&self, env: &Env, parting: Duration) -> Result<(Host, Vec<String>)> {
+    pub(super) async fn start(&self, env: &Env, parting: Duration) -> Result<(PluginProcess, Vec<String>)> {
         #[derive(Deserialize)]
         struct Greeting {
             protocol: u64,
@@ -138,7 +138,7 @@ impl Plugin {
         self.manifest.fault.clone().map_or(Ok(()), Err)?;
         let name = &self.manifest.name;
         let command = program::command(&self.manifest, self.config.home(), env)?;
-        let host = Host::start(name, command, Mask::new(&self.config, env, &self.secrets), parting)?;
+        let host = PluginProcess::start(name, command, Mask::new(&self.config, env, &self.secrets), parting)?;
         let settings = self.config.value(&format!("plugins.entries.{name}.settings"));
         let mut terminal =
             self.config.value("terminal").and_then(Value::as_object).cloned().unwrap_or_default();
@@ -150,7 +150,7 @@ impl Plugin {
         );
         let hello =
             json!({"protocol": PROTOCOL, "settings": settings.unwrap_or(&json!({})), "terminal": terminal});
-        let greeting: Greeting = host.call("initialize", hello, self.patience()).await?;
+        let greeting: Greeting = host.call("initialize", hello, self.time_limit()).await?;
         let providers = judge(greeting.protocol, greeting.providers)
             .map_err(|fault| Failure::unavailable(format!("The plugin {name} {}.", host.quote(&fault))))?;
         let names = providers.iter().map(|provider| provider.name.clone()).collect();
@@ -166,7 +166,7 @@ impl Plugin {
                 let (host, names) = plugin.start(&env, Duration::ZERO).await?;
                 let provider = names.iter().find(|name| **name == provider).or(names.first());
                 let probe: Probe =
-                    host.call("probe", json!({"provider": provider}), plugin.patience()).await?;
+                    host.call("probe", json!({"provider": provider}), plugin.time_limit()).await?;
                 Ok(Probe { detail: host.quote(&probe.detail), ..probe })
             };
             let probe = plugin.noting_hang(asking).await;
@@ -187,7 +187,7 @@ impl Plugin {
     async fn noting_hang<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let began = Instant::now();
         let result = work.await;
-        let hang = result.as_ref().err().filter(|_| began.elapsed() >= self.patience());
+        let hang = result.as_ref().err().filter(|_| began.elapsed() >= self.time_limit());
         self.note(|known| known.hang = hang.map(|failure| (self.stamp.clone(), failure.clone())));
         result
     }
@@ -196,7 +196,7 @@ impl Plugin {
         self.shared.memory.note(self.config.home(), &self.manifest.name, change);
     }
 
-    fn patience(&self) -> Duration {
+    fn time_limit(&self) -> Duration {
         let seconds = self.config.number("plugins.load_timeout_seconds").ok().flatten();
         Duration::from_secs_f64(
             seconds.filter(|seconds| *seconds > 0.0).unwrap_or(DEFAULT_LOAD_SECONDS).min(600.0),

@@ -128,7 +128,7 @@ impl Manifest {
         is_in("plugins.enabled") == Ok(true) && is_in("plugins.disabled") == Ok(false)
     }
 
-    /// The [`crate::provider::Plan::endpoint`] of its sandboxes.
+    /// The [`crate::provider_api::SandboxConfig::endpoint`] of its sandboxes.
     pub fn endpoint(&self) -> String {
         format!("the plugin {}", self.name)
     }

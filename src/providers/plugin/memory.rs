@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use serde::{Deserialize, Serialize};
 
 use crate::failure::{Failure, Result};
-use crate::provider::Description;
-use crate::state::{Places, Store, locked};
+use crate::provider_api::Description;
+use crate::state::{StateDirs, Store, locked};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -61,5 +61,5 @@ impl Memory {
 }
 
 fn store(home: &Path) -> Result<Store<Book>> {
-    Ok(Store::new(Places::locate(home)?.host.join("plugins.json"), FORMAT_VERSION))
+    Ok(Store::new(StateDirs::locate(home)?.host.join("plugins.json"), FORMAT_VERSION))
 }

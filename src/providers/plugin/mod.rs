@@ -2,9 +2,9 @@
 //! registry goes by what it last said, so nothing but a request for that plugin ever waits for it.
 
 mod enabled;
-mod host;
 mod manifest;
 mod memory;
+mod process;
 mod program;
 mod provider;
 mod sandbox;
@@ -20,7 +20,7 @@ use self::memory::Memory;
 use self::provider::PluginProvider;
 use crate::config::{BRIDGE_PLUGIN, Config, Env};
 use crate::ids::SandboxId;
-use crate::provider::{Description, Provider};
+use crate::provider_api::{Description, Provider};
 use crate::state::locked;
 
 /// How long a look at the plugins' files holds, while the config stays the same.
@@ -40,7 +40,7 @@ struct Shared {
     tried: Mutex<BTreeSet<String>>,
     /// The stamps of hung plugins that are being given another chance.
     retrying: Mutex<BTreeSet<String>>,
-    open: Mutex<HashMap<SandboxId, Arc<host::Host>>>,
+    open: Mutex<HashMap<SandboxId, Arc<process::PluginProcess>>>,
 }
 
 /// A plugin, with the providers that it adds.

@@ -11,7 +11,7 @@ use crate::config::Env;
 use crate::failure::{Failure, Result};
 use crate::ids::short_digest;
 use crate::providers::process::find_program;
-use crate::state::{Places, create_private_directory, write_atomically};
+use crate::state::{StateDirs, create_private_directory, write_atomically};
 
 const HOST: [(&str, &str); 3] = [
     ("plugin_host.py", include_str!("../../../assets/plugin_host/plugin_host.py")),
@@ -62,7 +62,7 @@ fn interpreter_of(script: &Path) -> Option<PathBuf> {
 /// Into a folder named for its content, as two releases may be running at once.
 fn unpack_host(home: &Path) -> Result<PathBuf> {
     let digest = short_digest(&HOST.map(|(_, source)| source.as_bytes()));
-    let folder = Places::locate(home)?.shared.join(format!("plugin-host-{digest}"));
+    let folder = StateDirs::locate(home)?.shared.join(format!("plugin-host-{digest}"));
     for (name, source) in HOST.iter().filter(|(name, _)| !folder.join(name).exists()) {
         create_private_directory(&folder)?;
         write_atomically(&folder.join(name), source.as_bytes(), 0o600)?;

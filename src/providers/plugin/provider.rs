@@ -9,14 +9,15 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::Plugin;
-use super::host::Host;
+use super::process::PluginProcess;
 use super::sandbox::PluginSandbox;
 use crate::config::{Env, Settings, common_fields, secrets};
 use crate::failure::{Failure, FailureKind, Result};
 use crate::ids::SandboxId;
-use crate::provider::configured_directory;
-use crate::provider::{
-    Check, Context, Description, Found, Handle, Plan, Probe, Progress, Provider, Sandbox, Spec, UNLISTED,
+use crate::provider_api::configured_directory;
+use crate::provider_api::{
+    Check, Context, Description, Found, Handle, Probe, Progress, Provider, Sandbox, SandboxConfig,
+    SandboxSpec, UNLISTED,
 };
 use crate::state::locked;
 
@@ -45,7 +46,7 @@ impl PluginProvider {
         env
     }
 
-    async fn start(&self, settings: &Settings, parting: Duration) -> Result<Host> {
+    async fn start(&self, settings: &Settings, parting: Duration) -> Result<PluginProcess> {
         let (host, names) = self.plugin.start(&self.environment(settings), parting).await?;
         if names.contains(&self.own_name) {
             return Ok(host);
@@ -55,7 +56,12 @@ impl PluginProvider {
     }
 
     /// Makes the sandbox, or attaches to the one that `handle` leads to.
-    async fn open(&self, context: &Context, id: &SandboxId, mut handle: Handle) -> Result<(Host, Handle)> {
+    async fn open(
+        &self,
+        context: &Context,
+        id: &SandboxId,
+        mut handle: Handle,
+    ) -> Result<(PluginProcess, Handle)> {
         let settings = &context.settings;
         let mut values = Map::new();
         for field in common_fields().iter().chain(&self.description.fields).filter(|it| !it.is_variable()) {
@@ -96,7 +102,7 @@ impl PluginProvider {
         Ok(names)
     }
 
-    fn take_host(&self, id: &SandboxId) -> Option<Arc<Host>> {
+    fn take_host(&self, id: &SandboxId) -> Option<Arc<PluginProcess>> {
         locked(&self.plugin.shared.open).remove(id).filter(|host| host.is_alive())
     }
 
@@ -158,15 +164,19 @@ impl Provider for PluginProvider {
         asking.await.unwrap_or_else(|failure| vec![Check::new("plugin", Err(failure))])
     }
 
-    fn plan(&self, settings: &Settings, _project: Option<&Path>) -> Result<Plan> {
-        let mut plan = Plan { endpoint: self.plugin.manifest.endpoint(), network: true, ..Plan::default() };
+    fn plan(&self, settings: &Settings, _project: Option<&Path>) -> Result<SandboxConfig> {
+        let mut plan = SandboxConfig {
+            endpoint: self.plugin.manifest.endpoint(),
+            network: true,
+            ..SandboxConfig::default()
+        };
         for key in SIZES.iter().filter(|_| self.description.is_container) {
             plan.shape.insert((*key).into(), settings.number(key)?.unwrap_or_default().to_string());
         }
         Ok(plan)
     }
 
-    async fn create(&self, context: &Context, spec: &Spec) -> Result<Arc<dyn Sandbox>> {
+    async fn create(&self, context: &Context, spec: &SandboxSpec) -> Result<Arc<dyn Sandbox>> {
         let mark = spec.persistent.then(|| (PERSISTENT.to_owned(), String::new()));
         self.connect(context, &spec.id, mark.into_iter().collect()).await
     }
@@ -174,7 +184,7 @@ impl Provider for PluginProvider {
     async fn resume(
         &self,
         context: &Context,
-        spec: &Spec,
+        spec: &SandboxSpec,
         handle: &Handle,
     ) -> Result<Option<Arc<dyn Sandbox>>> {
         if !spec.persistent {
@@ -192,7 +202,7 @@ impl Provider for PluginProvider {
         Ok(Vec::new())
     }
 
-    async fn stop(&self, context: &Context, spec: &Spec, handle: &Handle) -> Result<Handle> {
+    async fn stop(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Result<Handle> {
         self.close(context, &spec.id, handle, false).await
     }
 

@@ -6,15 +6,15 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
 use serde_json::json;
 
-use super::host::{Answer, Call, Host};
+use super::process::{Answer, Call, PluginProcess};
 use crate::failure::{Failure, Result};
-use crate::provider::{
+use crate::provider_api::{
     Chunk, Context, Event, Handle, Input, Launch, Launcher, Process, Sandbox, Stream, Transport,
 };
 use crate::text::{is_variable_name, quote_all};
 
 pub struct PluginSandbox {
-    pub host: Arc<Host>,
+    pub host: Arc<PluginProcess>,
     pub handle: Handle,
     /// Variables that no command may inherit: a plugin that starts them on this machine would pass on its secrets.
     pub unwanted: Vec<String>,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::config::Settings;
 use crate::failure::{Failure, Result};
-use crate::provider::Context;
+use crate::provider_api::Context;
 use crate::text::visible;
 
 /// Holds built images and each owner's sandboxes. Hermes deletes `hermes-*` in the scratch folder.

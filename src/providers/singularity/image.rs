@@ -12,7 +12,7 @@ use super::runtime::{REGISTRY_PASSWORDS, Runtime};
 use crate::config::Settings;
 use crate::failure::{Failure, OrFail, Result};
 use crate::ids::short_digest;
-use crate::provider::{Context, Progress};
+use crate::provider_api::{Context, Progress};
 use crate::state::create_private_directory;
 use crate::text::visible;
 

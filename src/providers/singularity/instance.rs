@@ -12,7 +12,7 @@ use super::runtime::{Runtime, complains_of};
 use crate::config::Settings;
 use crate::failure::{Failure, OrFail, Result};
 use crate::ids::SandboxId;
-use crate::provider::{
+use crate::provider_api::{
     Context, Handle, Launch, Launcher, Process, Sandbox, Transport, WORKSPACE, configured_directory,
 };
 use crate::providers::process;

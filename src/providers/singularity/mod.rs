@@ -17,9 +17,9 @@ use runtime::Runtime;
 use crate::config::{Field, FieldKind, Settings};
 use crate::failure::{Failure, FailureKind, Result};
 use crate::ids::SandboxId;
-use crate::provider::{
-    Abilities, Check, Context, Description, Found, Handle, Isolation, Plan, Probe, Provider, Sandbox,
-    SandboxState, Spec,
+use crate::provider_api::{
+    Abilities, Check, Context, Description, Found, Handle, Isolation, Probe, Provider, Sandbox,
+    SandboxConfig, SandboxSpec, SandboxState,
 };
 
 const DEFAULT_IMAGE: &str = "docker://nikolaik/python-nodejs:python3.11-nodejs20";
@@ -30,7 +30,7 @@ pub struct Singularity {
 }
 
 impl Singularity {
-    async fn start(&self, context: &Context, spec: &Spec, instance: &Instance) -> Result<()> {
+    async fn start(&self, context: &Context, spec: &SandboxSpec, instance: &Instance) -> Result<()> {
         let mut options = Options::read(&context.settings, spec.project.as_deref())?;
         options.mounts.extend(spec.own_path_mount().filter(|own| !options.mounts.contains(own)).cloned());
         options.refuse_our_state(&context.places)?;
@@ -116,11 +116,11 @@ impl Provider for Singularity {
         vec![Check::new("Runtime", version.await), Check::new("Image", image)]
     }
 
-    fn plan(&self, settings: &Settings, project: Option<&Path>) -> Result<Plan> {
+    fn plan(&self, settings: &Settings, project: Option<&Path>) -> Result<SandboxConfig> {
         Ok(Options::read(settings, project)?.plan(runtime::list_folder(settings.env())))
     }
 
-    async fn create(&self, context: &Context, spec: &Spec) -> Result<Arc<dyn Sandbox>> {
+    async fn create(&self, context: &Context, spec: &SandboxSpec) -> Result<Arc<dyn Sandbox>> {
         let instance = Instance::named(context, &spec.id)?;
         let started = self.start(context, spec, &instance).await;
         if started.is_err() && instance.folder.exists() {
@@ -132,7 +132,7 @@ impl Provider for Singularity {
     async fn resume(
         &self,
         context: &Context,
-        spec: &Spec,
+        spec: &SandboxSpec,
         handle: &Handle,
     ) -> Result<Option<Arc<dyn Sandbox>>> {
         let instance = Instance::recall(context, &spec.id, handle)?;
@@ -168,7 +168,7 @@ impl Provider for Singularity {
         .collect()
     }
 
-    async fn stop(&self, context: &Context, spec: &Spec, handle: &Handle) -> Result<Handle> {
+    async fn stop(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Result<Handle> {
         let instance = Instance::recall(context, &spec.id, handle)?;
         instance.stop(context, "--timeout=3").await?;
         Ok(instance.handle())

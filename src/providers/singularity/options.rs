@@ -7,8 +7,8 @@ use super::folders::full_path;
 use super::image::Image;
 use crate::config::Settings;
 use crate::failure::{Failure, Result};
-use crate::provider::{Mount, Plan, WORKSPACE};
-use crate::state::Places;
+use crate::provider_api::{Mount, SandboxConfig, WORKSPACE};
+use crate::state::StateDirs;
 use crate::text::visible;
 
 pub struct Options {
@@ -71,7 +71,7 @@ impl Options {
         Ok(Self { image: Image::read(settings)?, overlay, mounts, flags })
     }
 
-    pub fn plan(self, endpoint: String) -> Plan {
+    pub fn plan(self, endpoint: String) -> SandboxConfig {
         let mut shape = BTreeMap::from([("singularity_image".to_owned(), self.image.to_string())]);
         shape.extend(self.flags.iter().map(|(key, flag)| ((*key).to_owned(), flag.clone())));
         if !self.mounts.is_empty() {
@@ -85,10 +85,10 @@ impl Options {
             Overlay::Memory => shape.insert("singularity_overlay".into(), "tmpfs".into()),
             Overlay::Given(path) => shape.insert("singularity_overlay".into(), path.display().to_string()),
         };
-        Plan { endpoint, shape, mounts: self.mounts, network: true, cost_per_hour: None }
+        SandboxConfig { endpoint, shape, mounts: self.mounts, network: true, cost_per_hour: None }
     }
 
-    pub fn refuse_our_state(&self, places: &Places) -> Result<()> {
+    pub fn refuse_our_state(&self, places: &StateDirs) -> Result<()> {
         self.mounts.iter().try_for_each(|mount| places.refuse_mount(&mount.host))
     }
 

@@ -9,7 +9,7 @@ use tokio::process::Command;
 
 use crate::config::{Env, Settings};
 use crate::failure::{Failure, Result};
-use crate::provider::Context;
+use crate::provider_api::Context;
 use crate::providers::process;
 use crate::text::visible;
 
@@ -38,7 +38,7 @@ const WITHHELD: [&str; 11] = [
 ];
 
 /// Unpacking a large image on a network file system is the slowest thing that this covers.
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIME_LIMIT: Duration = Duration::from_secs(600);
 
 /// In a failure, what comes before the runtime's own words.
 const SAID: &str = " said: ";
@@ -106,7 +106,7 @@ impl Runtime {
         process::stop_ignoring_signals();
         let mut command = self.command(context);
         command.args(arguments).stdin(Stdio::null()).process_group(0).kill_on_drop(true);
-        match tokio::time::timeout(PATIENCE, command.output()).await {
+        match tokio::time::timeout(TIME_LIMIT, command.output()).await {
             Ok(Ok(output)) if output.status.success() => {
                 Ok(String::from_utf8_lossy(&output.stdout).trim().into())
             }

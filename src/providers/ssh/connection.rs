@@ -9,12 +9,12 @@ use russh::{Preferred, cipher, kex};
 use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::host::Host;
+use super::host::SshHost;
 use super::known_hosts::KnownHost;
 use super::link::{KeySender, Link, Session};
 use super::login::log_in;
 use crate::failure::{Failure, Result};
-use crate::provider::{Check, Person};
+use crate::provider_api::{Check, Person};
 
 /// A busy sshd drops new connections (`MaxStartups`), so the handshake is retried.
 const RETRY_PAUSES_MS: [u64; 4] = [50, 200, 500, 1000];
@@ -22,14 +22,14 @@ const RETRY_PAUSES_MS: [u64; 4] = [50, 200, 500, 1000];
 /// Dropping it hangs up.
 pub struct Connection {
     pub session: Session,
-    pub patience: Duration,
+    pub time_limit: Duration,
     _cut: DropGuard,
     _jump: Option<Box<Connection>>,
 }
 
 impl Connection {
     /// Adds a row to `checks` for each step that it takes.
-    pub async fn open(host: &Host, person: &dyn Person, checks: &mut Vec<Check>) -> Result<Self> {
+    pub async fn open(host: &SshHost, person: &dyn Person, checks: &mut Vec<Check>) -> Result<Self> {
         if host.options.is_unread {
             person.notice(
                 "`ssh` is not installed, so ~/.ssh/config is ignored: only the ssh_ settings apply.".into(),
@@ -46,7 +46,7 @@ impl Connection {
     }
 
     async fn open_one(
-        host: &Host,
+        host: &SshHost,
         jump: Option<Box<Self>>,
         person: &dyn Person,
         checks: &mut Vec<Check>,
@@ -62,12 +62,12 @@ impl Connection {
         let (mut session, key, cut) = greeting?;
         step("Host key", known.verify(host, &key, person).await)?;
         step("Login", log_in(&mut session, host).await.map(|credential| format!("with {credential}")))?;
-        Ok(Self { session, patience: host.timeout(), _cut: cut, _jump: jump })
+        Ok(Self { session, time_limit: host.timeout(), _cut: cut, _jump: jump })
     }
 }
 
 async fn handshake(
-    host: &Host,
+    host: &SshHost,
     jump: Option<&Session>,
     config: Arc<Config>,
 ) -> Result<(Session, PublicKeyOrCertificate, DropGuard)> {
@@ -105,7 +105,7 @@ async fn handshake(
     }
 }
 
-fn config(host: &Host, known: &KnownHost) -> Config {
+fn config(host: &SshHost, known: &KnownHost) -> Config {
     let options = &host.options;
     let usual = Preferred::DEFAULT;
     // A host with several keys must show one that we can compare.

@@ -12,7 +12,7 @@ use crate::failure::{Failure, Result};
 /// More than this is a `ProxyJump` that leads back to itself.
 const MOST_JUMPS: usize = 8;
 
-pub struct Host {
+pub struct SshHost {
     alias: String,
     pub name: String,
     pub user: String,
@@ -24,7 +24,7 @@ pub struct Host {
     home: PathBuf,
 }
 
-impl Host {
+impl SshHost {
     /// The host that `settings` name, without asking OpenSSH.
     pub fn address(settings: &Settings) -> Result<Address> {
         let unset = || Failure::needs_setup("No host yet. Set ssh_host, or run `hermes-sandbox setup`.");

@@ -13,10 +13,10 @@ use russh::keys::ssh_key::certificate::CertType;
 use russh::keys::ssh_key::public::KeyData;
 use russh::keys::{Algorithm, Certificate, HashAlg, PublicKey, PublicKeyOrCertificate};
 
-use super::host::Host;
+use super::host::SshHost;
 use super::patterns::matches_patterns;
 use crate::failure::{Failure, OrFail, Result};
-use crate::provider::Person;
+use crate::provider_api::Person;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
@@ -44,7 +44,7 @@ pub struct KnownHost {
 }
 
 impl KnownHost {
-    pub fn read(host: &Host) -> Result<Self> {
+    pub fn read(host: &SshHost) -> Result<Self> {
         let alias = host.options.text("hostkeyalias");
         let principal = alias.unwrap_or(&host.name).to_lowercase();
         let has_port = alias.is_none() && host.port != 22;
@@ -111,7 +111,7 @@ impl KnownHost {
     /// Says how the host is trusted. A new key is saved once the person, or their configuration, accepts it.
     pub async fn verify(
         &self,
-        host: &Host,
+        host: &SshHost,
         shown: &PublicKeyOrCertificate,
         person: &dyn Person,
     ) -> Result<String> {

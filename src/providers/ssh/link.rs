@@ -16,7 +16,7 @@ use tokio::sync::oneshot;
 use tokio::time::Sleep;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
-use super::host::Host;
+use super::host::SshHost;
 
 pub type Session = Handle<KeySender>;
 
@@ -48,7 +48,7 @@ pub struct Link {
 impl Link {
     /// `stderr_line` gets the last line that a `ProxyCommand` wrote to stderr.
     pub async fn open(
-        host: &Host,
+        host: &SshHost,
         through: Option<&Session>,
         longest_stall: Duration,
         cut: CancellationToken,

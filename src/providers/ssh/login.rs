@@ -14,7 +14,7 @@ use russh::keys::{Certificate, HashAlg, PrivateKey, PrivateKeyWithHashAlg};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::net::UnixStream;
 
-use super::host::Host;
+use super::host::SshHost;
 use super::link::Session;
 use super::{JUMP_PASSWORD, PASSPHRASE, PASSWORD};
 use crate::failure::{Failure, Result};
@@ -68,7 +68,7 @@ impl Credential {
 }
 
 /// Returns the credential's name.
-pub async fn log_in(session: &mut Session, host: &Host) -> Result<String> {
+pub async fn log_in(session: &mut Session, host: &SshHost) -> Result<String> {
     let lost = || Failure::unavailable(format!("{} hung up or went silent during the login.", host.label()));
     let greeting = tokio::time::timeout(host.timeout(), session.authenticate_none(&host.user)).await;
     let mut wanted = match greeting.ok().and_then(Result::ok).ok_or_else(lost)? {
@@ -110,14 +110,14 @@ pub async fn log_in(session: &mut Session, host: &Host) -> Result<String> {
     )))
 }
 
-fn password_variable(host: &Host) -> Result<String> {
+fn password_variable(host: &SshHost) -> Result<String> {
     if host.is_jump {
         return Ok(JUMP_PASSWORD.into());
     }
     Ok(host.settings.text("ssh_password_from")?.unwrap_or_else(|| PASSWORD.into()))
 }
 
-async fn open_agent(session: &Session, host: &Host) -> Option<(Agent, Vec<AgentIdentity>)> {
+async fn open_agent(session: &Session, host: &SshHost) -> Option<(Agent, Vec<AgentIdentity>)> {
     let env = host.settings.env();
     let socket = match host.options.all("identityagent").next().unwrap_or("SSH_AUTH_SOCK") {
         "none" => return None,
@@ -137,7 +137,7 @@ async fn open_agent(session: &Session, host: &Host) -> Option<(Agent, Vec<AgentI
 }
 
 /// Named keys come before the agent's others, as a server hangs up after a few refusals.
-fn credentials(host: &Host, mut held: Vec<AgentIdentity>) -> Result<Vec<Credential>> {
+fn credentials(host: &SshHost, mut held: Vec<AgentIdentity>) -> Result<Vec<Credential>> {
     let options = &host.options;
     let mut named: Vec<_> = options.all("identityfile").collect();
     if named.is_empty() {
@@ -211,7 +211,7 @@ fn public_half(path: &Path) -> Option<KeyData> {
 /// A failure is a clause about this credential alone.
 async fn offer(
     session: &mut Session,
-    host: &Host,
+    host: &SshHost,
     agent: Option<&mut Agent>,
     credential: Credential,
 ) -> Result<AuthResult> {

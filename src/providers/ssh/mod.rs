@@ -18,15 +18,15 @@ use std::sync::{Arc, LazyLock};
 
 use async_trait::async_trait;
 use connection::Connection;
-use host::Host;
+use host::SshHost;
 use pool::Pool;
 
 use crate::config::{Field, FieldKind, Settings};
 use crate::failure::{Failure, Result};
 use crate::ids::{SandboxId, short_digest};
-use crate::provider::{
-    Abilities, Check, Context, Description, Found, Handle, Isolation, Plan, Probe, Provider, Sandbox,
-    SandboxState, Spec, Stream,
+use crate::provider_api::{
+    Abilities, Check, Context, Description, Found, Handle, Isolation, Probe, Provider, Sandbox,
+    SandboxConfig, SandboxSpec, SandboxState, Stream,
 };
 
 const PASSWORD: &str = "TERMINAL_SSH_PASSWORD";
@@ -89,7 +89,7 @@ impl Provider for Ssh {
 
     async fn probe(&self, settings: &Settings) -> Probe {
         let probe = || {
-            let address = Host::address(settings)?;
+            let address = SshHost::address(settings)?;
             if let Some(key) = settings.path("ssh_key")?.filter(|key| key.is_absolute() && !key.is_file()) {
                 return Err(Failure::needs_setup(format!(
                     "There is no key at {}. Correct ssh_key.",
@@ -104,7 +104,7 @@ impl Provider for Ssh {
     async fn check(&self, context: &Context) -> Vec<Check> {
         let mut checks = Vec::new();
         let shell = async {
-            let host = Host::destination(&context.settings)?;
+            let host = SshHost::destination(&context.settings)?;
             let connection = Connection::open(&host, &*context.person, &mut checks).await?;
             let pool = Arc::new(Pool::new(&context.settings, Vec::new(), Some(connection))?);
             let (executor, _) = crate::executor::connect(pool, context).await?;
@@ -118,20 +118,28 @@ impl Provider for Ssh {
     }
 
     /// Starts `ssh -G` only for a host's first run, and after its configuration has changed.
-    fn plan(&self, settings: &Settings, _project: Option<&Path>) -> Result<Plan> {
-        let mut plan =
-            Plan { endpoint: Host::destination(settings)?.endpoint(), network: true, ..Plan::default() };
+    fn plan(&self, settings: &Settings, _project: Option<&Path>) -> Result<SandboxConfig> {
+        let mut plan = SandboxConfig {
+            endpoint: SshHost::destination(settings)?.endpoint(),
+            network: true,
+            ..SandboxConfig::default()
+        };
         for key in ["ssh_shell", "cwd"] {
             plan.shape.extend(settings.text(key)?.map(|value| (key.into(), value)));
         }
         Ok(plan)
     }
 
-    async fn create(&self, context: &Context, spec: &Spec) -> Result<Arc<dyn Sandbox>> {
+    async fn create(&self, context: &Context, spec: &SandboxSpec) -> Result<Arc<dyn Sandbox>> {
         Ok(Arc::new(Pool::new(&context.settings, script(context, "enter", &spec.id)?, None)?))
     }
 
-    async fn resume(&self, context: &Context, spec: &Spec, _: &Handle) -> Result<Option<Arc<dyn Sandbox>>> {
+    async fn resume(
+        &self,
+        context: &Context,
+        spec: &SandboxSpec,
+        _: &Handle,
+    ) -> Result<Option<Arc<dyn Sandbox>>> {
         self.create(context, spec).await.map(Some)
     }
 
@@ -148,7 +156,7 @@ impl Provider for Ssh {
         Ok(found.collect())
     }
 
-    async fn stop(&self, context: &Context, spec: &Spec, handle: &Handle) -> Result<Handle> {
+    async fn stop(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Result<Handle> {
         manage(context, "stop", &spec.id).await.map(|_| handle.clone())
     }
 
@@ -159,7 +167,7 @@ impl Provider for Ssh {
 
 fn script(context: &Context, verb: &str, id: &str) -> Result<Vec<String>> {
     // With the endpoint in it, hosts that share a home do not see each other's marks.
-    let endpoint = Host::destination(&context.settings)?.endpoint();
+    let endpoint = SshHost::destination(&context.settings)?.endpoint();
     let owner = short_digest(&[context.places.owner.as_bytes(), endpoint.as_bytes()]);
     Ok(["sh", "-c", &SCRIPT, "sh", verb, &owner, id].map(String::from).into())
 }

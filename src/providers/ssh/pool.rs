@@ -14,10 +14,10 @@ use russh::{ChannelMsg, ChannelReadHalf, ChannelWriteHalf, Sig};
 use tokio::sync::Semaphore;
 
 use super::connection::Connection;
-use super::host::Host;
+use super::host::SshHost;
 use crate::config::Settings;
 use crate::failure::{Failure, Result};
-use crate::provider::{
+use crate::provider_api::{
     self, Chunk, Context, Event, Handle, Input, Launch, Launcher, Sandbox, Stdin, Stream, TerminalSize,
     Transport,
 };
@@ -71,7 +71,7 @@ impl Pool {
         }
         let _ = process.writer.exec(true, for_any_shell(&[&self.prefix[..], argv].concat())).await;
         while replies > 0 {
-            match tokio::time::timeout(process.connection.patience, process.reader.wait()).await {
+            match tokio::time::timeout(process.connection.time_limit, process.reader.wait()).await {
                 Ok(Some(ChannelMsg::Success)) => replies -= 1,
                 Ok(Some(ChannelMsg::Failure)) => {
                     let what = if replies > 1 { "a terminal" } else { "to run commands" };
@@ -94,7 +94,7 @@ impl Pool {
         if let Some(process) = self.on_idle_connection().await {
             return Ok(process);
         }
-        let host = Host::destination(&context.settings)?;
+        let host = SshHost::destination(&context.settings)?;
         let failure = match Connection::open(&host, &*context.person, &mut Vec::new()).await.map(Arc::new) {
             Ok(connection) => {
                 live(&self.connections).push(connection.clone());
@@ -127,7 +127,7 @@ impl Pool {
 
     async fn on(&self, connection: Arc<Connection>) -> Option<Process> {
         let channel =
-            tokio::time::timeout(connection.patience, connection.session.channel_open_session()).await;
+            tokio::time::timeout(connection.time_limit, connection.session.channel_open_session()).await;
         let (reader, writer) = channel.ok()?.ok()?.split();
         let connections = self.connections.clone();
         Some(Process { reader, writer: Arc::new(writer), exit_code: None, connection, connections })
@@ -156,7 +156,7 @@ impl Launcher for Pool {
         self.shell.clone()
     }
 
-    async fn launch(&self, context: &Context, launch: Launch) -> Result<provider::Process> {
+    async fn launch(&self, context: &Context, launch: Launch) -> Result<provider_api::Process> {
         let process = self.start(context, &launch.argv, launch.terminal).await?;
         let mut stdin = Box::new(Writer(process.writer.clone()));
         let is_open = matches!(launch.input, Input::Open);
@@ -165,7 +165,7 @@ impl Launcher for Pool {
             let output = process.next().await.map(Event::Output);
             Some((Ok(output.or_else(|| process.exit_code.take().map(Event::Exit))?), process))
         });
-        Ok(provider::Process::new(events.fuse().boxed(), is_open.then_some(stdin as _)))
+        Ok(provider_api::Process::new(events.fuse().boxed(), is_open.then_some(stdin as _)))
     }
 }
 
@@ -217,7 +217,7 @@ impl Drop for Process {
             (self.writer.clone(), self.connection.clone(), self.connections.clone());
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
         runtime.spawn(async move {
-            let _ = tokio::time::timeout(connection.patience, writer.close()).await;
+            let _ = tokio::time::timeout(connection.time_limit, writer.close()).await;
             drop(connection);
             let mut idle = 0;
             live(&connections).retain(|connection| {

@@ -12,22 +12,22 @@ use serde_json::{Value, json};
 use super::credentials::Credentials;
 use crate::config::Settings;
 use crate::failure::{FailureKind, Result};
-use crate::http::{Effect, Fault, Outcome, Refusal, Service, Voice, base_url, segment};
-use crate::provider::SandboxState;
+use crate::http::{Effect, ErrorFormat, ErrorReply, Fault, Outcome, Service, base_url, segment};
+use crate::provider_api::SandboxState;
 use crate::providers::cloud::{Labels, wait_until};
 
 /// Vercel's API lost its link to the machine, which may still be running.
 pub const STREAM_CLOSED: &str = "sandbox_stream_closed";
 const LONGEST_TRANSITION: Duration = Duration::from_secs(600);
 
-pub static VOICE: Voice = Voice {
+pub static ERRORS: ErrorFormat = ErrorFormat {
     title: "Vercel",
     key_advice: "Check VERCEL_TOKEN, VERCEL_TEAM_ID and VERCEL_PROJECT_ID with `hermes-sandbox setup`, or \
                  renew VERCEL_OIDC_TOKEN with `vercel env pull`.",
     interpret,
 };
 
-fn interpret(refusal: &mut Refusal) {
+fn interpret(refusal: &mut ErrorReply) {
     if refusal.code == STREAM_CLOSED {
         (refusal.kind, refusal.outcome) = (FailureKind::Unavailable, Outcome::Unknown);
     } else if refusal.status == 410 || means_stopped(&refusal.code) {
@@ -133,7 +133,7 @@ impl Api {
     pub fn new(settings: &Settings) -> Result<Self> {
         let Credentials { token, team, project, .. } = Credentials::read(settings)?;
         Ok(Self {
-            service: Service::new(settings, &VOICE, &origin(settings)?)?.bearer(&token)?,
+            service: Service::new(settings, &ERRORS, &origin(settings)?)?.bearer(&token)?,
             team,
             project,
         })

@@ -13,9 +13,9 @@ use tokio::sync::watch;
 use super::api::{Api, STREAM_CLOSED, means_stopped};
 use crate::failure::{FailureKind, Result};
 use crate::http::{Effect, segment};
-use crate::provider::{Chunk, Stream};
-use crate::provider::{Event, Input, Launch, Process, Stdin};
-use crate::providers::cloud::{Follower, Message, Tail};
+use crate::provider_api::{Chunk, Stream};
+use crate::provider_api::{Event, Input, Launch, Process, Stdin};
+use crate::providers::cloud::{Message, Tail, TailReader};
 
 const START: &str = "start the command";
 const READ: &str = "read the command's output";
@@ -62,7 +62,7 @@ pub async fn launch(api: Api, session: &str, launch: Launch) -> Result<Process> 
     let command = Command { api, session: session.into(), id, written: 0 };
     let stdin = has_stdin.then(|| Box::new(command.clone()) as Box<dyn Stdin>);
     let log = Log { command, found_id, delivered: [0; 2], to_skip: [0; 2], late_replays: 0 };
-    Ok(Process::new(Follower::new(log, Some(response)).events(), stdin))
+    Ok(Process::new(TailReader::new(log, Some(response)).events(), stdin))
 }
 
 #[derive(Clone)]

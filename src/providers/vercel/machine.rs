@@ -8,9 +8,9 @@ use async_trait::async_trait;
 use super::api::{Api, Boot};
 use super::{command, terminal};
 use crate::failure::{FailureKind, Result};
-use crate::provider::{Context, Handle};
-use crate::provider::{Launch, Launcher, Process};
-use crate::providers::cloud::{Machine, Order};
+use crate::provider_api::{Context, Handle};
+use crate::provider_api::{Launch, Launcher, Process};
+use crate::providers::cloud::{Creation, Machine};
 use crate::text::span;
 
 /// The one key of a handle.
@@ -24,7 +24,12 @@ pub struct VercelMachine {
 }
 
 impl VercelMachine {
-    pub async fn over(context: &Context, api: &Api, order: &Order, boot: Boot) -> Result<Arc<dyn Machine>> {
+    pub async fn over(
+        context: &Context,
+        api: &Api,
+        creation: &Creation,
+        boot: Boot,
+    ) -> Result<Arc<dyn Machine>> {
         let name = boot.sandbox.name.clone();
         let boot = if boot.is_changing() { api.settled(&name).await? } else { Some(boot) };
         let Some(boot) = boot.filter(|boot| boot.status() == "running") else {
@@ -38,11 +43,11 @@ impl VercelMachine {
             name,
             session: boot.session_id().into(),
             cwd: boot.cwd().into(),
-            is_persistent: order.spec.persistent,
+            is_persistent: creation.spec.persistent,
         };
         // A boot of a moment ago has its full time.
-        if boot.remaining() < order.expiry.mul_f64(0.9) {
-            machine.extend(context, api, &boot, order.expiry).await?;
+        if boot.remaining() < creation.expiry.mul_f64(0.9) {
+            machine.extend(context, api, &boot, creation.expiry).await?;
         }
         Ok(Arc::new(machine))
     }

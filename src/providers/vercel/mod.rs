@@ -15,11 +15,11 @@ use serde_json::json;
 use self::api::Api;
 use self::credentials::Credentials;
 use self::machine::{NAME, VercelMachine};
-use super::cloud::{self, Account, Listed, Machine, Offer, Order, Page, Vendor, recorded};
+use super::cloud::{self, Account, Creation, Listed, Machine, Page, Sizing, Vendor, recorded};
 use crate::config::{Field, FieldKind, Settings};
 use crate::failure::{Failure, FailureKind, Result};
 use crate::ids::SandboxId;
-use crate::provider::{Abilities, Context, Description, Handle, Spec};
+use crate::provider_api::{Abilities, Context, Description, Handle, SandboxSpec};
 use crate::text::visible;
 
 const MEMORY_MB_PER_VCPU: f64 = 2048.0;
@@ -70,9 +70,9 @@ impl Vendor for Vercel {
         Ok(Account { endpoint: format!("{} {team} {project}", api::origin(settings)?), summary })
     }
 
-    fn offer(&self, settings: &Settings) -> Result<Offer> {
+    fn sizing(&self, settings: &Settings) -> Result<Sizing> {
         let vcpus = f64::from(vcpus(settings)?);
-        Ok(Offer {
+        Ok(Sizing {
             shape: [("vercel_image".into(), image(settings)?), ("container_cpu".into(), vcpus.to_string())]
                 .into(),
             usage: vec![("vcpu".into(), vcpus), ("memory_gib".into(), vcpus * MEMORY_MB_PER_VCPU / 1024.0)],
@@ -92,19 +92,19 @@ impl Vendor for Vercel {
         }
     }
 
-    async fn create(&self, context: &Context, order: &Order) -> Result<Arc<dyn Machine>> {
+    async fn create(&self, context: &Context, creation: &Creation) -> Result<Arc<dyn Machine>> {
         let (settings, api) = (&context.settings, Api::new(&context.settings)?);
         let mut body = json!({
             "projectId": api.project,
-            "name": order.name,
+            "name": creation.name,
             "image": image(settings)?,
             "resources": {"vcpus": vcpus(settings)?},
-            "timeout": order.expiry.as_secs() * 1000,
-            "persistent": order.spec.persistent,
-            "networkPolicy": {"mode": if order.spec.plan.network { "allow-all" } else { "deny-all" }},
-            "tags": order.labels,
+            "timeout": creation.expiry.as_secs() * 1000,
+            "persistent": creation.spec.persistent,
+            "networkPolicy": {"mode": if creation.spec.plan.network { "allow-all" } else { "deny-all" }},
+            "tags": creation.labels,
         });
-        if order.spec.persistent {
+        if creation.spec.persistent {
             // Files stay until they are removed, where the default would drop them after 30 days.
             body["snapshotExpiration"] = 0.into();
             body["keepLastSnapshots"] = json!({"count": 1, "deleteEvicted": true});
@@ -112,10 +112,10 @@ impl Vendor for Vercel {
         if let Some(region) = settings.variable("VERCEL_REGION") {
             body["region"] = region.into();
         }
-        let machine = VercelMachine::over(context, &api, order, api.create(&body).await?).await;
+        let machine = VercelMachine::over(context, &api, creation, api.create(&body).await?).await;
         if machine.is_err() {
             // Should this fail too, the expiry stops it.
-            let _ = api.delete(&order.name).await;
+            let _ = api.delete(&creation.name).await;
         }
         machine
     }
@@ -123,13 +123,13 @@ impl Vendor for Vercel {
     async fn resume(
         &self,
         context: &Context,
-        order: &Order,
+        creation: &Creation,
         handle: &Handle,
     ) -> Result<Option<Arc<dyn Machine>>> {
         let (api, name) = (Api::new(&context.settings)?, recorded(handle, NAME)?);
         let boot = match api.settled(name).await? {
             Some(boot) if boot.status() == "running" => Some(boot),
-            Some(boot) if boot.sandbox.persistent.unwrap_or(order.spec.persistent) => {
+            Some(boot) if boot.sandbox.persistent.unwrap_or(creation.spec.persistent) => {
                 if boot.status() != "stopped" {
                     let status = visible(boot.status());
                     context.person.notice(format!(
@@ -142,7 +142,7 @@ impl Vendor for Vercel {
             _ => None,
         };
         match boot {
-            Some(boot) => VercelMachine::over(context, &api, order, boot).await.map(Some),
+            Some(boot) => VercelMachine::over(context, &api, creation, boot).await.map(Some),
             None => Ok(None),
         }
     }
@@ -165,7 +165,7 @@ impl Vendor for Vercel {
         Ok(Page { sandboxes: listed.collect(), next: listing.pagination["next"].as_str().map(String::from) })
     }
 
-    async fn stop(&self, context: &Context, _spec: &Spec, handle: &Handle) -> Result<Handle> {
+    async fn stop(&self, context: &Context, _spec: &SandboxSpec, handle: &Handle) -> Result<Handle> {
         let api = Api::new(&context.settings)?;
         let boot = api.look_up(recorded(handle, NAME)?, false).await?;
         if let Some(boot) = boot.filter(|boot| matches!(boot.status(), "running" | "pending")) {

@@ -9,12 +9,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::Message;
 
-use super::api::{Api, VOICE};
+use super::api::{Api, ERRORS};
 use crate::config::Settings;
 use crate::failure::{FailureKind, Result};
 use crate::http::{Effect, WebSocket, open_websocket};
-use crate::provider::{Chunk, Stream, TerminalSize};
-use crate::provider::{Event, Launch, Process, Stdin};
+use crate::provider_api::{Chunk, Stream, TerminalSize};
+use crate::provider_api::{Event, Launch, Process, Stdin};
 
 const STEP: &str = "open a terminal";
 
@@ -35,7 +35,7 @@ pub async fn launch(
     let request = api.on_session(Method::POST, session, "interactive").json(&json!({}));
     let Access { url, token } = api.service.call(STEP, Effect::Repeatable, request).await?;
     let (sink, frames) =
-        open_websocket(settings, &VOICE, STEP, &url, ("token", &token.into())).await?.split();
+        open_websocket(settings, &ERRORS, STEP, &url, ("token", &token.into())).await?.split();
 
     let variables = launch.env.iter().map(|(name, value)| format!("{name}={value}"));
     let start = json!({
@@ -50,7 +50,7 @@ pub async fn launch(
     let events = frames.filter_map(|frame| async {
         match frame {
             Ok(frame) => event(frame).map(Ok),
-            Err(_) => Some(Err(VOICE.failure(
+            Err(_) => Some(Err(ERRORS.failure(
                 FailureKind::Unavailable,
                 "follow the terminal",
                 "the connection broke",

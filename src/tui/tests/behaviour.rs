@@ -3,7 +3,7 @@
 use super::*;
 use crate::failure::Failure;
 use crate::protocol::{Action, Decision, Scope};
-use crate::provider::Readiness;
+use crate::provider_api::Readiness;
 use crate::tui::effect::Answer;
 
 impl Harness {

@@ -15,7 +15,7 @@ use super::App;
 use super::effect::{Effect, Message, Ticket, Topic};
 use crate::config::{Config, Field, FieldKind};
 use crate::protocol::{Approval, Caller, Event, Outcome, Reply, Status, Target};
-use crate::provider::Stream;
+use crate::provider_api::Stream;
 
 const NOON: &str = "2030-01-01T12:00:00Z";
 

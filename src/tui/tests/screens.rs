@@ -3,7 +3,7 @@
 use super::*;
 use crate::failure::Failure;
 use crate::protocol::Approval;
-use crate::provider::Progress;
+use crate::provider_api::Progress;
 
 impl Harness {
     /// Also draws it at sizes where nothing fits, which must not panic.

@@ -8,7 +8,7 @@ use ratatui::widgets::{Block, BorderType, Clear, Widget};
 
 use super::theme::{ACCENT, FAINT, KEY, PLAIN, SELECTED, STRONG, faint};
 use super::wrap::{escaped, paragraphs};
-use crate::provider::Progress;
+use crate::provider_api::Progress;
 use crate::text::{counted, size};
 use crate::tui::keys::Action;
 

@@ -4,7 +4,7 @@
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use crate::provider::Readiness;
+use crate::provider_api::Readiness;
 
 pub const PLAIN: Style = Style::new();
 pub const STRONG: Style = Style::new().bold();

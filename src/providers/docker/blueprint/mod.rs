@@ -12,8 +12,8 @@ use super::image::Image;
 use super::volume::Volume;
 use crate::config::Settings;
 use crate::failure::{Failure, Result};
-use crate::provider::configured_directory;
-use crate::provider::{Mount, Plan, WORKSPACE};
+use crate::provider_api::configured_directory;
+use crate::provider_api::{Mount, SandboxConfig, WORKSPACE};
 
 /// Threads count too, so a parallel build needs some hundreds.
 pub const PROCESS_LIMIT: i64 = 1024;
@@ -110,7 +110,7 @@ impl Blueprint {
         }
     }
 
-    pub fn plan(self) -> Result<Plan> {
+    pub fn plan(self) -> Result<SandboxConfig> {
         let host = &self.body["HostConfig"];
         let mut mounts = Vec::new();
         for volume in &self.volumes {
@@ -127,7 +127,13 @@ impl Blueprint {
             writable: true,
         }));
         let network = host["NetworkMode"] != "none";
-        Ok(Plan { endpoint: self.endpoint.host, shape: self.shape, mounts, network, cost_per_hour: None })
+        Ok(SandboxConfig {
+            endpoint: self.endpoint.host,
+            shape: self.shape,
+            mounts,
+            network,
+            cost_per_hour: None,
+        })
     }
 
     pub fn is_mounted(&self, path: &str) -> bool {

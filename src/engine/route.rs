@@ -6,22 +6,22 @@ use super::project::Project;
 use super::sessions::SessionKey;
 use crate::failure::{Failure, Result};
 use crate::protocol::{Caller, Target};
-use crate::provider::{Mount, Plan, WORKSPACE};
+use crate::provider_api::{Mount, SandboxConfig, WORKSPACE};
 use crate::providers::{Backend, Catalog};
 use crate::text::visible;
 
 const LONGEST_SESSION_NAME: usize = 200;
 
-pub struct Destination {
+pub struct Route {
     pub backend: Backend,
     pub key: SessionKey,
     pub project: Project,
-    pub plan: Plan,
+    pub plan: SandboxConfig,
     pub persistent: bool,
     pub ephemeral: bool,
 }
 
-impl Destination {
+impl Route {
     pub fn resolve(catalog: &Catalog, caller: &Caller, target: &Target) -> Result<Self> {
         let backend = catalog.backend(&backend_name(catalog, caller, target)?, &caller.overrides)?;
         if target.session.as_ref().is_some_and(|name| name.is_empty() || name.len() > LONGEST_SESSION_NAME) {

@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::Settings;
 use crate::failure::Result;
-use crate::state::Places;
+use crate::state::StateDirs;
 
 #[derive(Clone)]
 pub struct Context {
     /// Resolved for this request. Read variables from here, never from the daemon's own environment.
     pub settings: Settings,
-    pub places: Arc<Places>,
+    pub places: Arc<StateDirs>,
     pub person: Arc<dyn Person>,
 }
 

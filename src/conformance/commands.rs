@@ -4,7 +4,7 @@ use super::trial::{Running, Trial, ensure, same, until};
 use crate::failure::Result;
 use crate::ids::random_hex;
 use crate::protocol::{Followup, Operation, RunRequest, Status, Streams};
-use crate::provider::{Command, TerminalSize};
+use crate::provider_api::{Command, TerminalSize};
 
 pub async fn exit_codes(trial: &Trial) -> Result<()> {
     for (script, code) in [("exit 42", 42), ("exit 255", 255), ("no-such-program-here", 127)] {

@@ -18,7 +18,7 @@ use trial::Trial;
 use crate::client::Client;
 use crate::failure::{Failure, Result};
 use crate::protocol::BackendRow;
-use crate::provider::{Description, Isolation};
+use crate::provider_api::{Description, Isolation};
 
 /// Only a backend that hangs gets here.
 const CASE_LIMIT: Duration = Duration::from_secs(240);

@@ -10,10 +10,10 @@ use serde_json::json;
 use super::gateway::{Gateway, HOME, ignoring_absence};
 use crate::failure::{Failure, FailureKind, Result};
 use crate::ids::random_hex;
-use crate::provider::{Context, Handle, UNLISTED};
-use crate::provider::{Launch, Launcher, Process, Transport};
-use crate::providers::cloud::{Lifetime, Machine, Order, recorded, short_script};
-use crate::providers::modal_settings::{LIFETIME_KEY, Wish};
+use crate::provider_api::{Context, Handle, UNLISTED};
+use crate::provider_api::{Launch, Launcher, Process, Transport};
+use crate::providers::cloud::{Creation, Lifetime, Machine, recorded, short_script};
+use crate::providers::modal::settings::{LIFETIME_KEY, ModalSettings};
 
 // The keys of a handle.
 pub const LOGICAL_KEY: &str = "logical_key";
@@ -27,32 +27,35 @@ const STAMP_FILE: &str = "/var/tmp/.hermes-sandbox-snapshot";
 const SHORTEST_IDLE_TIME: Duration = Duration::from_secs(300);
 
 pub struct ManagedMachine {
-    order: Order,
+    creation: Creation,
     lifetime: Lifetime,
 }
 
 impl ManagedMachine {
-    pub async fn create(context: &Context, order: &Order) -> Result<Arc<dyn Machine>> {
-        let handle = [(LOGICAL_KEY.into(), order.name.clone()), (UNLISTED.into(), String::new())].into();
-        Ok(Self::over(order, boot(context, order, handle).await?))
+    pub async fn create(context: &Context, creation: &Creation) -> Result<Arc<dyn Machine>> {
+        let handle = [(LOGICAL_KEY.into(), creation.name.clone()), (UNLISTED.into(), String::new())].into();
+        Ok(Self::over(creation, boot(context, creation, handle).await?))
     }
 
     pub async fn resume(
         context: &Context,
-        order: &Order,
+        creation: &Creation,
         handle: &Handle,
     ) -> Result<Option<Arc<dyn Machine>>> {
         if handle.contains_key(SANDBOX) && succeeds(context, handle, "true").await?.is_some() {
-            return Ok(Some(Self::over(order, handle.clone())));
+            return Ok(Some(Self::over(creation, handle.clone())));
         }
-        if !order.spec.persistent {
+        if !creation.spec.persistent {
             return Ok(None);
         }
-        Ok(Some(Self::over(order, restore(context, order, handle).await?)))
+        Ok(Some(Self::over(creation, restore(context, creation, handle).await?)))
     }
 
-    fn over(order: &Order, handle: Handle) -> Arc<dyn Machine> {
-        Arc::new(Self { order: order.clone(), lifetime: Lifetime::new(handle, LIFETIME_KEY, order.expiry) })
+    fn over(creation: &Creation, handle: Handle) -> Arc<dyn Machine> {
+        Arc::new(Self {
+            creation: creation.clone(),
+            lifetime: Lifetime::new(handle, LIFETIME_KEY, creation.expiry),
+        })
     }
 
     async fn start(&self, context: &Context, launch: Launch) -> Result<Process> {
@@ -92,7 +95,7 @@ impl Machine for ManagedMachine {
         if !self.lifetime.is_ending() {
             return Ok(());
         }
-        if !self.order.spec.persistent {
+        if !self.creation.spec.persistent {
             self.lifetime.warn(context);
             return Ok(());
         }
@@ -100,7 +103,7 @@ impl Machine for ManagedMachine {
         let Some(_turn) = self.lifetime.exclusively(context) else { return Ok(()) };
         let stopped = stop(context, &self.handle()).await?;
         // A failure here is only told: the next run restores the files, given the handle that names them.
-        let moved = restore(context, &self.order, &stopped).await;
+        let moved = restore(context, &self.creation, &stopped).await;
         match &moved {
             Ok(_) => self.lifetime.announce_move(context),
             Err(failure) => context.person.notice(failure.message.clone()),
@@ -110,17 +113,18 @@ impl Machine for ManagedMachine {
     }
 }
 
-async fn boot(context: &Context, order: &Order, mut handle: Handle) -> Result<Handle> {
+async fn boot(context: &Context, creation: &Creation, mut handle: Handle) -> Result<Handle> {
     let settings = &context.settings;
-    let (wish, length) = (Wish::read(settings)?, Lifetime::length(settings, LIFETIME_KEY, order.expiry)?);
+    let (wanted, length) =
+        (ModalSettings::read(settings)?, Lifetime::length(settings, LIFETIME_KEY, creation.expiry)?);
     let mut body = json!({
-        "image": wish.image,
+        "image": wanted.image,
         "cwd": HOME,
-        "cpu": if wish.cpu > 0.0 { wish.cpu } else { 1.0 },
-        "memoryMiB": if wish.memory_mb > 0 { wish.memory_mb } else { 5120 },
+        "cpu": if wanted.cpu > 0.0 { wanted.cpu } else { 1.0 },
+        "memoryMiB": if wanted.memory_mb > 0 { wanted.memory_mb } else { 5120 },
         "timeoutMs": length.as_secs() * 1000,
-        "idleTimeoutMs": order.expiry.max(SHORTEST_IDLE_TIME).as_secs() * 1000,
-        "persistentFilesystem": order.spec.persistent,
+        "idleTimeoutMs": creation.expiry.max(SHORTEST_IDLE_TIME).as_secs() * 1000,
+        "persistentFilesystem": creation.spec.persistent,
         "logicalKey": recorded(&handle, LOGICAL_KEY)?,
     });
     if let Some(disk) =
@@ -133,8 +137,8 @@ async fn boot(context: &Context, order: &Order, mut handle: Handle) -> Result<Ha
     Ok(handle)
 }
 
-async fn restore(context: &Context, order: &Order, earlier: &Handle) -> Result<Handle> {
-    let handle = boot(context, order, earlier.clone()).await?;
+async fn restore(context: &Context, creation: &Creation, earlier: &Handle) -> Result<Handle> {
+    let handle = boot(context, creation, earlier.clone()).await?;
     let has_snapshot = match handle.get(STAMP) {
         Some(stamp) => succeeds(context, &handle, &format!("grep -qs {stamp} {STAMP_FILE}")).await?,
         None => None,

@@ -34,7 +34,7 @@ const LONGEST_QUOTE: usize = 400;
 const CANCEL_DELAY: Duration = Duration::from_secs(2);
 
 /// Dropping it closes the process's stdin, and kills it once its parting time is over.
-pub struct Host {
+pub struct PluginProcess {
     outbox: mpsc::UnboundedSender<String>,
     link: Arc<Link>,
     next_id: AtomicU64,
@@ -74,7 +74,7 @@ struct Message {
     error: Option<Value>,
 }
 
-impl Host {
+impl PluginProcess {
     pub fn start(plugin: &str, mut command: Command, mask: Mask, parting: Duration) -> Result<Self> {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let child = command.process_group(0).kill_on_drop(true).spawn().map_err(|error| {

@@ -10,21 +10,21 @@ use serde_json::{Value, json};
 use super::login::{self, Login};
 use crate::config::Settings;
 use crate::failure::{FailureKind, Result};
-use crate::http::{Effect, Fault, Refusal, Service, Voice, segment};
+use crate::http::{Effect, ErrorFormat, ErrorReply, Fault, Service, segment};
 use crate::ids::random_uuid;
-use crate::provider::{Chunk, Stream};
-use crate::provider::{Event, Input, Launch, Process};
+use crate::provider_api::{Chunk, Stream};
+use crate::provider_api::{Event, Input, Launch, Process};
 
 pub const HOME: &str = "/root";
 const SLOWEST_POLL: Duration = Duration::from_millis(250);
 
-static VOICE: Voice = Voice {
+static ERRORS: ErrorFormat = ErrorFormat {
     title: "Nous's Modal gateway",
     key_advice: "Check your login and subscription with `hermes model`, or TOOL_GATEWAY_USER_TOKEN if you set it.",
     interpret,
 };
 
-fn interpret(refusal: &mut Refusal) {
+fn interpret(refusal: &mut ErrorReply) {
     if refusal.kind == FailureKind::Other && refusal.message.to_lowercase().contains("image") {
         refusal.advice = Some("Set modal_image to a public image for linux/amd64.");
     } else if matches!(refusal.status, 404 | 410) {
@@ -48,7 +48,7 @@ impl Gateway {
     /// Made for each call, as Hermes replaces the token every so often.
     pub fn new(settings: &Settings) -> Result<Self> {
         let token = Login::current(settings)?.token;
-        let service = Service::new(settings, &VOICE, &login::origin(settings)?)?.bearer(&token)?;
+        let service = Service::new(settings, &ERRORS, &login::origin(settings)?)?.bearer(&token)?;
         Ok(Self { service, settings: settings.clone() })
     }
 

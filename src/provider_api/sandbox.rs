@@ -19,7 +19,7 @@ pub const WORKSPACE: &str = "/workspace";
 /// What a backend's settings resolve to. It is stored, so it holds no secret: use a digest of one.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Plan {
+pub struct SandboxConfig {
     /// Which engine, host or account. Sandboxes at different endpoints are never confused.
     pub endpoint: String,
     /// The settings that are fixed at creation, by key. A sandbox whose shape differs is not reused.
@@ -40,14 +40,14 @@ pub struct Mount {
 
 /// One sandbox to make. Label it with `id` and the owner in [`Context::places`].
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Spec {
+pub struct SandboxSpec {
     pub id: SandboxId,
     pub project: Option<PathBuf>,
     pub persistent: bool,
-    pub plan: Plan,
+    pub plan: SandboxConfig,
 }
 
-impl Spec {
+impl SandboxSpec {
     /// The project's second mount, at the path that it has on the host. The engine adds it to the plan.
     pub fn own_path_mount(&self) -> Option<&Mount> {
         let is_it = |mount: &&Mount| mount.inside != WORKSPACE && mount.host == Path::new(&mount.inside);

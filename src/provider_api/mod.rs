@@ -16,7 +16,7 @@ pub use context::{Context, Person, Progress};
 pub use description::{Abilities, Check, Description, Isolation, Probe, Readiness};
 pub use launch::{Chunk, Event, Input, Launch, Launcher, Process, Stdin, Stream, Transport};
 pub use sandbox::{
-    Found, Handle, Mount, Plan, Sandbox, SandboxState, Spec, UNFINISHED, UNLISTED, WORKSPACE,
+    Found, Handle, Mount, Sandbox, SandboxConfig, SandboxSpec, SandboxState, UNFINISHED, UNLISTED, WORKSPACE,
     configured_directory,
 };
 
@@ -37,7 +37,7 @@ pub trait Provider: Send + Sync {
 
     /// What `settings` ask for. Called before every run, so it starts no process and opens no connection.
     /// `project` is an existing, absolute host folder, and is given only where [`Abilities::project`] is set.
-    fn plan(&self, settings: &Settings, project: Option<&Path>) -> Result<Plan>;
+    fn plan(&self, settings: &Settings, project: Option<&Path>) -> Result<SandboxConfig>;
 
     /// The folder that its own settings make the project of a request that names none.
     fn implied_project(&self, _settings: &Settings, _caller_cwd: Option<&Path>) -> Result<Option<PathBuf>> {
@@ -55,13 +55,13 @@ pub trait Provider: Send + Sync {
     }
 
     /// Makes a running sandbox that carries the spec's labels.
-    async fn create(&self, context: &Context, spec: &Spec) -> Result<Arc<dyn Sandbox>>;
+    async fn create(&self, context: &Context, spec: &SandboxSpec) -> Result<Arc<dyn Sandbox>>;
 
     /// Connects to an earlier sandbox, waking it if need be. `None` when it and its files are gone.
     async fn resume(
         &self,
         context: &Context,
-        spec: &Spec,
+        spec: &SandboxSpec,
         handle: &Handle,
     ) -> Result<Option<Arc<dyn Sandbox>>>;
 
@@ -69,7 +69,7 @@ pub trait Provider: Send + Sync {
     async fn find(&self, context: &Context) -> Result<Vec<Found>>;
 
     /// Ends its processes and keeps its files. Returns what [`Provider::resume`] will need.
-    async fn stop(&self, context: &Context, spec: &Spec, handle: &Handle) -> Result<Handle>;
+    async fn stop(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Result<Handle>;
 
     /// Removes it with its files. One that is already gone is no error.
     async fn destroy(&self, context: &Context, id: &SandboxId, handle: &Handle) -> Result<()>;

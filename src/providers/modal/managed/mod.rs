@@ -11,12 +11,12 @@ use async_trait::async_trait;
 use self::gateway::Gateway;
 use self::login::{Login, TOKEN_VARIABLE};
 use self::machine::ManagedMachine;
-use super::cloud::{self, Account, Machine, NETWORK_KEY, Offer, Order, Page, Vendor};
-use super::modal_settings::Wish;
+use super::settings::ModalSettings;
 use crate::config::{Field, FieldKind, Settings};
 use crate::failure::{Failure, Result};
 use crate::ids::{SandboxId, short_digest};
-use crate::provider::{Abilities, Context, Description, Handle, Spec};
+use crate::provider_api::{Abilities, Context, Description, Handle, SandboxSpec};
+use crate::providers::cloud::{self, Account, Creation, Machine, NETWORK_KEY, Page, Sizing, Vendor};
 
 pub struct ManagedModal;
 
@@ -53,8 +53,11 @@ impl Vendor for ManagedModal {
     fn describe(&self) -> Description {
         let help = "Leave it empty to use Hermes's Nous login.";
         let token = Field::new(TOKEN_VARIABLE, "Nous token", FieldKind::Secret, help);
-        let common =
-            cloud::description("managed_modal", "Managed Modal", [&[token][..], &Wish::fields()].concat());
+        let common = cloud::description(
+            "managed_modal",
+            "Managed Modal",
+            [&[token][..], &ModalSettings::fields()].concat(),
+        );
         Description {
             typical_latency_ms: Some(200.0),
             best_for: "Nous subscribers who have no Modal account".into(),
@@ -75,9 +78,9 @@ impl Vendor for ManagedModal {
         Ok(Account { endpoint, summary: format!("Nous token, through {origin}") })
     }
 
-    fn offer(&self, settings: &Settings) -> Result<Offer> {
+    fn sizing(&self, settings: &Settings) -> Result<Sizing> {
         refuse_unsupported(settings)?;
-        Ok(Offer { usage: Vec::new(), ..Wish::read(settings)?.offer() })
+        Ok(Sizing { usage: Vec::new(), ..ModalSettings::read(settings)?.sizing() })
     }
 
     async fn verify(&self, context: &Context) -> Result<String> {
@@ -85,17 +88,17 @@ impl Vendor for ManagedModal {
         Ok("the gateway did not reject the Nous token".into())
     }
 
-    async fn create(&self, context: &Context, order: &Order) -> Result<Arc<dyn Machine>> {
-        ManagedMachine::create(context, order).await
+    async fn create(&self, context: &Context, creation: &Creation) -> Result<Arc<dyn Machine>> {
+        ManagedMachine::create(context, creation).await
     }
 
     async fn resume(
         &self,
         context: &Context,
-        order: &Order,
+        creation: &Creation,
         handle: &Handle,
     ) -> Result<Option<Arc<dyn Machine>>> {
-        ManagedMachine::resume(context, order, handle).await
+        ManagedMachine::resume(context, creation, handle).await
     }
 
     /// The gateway has neither labels nor a list. A sandbox that we lose track of ends when it is idle.
@@ -103,7 +106,7 @@ impl Vendor for ManagedModal {
         Ok(Page::default())
     }
 
-    async fn stop(&self, context: &Context, _spec: &Spec, handle: &Handle) -> Result<Handle> {
+    async fn stop(&self, context: &Context, _spec: &SandboxSpec, handle: &Handle) -> Result<Handle> {
         machine::stop(context, handle).await
     }
 

@@ -34,7 +34,7 @@ pub struct Mount {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Place<'a> {
+pub struct RunContext<'a> {
     /// Absolute, or empty when it is not known yet.
     pub cwd: &'a str,
     /// Absolute, or empty when it is not known yet.
@@ -57,7 +57,7 @@ pub struct Place<'a> {
     pub real_paths: &'a BTreeMap<String, Vec<String>>,
 }
 
-impl<'a> Place<'a> {
+impl<'a> RunContext<'a> {
     pub(super) fn is_inherited(&self, name: &str) -> bool {
         self.inherited.get(name) == self.variables.get(name)
     }

@@ -3,7 +3,7 @@
 use super::wire::{Gpu, Resources};
 use crate::config::{Field, FieldKind, Settings};
 use crate::failure::{Failure, Result};
-use crate::providers::cloud::{Lifetime, Offer};
+use crate::providers::cloud::{Lifetime, Sizing};
 use crate::text::visible;
 
 pub const LIFETIME_KEY: &str = "modal_lifetime_seconds";
@@ -12,7 +12,7 @@ const MILLICORES_PER_VCPU: f64 = 500.0;
 const FEWEST_MILLICORES: u32 = 125;
 const LEAST_MEMORY_MB: u32 = 128;
 
-pub struct Wish {
+pub struct ModalSettings {
     pub image: String,
     /// Zero for no limit, as is `memory_mb`.
     pub cpu: f64,
@@ -20,7 +20,7 @@ pub struct Wish {
     pub gpu: Option<Gpu>,
 }
 
-impl Wish {
+impl ModalSettings {
     /// The settings that apply through the gateway too.
     pub fn fields() -> [Field; 2] {
         let image =
@@ -58,7 +58,7 @@ impl Wish {
         Resources { milli_cpu, milli_cpu_max: milli_cpu, memory_mb, memory_mb_max: memory_mb, gpu }
     }
 
-    pub fn offer(&self) -> Offer {
+    pub fn sizing(&self) -> Sizing {
         let Resources { milli_cpu, memory_mb, .. } = self.resources();
         let mut usage = vec![
             ("vcpu".into(), f64::from(milli_cpu.max(FEWEST_MILLICORES)) / MILLICORES_PER_VCPU),
@@ -78,7 +78,7 @@ impl Wish {
             };
             usage.push((format!("gpu_{}", priced_as.to_lowercase()), f64::from(*count)));
         }
-        Offer { shape: shape.into_iter().map(|(key, value)| (key.into(), value)).collect(), usage }
+        Sizing { shape: shape.into_iter().map(|(key, value)| (key.into(), value)).collect(), usage }
     }
 }
 

@@ -13,17 +13,17 @@ use crate::text::visible;
 const LONGEST_QUOTATION: usize = 300;
 
 /// How a service is named in messages, and how its errors are read.
-pub struct Voice {
+pub struct ErrorFormat {
     /// `Daytona`
     pub title: &'static str,
     /// What to do about a rejected credential, as a sentence.
     pub key_advice: &'static str,
     /// Reclassifies the statuses that this service uses differently.
-    pub interpret: fn(&mut Refusal),
+    pub interpret: fn(&mut ErrorReply),
 }
 
 /// An error reply, classified by its status.
-pub struct Refusal {
+pub struct ErrorReply {
     pub status: u16,
     pub headers: HeaderMap,
     /// `Null` unless it is JSON.
@@ -37,7 +37,7 @@ pub struct Refusal {
     pub advice: Option<&'static str>,
 }
 
-impl Refusal {
+impl ErrorReply {
     pub fn read(status: u16, headers: HeaderMap, body: &[u8]) -> Self {
         let json: Value = serde_json::from_slice(body).unwrap_or_default();
         let first = |pointers: &[&str]| {
@@ -77,7 +77,7 @@ fn parse_retry_after(text: &str) -> Option<Duration> {
     }
 }
 
-impl Voice {
+impl ErrorFormat {
     /// `step` completes "Could not …"; `said` is the service's own text, which may repeat a secret.
     pub fn failure(&self, kind: FailureKind, step: &str, said: &str, secrets: &[SecretString]) -> Failure {
         let advice = match kind {
@@ -105,7 +105,7 @@ impl Voice {
         Failure::needs_setup(format!("A setting for {title} holds a control character. {key_advice}"))
     }
 
-    /// As [`Voice::failure`], with advice of the caller's own.
+    /// As [`ErrorFormat::failure`], with advice of the caller's own.
     pub fn advise(
         &self,
         kind: FailureKind,
@@ -135,7 +135,7 @@ mod tests {
 
     #[test]
     fn tells_a_bad_key_a_quota_and_an_outage_apart() {
-        let read = |status| Refusal::read(status, HeaderMap::new(), br#"{"error":{"message":"m"}}"#);
+        let read = |status| ErrorReply::read(status, HeaderMap::new(), br#"{"error":{"message":"m"}}"#);
         let kinds = [401, 402, 502, 400].map(|status| read(status).kind);
         use FailureKind::{NeedsSetup, Other, Quota, Unavailable};
         assert_eq!(kinds, [NeedsSetup, Quota, Unavailable, Other]);
@@ -145,8 +145,8 @@ mod tests {
 
     #[test]
     fn a_quoted_reply_holds_no_secret_and_drives_no_terminal() {
-        let voice = Voice { title: "Acme", key_advice: "Set ACME_KEY.", interpret: |_| {} };
-        let failure = voice.failure(FailureKind::NeedsSetup, "list", "bad k3y\x1b[2J.", &["k3y".into()]);
+        let errors = ErrorFormat { title: "Acme", key_advice: "Set ACME_KEY.", interpret: |_| {} };
+        let failure = errors.failure(FailureKind::NeedsSetup, "list", "bad k3y\x1b[2J.", &["k3y".into()]);
         assert_eq!(failure.message, r"Could not list on Acme: bad ***\u{1b}[2J. Set ACME_KEY.");
     }
 }

@@ -6,11 +6,11 @@ use crate::client::{self, Client, Connection, Incoming};
 use crate::failure::{Failure, Result};
 use crate::ids::random_hex;
 use crate::protocol::{Action, BackendRow, Operation, Outcome, Reply, Role, RunRequest, Status, Target};
-use crate::provider::{Command, Stream};
+use crate::provider_api::{Command, Stream};
 use crate::text::{quote, quote_all, visible};
 
 /// How long a run, or a condition, may take on a very busy machine.
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIME_LIMIT: Duration = Duration::from_secs(90);
 
 pub struct Trial {
     pub client: Client,
@@ -77,7 +77,7 @@ impl Trial {
 
     pub fn request(&self, target: &Target, script: &str) -> RunRequest {
         let request = RunRequest::new(target.clone(), Command::Script(script.into()));
-        RunRequest { timeout_seconds: Some(PATIENCE.as_secs_f64()), ..request }
+        RunRequest { timeout_seconds: Some(TIME_LIMIT.as_secs_f64()), ..request }
     }
 
     /// A run that changes the session's state.
@@ -104,7 +104,7 @@ impl Trial {
 
     /// Repeats `script` until it prints nothing. What it printed last goes behind `complaint`.
     pub async fn until_silent(&self, script: &str, complaint: &str) -> Result<()> {
-        let deadline = Instant::now() + PATIENCE / 3;
+        let deadline = Instant::now() + TIME_LIMIT / 3;
         loop {
             let is_last_try = Instant::now() > deadline;
             let text = self.script(script).await?.text()?;

@@ -35,9 +35,9 @@ const LIMITS: [Limit; 3] = [
 const ONE_CPU: i64 = 1_000_000_000;
 
 /// The engine's answer to `/info`.
-pub struct Host(Value);
+pub struct EngineInfo(Value);
 
-impl Host {
+impl EngineInfo {
     pub async fn of(api: &Api) -> Result<Self> {
         api.get("/info").await.map(Self).map_err(|error| api.failure("read the engine's abilities", &error))
     }
