@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::config::expand_tilde;
+use crate::config::{expand_tilde, hermes_home};
 use crate::failure::{Failure, Result};
 use crate::protocol::{Caller, Target};
 use crate::providers::Backend;
@@ -42,8 +42,20 @@ impl Project {
         let is_repository =
             |folder: &&Path| [".git", ".jj", ".hg"].iter().any(|mark| folder.join(mark).exists());
         let repository = candidates().find(is_repository);
-        let found =
-            || repository.or(candidates().next()).map_or(Self::None, |folder| Self::Found(folder.into()));
+        // Keys and tokens live in the Hermes home and in the home's hidden folders, so no container gets one unasked.
+        let hermes_home = resolve_links(&hermes_home(settings.env())?);
+        let holds_secrets = |folder: &Path| {
+            let is_hidden = |path: &Path| path.as_os_str().as_encoded_bytes().starts_with(b".");
+            let in_home = folder.strip_prefix(&home).ok().filter(|path| is_hidden(path));
+            hermes_home.starts_with(folder)
+                || in_home.is_some_and(|path| repository.is_none() || path.iter().count() == 1)
+                || (repository.is_none() && folder.starts_with(&hermes_home))
+        };
+        let found = || {
+            let folder =
+                repository.or(candidates().next()).filter(|folder| is_host || !holds_secrets(folder));
+            folder.map_or(Self::None, |folder| Self::Found(folder.into()))
+        };
         let stands_in = |folder: &Path| caller.cwd.as_ref().is_some_and(|cwd| cwd.starts_with(folder));
 
         let saved = settings.config().value(KEY).and_then(|value| value.as_str());

@@ -16,7 +16,7 @@ const TEMPORARY_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 
 impl Policy {
     pub fn judge(&self, subject: Subject, place: &RunContext, grants: &[Grant]) -> Judgement {
-        let Walker { mut harms, uses_sudo, lookups, .. } = Walker::walk(self, subject, place);
+        let Walker { mut harms, uses_sudo, lookups, moves_files, .. } = Walker::walk(self, subject, place);
         let is_listed =
             !harms.is_empty() && matches!(subject, Subject::Script(text) if self.lists_command(text.trim()));
         let is_granted = !harms.is_empty() && grant::covers_command(grants, subject, place);
@@ -36,7 +36,7 @@ impl Policy {
             verdict: harms.first().map_or(Verdict::Allow, |harm| harm.rule.verdict),
             findings: findings(&harms),
             uses_sudo,
-            lookups: lookups.into_iter().filter(|_| rests_on_paths).collect(),
+            lookups: lookups.into_iter().filter(|_| rests_on_paths || moves_files).collect(),
             grantable: grant::grantable(&harms, place),
         }
     }

@@ -26,7 +26,7 @@ pub struct Judgement {
     pub findings: Vec<Finding>,
     /// True even when that use is allowed.
     pub uses_sudo: bool,
-    /// Globs on which a waiver rests. One may lead through a link: resolve them in the sandbox, and judge again.
+    /// Globs on which the verdict rests. One may lead through a link: resolve them in the sandbox, and judge again.
     pub lookups: Vec<String>,
     /// What [`Self::offers`] chooses from.
     pub(super) grantable: Vec<Grant>,

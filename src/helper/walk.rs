@@ -8,6 +8,15 @@ use super::message::Tally;
 
 const MOST_MATCHES: usize = 100_000;
 
+/// Where shells and the `glob` crate could read a part differently, it matches too much rather than too little.
+pub fn widened(pattern: &str) -> String {
+    let widen = |part: &str| match part.split_once(['*', '?', '[']) {
+        Some((start, _)) if ["**", "[^", "[:"].iter().any(|odd| part.contains(odd)) => format!("{start}*"),
+        _ => part.into(),
+    };
+    pattern.split('/').map(widen).collect::<Vec<_>>().join("/")
+}
+
 /// The existing paths that `pattern` matches. It has lost its quotes, so `[id]` may be a name or a class.
 pub fn expand(pattern: &Path) -> Vec<PathBuf> {
     let mut paths = vec![PathBuf::new()];
@@ -15,7 +24,7 @@ pub fn expand(pattern: &Path) -> Vec<PathBuf> {
         let wildcard = part
             .to_str()
             .filter(|part| part.contains(['*', '?', '[']))
-            .and_then(|part| glob::Pattern::new(part).ok());
+            .and_then(|part| glob::Pattern::new(&widened(part)).ok());
         let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
         let children = |parent: &PathBuf| {
             let Some(wildcard) = &wildcard else { return vec![parent.join(part)] };

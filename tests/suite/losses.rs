@@ -3,7 +3,7 @@
 use std::fs;
 
 use crate::support::backends::{docker, singularity};
-use crate::support::{Approver, Finished, Scratch};
+use crate::support::{Approver, Finished, Scratch, wait_for};
 
 #[test]
 #[ignore = "needs the docker rig: run tests/run"]
@@ -63,9 +63,18 @@ fn a_project_that_was_replaced_is_mounted_anew() {
         scratch.exec(project, "touch ~/kept").success();
         fs::rename(scratch.work().join("app"), scratch.work().join("app.old")).unwrap();
         scratch.write("app/name", "new");
-        let ran = scratch.exec(project, "cat name ~/kept; touch made").fails(0, &["Restarting"]);
+        let ran = scratch.exec(project, "cat name ~/kept; touch made").says(&["Restarting"]);
         assert!(ran.stdout == "new" && scratch.work().join("app/made").exists(), "{ran}");
         assert_eq!(scratch.exec(project, "true").success().stderr, "");
+
+        let approver = Approver::attach(&scratch);
+        let deleting = scratch.start(project, "rm -rf src");
+        wait_for("the question", || !scratch.listing(&["approvals", "list"]).is_empty());
+        fs::rename(scratch.work().join("app"), scratch.work().join("app.previewed")).unwrap();
+        let unseen = scratch.write("app/src/main", "");
+        approver.approve();
+        deleting.finish().fails(125, &["Another folder"]);
+        assert!(unseen.exists());
     }
 }
 
@@ -95,6 +104,9 @@ fn a_saved_project_never_serves_another_repository() {
         assert_eq!(found.stdout, format!("{b}/src\nb/src/name"));
         exec_in(&scratch, "b/src", &["--project", "..", "-c", &format!("rm -rf {b}/src")]).fails(126, &[]);
         exec_in(&scratch, "../home", &["--", "test", "!", "-e", ".hermes/config.yaml"]).success();
+        exec_in(&scratch, "../home/.hermes", &["--", "test", "!", "-e", "config.yaml"]).success();
+        scratch.write("../home/.ssh/keys/mine", "");
+        exec_in(&scratch, "../home/.ssh/keys", &["--", "test", "!", "-e", "mine"]).success();
     }
 }
 
@@ -114,7 +126,12 @@ fn a_session_on_this_machine_belongs_to_its_repository() {
 fn a_link_from_tmp_into_the_project_is_not_waived() {
     for scratch in [docker(), singularity(), crate::support::backends::noexec()] {
         let (kept, project) = (scratch.write("src/deep/main", ""), &["--project", "."]);
-        scratch.exec(project, "ln -s /workspace/src /tmp/src; mkdir -p /tmp/real/a").success();
+        scratch
+            .exec(
+                project,
+                "ln -s /workspace/src /tmp/src; ln -s /workspace /tmp/w; ln -s /tmp t; mkdir -p /tmp/real/a",
+            )
+            .success();
         for script in [
             "rm -rf /tmp/src/",
             "rm -rf /tmp/src/*",
@@ -122,9 +139,17 @@ fn a_link_from_tmp_into_the_project_is_not_waived() {
             "cd /tmp/src && rm -rf deep",
             "rm -rf /tmp/src/../src",
             "find /tmp/src/ -delete",
+            "rm -rf /tmp/s**/",
+            "rm -rf /tmp/[^x]rc/",
+            "rm -rf /tmp/[[:alpha:]]rc/",
+            "ln -s /tmp/w /tmp/second; rm -rf /tmp/second/src",
+            "cp -a /tmp/w /tmp/copy; rm -rf /tmp/copy/src",
+            "mv /tmp/w/src /tmp/saved",
+            "mv src t/saved",
         ] {
             scratch.exec(project, script).fails(126, &["recursive-delete"]);
         }
+        scratch.exec(project, "cp -a src /tmp/copy; rm -rf /tmp/copy/deep; touch a; mv a /tmp/w/b").success();
         scratch.exec(project, "rm -rf /tmp/real/* /tmp/real/ /tmp/src").success();
         assert!(kept.exists());
     }

@@ -3,6 +3,7 @@
 mod judging;
 mod performing;
 
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use super::Engine;
@@ -191,10 +192,18 @@ impl<'a> Run<'a> {
                 Some(Err(failure)) => return Err(lease.check(connection, failure).await),
                 looked => looked.ok_or_else(|| Failure::new("Interrupted."))??,
             };
+        let project =
+            || route.key.project.as_ref()?.metadata().ok().map(|status| (status.dev(), status.ino()));
+        let previewed = (judged.judgement.verdict == Verdict::Ask).then(project);
         if let Some(refused) = self.seek_permission(connection, &judged).await? {
             return Ok(refused);
         }
         if self.entry.approved.is_some() {
+            if previewed != Some(project()) {
+                return Err(Failure::new(
+                    "Another folder took the project's name during the wait, so nothing ran. Run it again.",
+                ));
+            }
             // It may have been lost during the wait for an answer.
             *connection = lease.connect(&call.stop).await?;
         }

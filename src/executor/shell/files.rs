@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use crate::helper::message::{Answer, Entry, FileRequest, NewPath, Tally};
+use crate::helper::walk::widened;
 use crate::text::{compact_script, quote, quote_all};
 
 /// Ends the answer for one pattern. No path is empty.
@@ -83,8 +84,8 @@ pub fn answer(request: &FileRequest, printed: &str) -> Answer {
 /// A pattern has lost its quotes, so its brackets may be a name, as in `app/[id]`, or a class of characters.
 fn for_each_pattern(function: &str, patterns: &[String]) -> String {
     let call = |pattern: &String| {
-        let [named, classed] =
-            [&['*', '?'][..], &['*', '?', '[', '!', '-', ']']].map(|syntax| as_word(pattern, syntax));
+        let [named, classed] = [&['*', '?'][..], &['*', '?', '[', '!', '-', ']']]
+            .map(|syntax| as_word(&widened(pattern), syntax));
         format!("if hs_exists {named}; then {function} {named}; else {function} {classed}; fi; {SEPARATOR}\n")
     };
     patterns.iter().map(call).collect()

@@ -8,6 +8,7 @@ use crate::guard::rules::{Operands, Role, Rule};
 use crate::guard::value::{self, ALL_FILES, DOWNLOADED, SOME_FILES, UNKNOWN};
 
 const MOST_LINKS: usize = 32;
+const LONGEST_LINK_CHAIN: usize = 4;
 /// A longer file becomes unknown when it is added to, or many appends would take quadratic time.
 const LONGEST_APPENDED: usize = 1024;
 
@@ -58,38 +59,53 @@ impl<'a> Walker<'a> {
         }
         // Deleting a link leaves its target alone.
         let follows_last = operand.ends_with('/') || !matches!(access, Access::Delete | Access::DeleteTree);
-        let through = |(link, target): &(String, String)| {
-            paths::below(link, &path)
-                .filter(|rest| follows_last || !rest.is_empty())
-                .map(|rest| paths::resolve(target, &format!(".{rest}")))
-        };
-        if let Some(real) = self.links.iter().rev().find_map(through).filter(|real| self.spend(real.len())) {
+        let looks_up = self.place.skip_container_guards && !matches!(access, Access::Read | Access::Upload);
+        for real in self.behind_links(operand, follows_last, looks_up) {
             self.check_path(&real, access);
-        }
-        if self.place.skip_container_guards
-            && !self.site.is_remote
-            && !matches!(access, Access::Read | Access::Upload)
-        {
-            self.check_real_paths(operand, access, follows_last);
         }
     }
 
+    /// Where `operand` leads through the script's own links and, with `looks_up`, those that the sandbox has.
+    fn behind_links(&mut self, operand: &str, follows_last: bool, looks_up: bool) -> Vec<String> {
+        let through = |names: &[(String, String)], path: &String| {
+            names.iter().rev().find_map(|(name, target)| {
+                let rest = paths::below(name, path).filter(|rest| follows_last || !rest.is_empty())?;
+                Some(paths::resolve(target, &format!(".{rest}")))
+            })
+        };
+        let mut found = vec![self.resolve(operand)];
+        while found.len() <= LONGEST_LINK_CHAIN
+            && let Some(next) = found.last().and_then(|path| through(&self.links, path))
+            && self.spend(next.len())
+        {
+            found.push(next);
+        }
+        if looks_up && !self.site.is_remote {
+            // A copy of a link leads where the original does.
+            let originals: Vec<_> = found.iter().filter_map(|path| through(&self.copies, path)).collect();
+            // Not `resolve`d: after a link, `..` leads elsewhere than the text suggests.
+            let whole =
+                if operand.starts_with('/') { operand.into() } else { format!("{}/{operand}", self.cwd()) };
+            for path in [&[whole], &found[1..], &originals].concat() {
+                found.extend(self.real_paths(&path, follows_last));
+            }
+        }
+        found.split_off(1)
+    }
+
     /// Follows the links that were in the sandbox before the run.
-    fn check_real_paths(&mut self, operand: &str, access: Access, follows_last: bool) {
-        // Not `resolve`d: after a link, `..` leads elsewhere than the text suggests.
-        let whole =
-            if operand.starts_with('/') { operand.into() } else { format!("{}/{operand}", self.cwd()) };
+    fn real_paths(&mut self, whole: &str, follows_last: bool) -> Vec<String> {
         let found_from = whole.find([SOME_FILES, ALL_FILES]).unwrap_or(whole.len());
         let folder_end = whole[..found_from].trim_end_matches('/').rfind('/').unwrap_or(0);
         let whole_end = (follows_last || found_from < whole.len()).then_some(found_from);
+        let mut found = Vec::new();
         for (start, rest) in [folder_end].into_iter().chain(whole_end).map(|end| whole.split_at(end)) {
             for real in self.place.real_paths.get(start).into_iter().flatten().filter(|real| *real != start) {
-                if self.spend(real.len()) {
-                    self.check_path(&paths::resolve(real, &format!("./{rest}")), access);
-                }
+                found.extend(self.spend(real.len()).then(|| paths::resolve(real, &format!("./{rest}"))));
             }
             self.lookups.extend(start.starts_with('/').then(|| start.into()));
         }
+        found
     }
 
     fn check_path(&mut self, path: &str, access: Access) {
@@ -283,7 +299,7 @@ impl<'a> Walker<'a> {
             }
             if moves || arguments.may_have(["--remove-source-files"]) {
                 // Where it goes is kept no longer than the sandbox is.
-                let leaves_host = self.is_in_mount(source) && !self.is_in_mount(destination) && !is_upload;
+                let leaves_host = !is_upload && self.leaves_mounts(source, destination);
                 self.access(source, if leaves_host { Access::DeleteTree } else { Access::MoveAway });
             }
             let pours = source.ends_with("/.")
@@ -314,10 +330,20 @@ impl<'a> Walker<'a> {
         }
     }
 
-    fn is_in_mount(&mut self, operand: &str) -> bool {
-        let path = self.resolve(operand);
-        !self.site.is_remote
-            && paths::through_mounts(self.place.mounts, &path).is_some_and(|(mount, _)| mount.writable)
+    fn leaves_mounts(&mut self, source: &str, destination: &str) -> bool {
+        let mounts = self.place.mounts;
+        if self.site.is_remote || mounts.is_empty() {
+            return false;
+        }
+        self.moves_files = true;
+        let mut may_be = |is_inside: bool, operand: &str, follows_last: bool| {
+            let mut places = self.behind_links(operand, follows_last, true);
+            places.extend((places.is_empty() || is_inside).then(|| self.resolve(operand)));
+            places.iter().any(|path| {
+                paths::through_mounts(mounts, path).is_some_and(|(mount, _)| mount.writable) == is_inside
+            })
+        };
+        may_be(true, source, source.ends_with('/')) & may_be(false, destination, true)
     }
 
     pub(super) fn transfer_access(&mut self, may_be_remote: bool, operand: &str, access: Access) {
@@ -344,6 +370,9 @@ impl<'a> Walker<'a> {
                 let link = self.resolve(name);
                 let target = paths::resolve(&paths::resolve(&link, ".."), source);
                 self.links.push((link, target));
+            } else if !is_folder && self.copies.len() < MOST_LINKS {
+                let copy = (self.resolve(name), self.resolve(source));
+                self.copies.push(copy);
             }
         }
     }

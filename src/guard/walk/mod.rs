@@ -100,6 +100,8 @@ pub struct Walker<'a> {
     pub uses_sudo: bool,
     /// The paths that are changed, and their folders, as the text spells them.
     pub lookups: BTreeSet<String>,
+    /// In a sandbox with mounts, where a link may carry them off the host.
+    pub moves_files: bool,
     site: Site,
     scope: Scope,
     /// Which meaning the current command takes for each name that has several.
@@ -111,6 +113,8 @@ pub struct Walker<'a> {
     piped_files: Vec<String>,
     /// Symbolic links that the script made, and their targets.
     links: Vec<(String, String)>,
+    /// What it copied or moved, and from where.
+    copies: Vec<(String, String)>,
     /// How many pipes and background jobs, conditions, and loops enclose the current command.
     forks: usize,
     conditions: usize,
@@ -137,6 +141,7 @@ impl<'a> Walker<'a> {
             harms: Vec::new(),
             uses_sudo: false,
             lookups: BTreeSet::new(),
+            moves_files: false,
             site: Site { span: 0..text.len(), ..Site::default() },
             scope: Scope::default(),
             choices: shell::Choices::default(),
@@ -145,6 +150,7 @@ impl<'a> Walker<'a> {
             traps: Vec::new(),
             piped_files: Vec::new(),
             links: Vec::new(),
+            copies: Vec::new(),
             forks: 0,
             conditions: 0,
             loops: 0,

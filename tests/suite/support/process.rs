@@ -130,12 +130,24 @@ impl Finished {
 
     #[track_caller]
     pub fn success(&self) -> Self {
-        self.fails(0, &[])
+        self.says(&[])
+    }
+
+    /// Asserts success, and that each needle is on stderr or stdout.
+    #[track_caller]
+    pub fn says(&self, needles: &[&str]) -> Self {
+        self.exits(0, needles)
     }
 
     /// Asserts the exit code, and that each needle is on stderr or stdout.
     #[track_caller]
     pub fn fails(&self, code: i32, needles: &[&str]) -> Self {
+        assert_ne!(code, 0, "That is a success");
+        self.exits(code, needles)
+    }
+
+    #[track_caller]
+    pub fn exits(&self, code: i32, needles: &[&str]) -> Self {
         assert!(self.code == code, "Expected exit code {code}, not {self}");
         for needle in needles {
             assert!(
