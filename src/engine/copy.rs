@@ -18,6 +18,7 @@ use crate::helper::files::{self, Attributes, about};
 use crate::helper::frame::PIECE;
 use crate::helper::message::{Answer, Entry, FileRequest, NewPath};
 use crate::provider_api::{Context, Progress};
+use crate::text::visible;
 
 /// A step that is shown only as a bar.
 pub const COPYING: &str = "Copying";
@@ -124,33 +125,35 @@ pub async fn download(
     io: Io,
 ) -> Result<()> {
     let entry = stat(executor, context, vec![path.clone()]).await?.remove(0);
-    if entry.mode == 0 && entry.link.is_none() {
-        return Err(Failure::new(format!("There is no {path} in the sandbox. Check the path.")));
+    if entry.mode == 0 {
+        let missing =
+            entry.link.map_or_else(|| path.clone(), |link| format!("{path} (a link to {})", visible(&link)));
+        return Err(Failure::new(format!("There is no {missing} in the sandbox. Check the path.")));
     }
     let is_into_folder = Path::new(host).is_dir();
-    if !is_into_folder && host.ends_with('/') && (entry.link.is_some() || !entry.is_folder()) {
+    if !is_into_folder && host.ends_with('/') && !entry.is_folder() {
         return Err(Failure::new(format!("There is no folder {host}. Create it first.")));
     }
     let name = own_name(&path).filter(|_| is_into_folder);
     let to: PathBuf = Path::new(host).iter().chain(name.map(AsRef::as_ref)).collect();
-    let unwritable = |error| Failure::file("write", &to, &error);
-    // An earlier copy may have left a link here, which would lead this one anywhere.
-    if name.is_some() && to.is_symlink() {
-        fs::remove_file(&to).map_err(unwritable)?;
-    }
-    if let Some(target) = &entry.link {
-        return std::os::unix::fs::symlink(target, &to).map_err(unwritable);
-    }
-    if entry.is_folder() {
-        return receive(executor, context, FileRequest::Pack(path), io, None, move |from| {
-            archive::unpack(&to, umask, from)
-        })
-        .await;
-    }
+    // An earlier copy may have left a link here, which would lead this one anywhere. It goes once this has arrived.
+    let link = (name.is_some() && to.is_symlink()).then(|| to.clone());
+    let to = if link.is_some() { to.with_file_name(files::draft_name()) } else { to };
     let attributes = Attributes { mode: entry.mode & 0o777 & !umask, modified: Some(entry.modified) };
-    let request = FileRequest::Read { path, skipped: 0, lines: None };
-    receive(executor, context, request, io, Some(entry.size), move |from| {
-        files::write(&to, attributes, from).map_err(about(&to))
+    // A link that is the source itself is followed. As a link, it would lead the next copy to that name anywhere.
+    let (request, size) = if entry.is_folder() {
+        (FileRequest::Pack(path), None)
+    } else {
+        (FileRequest::Read { path, skipped: 0, lines: None }, Some(entry.size))
+    };
+    receive(executor, context, request, io, size, move |from| {
+        match size {
+            None => archive::unpack(&to, umask, from)?,
+            Some(_) => files::write(&to, attributes, from).map_err(about(&to))?,
+        }
+        link.map_or(Ok(()), |link| {
+            fs::remove_file(&link).and_then(|()| fs::rename(&to, &link)).map_err(about(&link))
+        })
     })
     .await
 }

@@ -126,17 +126,15 @@ impl Read for Transfer {
 
 impl Write for Transfer {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.has_ended |= self.inbound.items.try_iter().any(|item| matches!(item, Received::Stop));
-        if self.has_ended {
-            return Err(io::Error::other("it was interrupted"));
-        }
+        self.flush()?;
         let piece = &bytes[..bytes.len().min(PIECE)];
         self.inbound.outbound.send(Kind::Data, piece);
         Ok(piece.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        self.has_ended |= self.inbound.items.try_iter().any(|item| matches!(item, Received::Stop));
+        if self.has_ended { Err(io::Error::other("it was interrupted")) } else { Ok(()) }
     }
 }
 

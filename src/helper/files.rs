@@ -41,19 +41,20 @@ pub fn read(path: &Path, skipped: u64, lines: Option<u64>, to: impl Write) -> io
         (BufReader::with_capacity(PIECE, File::open(path)?), BufWriter::with_capacity(PIECE, to));
     // A folder opens, and fails only when it is read.
     file.fill_buf()?;
-    let mut left = skipped;
-    while left > 0 && file.skip_until(b'\n')? > 0 {
-        left -= 1;
-    }
-    let Some(mut left) = lines else { return pour(&mut file, to.get_mut()) };
-    while left > 0 && !file.fill_buf()?.is_empty() {
+    let (mut line, last) = (0, skipped.saturating_add(lines.unwrap_or(0)));
+    while line < last && !file.fill_buf()?.is_empty() {
         let end = file.buffer().iter().position(|byte| *byte == b'\n');
         let length = end.map_or(file.buffer().len(), |end| end + 1);
-        to.write_all(&file.buffer()[..length])?;
+        if line >= skipped {
+            to.write_all(&file.buffer()[..length])?;
+        } else if length == file.buffer().len() {
+            // Fails after a stop, which would otherwise go unnoticed in a file without end.
+            to.flush()?;
+        }
         file.consume(length);
-        left -= u64::from(end.is_some());
+        line += u64::from(end.is_some());
     }
-    to.flush()
+    if lines.is_none() { pour(&mut file, to.get_mut()) } else { to.flush() }
 }
 
 /// As `io::copy`, which would look at both files first, and could shrink our pieces to 8 kB.
@@ -70,7 +71,7 @@ pub fn make_parents(path: &Path, umask: u32) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o777 & !umask).create(path.parent().unwrap_or(path))
 }
 
-/// What a file is given besides its bytes. One that exists keeps its own mode.
+/// What a file is given besides its bytes.
 #[derive(Clone, Copy)]
 pub struct Attributes {
     pub mode: u32,
@@ -91,7 +92,7 @@ impl Attributes {
     }
 }
 
-/// Follows links, as a shell's `>` does.
+/// Follows links and keeps the mode of a file that exists, as a shell's `>` does.
 pub fn write(path: &Path, attributes: Attributes, content: impl Read) -> io::Result<()> {
     let mut content = BufReader::with_capacity(PIECE, content);
     if fs::metadata(path).is_ok_and(|status| !status.is_file()) {
@@ -113,8 +114,8 @@ pub fn create(folder: &File, name: impl rustix::path::Arg) -> io::Result<File> {
     Ok(rustix::fs::openat(folder, name, flags, Mode::RUSR | Mode::WUSR)?.into())
 }
 
-/// Leaves the old file or the new, whole. It follows no link. With `is_forced`, whatever cannot be written to
-/// is replaced, as `tar` would do.
+/// Leaves the old file or the new, whole. It follows no link. With `is_forced` the name gets a new file, as
+/// `tar` would give it, and the old one's other names keep their content.
 pub fn replace(
     folder: &File,
     name: &OsStr,
@@ -137,12 +138,15 @@ pub fn replace(
         io::Result::Ok(rustix::fs::renameat(&draft.folder, &draft.name, folder, name)?)
     };
     let Some((mut old, status)) = old else { return rename(attributes) };
-    let attributes = Attributes { mode: status.mode() & 0o7777, ..attributes };
+    let attributes =
+        Attributes { mode: if is_forced { attributes.mode } else { status.mode() & 0o7777 }, ..attributes };
     // Another name for it, its owner, its ACL or a mount on it would not pass to a new file.
     let has_acl = rustix::fs::fgetxattr(&old, "system.posix_acl_access", &mut [0_u8; 0]).is_ok();
-    let take_owner =
-        || std::os::unix::fs::fchown(&draft.file, Some(status.uid()), Some(status.gid())).is_ok();
-    if status.nlink() == 1 && !has_acl && take_owner() && rename(attributes).is_ok() {
+    let has_owner = std::os::unix::fs::fchown(&draft.file, Some(status.uid()), Some(status.gid())).is_ok();
+    if is_forced && status.nlink() > 1 {
+        return rename(attributes);
+    }
+    if status.nlink() == 1 && !has_acl && has_owner && rename(attributes).is_ok() {
         return Ok(());
     }
     // What goes past the old end is written first, so that a full disk leaves the old content as it was.

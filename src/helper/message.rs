@@ -51,6 +51,8 @@ pub enum Request {
     Exec(Box<Exec>),
     /// Ends the processes that carry this run's id, and their descendants.
     Kill(String),
+    /// Waits for the end of a job that another helper started. A stop kills it.
+    Adopt(String),
     /// Whether any process carries a run's id, whichever helper started it.
     FindJobs,
     File(FileRequest),

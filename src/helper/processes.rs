@@ -71,9 +71,13 @@ fn table() -> Vec<Process> {
         .collect()
 }
 
+pub fn any(is_meant: impl Fn(&Process) -> bool) -> bool {
+    table().iter().any(is_meant)
+}
+
 pub fn any_job() -> bool {
     let sandbox = std::env::var(SANDBOX_TAG).ok().map(|id| format!("{SANDBOX_TAG}={id}"));
-    table().iter().any(|process| process.has_tag("") && sandbox.iter().all(|tag| process.has_variable(tag)))
+    any(|process| process.has_tag("") && sandbox.iter().all(|tag| process.has_variable(tag)))
 }
 
 /// Ends the processes that `is_meant` picks, and their descendants: politely, then by force. Names those that remain.

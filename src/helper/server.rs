@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
@@ -23,6 +24,7 @@ use super::{archive, child, files, processes, run, walk};
 pub const SERVE: &str = "__serve";
 
 const WALK_TIME: Duration = Duration::from_secs(3);
+const ADOPTED_JOB_POLL: Duration = Duration::from_secs(1);
 
 struct Stream {
     outbound: Arc<Outbound>,
@@ -93,6 +95,12 @@ pub fn serve(marker: &str, build: &str) -> io::Result<()> {
                     run::run(&exec, &spares, inbound, stopped, direct)
                 }
                 Request::Kill(run) => Ok(Answer::Survivors(processes::kill(|process| process.has_tag(&run)))),
+                Request::Adopt(run) => {
+                    while processes::any(|process| process.has_tag(&run))
+                        && inbound.items.recv_timeout(ADOPTED_JOB_POLL).is_err()
+                    {}
+                    Ok(Answer::Survivors(processes::kill(|process| process.has_tag(&run))))
+                }
                 Request::FindJobs => Ok(Answer::HasJobs(processes::any_job())),
                 Request::File(request) => {
                     let transfer = Transfer { inbound, piece: io::Cursor::default(), has_ended: false };
@@ -152,10 +160,12 @@ fn serve_file(request: FileRequest, transfer: Transfer, own_umask: u32) -> io::R
             return archive::pack(root.as_ref(), &listing, transfer).map(|()| Answer::LeftOut(left_out));
         }
         FileRequest::Read { path, skipped, lines } => {
+            refuse_stream(path.as_ref())?;
             files::read(path.as_ref(), skipped, lines, transfer).map_err(about(&path))?
         }
         FileRequest::Write { to, mode, modified, .. } => {
             let (path, umask) = prepare(to)?;
+            refuse_stream(&path)?;
             files::write(&path, Attributes { mode: mode & !umask, modified }, transfer)
                 .map_err(about(&path))?;
         }
@@ -168,6 +178,16 @@ fn serve_file(request: FileRequest, transfer: Transfer, own_umask: u32) -> io::R
         }
     }
     Ok(Answer::Nothing)
+}
+
+/// It could block for ever, or be this helper's own connection, as `/dev/stdin` is.
+fn refuse_stream(path: &Path) -> io::Result<()> {
+    match path.metadata().map(|status| status.file_type()) {
+        Ok(kind) if kind.is_fifo() || kind.is_socket() => {
+            Err(about(path)(io::Error::other("it is a pipe or a socket, not a file. Use a command for it")))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn greeting() -> Greeting {

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Settings;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::state::StateDirs;
 
 #[derive(Clone)]
@@ -36,4 +36,21 @@ pub struct Progress {
     /// In bytes.
     pub done: u64,
     pub total: Option<u64>,
+}
+
+/// Notices go to the log, and to a later caller if there is somewhere to leave them.
+pub struct Nobody(pub Option<tokio::sync::mpsc::Sender<String>>);
+
+#[async_trait]
+impl Person for Nobody {
+    fn progress(&self, _progress: Progress) {}
+
+    fn notice(&self, text: String) {
+        tracing::warn!("{text}");
+        self.0.iter().for_each(|later| _ = later.try_send(text.clone()));
+    }
+
+    async fn confirm(&self, question: &str, _detail: &str) -> Result<()> {
+        Err(Failure::needs_setup(format!("{question} Nobody was asked: run a command there to answer it.")))
+    }
 }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 pub use command::Command;
-pub use context::{Context, Person, Progress};
+pub use context::{Context, Nobody, Person, Progress};
 pub use description::{Abilities, Check, Description, Isolation, Probe, Readiness};
 pub use launch::{Chunk, Event, Input, Launch, Launcher, Process, Stdin, Stream, Transport};
 pub use sandbox::{

@@ -193,12 +193,19 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
     let selected = app.sessions.cursor.selected;
     let cells = |(index, session): (usize, &&Session)| {
         let project = session.target.project.as_deref().and_then(std::path::Path::file_name);
+        let project = project.map(|name| format!(" {}", name.display())).unwrap_or_default();
+        let mut place = [format!(" {}", session.backend()), project];
+        // The pane is narrow, so what tells two sessions apart comes first.
+        let is_twin =
+            |other: &&Session| (other.name(), other.backend()) == (session.name(), session.backend());
+        if app.sessions.all().iter().filter(is_twin).count() > 1 {
+            place.reverse();
+        }
         vec![Line::from(vec![
             Span::raw(if index == selected { "▸ " } else { "  " }),
             if session.is_open { Span::raw(session.name().to_owned()) } else { faint(session.name()) },
             Span::styled(if session.transcript.running().is_some() { " ●" } else { "" }, GOOD),
-            faint(format!(" {}", session.backend())),
-            faint(project.map(|name| format!(" {}", name.display())).unwrap_or_default()),
+            faint(place.concat()),
         ])]
     };
     let rows: Vec<_> = app.sessions.shown().iter().enumerate().map(cells).collect();

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::{Approver, BINARY, Finished, Running, Scratch, Terminal};
+use crate::support::{Approver, BINARY, Finished, Running, Scratch, Terminal, wait_for};
 use crate::wizard::{PROVEN, SUBMIT};
 
 const MODEL: &str = "model:\n  provider: custom\n  base_url: http://127.0.0.1:8377/v1\n  default: mock\n  \
@@ -54,7 +54,7 @@ fn assert_mentions(result: &Value, needles: &[&str]) {
 #[ignore = "needs the hermes and docker rigs: run tests/run"]
 fn every_tool_runs_in_docker_and_the_person_is_asked_once() {
     let scratch = with_hermes("docker");
-    scratch.run(["integrate", "hermes"]).fails(0, &["run on docker"]);
+    scratch.run(["integrate", "hermes"]).says(&["run on docker"]);
     let approver = Approver::attach(&scratch);
     let steps = json!([
         ["write_file", {"path": "build/note.txt", "content": "hello 世界\n"}],
@@ -95,6 +95,27 @@ fn every_tool_runs_in_docker_and_the_person_is_asked_once() {
             && plumbing.iter().all(|run| run["backend"] == "docker" && run["rules"] == json!([]))
     );
     assert!(scratch.listing(&["sessions"]).is_empty() && !scratch.work().join("build").exists());
+}
+
+#[test]
+#[ignore = "needs the hermes and docker rigs: run tests/run"]
+fn a_background_process_is_a_job_and_its_kill_ends_the_tree() {
+    let scratch = with_hermes("docker");
+    scratch.run(["integrate", "hermes"]).success();
+    let steps = json!([
+        ["terminal", {"command": "echo early; env -i sleep 600 & echo $! >/child; wait", "background": true}],
+        ["terminal", {"command": "until [ -s /child ] && [ -e /go ]; do sleep 0.05; done"}],
+        ["process", {"action": "kill", "session_id": "{session_id}"}],
+        ["terminal", {"command": "grep -c sleep /proc/$(cat /child)/cmdline"}],
+    ]);
+    let chat = chat(&scratch, &steps, "");
+    let output = |job: &Value| scratch.run(["jobs", "output", job["id"].as_str().unwrap()]).stdout;
+    wait_for("the job's output", || {
+        scratch.listing(&["jobs", "list"]).iter().any(|job| output(job).contains("early"))
+    });
+    scratch.exec(&[], "touch /go").success();
+    assert_mentions(&told(&scratch, chat)[3], &["No such file"]);
+    assert!(scratch.listing(&["jobs", "list"]).iter().all(|job| job["status"] != "running"));
 }
 
 #[test]
@@ -171,7 +192,7 @@ fn the_alias_puts_our_wizard_before_hermess_own_setup() {
         terminal.send(keys);
     }
     terminal.wait_for_text("Select provider");
-    scratch.run(["integrate", "hermes"]).fails(0, &["Nothing to change", "run on docker"]);
+    scratch.run(["integrate", "hermes"]).says(&["Nothing to change", "run on docker"]);
 }
 
 #[test]
@@ -195,15 +216,14 @@ fn linking_is_previewed_repeatable_checked_and_undone() {
     let files =
         || ["config.yaml", ".env"].map(|name| fs::read_to_string(scratch.hermes_home().join(name)).unwrap());
     let plugin = scratch.hermes_home().join("plugins/hermes-sandbox");
-    let preview =
-        scratch.run(["integrate", "hermes", "--dry-run"]).fails(0, &["+ TERMINAL_ENV=hermes_sandbox"]);
+    let preview = scratch.run(["integrate", "hermes", "--dry-run"]).says(&["+ TERMINAL_ENV=hermes_sandbox"]);
     assert!(files() == [config, dotenv] && !plugin.exists() && !preview.stdout.contains("canary"));
 
     scratch.run(["integrate", "hermes"]).success();
-    scratch.run(["integrate", "hermes"]).fails(0, &["Nothing to change"]);
-    scratch.run(["doctor"]).fails(0, &["Hermes's commands run on local"]);
+    scratch.run(["integrate", "hermes"]).says(&["Nothing to change"]);
+    scratch.run(["doctor"]).says(&["Hermes's commands run on local"]);
     fs::remove_file(plugin.join("calls.py")).unwrap();
-    scratch.run(["doctor"]).fails(0, &["The plugin is missing"]);
+    scratch.run(["doctor"]).says(&["The plugin is missing"]);
     scratch.run(["integrate", "hermes"]).success();
     scratch.run(["integrate", "hermes", "--remove"]).success();
     assert_eq!((files(), plugin.exists()), ([config, dotenv].map(String::from), false));
@@ -228,7 +248,7 @@ fn code_in_a_container_keeps_an_artifact_on_the_host_and_runs_it() {
 #[ignore = "needs the hermes and docker rigs: run tests/run"]
 fn with_no_backend_chosen_an_artifact_does_not_run_on_the_host() {
     let scratch = with_hermes("local").config(MODEL);
-    scratch.run(["integrate", "hermes"]).fails(0, &["No backend is chosen"]);
+    scratch.run(["integrate", "hermes"]).says(&["No backend is chosen"]);
     scratch.run_with_input(["code", "write", "calc.py", "--confirm"], "print(17 * 23)").success();
     let request = json!({"verb": "run", "path": "calc.py"}).to_string();
     let steps = json!([["write_file", {"path": "hermes-sandbox:code", "content": request}]]);

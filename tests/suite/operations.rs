@@ -61,6 +61,32 @@ fn a_write_keeps_the_mode_and_the_links(scratch: &Scratch) {
     assert_eq!(seen, "new\nnew\n750\n750\nb\n4\n");
 }
 
+fn a_copy_writes_nothing_but_its_destination(scratch: &Scratch) {
+    let folder = enter_new_folder(scratch);
+    let cp = |from: &str, to: &str| scratch.run(["cp", &format!(":{folder}/{from}"), to]);
+    let (victim, here) = (scratch.write("victim", "whole"), scratch.work());
+    let script = format!(
+        "mkdir out; echo new >out/x; chmod 755 out/x; ln -s {}.absent lost; ln -s out/x soft",
+        victim.display()
+    );
+    scratch.exec(SESSION, &script).success();
+    cp("lost", "lost").fails(125, &["a link to"]);
+    cp("soft", "soft").success();
+    assert!(!here.join("lost").is_symlink() && !here.join("soft").is_symlink());
+
+    fs::create_dir(here.join("out")).unwrap();
+    fs::hard_link(&victim, here.join("out/x")).unwrap();
+    std::os::unix::fs::symlink(&victim, here.join("x")).unwrap();
+    cp("out/.", "out").success();
+    cp("out/x", ".").success();
+    let read = |name| fs::read_to_string(here.join(name)).unwrap();
+    assert_eq!(["victim", "out/x", "x", "soft"].map(read), ["whole", "new\n", "new\n", "new\n"]);
+
+    scratch.exec(SESSION, "chmod 644 out/x").success();
+    scratch.run(["cp", "out", &format!(":{folder}")]).success();
+    assert_eq!(scratch.exec(SESSION, "stat -c %a out/x").stdout, "755\n");
+}
+
 fn a_copy_keeps_times(scratch: &Scratch) {
     let folder = enter_new_folder(scratch);
     let then = SystemTime::UNIX_EPOCH + Duration::from_secs(1_500_000_000);
@@ -111,7 +137,7 @@ fn a_session_outlives_a_crash_and_names_what_it_lost(scratch: &Scratch) {
     let folder = enter_new_folder(scratch);
     scratch.exec(SESSION, "export TOKEN=$((6 * 7))canary").success();
     scratch.kill_daemon();
-    let after = scratch.exec(SESSION, "pwd; echo ${TOKEN-gone}").fails(0, &["lost: TOKEN"]);
+    let after = scratch.exec(SESSION, "pwd; echo ${TOKEN-gone}").says(&["lost: TOKEN"]);
     assert_eq!(after.stdout, format!("{folder}\ngone\n"));
     assert_eq!(scratch.exec(SESSION, "true").success().stderr, "");
     assert!(!fs::read_to_string(scratch.state_folder().join("sessions.json")).unwrap().contains("canary"));
@@ -120,6 +146,7 @@ fn a_session_outlives_a_crash_and_names_what_it_lost(scratch: &Scratch) {
 on!([local, docker, busybox, noexec, ssh, singularity]:
     aliases_and_functions_change_no_file_operation,
     a_write_keeps_the_mode_and_the_links,
+    a_copy_writes_nothing_but_its_destination,
     a_copy_keeps_times,
     nothing_runs_in_place_of_a_directory_that_has_gone,
     an_agent_gets_output_in_the_order_written,

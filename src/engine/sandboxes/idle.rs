@@ -4,16 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
 use super::slot::{Link, Slot};
 use super::spend::BILLING_PERIOD;
 use crate::engine::Engine;
-use crate::failure::{Failure, FailureKind, Result};
+use crate::failure::{FailureKind, Result};
 use crate::protocol::Event;
-use crate::provider_api::{Context, Person, Progress, SandboxState};
+use crate::provider_api::{Context, Nobody, SandboxState};
 use crate::providers::{Backend, Catalog};
 
 const DEFAULT_LIFETIME_SECONDS: f64 = 300.0;
@@ -47,7 +46,7 @@ impl Engine {
         Context {
             settings: backend.settings.clone(),
             places: self.places.clone(),
-            person: Arc::new(Unattended(None)),
+            person: Arc::new(Nobody(None)),
         }
     }
 
@@ -102,7 +101,7 @@ impl Engine {
 
     async fn renew(&self, slot: &Slot, backend: &Backend) -> Result<()> {
         let Some(connection) = slot.connected() else { return Ok(()) };
-        let person = Arc::new(Unattended(Some(connection.warnings.0.clone())));
+        let person = Arc::new(Nobody(Some(connection.warnings.0.clone())));
         let renewed = connection.sandbox.renew(&Context { person, ..self.unattended(backend) }).await;
         let _transition = slot.transition.lock().await;
         if !slot.lock().is_open(&connection) {
@@ -158,22 +157,5 @@ impl Engine {
 fn report(verb: &str, slot: &Slot, result: Result<()>) {
     if let Err(failure) = result {
         tracing::warn!("Could not {verb} sandbox {}: {failure}", slot.id());
-    }
-}
-
-/// Notices go to the log, and to a later caller if there is somewhere to leave them.
-struct Unattended(Option<tokio::sync::mpsc::Sender<String>>);
-
-#[async_trait]
-impl Person for Unattended {
-    fn progress(&self, _progress: Progress) {}
-
-    fn notice(&self, text: String) {
-        tracing::warn!("{text}");
-        self.0.iter().for_each(|later| _ = later.try_send(text.clone()));
-    }
-
-    async fn confirm(&self, question: &str, _detail: &str) -> Result<()> {
-        Err(Failure::needs_setup(format!("{question} Nobody was asked: run a command there to answer it.")))
     }
 }

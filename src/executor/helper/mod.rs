@@ -17,12 +17,12 @@ pub use start::HELPERS;
 use start::{NotStarted, START_DEADLINE, Start, start};
 use tokio::time::timeout;
 
-use super::request::{Ending, ExecFailure, ExecRequest, Io, Job};
+use super::request::{Ending, ExecFailure, ExecRequest, Io, Job, Piece};
 use super::shell::ShellExecutor;
 use super::{Executor, session};
 use crate::failure::{Failure, FailureKind, Result};
 use crate::helper::message::{Answer, Exec, FileRequest, FromHelper, Greeting, Request, Streams, ToHelper};
-use crate::provider_api::{Context, Launcher, Transport};
+use crate::provider_api::{Chunk, Context, Launcher, Nobody, Stream, Transport};
 use crate::text::visible;
 
 /// What fits in a launch's environment, as base64.
@@ -139,30 +139,39 @@ impl HelperExecutor {
                     }
                 };
             channel.turn = None;
-            let job: Job = Box::new(move |mut io| {
-                Box::pin(async move {
-                    let Answer::Survivors(survivors) = answer(follow(&mut channel, &mut io, false).await?)?
-                    else {
-                        return Err(broken("it gave a wrong answer"));
-                    };
-                    Ok(Ending { survivors, ..Ending::default() })
-                })
-            });
             let (survivors, job) = if has_job && !io.stop.is_cancelled() {
-                (Vec::new(), Some(job))
+                (Vec::new(), Some(self.job(context, request, channel)))
             } else {
-                (
-                    job(Io { output: io.output.clone(), stop: io.stop.clone(), ..Io::default() })
-                        .await?
-                        .survivors,
-                    None,
-                )
+                let mut io = Io { output: io.output.clone(), stop: io.stop.clone(), ..Io::default() };
+                (survivors(follow(&mut channel, &mut io, false).await?)?, None)
             };
             Ok(Ok((Ending { exit_code, state: None, survivors, job }, report)))
         };
         Ok(match following.await.map_err(ExecFailure::Sent)? {
             Ok((ending, report)) => Ok(Ending { state: session::read_report(request, &report)?, ..ending }),
             Err(cause) => Err(cause),
+        })
+    }
+
+    /// A job outlives its helper, so a new helper takes it over, and it can still be killed.
+    fn job(&self, context: &Context, request: &ExecRequest, mut channel: Channel) -> Job {
+        let (context, id) =
+            (Context { person: Arc::new(Nobody(None)), ..context.clone() }, request.id.to_string());
+        let launcher = self.lasting.as_ref().map(|_| self.launcher.clone());
+        Box::new(move |mut io| {
+            Box::pin(async move {
+                let last = match (follow(&mut channel, &mut io, false).await, launcher) {
+                    (Err(lost), Some(launcher)) => {
+                        let Ok(Ok(next)) = Self::connect(launcher, &context).await else { return Err(lost) };
+                        let bytes = "[The connection was lost, so later output is not kept.]\n".into();
+                        io.output.send(Piece::ForCaller(Chunk { stream: Stream::Stderr, bytes })).await;
+                        let mut channel = next.open(&context, Request::Adopt(id), Vec::new(), None).await?;
+                        follow(&mut channel, &mut io, false).await
+                    }
+                    (last, _) => last,
+                };
+                Ok(Ending { survivors: survivors(last?)?, ..Ending::default() })
+            })
         })
     }
 }
@@ -202,6 +211,13 @@ async fn follow(channel: &mut Channel, io: &mut Io, is_terminal: bool) -> Result
         }
     };
     tokio::select! { message = receiving => message, never = sending => never }
+}
+
+fn survivors(last: FromHelper) -> Result<Vec<String>> {
+    match answer(last)? {
+        Answer::Survivors(survivors) => Ok(survivors),
+        _ => Err(broken("it gave a wrong answer")),
+    }
 }
 
 fn answer(last: FromHelper) -> Result<Answer> {

@@ -26,7 +26,28 @@ fn is_killed_with_its_command(scratch: &Scratch) {
     }
 }
 
-on!([local, docker, ssh, singularity]: is_killed_with_its_command);
+fn is_killed_and_its_job_can_still_be(scratch: &Scratch) {
+    scratch.exec(SESSION, r#"made=$(mktemp -d) && cd "$made"; sleep 600 & echo $! >child"#).success();
+    let job = scratch.listing(&["jobs", "list"])[0]["id"].as_str().unwrap().to_owned();
+    scratch.exec(SESSION, &format!("{HELPER}; kill -s KILL $helper; sleep 600")).fails(125, &["helper"]);
+    wait_for("the job's adoption", || scratch.run(["jobs", "output", &job]).stdout.contains("is not kept"));
+    let is_alive = || scratch.exec(SESSION, "grep -q sleep /proc/$(cat child)/cmdline").code == 0;
+    assert!(is_alive() && scratch.listing(&["jobs", "list"])[0]["status"] == "running");
+    scratch.run(["jobs", "kill", &job]).success();
+    assert!(!is_alive());
+}
+
+fn keeps_file_tools_off_its_connection(scratch: &Scratch) {
+    let mut mcp = Mcp::start(scratch);
+    let read = mcp.call("read_file", json!({"path": "/dev/stdin"}));
+    let written = mcp.call("write_file", json!({"path": "/dev/stdout", "content": "garbage"}));
+    assert!(
+        [&read, &written].iter().all(|it| it["text"].to_string().contains("not a file")),
+        "{read} {written}"
+    );
+}
+
+on!([local, docker, ssh, singularity]: is_killed_with_its_command, is_killed_and_its_job_can_still_be, keeps_file_tools_off_its_connection);
 
 #[test]
 #[ignore = "needs the docker rig: run tests/run"]
