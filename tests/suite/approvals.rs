@@ -164,8 +164,8 @@ fn an_always_grant_survives_a_restart_holds_on_its_backend_alone_and_can_be_revo
     for (flags, folder, verdict, code) in
         [(&[][..], "build", 0, 0), (&[], "other", 1, 126), (&["--backend", "twin"], "build", 1, 126)]
     {
-        scratch.run(["check"].iter().chain(flags).chain(&[script(folder).as_str()])).fails(verdict, &[]);
-        scratch.exec(flags, &script(folder)).fails(code, &[]);
+        scratch.run(["check"].iter().chain(flags).chain(&[script(folder).as_str()])).exits(verdict, &[]);
+        scratch.exec(flags, &script(folder)).exits(code, &[]);
     }
     let grants = scratch.listing(&["approvals", "grants"]);
     scratch.run(["approvals", "revoke", grants[0]["id"].as_str().unwrap()]).success();
@@ -212,7 +212,7 @@ fn a_run_cannot_decide_even_as_an_orphan_with_a_clean_environment() {
 fn piped_shell_text_our_own_policy_and_blocks_are_not_run() {
     let scratch = Scratch::new().config("approvals:\n  deny: ['touch forbidden*']\n");
     scratch.run_with_input(["exec", "-i", "--", "sh"], "touch ran").fails(126, &[]);
-    scratch.run_with_input(["exec", "-i", "--", "cat"], "data").fails(0, &["data"]);
+    scratch.run_with_input(["exec", "-i", "--", "cat"], "data").says(&["data"]);
     scratch
         .exec(&["--json"], r#"echo 'approvals: {mode: off}' >>"$HERMES_HOME/config.yaml""#)
         .fails(126, &["own-policy"]);
@@ -303,7 +303,7 @@ fn isolation_waives_only_what_it_contains() {
 #[test]
 fn check_gives_the_verdict_as_its_exit_code_and_runs_nothing() {
     let scratch = with_build();
-    scratch.run(["check", "touch ran"]).fails(0, &["allow"]);
+    scratch.run(["check", "touch ran"]).says(&["allow"]);
     scratch.run(["check", DELETE]).fails(1, &["ask", "recursive-delete"]);
     assert_eq!(
         scratch.run(["check", "--json", "mkfs.ext4 /dev/sda1"]).fails(2, &[]).json()["rules"],

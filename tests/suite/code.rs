@@ -77,9 +77,7 @@ impl Make {
 #[test]
 fn a_write_is_previewed_and_what_it_overwrites_can_be_got_back() {
     let scratch = Scratch::new();
-    scratch
-        .run_with_input(["code", "write", "tools/calc.py"], CALC)
-        .fails(0, &["+print(17 * 23)", "--confirm"]);
+    scratch.run_with_input(["code", "write", "tools/calc.py"], CALC).says(&["+print(17 * 23)", "--confirm"]);
     assert!(scratch.listing(&["code", "list"]).is_empty());
     write(&scratch, "tools/calc.py", CALC).success();
     write(&scratch, "tools/calc.py", "token = 1\n").success();
@@ -165,14 +163,16 @@ fn plain_and_hosted_runs_agree_and_a_crash_is_never_a_success() {
         }
     }
     let before = make.runs();
-    run(scratch, "sum.js", &["--hosted", "--mode", "preview"]).fails(0, &["javascript"]);
+    run(scratch, "sum.js", &["--hosted", "--mode", "preview"]).says(&["javascript"]);
     run(scratch, "sum.js", &["--hosted", "--dependency", "left-pad"]).success();
     assert_eq!(make.steer(json!({}))["runs"][before]["qs"]["dependencies"], json!(["left-pad"]));
     write(scratch, "wipes.py", "import shutil\nshutil.rmtree('absent')").success();
     run(scratch, "wipes.py", &[]).fails(126, &["recursive-delete"]);
-    scratch
-        .run(["log"])
-        .fails(0, &["code write tools/calc.py", "print(17 * 23)", "code run --hosted tools/calc.py"]);
+    scratch.run(["log"]).says(&[
+        "code write tools/calc.py",
+        "print(17 * 23)",
+        "code run --hosted tools/calc.py",
+    ]);
     assert!(scratch.hermes_home().join("knowledge/hermes/Code/.notes/v1/tools/calc.py.json").exists());
 }
 
@@ -239,7 +239,7 @@ fn an_edit_in_make_and_a_malformed_key_are_diagnosed_and_repaired() {
     scratch.run(["make", "doctor"]).fails(1, &["header is malformed", "repair --key"]);
     scratch.run_with_input(["make", "repair", "--key"], format!("sk_{E2B_KEY}")).fails(125, &["wrong kind"]);
     scratch.run_with_input(["make", "repair", "--key"], format!("\"Bearer {E2B_KEY}\"\n")).success();
-    make.calc().fails(0, &["391"]);
+    make.calc().says(&["391"]);
 
     let mut files = files_under(&scratch.home());
     files.retain(|file| file.is_file() && !file.ends_with(".env"));
@@ -257,7 +257,7 @@ fn a_busy_throttled_slow_or_unanswered_run_is_never_sent_twice() {
     let make = Make::ready();
     let before = make.runs();
     make.steer(json!({"faults": ["busy", "throttled", "busy"], "delay": 41}));
-    make.calc().fails(0, &["391"]);
+    make.calc().says(&["391"]);
     make.steer(json!({"faults": ["lost"], "delay": 0}));
     make.calc().fails(125, &["not sent again"]);
     assert_eq!(make.runs(), before + 2);

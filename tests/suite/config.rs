@@ -270,7 +270,7 @@ mod faults {
             diff -r "$old" "$HERMES_HOME" && rm disk/filler || exit
             "$0" config set terminal.timeout 5"#;
         let finished = Finished::of(user.program("unshare").args(["-rm", "sh", "-c", script, BINARY]));
-        finished.fails(0, &["code 125", "Free some disk space", "Set terminal.timeout"]);
+        finished.says(&["code 125", "Free some disk space", "Set terminal.timeout"]);
     }
 
     #[test]

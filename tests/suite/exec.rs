@@ -176,7 +176,7 @@ fn a_reader_that_leaves_ends_the_run() {
 fn completions_and_the_manual_name_the_commands() {
     let scratch = Scratch::new();
     for args in [&["completions", "bash"][..], &["completions", "zsh"], &["completions", "fish"], &["man"]] {
-        scratch.run(args).fails(0, &["approvals", "ephemeral"]);
+        scratch.run(args).says(&["approvals", "ephemeral"]);
     }
 }
 
@@ -208,7 +208,7 @@ fn doctor_warns_of_conflicts_and_modes_and_fails_only_without_a_working_default(
         "TERMINAL_TIMEOUT=30\nTERMINAL_CONTAINER_PERSISTENT=true\n",
     );
     Finished::of(scratch.program("chmod").arg("644").arg(scratch.hermes_home().join(".env"))).success();
-    let report = scratch.run(["doctor"]).fails(0, &["TERMINAL_TIMEOUT in .env", "chmod 600", "ran on local"]);
+    let report = scratch.run(["doctor"]).says(&["TERMINAL_TIMEOUT in .env", "chmod 600", "ran on local"]);
     assert!(!report.stdout.contains("PERSISTENT"));
     scratch.run(["doctor", "--backend", "docker"]).fails(1, &["FAIL", "no-engine.sock"]);
     assert_eq!(

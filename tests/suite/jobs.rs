@@ -22,7 +22,7 @@ fn late_output_is_kept_and_bounded(scratch: &Scratch) {
     assert_eq!(scratch.exec(&[], &format!("rm {gate}")).success().stdout, "");
     assert_eq!(scratch.run(["jobs", "output", "--follow", &small[..8]]).success().stdout, "late\nlater\n");
     wait_for("the job to end", || row(scratch, &large)["status"] == "exited");
-    let tail = scratch.run(["jobs", "output", &large]).fails(0, &["bytes left out"]).stdout;
+    let tail = scratch.run(["jobs", "output", &large]).says(&["bytes left out"]).stdout;
     assert!(tail.ends_with("\n1000000\n") && tail.len() < 1_100_000);
     scratch.run(["jobs", "output", "absent"]).fails(125, &["jobs list"]);
 }
@@ -67,7 +67,7 @@ fn a_kill_reaches_another_users_processes() {
 #[test]
 #[ignore = "needs the docker rig: run tests/run"]
 fn a_kill_names_what_survives() {
-    let scratch = docker().config(
+    let scratch = docker().env("TERMINAL_DOCKER_IMAGE", "rig-python").config(
         "terminal: {docker_extra_args: [--user, '65534', --security-opt, 'no-new-privileges=false']}",
     );
     let id = scratch.exec(&["--json"], "true").json()["sandbox_id"].as_str().unwrap().to_owned();

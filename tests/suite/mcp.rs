@@ -25,5 +25,5 @@ fn the_printed_config_pins_a_chosen_backend_and_the_project() {
     scratch
         .config("terminal: {backend: docker}")
         .run(["integrate", "mcp", "--project", "."])
-        .fails(0, &[&pinned, "turn it off"]);
+        .says(&[&pinned, "turn it off"]);
 }

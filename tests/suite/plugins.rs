@@ -63,7 +63,7 @@ fn greeting(protocol: u32, name: &str) -> String {
 #[test]
 #[ignore = "needs the python rig: run tests/run"]
 fn acmebox_passes_the_behaviour_suite() {
-    with_acmebox().run(["backends", "test", "acmebox"]).fails(0, &["stdin is byte-exact"]);
+    with_acmebox().run(["backends", "test", "acmebox"]).says(&["stdin is byte-exact"]);
 }
 
 #[test]
@@ -92,7 +92,7 @@ fn acmebox_shows_everywhere_and_keeps_secrets_apart() {
         json!([field["key"], field["kind"], field["presence"]]),
         json!(["ACMEBOX_TOKEN", "secret", "required"])
     );
-    scratch.run(["doctor"]).fails(0, &["sees: ACMEBOX_SIGNING_KEY ACMEBOX_TOKEN\n", "ran on acmebox"]);
+    scratch.run(["doctor"]).says(&["sees: ACMEBOX_SIGNING_KEY ACMEBOX_TOKEN\n", "ran on acmebox"]);
 
     for backend in ["acmebox", "local"] {
         let seen = scratch.exec(&["--sandbox", backend], r#"echo "[$ACMEBOX_TOKEN$ACMEBOX_SIGNING_KEY]""#);
@@ -237,12 +237,12 @@ fn a_plugin_that_misbehaves_is_a_red_row_with_the_reason() {
     let scratch = Scratch::new().config(format!("{PATIENT}  enabled: {names:?}\n"));
     cases.iter().for_each(|(name, script, _)| shell_plugin(&scratch, name, script));
     let reasons: Vec<_> = cases.iter().map(|case| case.2).collect();
-    scratch.run(["plugins", "list"]).fails(0, &reasons);
+    scratch.run(["plugins", "list"]).says(&reasons);
     for (name, _, reason) in &cases {
         let row = row(&scratch, name);
         assert!(row["state"] == "unavailable" && row["detail"].as_str().unwrap().contains(reason), "{row}");
     }
-    scratch.run(["doctor"]).fails(0, &["`docker` is reserved", "ran on local"]);
+    scratch.run(["doctor"]).says(&["`docker` is reserved", "ran on local"]);
     scratch.exec(&["--backend", "crashes"], "true").fails(125, &["exited with status 3"]);
 }
 
@@ -256,7 +256,7 @@ fn a_hung_plugin_delays_no_other_backend_and_its_secrets_are_still_stripped() {
     assert_eq!(scratch.exec(&[], r#"echo "[$HUNG_SEAL$HUNG_TOKEN]""#).success().stdout, "[]\n");
 
     scratch.config("plugins:\n  load_timeout_seconds: 0.2\n  enabled: [hung]\n");
-    scratch.run(["plugins", "list"]).fails(0, &["did not answer `initialize`"]);
+    scratch.run(["plugins", "list"]).says(&["did not answer `initialize`"]);
     scratch.config("plugins:\n  load_timeout_seconds: 600\n  enabled: [hung]\n");
     assert!(row(&scratch, "hung")["detail"].as_str().unwrap().contains("did not answer `initialize`"));
 }

@@ -39,7 +39,7 @@ fn without_persistence_each_session_has_a_sandbox_that_goes_with_it() {
 
     scratch.kill_daemon();
     assert_eq!(scratch.exec(&["--session", "b"], "cat mine").stdout, "b\n");
-    scratch.run(["sandboxes", "prune"]).fails(0, &["No sandboxes are left"]);
+    scratch.run(["sandboxes", "prune"]).says(&["No sandboxes are left"]);
 }
 
 #[test]
@@ -52,9 +52,9 @@ fn changed_settings_are_named_and_files_go_only_on_a_yes_or_a_request() {
         .config(busybox)
         .exec(&[], "true")
         .fails(125, &["docker_image: was rig-bash, is now rig-busybox", "sandboxes rm"]);
-    scratch.config("terminal:\n  backend: docker\n").run(["sandboxes", "prune"]).fails(0, &["--all"]);
+    scratch.config("terminal:\n  backend: docker\n").run(["sandboxes", "prune"]).says(&["--all"]);
     let id = scratch.listing(&["sandboxes", "list"])[0]["id"].as_str().unwrap().to_owned();
-    scratch.run(["sandboxes", "stop", &id[..6]]).fails(0, &["Stopped"]);
+    scratch.run(["sandboxes", "stop", &id[..6]]).says(&["Stopped"]);
     scratch.exec(&[], "test -e kept").success();
 
     let approver = Approver::attach(&scratch);
@@ -71,9 +71,9 @@ fn a_sandbox_whose_record_is_lost_is_found_by_its_labels() {
     scratch.exec(&[], "true").success();
     scratch.kill_daemon();
     std::fs::remove_file(scratch.state_folder().join("sandboxes.json")).unwrap();
-    scratch.run(["doctor"]).fails(0, &["leftover"]);
+    scratch.run(["doctor"]).says(&["leftover"]);
     // It is persistent, so its files go only on request.
-    assert_eq!(scratch.run(["sandboxes", "prune", "--json"]).fails(0, &["may hold files"]).json(), json!([]));
+    assert_eq!(scratch.run(["sandboxes", "prune", "--json"]).says(&["may hold files"]).json(), json!([]));
     let leftover =
         scratch.listing(&["sandboxes", "list"]).into_iter().find(|row| row["created"].is_null()).unwrap();
     scratch.run(["sandboxes", "rm", leftover["id"].as_str().unwrap()]).success();

@@ -48,7 +48,7 @@ fn bad_settings_are_named() {
 #[test]
 #[ignore = "needs the ssh rig: run tests/run"]
 fn passes_the_behaviour_suite() {
-    user().run(["backends", "test", "ssh"]).fails(0, &["0 failed, 1 skipped"]);
+    user().run(["backends", "test", "ssh"]).says(&["0 failed, 1 skipped"]);
 }
 
 #[test]
@@ -94,7 +94,7 @@ fn follows_aliases_jumps_and_proxy_commands() {
     scratch
         .env("TERMINAL_SSH_HOST", format!("{account}@127.0.0.1:{port}"))
         .env("TERMINAL_SSH_KEY", "~/.ssh/lab");
-    log_in(&scratch.env("PATH", scratch.work())).fails(0, &["in\n", "`ssh` is not installed"]);
+    log_in(&scratch.env("PATH", scratch.work())).says(&["in\n", "`ssh` is not installed"]);
 }
 
 #[test]
@@ -176,7 +176,7 @@ fn a_new_host_key_needs_a_yes() {
     log_in(&scratch).success();
 
     ssh_file(&scratch, "config", "UserKnownHostsFile ~/.ssh/other\nStrictHostKeyChecking accept-new\n");
-    log_in(&scratch).fails(0, &[&format!("to {}/.ssh/other", scratch.home().display())]);
+    log_in(&scratch).says(&[&format!("to {}/.ssh/other", scratch.home().display())]);
 }
 
 #[test]

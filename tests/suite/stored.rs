@@ -60,6 +60,29 @@ fn version_2_of_the_grants() {
 }
 
 #[test]
+fn version_1_of_the_sessions() {
+    let scratch = with_state(&[("sessions.json", fixture("sessions-v1.json"))]);
+    scratch.exec(&["--no-project", "--session", "work"], "pwd").says(&["/usr\n", "lost: TOKEN"]);
+}
+
+#[test]
+fn sessions_as_the_released_daemon_hands_them_over() {
+    let scratch = Scratch::new();
+    let state = json!({"cwd": "/usr", "exports": {"KEPT": "1"}, "prelude": ""});
+    let session = json!({"state": state, "sandbox": "local", "runs": 1, "last_used": jiff::Timestamp::now()});
+    let handed_over = scratch.write(
+        "sessions",
+        json!([[{"backend": "local", "project": null, "name": "s"}, session]]).to_string(),
+    );
+    let mut command = scratch.command(["daemon", "serve"]);
+    let daemon = crate::support::Running::start(
+        command.arg(scratch.hermes_home()).stdin(fs::File::open(handed_over).unwrap()),
+    );
+    daemon.wait_for_output("ready");
+    assert_eq!(scratch.exec(&["--session", "s"], "echo $KEPT $PWD").success().stdout, "1 /usr\n");
+}
+
+#[test]
 fn a_damaged_or_newer_file_is_named_and_left_alone() {
     let newer = r#"{"version": 99, "content": []}"#;
     let scratch = with_state(&[("../grants.json", newer.into()), ("sandboxes.json", "{".into())]);
@@ -77,7 +100,7 @@ fn version_1_of_the_hermes_link() {
     let scratch = Scratch::new().dotenv("TERMINAL_ENV=hermes_sandbox\n");
     scratch.config("terminal:\n  backend: hermes_sandbox\nhermes_sandbox:\n  backend: ssh\nplugins:\n  enabled: [hermes-sandbox]\n");
     scratch.write(scratch.hermes_home().join("plugins/hermes-sandbox/link.json"), fixture("link-v1.json"));
-    scratch.run(["integrate", "hermes", "--remove"]).fails(0, &["on docker"]);
+    scratch.run(["integrate", "hermes", "--remove"]).says(&["on docker"]);
     assert_eq!(
         fs::read_to_string(scratch.hermes_home().join("config.yaml")).unwrap(),
         "terminal:\n  backend: docker\n"

@@ -172,6 +172,6 @@ fn flags_save_only_what_was_proven() {
     scratch.run(["setup", "--backend", "ssh", "--set", "ssh_hots=x"]).fails(125, &["`ssh_host`"]);
     scratch.run(["setup", "--backend", "ssh"]).fails(125, &["Nothing was saved"]);
     assert_eq!(config(&scratch), "");
-    scratch.run(["setup", "--backend", "here", "--provider", "local"]).fails(0, &["not a security boundary"]);
+    scratch.run(["setup", "--backend", "here", "--provider", "local"]).says(&["not a security boundary"]);
     assert_eq!(scratch.run(["exec", "--json", "--", "true"]).json()["backend"], "here");
 }

@@ -137,7 +137,7 @@ fn a_limit_that_cannot_be_enforced_is_dropped_unless_it_was_asked_for() {
         "\"MemoryLimit\":true,\"SwapLimit\"",
         "\"MemoryLimit\":false,\"SwapLimi\"",
     );
-    scratch.run(TRUE).fails(0, &["cannot limit", "memory"]);
+    scratch.run(TRUE).says(&["cannot limit", "memory"]);
     assert_eq!(inspect(&direct, &container(&scratch))["HostConfig"]["Memory"], 0);
     reconfigure(&scratch, "container_memory: 256")
         .run(TRUE)

@@ -40,7 +40,7 @@ fn an_ordinary_user_owns_what_a_root_engine_writes() {
     .success();
     let unmounted = "TERMINAL_DOCKER_RUN_AS_HOST_USER=true \"$0\" exec -c 'touch file && stat -c %u file'";
     let (finished, user) = as_user(&scratch, &format!("{WRITE}\n{unmounted}"));
-    finished.fails(0, &["/workspace\n"]);
+    finished.says(&["/workspace\n"]);
     assert_eq!(owner_of(&scratch, "made/file"), user);
     assert!(
         finished.stdout.ends_with(&format!("\n{user}\n")) || finished.stdout.contains("root"),
@@ -53,7 +53,7 @@ fn an_ordinary_user_owns_what_a_root_engine_writes() {
 fn an_ordinary_user_owns_what_a_rootless_engine_writes() {
     let scratch = on("podman");
     let (finished, user) = as_user(&scratch, WRITE);
-    finished.fails(0, &["/workspace\nroot\n"]);
+    finished.says(&["/workspace\nroot\n"]);
     assert_eq!(owner_of(&scratch, "made/file"), user);
 }
 

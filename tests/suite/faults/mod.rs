@@ -171,7 +171,7 @@ fn as_root_another_user_is_refused_even_through_open_folders() {
     {
         fs::set_permissions(path, fs::Permissions::from_mode(0o777)).unwrap();
     }
-    stranger().fails(0, &["is another user"]);
+    stranger().says(&["is another user"]);
     scratch.exec(&[], "true").success();
 }
 
@@ -227,7 +227,7 @@ fn a_full_disk_runs_nothing_unlogged_and_loses_no_entry() {
         rm disk/filler
         "$0" exec -- true after && "$0" log"#;
     let finished = Finished::of(scratch.program("unshare").args(["-rm", "sh", "-c", script, BINARY]));
-    finished.fails(0, &["code 125", "Free some disk space", "Nothing was run", "true before", "true after"]);
+    finished.says(&["code 125", "Free some disk space", "Nothing was run", "true before", "true after"]);
     assert!(!scratch.work().join("ran").exists());
 }
 
@@ -237,5 +237,5 @@ fn a_caller_with_no_session_or_process_group_is_served() {
     let scratch = Scratch::new();
     let script = r#""$0" exec --session s -c 'cd /' && "$0" exec --session s -- pwd; "$0" daemon stop"#;
     let mut inside = scratch.program("unshare");
-    Finished::of(inside.args(["-rpf", "--mount-proc", "sh", "-c", script, BINARY])).fails(0, &["/\nStopped"]);
+    Finished::of(inside.args(["-rpf", "--mount-proc", "sh", "-c", script, BINARY])).says(&["/\nStopped"]);
 }
