@@ -8,6 +8,8 @@ import importlib
 import json
 import os
 import random
+import shlex
+import shutil
 import statistics
 import subprocess
 import sys
@@ -204,29 +206,71 @@ def log(bench: Bench) -> None:
     path.unlink()
 
 
+def files(bench: Bench) -> None:
+    heading("MCP, 10 kB", "`read_file`, ms", "`write_file`, ms", "a warm `exec`, ms", "the slower ÷ `exec`")
+    for backend in BACKENDS:
+        argv = [bench.binary, "mcp", "--backend", backend]
+        with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=1 << 16) as server:
+            client = {"name": "bench", "version": "1"}
+            ask(server, "initialize", {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client})
+            arguments = {"read_file": {"path": "note"}, "write_file": {"path": "note", "content": "line\n" * 2000}}
+            calls = [
+                functools.partial(ask, server, "tools/call", {"name": name, "arguments": given})
+                for name, given in arguments.items()
+            ]
+            calls[1]()
+            read, write, run = medians([*calls, functools.partial(spawn, bench.ours(backend, "true"))], 100, 0.02)
+        row(backend, read * 1e3, write * 1e3, run * 1e3, max(read, write) / run)
+        spawn(bench.ours(backend, "rm", "note"))
+
+
+def ask(server: subprocess.Popen[bytes], method: str, params: object) -> None:
+    assert server.stdin and server.stdout
+    server.stdin.write(json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode() + b"\n")
+    server.stdin.flush()
+    if (reply := json.loads(server.stdout.readline())).get("result", {"isError": True}).get("isError"):
+        raise RuntimeError(f"{method} failed: {reply}")
+
+
 def copy(bench: Bench) -> None:
-    heading(
-        "A 1 GiB `cp` round trip, compared byte for byte", "seconds", "client's peak, MB", "daemon's peak, MB"
-    )
-    with Path("original").open("wb") as file:
+    heading("`cp`", "in, s", "plain, s", "ours ÷ plain", "out, s", "plain, s", "ours ÷ plain")
+    Path("1 GiB").mkdir()
+    with Path("1 GiB/file").open("wb") as file:
         for _ in range(GIB >> 20):
             file.write(os.urandom(1 << 20))
-    for backend in BACKENDS:
+    for number in range(50_000):
+        path = Path("50,000 files", str(number // 100), str(number))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(os.urandom(number % 4000))
+    for backend in ("docker", "ssh"):
         bench.reset()
-        peak, began = 0.0, time.perf_counter()
-        for source, destination in (("original", f"{backend}:there"), (f"{backend}:there", "back")):
-            with subprocess.Popen(
-                [bench.binary, "cp", source, destination], stdin=subprocess.DEVNULL
-            ) as client:
-                while client.poll() is None:
-                    with contextlib.suppress(OSError, StopIteration):
-                        peak = max(peak, megabytes(Path("/proc", str(client.pid)), "VmHWM"))
-                    time.sleep(0.05)
-        took = time.perf_counter() - began
-        quietly("cmp", "original", "back")
-        row(backend, took, peak, megabytes(bench.daemon(), "VmHWM"))
-        spawn(bench.ours(backend, "rm", "there"))
-        os.unlink("back")
+        with bench.plain(backend) as prefix:
+            for source in ("1 GiB", "50,000 files"):
+                row(f"{backend}, {source}", *round_trips(bench, backend, prefix, source))
+
+
+def round_trips(bench: Bench, backend: str, prefix: list[str], source: str) -> list[float]:
+    """Each copy goes to a new folder, after a sync, and what comes back is compared with the source."""
+    there, plain = "/var/tmp/hermes-sandbox-bench", shlex.join(prefix)
+    ours = [f"{bench.binary} cp '{source}' {backend}:{there}", f"{bench.binary} cp {backend}:{there} back"]
+    theirs = [f"docker cp '{source}' {prefix[-1]}:{there}", f"docker cp {prefix[-1]}:{there} back"]
+    if backend == "ssh":
+        theirs = [
+            f"tar -cC '{source}' . | {plain} 'mkdir {there} && tar -xC {there}'",
+            f"mkdir back && {plain} tar -cC {there} . | tar -xC back",
+        ]
+    tidy = [bench.ours(backend, "rm", "-r", there), [*prefix, "rm", "-r", there]]
+    spawn(bench.ours(backend, "true"))
+    times: list[list[float]] = [[], [], [], []]
+    for contender in (0, 1, 1, 0, 0, 1):
+        for direction, script in enumerate((ours, theirs)[contender]):
+            os.sync()
+            times[2 * direction + contender].append(timed(functools.partial(quietly, "sh", "-c", script)))
+        quietly("diff", "-r", source, "back")
+        shutil.rmtree("back")
+        spawn(tidy[contender])
+    ours_in, plain_in, ours_out, plain_out = map(statistics.median, times)
+    return [ours_in, plain_in, ours_in / plain_in, ours_out, plain_out, ours_out / plain_out]
 
 
 def guard(bench: Bench) -> None:
@@ -253,7 +297,7 @@ def guard(bench: Bench) -> None:
 
 
 def main() -> None:
-    sections = {each.__name__: each for each in (warm, cold, stream, footprint, endurance, log, copy, guard)}
+    sections = {each.__name__: each for each in (warm, cold, stream, footprint, endurance, log, files, copy, guard)}
     binary, rigs, *wanted = sys.argv[1:]
     if unknown := set(wanted) - set(sections):
         sys.exit(f"There is no section {', '.join(unknown)}. Choose from: {', '.join(sections)}.")
