@@ -51,6 +51,10 @@ impl Fault {
         self.status == Some(status)
     }
 
+    pub fn is_not_found(&self) -> bool {
+        self.has_status(404)
+    }
+
     pub fn is_gone(&self) -> bool {
         self.failure.kind == FailureKind::Gone
     }
@@ -65,6 +69,17 @@ impl From<Failure> for Fault {
 impl From<Fault> for Failure {
     fn from(fault: Fault) -> Self {
         fault.failure
+    }
+}
+
+pub trait Tolerate<T> {
+    /// Turns a fault that the caller expects, such as "not found", into `None`.
+    fn none_if(self, is_expected: impl FnOnce(&Fault) -> bool) -> Result<Option<T>, Failure>;
+}
+
+impl<T> Tolerate<T> for Result<T, Fault> {
+    fn none_if(self, is_expected: impl FnOnce(&Fault) -> bool) -> Result<Option<T>, Failure> {
+        self.map(Some).or_else(|fault| if is_expected(&fault) { Ok(None) } else { Err(fault.failure) })
     }
 }
 

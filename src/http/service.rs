@@ -94,6 +94,11 @@ impl Service {
         Ok(self.parse(step, &body)?)
     }
 
+    /// A GET, as [`Service::call`].
+    pub async fn look_up<T: DeserializeOwned>(&self, step: &str, path: &str) -> Result<T, Fault> {
+        self.call(step, Effect::Repeatable, self.get(path)).await
+    }
+
     /// Returns the whole of a successful reply.
     pub async fn fetch(
         &self,
@@ -183,4 +188,9 @@ impl Service {
         let said = format!("the connection to {host} failed ({cause})");
         Err(Fault::new(outcome, self.errors.unreachable(step, &said, &self.secrets)))
     }
+}
+
+/// The items of a JSON array. Any other value has none.
+pub fn items(list: &Value) -> std::slice::Iter<'_, Value> {
+    list.as_array().map(|items| items.iter()).unwrap_or_default()
 }

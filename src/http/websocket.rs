@@ -28,13 +28,7 @@ pub async fn open_websocket(
         .header("sec-websocket-version", "13")
         .header("sec-websocket-key", generate_key());
     let upgraded = service.open(step, Effect::Repeatable, request).await?.upgrade().await;
-    let upgraded = upgraded.map_err(|_| {
-        service.advise(
-            FailureKind::Unavailable,
-            step,
-            "the WebSocket was refused",
-            "Check that your proxy allows them.",
-        )
-    })?;
+    let (said, advice) = ("the WebSocket was refused", "Check that your proxy allows them.");
+    let upgraded = upgraded.map_err(|_| service.advise(FailureKind::Unavailable, step, said, advice))?;
     Ok(WebSocketStream::from_raw_socket(upgraded, Role::Client, None).await)
 }

@@ -1,6 +1,6 @@
 //! An artifact's call to an API shell, checked against the user's settings.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::config::Config;
@@ -52,13 +52,11 @@ impl ApiCall {
             let rest = path.trim_start_matches('/').strip_prefix(prefix.trim_matches('/'));
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
-        let allows = |shell: &Allowed| {
-            shell.scenario == wanted.scenario_id
-                && shell
-                    .methods
-                    .as_ref()
-                    .map_or(method == "GET", |all| all.iter().any(|each| each.eq_ignore_ascii_case(&method)))
-                && shell.paths.as_ref().is_none_or(|all| all.iter().any(is_under))
+        let allows = |Allowed { scenario, methods, paths }: &Allowed| {
+            let is_method = |each: &String| each.eq_ignore_ascii_case(&method);
+            *scenario == wanted.scenario_id
+                && methods.as_ref().map_or(method == "GET", |all| all.iter().any(is_method))
+                && paths.as_ref().is_none_or(|all| all.iter().any(is_under))
         };
         if !is_plain
             || !config.read::<Vec<Allowed>>("hermes_sandbox.make.api_shells")?.iter().flatten().any(allows)
@@ -68,14 +66,11 @@ impl ApiCall {
                 wanted.scenario_id
             )));
         }
-        let mut qs = pairs(wanted.qs);
         let from_path = reqwest::Url::parse(&format!("http://query.invalid/?{query}"));
-        qs.extend(
-            from_path
-                .iter()
-                .flat_map(|url| url.query_pairs().map(|(key, value)| json!({"key": key, "value": value}))),
-        );
-        let data = json!({"path": path, "method": method, "header": pairs(wanted.header), "qs": qs, "body": wanted.body});
+        let from_path = from_path.iter().flat_map(|url| url.query_pairs());
+        let qs = [pairs(wanted.qs.unwrap_or_default()), pairs(from_path)].concat();
+        let header = pairs(wanted.header.unwrap_or_default());
+        let data = json!({"path": path, "method": method, "header": header, "qs": qs, "body": wanted.body});
         Ok(Self { scenario: wanted.scenario_id, data })
     }
 
@@ -94,6 +89,7 @@ impl ApiCall {
     }
 }
 
-fn pairs(object: Option<Map<String, Value>>) -> Vec<Value> {
-    object.into_iter().flatten().map(|(key, value)| json!({"key": key, "value": value})).collect()
+/// A query or headers, as a shell takes them.
+pub fn pairs(entries: impl IntoIterator<Item = (impl Serialize, impl Serialize)>) -> Vec<Value> {
+    entries.into_iter().map(|(key, value)| json!({"key": key, "value": value})).collect()
 }

@@ -29,15 +29,8 @@ impl Shape {
         mapper: Value,
         returns: &'static str,
     ) -> Self {
-        Self {
-            name,
-            module,
-            version: 4,
-            parameters: json!({"__IMTCONN__": connection}),
-            mapper,
-            returns,
-            more_inputs: &[],
-        }
+        let parameters = json!({"__IMTCONN__": connection});
+        Self { name, module, version: 4, parameters, mapper, returns, more_inputs: &[] }
     }
 
     pub fn on_e2b(connection: u64) -> Self {
@@ -84,37 +77,14 @@ impl Shape {
             "select": "map", "changeContent": true, "file": "{{START.qs.file}}", "filename": "{{START.qs.filename}}",
             "data": "{{toBinary(START.qs.content; \"base64\")}}",
         });
+        let shell = |name, module, mapper, returns| Self::bound(name, module, connection, mapper, returns);
         [
-            (
-                "api",
-                Self::bound(
-                    "Hermes Drive API Shell",
-                    "google-drive:makeApiCall",
-                    connection,
-                    api,
-                    "{{MODULE.body}}",
-                ),
-            ),
+            ("api", shell("Hermes Drive API Shell", "google-drive:makeApiCall", api, "{{MODULE.body}}")),
             (
                 "read",
-                Self::bound(
-                    "Hermes Drive Read Shell",
-                    "google-drive:getAFile",
-                    connection,
-                    read,
-                    "{{base64(MODULE.data)}}",
-                ),
+                shell("Hermes Drive Read Shell", "google-drive:getAFile", read, "{{base64(MODULE.data)}}"),
             ),
-            (
-                "write",
-                Self::bound(
-                    "Hermes Drive Write Shell",
-                    "google-drive:updateAFile",
-                    connection,
-                    write,
-                    "{{MODULE.id}}",
-                ),
-            ),
+            ("write", shell("Hermes Drive Write Shell", "google-drive:updateAFile", write, "{{MODULE.id}}")),
         ]
     }
 

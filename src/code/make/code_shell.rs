@@ -8,6 +8,7 @@ use super::{Make, saved_id};
 use crate::code::{CodeRun, Report};
 use crate::config::{Config, Env};
 use crate::failure::{Failure, FailureKind, Result};
+use crate::http::items;
 
 pub struct CodeShell {
     pub make: Make,
@@ -60,13 +61,9 @@ impl CodeShell {
                     Value::Array(chunks) => chunks.iter().filter_map(Value::as_str).collect(),
                     other => other.as_str().unwrap_or_default().to_owned(),
                 };
-                let artifacts = data["artifacts"].as_array().cloned().unwrap_or_default();
-                Report {
-                    stdout: text(&data["stdout"]),
-                    stderr: text(&data["stderr"]),
-                    artifacts,
-                    ..Report::default()
-                }
+                let (stdout, stderr) = (text(&data["stdout"]), text(&data["stderr"]));
+                let artifacts = items(&data["artifacts"]).cloned().collect();
+                Report { stdout, stderr, artifacts, ..Report::default() }
             }
             Err(said) => {
                 self.make.service.advise(FailureKind::Other, "run the code", &said, advice(&said)).into()

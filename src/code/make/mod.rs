@@ -7,17 +7,16 @@ mod provision;
 
 use std::time::{Duration, Instant};
 
-pub use api_call::ApiCall;
+pub use api_call::{ApiCall, pairs};
 pub use code_shell::CodeShell;
 pub use provision::{Diagnosis, Provisioned, tidy_key};
-use reqwest::Method;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
 pub use crate::config::secrets::MAKE_TOKEN as TOKEN;
 use crate::config::{Config, Env, Overrides};
 use crate::failure::{Failure, FailureKind, Result};
-use crate::http::{Effect, ErrorFormat, ErrorReply, Fault, Outcome, Service, plain_url, segment};
+use crate::http::{Effect, ErrorFormat, ErrorReply, Fault, Outcome, Service, items, plain_url, segment};
 
 const PAGE: usize = 50;
 /// Polls count against a rate limit that may be 60 a minute.
@@ -34,11 +33,7 @@ static ERRORS: ErrorFormat = ErrorFormat {
 
 fn interpret(refusal: &mut ErrorReply) {
     let details = refusal.body["detail"].as_str().into_iter();
-    let suberrors = refusal.body["suberrors"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(|each| each["message"].as_str());
+    let suberrors = items(&refusal.body["suberrors"]).filter_map(|each| each["message"].as_str());
     let more: Vec<&str> = details.chain(suberrors).filter(|more| *more != refusal.message).collect();
     refusal.message = [vec![refusal.message.as_str()], more].concat().join(": ");
     if refusal.message.contains(BUSY) {
@@ -98,44 +93,28 @@ impl Make {
             plain_url("The zone", site.trim_end_matches('/').trim_end_matches("/api/v2"), "eu1.make.com")?;
         let is_api_key = token.expose_secret().split('-').map(str::len).eq([8, 4, 4, 4, 12]);
         let settings = config.settings("", env.clone().into(), &Overrides::new());
-        let service = Service::new(&settings, &ERRORS, &format!("{site}/api/v2"))?.secret_header(
-            "authorization",
-            if is_api_key { "Token " } else { "Bearer " },
-            token,
-        )?;
-        Ok(Self { service, site, team })
-    }
-
-    async fn get(&self, step: &str, path: &str) -> Result<Value, Fault> {
-        self.service.call(step, Effect::Repeatable, self.service.get(path)).await
+        let scheme = if is_api_key { "Token " } else { "Bearer " };
+        let service = Service::new(&settings, &ERRORS, &format!("{site}/api/v2"))?;
+        Ok(Self { service: service.secret_header("authorization", scheme, token)?, site, team })
     }
 
     async fn post(&self, step: &str, path: &str, body: Value) -> Result<Value, Fault> {
         self.service.call(step, Effect::Once, self.service.post(path, &body)).await
     }
 
-    async fn patch(&self, step: &str, path: &str, body: Value) -> Result<Value, Fault> {
-        self.service
-            .call(step, Effect::Repeatable, self.service.request(Method::PATCH, path).json(&body))
-            .await
-    }
-
     /// The team's `scenarios` or `connections`. Replies give no total, and may hold fewer than were asked for.
     async fn list(&self, kind: &str) -> Result<Vec<Value>> {
         let mut all: Vec<Value> = Vec::new();
         loop {
-            let page = format!(
-                "/{kind}?teamId={}&pg[sortBy]=id&pg[limit]={PAGE}&pg[offset]={}",
-                self.team,
-                all.len()
-            );
-            let reply = self.get(&format!("list the team's {kind}"), &page).await?;
-            let mut items = reply[kind].as_array().cloned().unwrap_or_default();
-            items.retain(|item| all.iter().all(|known| known["id"] != item["id"]));
-            if items.is_empty() {
+            let (team, offset) = (self.team, all.len());
+            let page = format!("/{kind}?teamId={team}&pg[sortBy]=id&pg[limit]={PAGE}&pg[offset]={offset}");
+            let reply: Value = self.service.look_up(&format!("list the team's {kind}"), &page).await?;
+            let is_new = |item: &&Value| all.iter().all(|known| known["id"] != item["id"]);
+            let new: Vec<_> = items(&reply[kind]).filter(is_new).cloned().collect();
+            if new.is_empty() {
                 return Ok(all);
             }
-            all.extend(items);
+            all.extend(new);
         }
     }
 
@@ -169,7 +148,7 @@ impl Make {
         began = Instant::now();
         while began.elapsed() < limit + SLACK {
             tokio::time::sleep(next_pause()).await;
-            let state = match self.get("follow the run", &path).await {
+            let state = match self.service.look_up::<Value>("follow the run", &path).await {
                 Err(fault) if fault.has_status(404) || fault.outcome != Outcome::Final => continue,
                 Err(fault) => {
                     return Err(Failure::new(format!("{} Its run {id} may still be going.", fault.failure)));

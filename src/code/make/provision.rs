@@ -1,12 +1,13 @@
 //! Finds or builds the shells and their connection, and mends what an edit in Make has broken.
 
+use reqwest::Method;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
 use super::blueprint::{E2B_MODULE, Shape, connection_of};
 use super::{CodeShell, Make};
 use crate::failure::{Failure, Result};
-use crate::http::segment;
+use crate::http::{Effect, Fault, Tolerate, items, segment};
 
 const APP: &str = "e2b";
 
@@ -30,12 +31,8 @@ pub struct Diagnosis {
 impl Make {
     /// Reuses a working E2B connection, or else asks for one, once.
     pub async fn connection(&self, saved: Option<u64>, request: Option<String>) -> Result<Provisioned> {
-        let modules = self
-            .get(
-                "look up the E2B app",
-                &format!("/credential-requests/apps/{APP}/0/modules-with-credentials"),
-            )
-            .await;
+        let path = format!("/credential-requests/apps/{APP}/0/modules-with-credentials");
+        let modules = self.service.look_up::<Value>("look up the E2B app", &path).await;
         let declared =
             modules.ok().and_then(|reply| Some(reply["appModules"][0]["type"].as_str()?.to_owned()));
         let kinds: Vec<&str> =
@@ -50,15 +47,11 @@ impl Make {
             }
         }
         if let Some(id) = request {
-            match self
-                .get("follow the request", &format!("/credential-requests/requests/{}/detail", segment(&id)))
-                .await
-            {
-                Ok(reply) if reply["requestDetail"]["credentials"][0]["state"] != "declined" => {
-                    return Ok(Provisioned::Requested { id, page: None });
-                }
-                Err(fault) if !fault.has_status(404) => return Err(fault.into()),
-                _ => {}
+            let path = format!("/credential-requests/requests/{}/detail", segment(&id));
+            let reply = self.service.look_up::<Value>("follow the request", &path).await;
+            let is_open = |reply: Value| reply["requestDetail"]["credentials"][0]["state"] != "declined";
+            if reply.none_if(Fault::is_not_found)?.is_some_and(is_open) {
+                return Ok(Provisioned::Requested { id, page: None });
             }
         }
         let body = json!({
@@ -67,16 +60,13 @@ impl Make {
             "description": "Enter the bare E2B API key, which starts with e2b_. Not an sk_e2b_ access token, and no Bearer or quotes.",
             "credentials": [{"appName": APP, "appVersion": 0, "appModules": [E2B_MODULE.rsplit(':').next()]}],
         });
-        let reply = self
-            .post("request an E2B connection", "/credential-requests/actions/create", body)
-            .await
-            .map_err(|fault| {
-                let by_hand = format!(
-                    " Or add an E2B connection yourself at {}/{}/connections, then run this again.",
-                    self.site, self.team
-                );
-                Failure::new(fault.failure.message + &by_hand)
-            })?;
+        let reply = self.post("request an E2B connection", "/credential-requests/actions/create", body).await;
+        let reply = reply.map_err(|Fault { failure, .. }| {
+            let page = format!("{}/{}/connections", self.site, self.team);
+            Failure::new(format!(
+                "{failure} Or add an E2B connection yourself at {page}, then run this again."
+            ))
+        })?;
         let text = |value: &Value| value.as_str().map(String::from);
         Ok(Provisioned::Requested {
             id: text(&reply["request"]["id"]).unwrap_or_default(),
@@ -106,10 +96,8 @@ impl Make {
     /// A new scenario is ready. One that was there already is only diagnosed, as others may be using it.
     async fn provide(&self, shape: &Shape, connection: Option<u64>, saved: Option<u64>) -> Result<Diagnosis> {
         let mut candidates = self.list("scenarios").await?;
-        let uses_e2b = |each: &Value| {
-            shape.module == E2B_MODULE
-                && each["usedPackages"].as_array().is_some_and(|all| all.contains(&APP.into()))
-        };
+        let uses_e2b =
+            |each: &Value| shape.module == E2B_MODULE && items(&each["usedPackages"]).any(|app| app == APP);
         candidates
             .retain(|each| each["id"].as_u64() == saved || each["name"] == shape.name || uses_e2b(each));
         candidates.sort_by_key(|each| each["id"].as_u64() != saved);
@@ -133,29 +121,31 @@ impl Make {
         self.diagnose(scenario, shape, self.blueprint(scenario).await?).await
     }
 
+    /// `rest` follows the scenario's own path.
+    async fn read(&self, step: &str, scenario: u64, rest: &str) -> Result<Value> {
+        Ok(self.service.look_up(step, &format!("/scenarios/{scenario}{rest}")).await?)
+    }
+
+    async fn patch(&self, step: &str, scenario: u64, rest: &str, body: Value) -> Result<Value> {
+        let request = self.service.request(Method::PATCH, &format!("/scenarios/{scenario}{rest}"));
+        Ok(self.service.call(step, Effect::Repeatable, request.json(&body)).await?)
+    }
+
     async fn blueprint(&self, scenario: u64) -> Result<Value> {
-        Ok(self.get("read the scenario", &format!("/scenarios/{scenario}/blueprint")).await?["response"]["blueprint"].clone())
+        Ok(self.read("read the scenario", scenario, "/blueprint").await?["response"]["blueprint"].clone())
     }
 
     async fn diagnose(&self, scenario: u64, shape: &Shape, mut blueprint: Value) -> Result<Diagnosis> {
         let (mut faults, interface) = (shape.mend(&mut blueprint)?, shape.interface());
-        let deployed = self.get("read the interface", &format!("/scenarios/{scenario}/interface")).await?;
+        let deployed = self.read("read the interface", scenario, "/interface").await?;
         for side in ["input", "output"] {
-            let is_deployed = |field: &&Value| {
-                deployed["interface"][side]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .any(|each| each["name"] == field["name"])
-            };
-            let missing =
-                interface[side].as_array().into_iter().flatten().filter(|field| !is_deployed(field));
-            faults
-                .extend(missing.map(|field| format!("interface {side} {}: missing → added", field["name"])));
+            for name in items(&interface[side]).map(|field| &field["name"]) {
+                if !items(&deployed["interface"][side]).any(|field| field["name"] == *name) {
+                    faults.push(format!("interface {side} {name}: missing → added"));
+                }
+            }
         }
-        if self.get("read the scenario", &format!("/scenarios/{scenario}")).await?["scenario"]["isActive"]
-            != true
-        {
+        if self.read("read the scenario", scenario, "").await?["scenario"]["isActive"] != true {
             faults.push("scenario: off → on".into());
         }
         Ok(Diagnosis { scenario, faults, blueprint, interface })
@@ -164,28 +154,19 @@ impl Make {
     pub async fn repair(&self, Diagnosis { scenario, blueprint, interface, .. }: &Diagnosis) -> Result<()> {
         self.switch(*scenario, "stop", "not running").await?;
         let body = json!({"blueprint": blueprint.to_string(), "metadata": specs(interface)});
-        self.patch("update the scenario", &format!("/scenarios/{scenario}?confirmed=true"), body).await?;
+        self.patch("update the scenario", *scenario, "?confirmed=true", body).await?;
         self.put_to_work(*scenario, interface).await
     }
 
     async fn put_to_work(&self, scenario: u64, interface: &Value) -> Result<()> {
-        self.patch(
-            "set the interface",
-            &format!("/scenarios/{scenario}/interface"),
-            json!({"interface": interface}),
-        )
-        .await?;
+        self.patch("set the interface", scenario, "/interface", json!({"interface": interface})).await?;
         self.switch(scenario, "start", "already running").await
     }
 
     async fn switch(&self, scenario: u64, verb: &str, already: &str) -> Result<()> {
-        match self
-            .post(&format!("{verb} the scenario"), &format!("/scenarios/{scenario}/{verb}"), json!({}))
-            .await
-        {
-            Err(fault) if !fault.failure.message.contains(already) => Err(fault.into()),
-            _ => Ok(()),
-        }
+        let (step, path) = (format!("{verb} the scenario"), format!("/scenarios/{scenario}/{verb}"));
+        let reply = self.post(&step, &path, json!({})).await;
+        reply.none_if(|fault| fault.failure.message.contains(already)).map(drop)
     }
 }
 
@@ -207,12 +188,8 @@ impl CodeShell {
     pub async fn set_key(&self, key: &SecretString) -> Result<()> {
         let connection = self.bound_connection(&self.make.blueprint(self.scenario).await?)?;
         let make = Make { service: self.make.service.clone().hiding(key), ..self.make.clone() };
-        make.post(
-            "store the key",
-            &format!("/connections/{connection}/set-data"),
-            json!({"apiKey": key.expose_secret()}),
-        )
-        .await?;
+        let path = format!("/connections/{connection}/set-data");
+        make.post("store the key", &path, json!({"apiKey": key.expose_secret()})).await?;
         Ok(())
     }
 
@@ -227,11 +204,8 @@ impl CodeShell {
 pub fn tidy_key(pasted: &str) -> Result<SecretString> {
     let is_wrapping = |character: char| character.is_whitespace() || "\"'`“”‘’".contains(character);
     let bare = pasted.trim_matches(is_wrapping);
-    let bare = bare
-        .strip_prefix("Bearer ")
-        .or(bare.strip_prefix("bearer "))
-        .unwrap_or(bare)
-        .trim_matches(is_wrapping);
+    let bare = bare.strip_prefix("Bearer ").or(bare.strip_prefix("bearer ")).unwrap_or(bare);
+    let bare = bare.trim_matches(is_wrapping);
     if bare.starts_with("sk_e2b_") {
         return Err(Failure::new(
             "That is an E2B access token (sk_e2b_), the wrong kind. Copy the API key, which starts with e2b_.",

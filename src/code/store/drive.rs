@@ -46,11 +46,8 @@ impl Drive {
         let query = format!("{} in parents{named} and trashed=false", literal(parent));
         let (mut items, mut page) = (Vec::new(), Value::Null);
         loop {
-            let mut qs = vec![
-                json!({"key": "q", "value": query}),
-                json!({"key": "fields", "value": "nextPageToken,files(id,name,mimeType)"}),
-            ];
-            qs.extend(page.as_str().map(|token| json!({"key": "pageToken", "value": token})));
+            let qs = [("q", query.as_str()), ("fields", "nextPageToken,files(id,name,mimeType)")];
+            let qs = make::pairs(qs.into_iter().chain(page.as_str().map(|token| ("pageToken", token))));
             let request = json!({"path": self.files, "method": "GET", "header": [], "qs": qs, "body": null});
             let reply = self.make.ask(self.api, request).await?;
             let files = reply["files"].as_array().ok_or_else(|| unexpected("a listing"))?;
@@ -92,7 +89,7 @@ impl Drive {
     }
 
     async fn send(&self, method: &str, path: &str, body: Value) -> Result<Value> {
-        let header = json!([{"key": "Content-Type", "value": "application/json"}]);
+        let header = make::pairs([("Content-Type", "application/json")]);
         let request =
             json!({"path": path, "method": method, "header": header, "qs": [], "body": body.to_string()});
         self.make.ask(self.api, request).await
