@@ -2,6 +2,7 @@
 
 mod catalog;
 mod cloud;
+mod common;
 mod daytona;
 mod docker;
 mod e2b;

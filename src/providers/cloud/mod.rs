@@ -1,7 +1,6 @@
 //! What every cloud has in common, as one provider over a [`Vendor`]: labels, expiry and its renewal,
 //! paged searches, diagnosis and prices.
 
-mod lifetime;
 mod prices;
 mod sandbox;
 mod tail;
@@ -14,19 +13,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-pub use lifetime::{ENDS, Lifetime, short_script};
 pub use prices::Usage;
 use secrecy::SecretString;
-pub use tail::{Message, Tail, TailReader};
+pub use tail::{Message, Tail, follow};
 pub use token::{claims, has_expired};
-pub use vendor::{Account, Creation, KeyLogin, Labels, Listed, Machine, Page, Sizing, Vendor};
+pub use vendor::{
+    Account, Client, Creation, KeyLogin, Labels, Listed, Machine, Page, Resumed, Sizing, Vendor,
+};
 
 use self::sandbox::CloudSandbox;
+use super::common::{announce, container, flag};
 use crate::config::{Field, FieldKind, Settings};
 use crate::failure::{Failure, FailureKind, Result};
 use crate::ids::SandboxId;
 use crate::provider_api::{
-    Abilities, Check, Context, Description, Found, Handle, Isolation, Probe, Progress, Provider, Sandbox,
+    Abilities, Check, Context, Description, Found, Handle, Isolation, Probe, Provider, Sandbox,
     SandboxConfig, SandboxSpec,
 };
 
@@ -43,27 +44,19 @@ pub fn description(name: &str, title: &str, mut fields: Vec<Field>) -> Descripti
     let (least, most) = EXPIRY_SECONDS.into_inner();
     let expiry_help = "Seconds after which the vendor ends a sandbox that we have stopped renewing.";
     fields.extend([
-        Field::new(NETWORK_KEY, "Network", FieldKind::Flag, "Whether commands can reach the internet.")
-            .default_to("true"),
+        flag(NETWORK_KEY, "Network", "Whether commands can reach the internet.").default_to("true"),
         Field::new(EXPIRY_KEY, "Expiry", FieldKind::Integer { least, most }, expiry_help)
             .default_to("600")
             .advanced(),
     ]);
     Description {
-        name: name.into(),
-        title: title.into(),
         warning: Some(format!("{title} bills for the time that a sandbox runs.")),
         isolation: Isolation::CloudSandbox,
         is_remote: true,
-        is_container: true,
-        skip_container_guards: true,
-        cache_path_base: Some("~/.hermes".into()),
         strip_env_keys,
-        session_isolated_when_nonpersistent: true,
-        abilities: Abilities { streaming: true, ..Abilities::default() },
-        fields,
+        abilities: Abilities { streaming: true, pty: true, project: false },
         cost: "metered".into(),
-        ..Description::default()
+        ..container(name, title, fields)
     }
 }
 
@@ -110,11 +103,6 @@ where
     Err(Failure::unavailable(format!("Gave up waiting for {awaited} after {limit}. Try again later.")))
 }
 
-/// Tells the person about a slow step.
-pub fn announce(context: &Context, step: String) {
-    context.person.progress(Progress { step, done: 0, total: None });
-}
-
 pub struct Cloud {
     vendor: Box<dyn Vendor>,
     description: Arc<Description>,
@@ -138,7 +126,8 @@ impl Cloud {
     /// The sandbox that a create made although its reply was lost.
     async fn adopt(&self, context: &Context, creation: &Creation) -> Option<Arc<dyn Machine>> {
         let found = self.find(context).await.ok()?.into_iter().find(|found| found.id == creation.spec.id)?;
-        self.vendor.resume(context, creation, &found.handle).await.ok()?
+        let client = self.vendor.client(context, Some(&found.handle)).ok()?;
+        client.resume(context, creation, &found.handle).await.ok()?
     }
 
     fn price(&self, settings: &Settings) -> Result<String> {
@@ -172,10 +161,8 @@ impl Provider for Cloud {
     }
 
     async fn check(&self, context: &Context) -> Vec<Check> {
-        vec![
-            Check::new("Credential", self.vendor.verify(context).await),
-            Check::new("Size and price", self.price(&context.settings)),
-        ]
+        let verified = async { self.vendor.client(context, None)?.verify().await }.await;
+        vec![Check::new("Credential", verified), Check::new("Size and price", self.price(&context.settings))]
     }
 
     fn plan(&self, settings: &Settings, _project: Option<&Path>) -> Result<SandboxConfig> {
@@ -197,7 +184,7 @@ impl Provider for Cloud {
         self.vendor.account(&context.settings)?;
         let creation = Self::creation(context, spec)?;
         announce(context, format!("Starting a sandbox on {}", self.description.title));
-        let machine = match self.vendor.create(context, &creation).await {
+        let machine = match self.vendor.client(context, None)?.create(context, &creation).await {
             Err(failure) if failure.kind == FailureKind::Unavailable => {
                 self.adopt(context, &creation).await.ok_or(failure)?
             }
@@ -213,18 +200,16 @@ impl Provider for Cloud {
         handle: &Handle,
     ) -> Result<Option<Arc<dyn Sandbox>>> {
         let creation = Self::creation(context, spec)?;
-        Ok(self
-            .vendor
-            .resume(context, &creation, handle)
-            .await?
-            .map(|machine| CloudSandbox::on(machine, creation.expiry)))
+        let machine = self.vendor.client(context, Some(handle))?.resume(context, &creation, handle).await?;
+        Ok(machine.map(|machine| CloudSandbox::on(machine, creation.expiry)))
     }
 
     async fn find(&self, context: &Context) -> Result<Vec<Found>> {
         let owner = &context.places.owner;
         let (mut found, mut cursor, mut seen_cursors) = (Vec::new(), None, BTreeSet::new());
         loop {
-            let page = self.vendor.list(context, (OWNER_LABEL, owner), cursor.as_deref()).await?;
+            let page =
+                self.vendor.client(context, None)?.list((OWNER_LABEL, owner), cursor.as_deref()).await?;
             let ours = page.sandboxes.into_iter().filter(|one| one.labels.get(OWNER_LABEL) == Some(owner));
             found.extend(ours.filter_map(|Listed { mut labels, state, handle }| {
                 Some(Found { id: labels.remove(ID_LABEL)?.into(), state, handle, is_disposable: false })
@@ -243,10 +228,10 @@ impl Provider for Cloud {
     }
 
     async fn stop(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Result<Handle> {
-        self.vendor.stop(context, spec, handle).await
+        self.vendor.client(context, Some(handle))?.stop(spec, handle).await
     }
 
-    async fn destroy(&self, context: &Context, id: &SandboxId, handle: &Handle) -> Result<()> {
-        self.vendor.destroy(context, id, handle).await
+    async fn destroy(&self, context: &Context, _: &SandboxId, handle: &Handle) -> Result<()> {
+        self.vendor.client(context, Some(handle))?.destroy(handle).await
     }
 }

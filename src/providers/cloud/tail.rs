@@ -37,7 +37,7 @@ pub enum Message {
     Broken,
 }
 
-pub struct TailReader {
+struct TailReader {
     tail: Box<dyn Tail>,
     response: Option<Response>,
     received: BytesMut,
@@ -45,23 +45,20 @@ pub struct TailReader {
     fruitless_streams: u32,
 }
 
+/// Attaches when the first event is wanted, unless `response` is already a stream.
+pub fn follow(tail: impl Tail, response: Option<Response>) -> BoxStream<'static, Result<Event>> {
+    let (tail, received) = (Box::new(tail), BytesMut::new());
+    let reader = TailReader { tail, response, received, attached: Instant::now(), fruitless_streams: 0 };
+    let step = async |reader: Option<TailReader>| {
+        let mut reader = reader?;
+        let event = reader.next().await;
+        let continues = !matches!(event, Err(_) | Ok(Event::Exit(_)));
+        Some((event, continues.then_some(reader)))
+    };
+    stream::unfold(Some(reader), step).boxed()
+}
+
 impl TailReader {
-    /// Attaches when the first event is wanted, unless `response` is already a stream.
-    pub fn new(tail: impl Tail, response: Option<Response>) -> Self {
-        let (tail, received) = (Box::new(tail), BytesMut::new());
-        Self { tail, response, received, attached: Instant::now(), fruitless_streams: 0 }
-    }
-
-    pub fn events(self) -> BoxStream<'static, Result<Event>> {
-        let step = async |follower: Option<Self>| {
-            let mut follower = follower?;
-            let event = follower.next().await;
-            let continues = !matches!(event, Err(_) | Ok(Event::Exit(_)));
-            Some((event, continues.then_some(follower)))
-        };
-        stream::unfold(Some(self), step).boxed()
-    }
-
     async fn next(&mut self) -> Result<Event> {
         loop {
             match self.next_message().await? {

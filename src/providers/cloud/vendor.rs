@@ -10,14 +10,14 @@ use secrecy::{ExposeSecret, SecretString};
 use super::Usage;
 use crate::config::Settings;
 use crate::failure::Result;
-use crate::ids::{SandboxId, short_digest};
-use crate::provider_api::Launcher;
-use crate::provider_api::{Context, Description, Handle, SandboxSpec, SandboxState};
+use crate::ids::short_digest;
+use crate::provider_api::{
+    Context, Description, Handle, Launch, Process, SandboxSpec, SandboxState, Transport,
+};
 
 /// Keys and values are made of `[a-z0-9_-]`, which every vendor accepts and none needs escaped.
 pub type Labels = BTreeMap<String, String>;
 
-#[async_trait]
 pub trait Vendor: Send + Sync + 'static {
     /// Built over [`super::description`].
     fn describe(&self) -> Description;
@@ -28,33 +28,45 @@ pub trait Vendor: Send + Sync + 'static {
     /// What the settings ask for. Offline and cheap, and it needs no credential.
     fn sizing(&self, settings: &Settings) -> Result<Sizing>;
 
+    /// For the account that made `handle`, or else the one that the settings name. It sends nothing yet.
+    fn client(&self, context: &Context, handle: Option<&Handle>) -> Result<Box<dyn Client>>;
+}
+
+/// `None` when the sandbox's files are gone.
+pub type Resumed = Result<Option<Arc<dyn Machine>>>;
+
+/// The calls on one account. It is made anew for each, as a credential may have been replaced.
+#[async_trait]
+pub trait Client: Send + Sync {
     /// Proves the credential with a call that starts nothing, and says whose it is.
-    async fn verify(&self, context: &Context) -> Result<String>;
+    async fn verify(&self) -> Result<String>;
 
     /// After a failure of kind `Unavailable`, the sandbox is looked for by label in case it was made.
     async fn create(&self, context: &Context, creation: &Creation) -> Result<Arc<dyn Machine>>;
 
-    /// Wakes it if need be, and leaves it at least `order.expiry` to live. `None` when its files are gone.
-    async fn resume(
-        &self,
-        context: &Context,
-        creation: &Creation,
-        handle: &Handle,
-    ) -> Result<Option<Arc<dyn Machine>>>;
+    /// Wakes it if need be, and leaves it at least `creation.expiry` to live.
+    async fn resume(&self, context: &Context, creation: &Creation, handle: &Handle) -> Resumed;
 
     /// One page of the sandboxes that carry `label`. It may hold others too: labels are checked again.
-    async fn list(&self, context: &Context, label: (&str, &str), cursor: Option<&str>) -> Result<Page>;
+    async fn list(&self, label: (&str, &str), cursor: Option<&str>) -> Result<Page>;
 
     /// As [`crate::provider_api::Provider::stop`].
-    async fn stop(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Result<Handle>;
+    async fn stop(&self, spec: &SandboxSpec, handle: &Handle) -> Result<Handle>;
 
     /// As [`crate::provider_api::Provider::destroy`].
-    async fn destroy(&self, context: &Context, id: &SandboxId, handle: &Handle) -> Result<()>;
+    async fn destroy(&self, handle: &Handle) -> Result<()>;
 }
 
 /// A running sandbox at a vendor.
 #[async_trait]
-pub trait Machine: Launcher {
+pub trait Machine: Send + Sync {
+    fn transport(&self) -> Transport {
+        Transport::Api
+    }
+
+    /// As [`crate::provider_api::Launcher::launch`].
+    async fn launch(&self, context: &Context, launch: Launch) -> Result<Process>;
+
     fn handle(&self) -> Handle;
 
     /// Leaves it at least `expiry` to live, or saves its files where that cannot be done. It is called

@@ -8,10 +8,11 @@ use serde_json::{Value, json};
 
 use crate::config::Settings;
 use crate::failure::{Failure, FailureKind, Result};
-use crate::http::{Effect, ErrorFormat, ErrorReply, Fault, Outcome, Service, base_url, segment};
+use crate::http::{Effect, ErrorFormat, ErrorReply, Fault, Outcome, Service, Tolerate, base_url, segment};
 use crate::ids::short_digest;
 use crate::provider_api::{Context, SandboxState};
-use crate::providers::cloud::{KeyLogin, Labels, announce, credential, wait_until};
+use crate::providers::cloud::{KeyLogin, Labels, credential, wait_until};
+use crate::providers::common::announce;
 use crate::text::visible;
 
 pub const KEY: &str = "DAYTONA_API_KEY";
@@ -101,7 +102,6 @@ pub struct Listing {
     pub next_cursor: Option<String>,
 }
 
-#[derive(Clone)]
 pub struct Api {
     pub service: Service,
     pub address: String,
@@ -137,8 +137,7 @@ impl Api {
         if image["status"] != "ready" {
             announce(context, format!("Importing {} into Daytona", visible(reference)));
             let image = wait_until("Daytona to import the image", LONGEST_IMPORT, || async {
-                let image: Value =
-                    self.service.call(&step, Effect::Repeatable, self.service.get(&path)).await?;
+                let image: Value = self.service.look_up(&step, &path).await?;
                 Ok(matches!(image["status"].as_str(), Some("ready" | "failed" | "error")).then_some(image))
             })
             .await?;
@@ -176,13 +175,10 @@ impl Api {
     async fn once(&self, id: &str, is_ready: impl Fn(&Record) -> bool) -> Result<Option<Record>> {
         let path = format!("/sandboxes/{}", segment(id));
         wait_until("the sandbox on Daytona", LONGEST_TRANSITION, || async {
-            let request = self.service.get(&path);
-            match self.service.call::<Record>("look up the sandbox", Effect::Repeatable, request).await {
-                Err(fault) if fault.is_gone() => Ok(Some(None)),
-                Err(fault) => Err(fault.into()),
-                Ok(record) if record.state() == SandboxState::Gone => Ok(Some(None)),
-                Ok(record) => Ok(is_ready(&record).then_some(Some(record))),
-            }
+            let found =
+                self.service.look_up::<Record>("look up the sandbox", &path).await.none_if(Fault::is_gone)?;
+            let record = found.filter(|record| record.state() != SandboxState::Gone);
+            Ok(record.as_ref().is_none_or(&is_ready).then_some(record))
         })
         .await
     }
@@ -198,18 +194,6 @@ impl Api {
                 now => Ok(now),
             },
         }
-    }
-
-    pub async fn search(&self, (key, value): (&str, &str), cursor: Option<&str>) -> Result<Listing> {
-        let page = |path| self.service.get(path).query(&[("limit", Some("100")), ("cursor", cursor)]);
-        let step = "list sandboxes";
-        let by_label = page("/sandboxes/search").query(&[("labels", json!({key: value}).to_string())]);
-        Ok(match self.service.call(step, Effect::Repeatable, by_label).await {
-            Err(fault) if fault.has_status(501) => {
-                self.service.call(step, Effect::Repeatable, page("/sandboxes")).await?
-            }
-            listing => listing?,
-        })
     }
 }
 

@@ -1,7 +1,6 @@
 //! Daytona, through its v2 API. A persistent sandbox stops when idle and starts again with its files.
 
 mod api;
-mod machine;
 mod toolbox;
 
 use std::sync::Arc;
@@ -10,13 +9,15 @@ use async_trait::async_trait;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use self::api::{ADDRESS, Api, KEY, KEY_SOURCE, LONGEST_TRANSITION, Record};
-use self::machine::DaytonaMachine;
-use super::cloud::{self, Account, Creation, Listed, Machine, Page, Sizing, Vendor, id_handle, recorded_id};
-use crate::config::{Field, FieldKind, Settings};
+use self::api::{ADDRESS, Api, KEY, KEY_SOURCE, LONGEST_TRANSITION, Listing, Record};
+use self::toolbox::Toolbox;
+use super::cloud::{
+    self, Account, Client, Creation, Listed, Machine, Page, Resumed, Sizing, Vendor, id_handle, recorded_id,
+};
+use super::common::{DEFAULT_IMAGE, secret, text};
+use crate::config::Settings;
 use crate::failure::Result;
-use crate::http::Effect;
-use crate::ids::SandboxId;
+use crate::http::{Effect, Fault, Tolerate};
 use crate::provider_api::{Context, Description, Handle, SandboxSpec};
 use crate::text::visible;
 
@@ -57,30 +58,17 @@ impl Size {
     }
 }
 
-#[async_trait]
 impl Vendor for Daytona {
     fn describe(&self) -> Description {
         let fields = vec![
-            Field::new(KEY, "API key", FieldKind::Secret, &format!("From the dashboard at {KEY_SOURCE}."))
-                .required(),
-            Field::new(
-                IMAGE,
-                "Image",
-                FieldKind::Text,
-                "A public registry image, or the id of one of yours.",
-            )
-            .default_to("nikolaik/python-nodejs:python3.11-nodejs20"),
-            Field::new(
-                REGION,
-                "Region",
-                FieldKind::Text,
-                "Where sandboxes run, if not in the project's own.",
-            ),
-            Field::new(ADDRESS, "API address", FieldKind::Text, "Of Daytona's v2 API.").advanced(),
+            secret(KEY, "API key", &format!("From the dashboard at {KEY_SOURCE}.")).required(),
+            text(IMAGE, "Image", "A public registry image, or the id of one of yours.")
+                .default_to(DEFAULT_IMAGE),
+            text(REGION, "Region", "Where sandboxes run, if not in the project's own."),
+            text(ADDRESS, "API address", "Of Daytona's v2 API.").advanced(),
         ];
         let mut description = cloud::description("daytona", "Daytona", fields);
         description.strip_env_keys.push("DAYTONA_JWT_TOKEN".into());
-        description.abilities.pty = true;
         Description {
             typical_latency_ms: Some(300.0),
             best_for: "an agent that lives elsewhere, and sleeps when idle".into(),
@@ -106,17 +94,21 @@ impl Vendor for Daytona {
         Ok(sizing)
     }
 
-    async fn verify(&self, context: &Context) -> Result<String> {
-        let Api { service, .. } = Api::new(&context.settings)?;
-        let key: Value =
-            service.call("check the key", Effect::Repeatable, service.get("/api-keys/current")).await?;
+    fn client(&self, context: &Context, _: Option<&Handle>) -> Result<Box<dyn Client>> {
+        Ok(Box::new(Api::new(&context.settings)?))
+    }
+}
+
+#[async_trait]
+impl Client for Api {
+    async fn verify(&self) -> Result<String> {
+        let key: Value = self.service.look_up("check the key", "/api-keys/current").await?;
         let project = key["context"]["project_name"].as_str().or(key["project_id"].as_str());
         Ok(format!("accepted, for the project {}", visible(project.unwrap_or("that it belongs to"))))
     }
 
     async fn create(&self, context: &Context, creation: &Creation) -> Result<Arc<dyn Machine>> {
         let settings = &context.settings;
-        let api = Api::new(settings)?;
         // To Daytona's own clients, `local` is the default region.
         let region = settings.text(REGION)?.filter(|region| !region.eq_ignore_ascii_case("local"));
         let mut body = json!({
@@ -133,13 +125,13 @@ impl Vendor for Daytona {
             "wait_seconds": 30,
         });
         if let Some(reference) = settings.text(IMAGE)? {
-            body["image"] = api.image(context, &reference, region.as_deref()).await?.into();
+            body["image"] = self.image(context, &reference, region.as_deref()).await?.into();
         }
         Size::of(settings)?.fields().for_each(|(name, amount)| body[name] = amount);
         if !creation.spec.plan.network {
             body["network_policy"] = json!({"block_all": true});
         }
-        let mut service = api.service.clone().header("idempotency-key", &creation.name)?;
+        let mut service = self.service.clone().header("idempotency-key", &creation.name)?;
         if let Some(region) = region {
             service = service.header("x-daytona-region", &region)?;
             body["region_id"] = region.into();
@@ -148,37 +140,35 @@ impl Vendor for Daytona {
         let request = service.post("/sandboxes", &body);
         let mut record: Record = service.call("create a sandbox", Effect::Repeatable, request).await?;
         let (id, token) = (record.id.clone(), record.access_token.take());
-        let record = if record.status == "running" { Some(record) } else { api.settled(&id).await? };
-        match DaytonaMachine::of(&api, record, token) {
-            Ok(machine) => Ok(machine),
-            Err(failure) => {
-                // A failed sandbox stays until it is deleted.
-                let _ = self.destroy(context, &creation.spec.id, &id_handle(&id)).await;
-                Err(failure)
-            }
+        let record = if record.status == "running" { Some(record) } else { self.settled(&id).await? };
+        let machine = Toolbox::of(self, record, token);
+        if machine.is_err() {
+            // A failed sandbox stays until it is deleted.
+            let _ = self.destroy(&id_handle(&id)).await;
         }
+        machine
     }
 
-    async fn resume(
-        &self,
-        context: &Context,
-        creation: &Creation,
-        handle: &Handle,
-    ) -> Result<Option<Arc<dyn Machine>>> {
-        let api = Api::new(&context.settings)?;
-        let record = match api.settled(recorded_id(handle)?).await? {
+    async fn resume(&self, context: &Context, creation: &Creation, handle: &Handle) -> Resumed {
+        let record = match self.settled(recorded_id(handle)?).await? {
             None => return Ok(None),
-            Some(record) if record.status == "stopped" => api.transit(&record, "start").await?,
-            Some(record) if record.status == "paused" => api.transit(&record, "resume").await?,
+            Some(record) if record.status == "stopped" => self.transit(&record, "start").await?,
+            Some(record) if record.status == "paused" => self.transit(&record, "resume").await?,
             record => record,
         };
-        let machine = DaytonaMachine::of(&api, record, None)?;
+        let machine = Toolbox::of(self, record, None)?;
         machine.renew(context, creation.expiry).await?;
         Ok(Some(machine))
     }
 
-    async fn list(&self, context: &Context, label: (&str, &str), cursor: Option<&str>) -> Result<Page> {
-        let listing = Api::new(&context.settings)?.search(label, cursor).await?;
+    async fn list(&self, (key, value): (&str, &str), cursor: Option<&str>) -> Result<Page> {
+        let page = |path| self.service.get(path).query(&[("limit", Some("100")), ("cursor", cursor)]);
+        let list = |request| self.service.call::<Listing>("list sandboxes", Effect::Repeatable, request);
+        let by_label = page("/sandboxes/search").query(&[("labels", json!({key: value}).to_string())]);
+        let listing = match list(by_label).await {
+            Err(fault) if fault.has_status(501) => list(page("/sandboxes")).await?,
+            listing => listing?,
+        };
         let listed = |record: Record| Listed {
             state: record.state(),
             handle: id_handle(&record.id),
@@ -187,21 +177,17 @@ impl Vendor for Daytona {
         Ok(Page { sandboxes: listing.sandboxes.into_iter().map(listed).collect(), next: listing.next_cursor })
     }
 
-    async fn stop(&self, context: &Context, _spec: &SandboxSpec, handle: &Handle) -> Result<Handle> {
-        let api = Api::new(&context.settings)?;
-        if let Some(record) = api.settled(recorded_id(handle)?).await?
+    async fn stop(&self, _: &SandboxSpec, handle: &Handle) -> Result<Handle> {
+        if let Some(record) = self.settled(recorded_id(handle)?).await?
             && record.status == "running"
         {
-            api.transit(&record, "stop").await?;
+            self.transit(&record, "stop").await?;
         }
         Ok(handle.clone())
     }
 
-    async fn destroy(&self, context: &Context, _id: &SandboxId, handle: &Handle) -> Result<()> {
-        let api = Api::new(&context.settings)?;
-        match api.act("delete the sandbox", Method::DELETE, recorded_id(handle)?, "", None).await {
-            Err(fault) if !fault.is_gone() => Err(fault.into()),
-            _ => Ok(()),
-        }
+    async fn destroy(&self, handle: &Handle) -> Result<()> {
+        let reply = self.act("delete the sandbox", Method::DELETE, recorded_id(handle)?, "", None).await;
+        reply.none_if(Fault::is_gone).map(drop)
     }
 }

@@ -1,7 +1,8 @@
-//! The processes inside a Daytona sandbox, reached with a short-lived token and never with the API key.
+//! A running sandbox at Daytona. Its processes are reached with a short-lived token and never with the API key.
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use base64::Engine;
@@ -17,18 +18,20 @@ use tokio::sync::Mutex;
 use super::api::{Api, ERRORS, Record};
 use crate::config::Settings;
 use crate::failure::{FailureKind, Result};
-use crate::http::{Effect, Fault, Outcome, Service, segment};
-use crate::provider_api::{Chunk, Stream, TerminalSize};
-use crate::provider_api::{Event, Input, Launch, Process, Stdin};
-use crate::providers::cloud::{Message, Tail, TailReader};
+use crate::http::{Effect, Fault, Outcome, Service, Tolerate, segment};
+use crate::provider_api::{
+    Chunk, Context, Event, Handle, Input, Launch, Process, Stdin, Stream, TerminalSize,
+};
+use crate::providers::cloud::{Machine, Message, Tail, follow, id_handle};
 
 /// A command that ends within this comes back whole with the reply that starts it.
 const INLINE_WAIT_MS: &str = "200";
 
+#[derive(Clone)]
 pub struct Toolbox {
-    pub sandbox: String,
+    sandbox: String,
     address: String,
-    token: Mutex<Option<SecretString>>,
+    token: Arc<Mutex<Option<SecretString>>>,
 }
 
 #[derive(Deserialize)]
@@ -58,16 +61,27 @@ impl Frame {
 }
 
 impl Toolbox {
-    pub fn new(api: &Api, record: Record, token: Option<String>) -> Result<Self> {
+    /// Fails unless `record` is that of a running sandbox.
+    pub fn of(api: &Api, record: Option<Record>, token: Option<String>) -> Result<Arc<dyn Machine>> {
+        let advice = "Check daytona_image, or remove the sandbox with `hermes-sandbox sandboxes rm`.";
+        let unusable = |said: &str| api.service.advise(FailureKind::Other, "start the sandbox", said, advice);
+        let record = record.ok_or_else(|| unusable("it was deleted while it started"))?;
+        if record.status != "running" {
+            let reason = record.error.as_deref().unwrap_or("no reason was given");
+            return Err(unusable(&format!("its status is {} ({reason})", record.status)));
+        }
         let proxy = record.toolbox_proxy_url.unwrap_or_default();
         let address = scoped_address(&proxy, &record.id, &api.address).ok_or_else(|| {
             let said = "its toolbox has no address, or one that is not https";
             api.service.advise(FailureKind::Other, "reach the sandbox", said, "Check DAYTONA_V2_API_URL.")
         })?;
-        Ok(Self { sandbox: record.id, address, token: Mutex::new(token.map(Into::into)) })
+        Ok(Arc::new(Self { sandbox: record.id, address, token: Arc::new(Mutex::new(token.map(Into::into))) }))
     }
+}
 
-    pub async fn launch(self: &Arc<Self>, settings: &Settings, launch: Launch) -> Result<Process> {
+#[async_trait]
+impl Machine for Toolbox {
+    async fn launch(&self, context: &Context, launch: Launch) -> Result<Process> {
         let has_stdin = matches!(launch.input, Input::Open);
         let mut body = json!({
             "kind": "exec",
@@ -84,7 +98,7 @@ impl Toolbox {
         }
         let inline: &[_] = if has_stdin { &[] } else { &[("waitMs", INLINE_WAIT_MS), ("logs", "text")] };
         let mut remote =
-            Remote { toolbox: self.clone(), settings: settings.clone(), path: "/processes".into() };
+            Remote { toolbox: self.clone(), settings: context.settings.clone(), path: "/processes".into() };
         let start = |service: &Service, path: &str| service.post(path, &body).query(inline);
         let started: Started = match remote.call("start the command", Effect::Once, start).await {
             Err(fault) if fault.outcome == Outcome::Unknown => remote.find(&launch.id).await.ok_or(fault)?,
@@ -95,9 +109,19 @@ impl Toolbox {
         let frames = started.logs.unwrap_or_default().frames;
         let cursor = frames.last().map(|frame| frame.cursor.clone());
         let early = frames.into_iter().map(|frame| Ok(frame.event(frame.data.clone().into_bytes())));
-        let later = TailReader::new(Log { remote: remote.clone(), cursor, status: -1 }, None);
+        let later = follow(Log { remote: remote.clone(), cursor, status: -1 }, None);
         let stdin = has_stdin.then(|| Box::new(remote) as Box<dyn Stdin>);
-        Ok(Process::new(stream::iter(early).chain(later.events()).boxed(), stdin))
+        Ok(Process::new(stream::iter(early).chain(later).boxed(), stdin))
+    }
+
+    fn handle(&self) -> Handle {
+        id_handle(&self.sandbox)
+    }
+
+    async fn renew(&self, context: &Context, expiry: Duration) -> Result<()> {
+        let (api, policy) = (Api::new(&context.settings)?, json!({"timeout_seconds": expiry.as_secs()}));
+        api.act("renew the sandbox", Method::PATCH, &self.sandbox, "/lifecycle-policy", Some(policy)).await?;
+        Ok(())
     }
 }
 
@@ -116,7 +140,7 @@ fn scoped_address(proxy: &str, sandbox: &str, api: &str) -> Option<String> {
 /// One path of a toolbox, as one caller reaches it.
 #[derive(Clone)]
 struct Remote {
-    toolbox: Arc<Toolbox>,
+    toolbox: Toolbox,
     settings: Settings,
     path: String,
 }
@@ -128,11 +152,10 @@ impl Remote {
             Some(token) => token,
             None => {
                 let (api, sandbox) = (Api::new(&self.settings)?, &self.toolbox.sandbox);
-                let reply = api
-                    .act("reach the sandbox", Method::POST, sandbox, "/access-token", Some(json!({})))
-                    .await;
+                let reply =
+                    api.act("reach the sandbox", Method::POST, sandbox, "/access-token", Some(json!({})));
                 // Nothing has been sent to the toolbox, whatever became of this.
-                let reply = reply.map_err(|fault| Fault::from(fault.failure))?;
+                let reply = reply.await.map_err(|fault| Fault::from(fault.failure))?;
                 known.insert(reply["access_token"].as_str().unwrap_or_default().into())
             }
         };
@@ -182,10 +205,7 @@ impl Remote {
             let request = service.post(&format!("{}/{action}", self.path), &body);
             async move { service.without_timeout().fetch("send input to the command", effect, request).await }
         });
-        match reply.await {
-            Err(fault) if DEAF.contains(&fault.code.as_str()) => Ok(false),
-            reply => Ok(reply.map(|_| true)?),
-        }
+        Ok(reply.await.none_if(|fault| DEAF.contains(&fault.code.as_str()))?.is_some())
     }
 }
 

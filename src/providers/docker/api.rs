@@ -96,11 +96,9 @@ impl Api {
             let tunnel = tunnel::open(host, settings.env());
             let transport = Transport::Ssh(tunnel.clone());
             let send = move |request| tunnel(request).map_err(Error::from);
-            (
-                Docker::connect_with_custom_transport(send, Some(NO_HOST), TIMEOUT_SECONDS, version)?,
-                transport,
-                NO_HOST.into(),
-            )
+            let docker =
+                Docker::connect_with_custom_transport(send, Some(NO_HOST), TIMEOUT_SECONDS, version)?;
+            (docker, transport, NO_HOST.into())
         } else {
             // Loading the system's certificates would slow every connection.
             let client = client().tls_certs_only([]);
@@ -118,6 +116,14 @@ impl Api {
 
     pub async fn get(&self, path: &str) -> Result<Value, Error> {
         self.request(Method::GET, path, None).await
+    }
+
+    /// `None` for what does not exist.
+    pub async fn look_up(&self, step: &str, path: &str) -> Result<Option<Value>> {
+        match self.get(path).await {
+            Err(error) if is_not_found(&error) => Ok(None),
+            reply => reply.map(Some).map_err(|error| self.failure(step, &error)),
+        }
     }
 
     pub async fn post(&self, path: &str, body: Option<&Value>) -> Result<Value, Error> {

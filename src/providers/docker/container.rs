@@ -5,9 +5,9 @@ use std::time::Duration;
 use http::Method;
 use serde_json::{Value, json};
 
-use super::api::{Api, is_not_found};
+use super::api::Api;
 use crate::failure::{Failure, Result};
-use crate::http::segment;
+use crate::http::{items, segment};
 use crate::provider_api::SandboxState;
 
 /// Not Hermes's own labels: it adopts or removes the containers that carry those.
@@ -28,22 +28,12 @@ impl Container {
         let filter = segment(&json!({"label": [format!("{OWNER_LABEL}={owner}")]}).to_string());
         let list = api.get(&format!("/containers/json?all=true&filters={filter}")).await;
         let list = list.map_err(|error| api.failure("list the containers", &error))?;
-        Ok(list
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter(|row| row["Labels"][OWNER_LABEL] == owner)
-            .cloned()
-            .collect())
+        Ok(items(&list).filter(|row| row["Labels"][OWNER_LABEL] == owner).cloned().collect())
     }
 
     /// `None` when it is gone.
     pub async fn inspect(&self) -> Result<Option<Value>> {
-        match self.api.get(&format!("/containers/{}/json", self.id)).await {
-            Ok(details) => Ok(Some(details)),
-            Err(error) if is_not_found(&error) => Ok(None),
-            Err(error) => Err(self.api.failure("inspect the container", &error)),
-        }
+        self.api.look_up("inspect the container", &format!("/containers/{}/json", self.id)).await
     }
 
     /// `action` is the API's verb, with its query.

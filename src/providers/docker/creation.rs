@@ -7,8 +7,7 @@ use http::Method;
 use jiff::Timestamp;
 
 use super::api::{Api, is_not_found, refusal};
-use super::blueprint::extra_args;
-use super::blueprint::{Blueprint, push};
+use super::blueprint::{Blueprint, extra_args, push};
 use super::container::{Container, ID_LABEL, OWNER_LABEL, PERSISTENT_LABEL};
 use super::engine_info::{EngineInfo, GUEST_HOME, is_default_disk, no_disk_quota};
 use super::reaper::reap;
@@ -107,11 +106,8 @@ async fn check_binds(container: &Container, blueprint: &Blueprint) -> Result<()>
         else {
             continue;
         };
-        let path = format!(
-            "/containers/{}/archive?path={}",
-            container.id,
-            segment(&format!("{}/{name}", volume.inside))
-        );
+        let inside = segment(&format!("{}/{name}", volume.inside));
+        let path = format!("/containers/{}/archive?path={inside}", container.id);
         let is_missing =
             container.api.request(Method::HEAD, &path, None).await.is_err_and(|error| is_not_found(&error));
         if is_missing && host.join(name).exists() {

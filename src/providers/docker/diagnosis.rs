@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use super::api::Api;
-use super::blueprint::Blueprint;
+use super::blueprint::{Blueprint, given_variables};
 use super::engine_info::EngineInfo;
-use super::variables;
 use crate::config::Settings;
 use crate::failure::{Failure, Result};
 use crate::provider_api::{Check, Context, Probe};
@@ -43,7 +42,7 @@ async fn diagnose(context: &Context, checks: &mut Vec<Check>) -> Result<(), (&'s
     let settings = &context.settings;
     let at = |label: &'static str| move |failure| (label, failure);
     let mut blueprint = Blueprint::new(settings, None).map_err(at("Settings"))?;
-    variables::given(settings).map_err(at("Settings"))?;
+    given_variables(settings).map_err(at("Settings"))?;
     let api = Api::connect(blueprint.endpoint.clone(), settings).await.map_err(at("Engine"))?;
     let host = EngineInfo::of(&api).await.map_err(at("Engine"))?;
     let rootless = if host.is_rootless() { ", rootless" } else { "" };

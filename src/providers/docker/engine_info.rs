@@ -6,6 +6,7 @@ use super::api::Api;
 use super::blueprint::{Blueprint, PROCESS_LIMIT};
 use crate::config::common_fields;
 use crate::failure::{Failure, Result};
+use crate::http::items;
 
 /// The home of a user whom the image does not know.
 pub const GUEST_HOME: &str = "/home/sandbox";
@@ -109,9 +110,7 @@ impl EngineInfo {
     }
 
     fn has_security_option(&self, name: &str) -> bool {
-        self.0["SecurityOptions"]
-            .as_array()
-            .is_some_and(|options| options.iter().any(|option| option == name))
+        items(&self.0["SecurityOptions"]).any(|option| option == name)
     }
 }
 

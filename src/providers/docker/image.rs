@@ -8,7 +8,7 @@ use futures_util::TryStreamExt;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::api::{Api, is_not_found, refusal};
+use super::api::{Api, refusal};
 use super::login::{self, DOCKER_HUB};
 use crate::failure::{Failure, Result};
 use crate::provider_api::{Context, Progress};
@@ -42,13 +42,9 @@ impl Image {
     /// `None` when the engine does not have it for this platform.
     pub async fn inspect(&self, api: &Api) -> Result<Option<Value>> {
         let architecture = self.platform.split('/').nth(1);
-        match api.get(&format!("/images/{}/json", self.name)).await {
-            Ok(image) => {
-                Ok(architecture.is_none_or(|wanted| image["Architecture"] == wanted).then_some(image))
-            }
-            Err(error) if is_not_found(&error) => Ok(None),
-            Err(error) => Err(api.failure(&format!("look up docker_image {}", self.name), &error)),
-        }
+        let step = format!("look up docker_image {}", self.name);
+        let image = api.look_up(&step, &format!("/images/{}/json", self.name)).await?;
+        Ok(image.filter(|image| architecture.is_none_or(|wanted| image["Architecture"] == wanted)))
     }
 
     pub async fn ensure(&self, api: &Api, context: &Context) -> Result<()> {

@@ -13,7 +13,6 @@ mod image;
 mod login;
 mod reaper;
 mod tunnel;
-mod variables;
 mod volume;
 
 use std::path::{Path, PathBuf};
@@ -60,11 +59,11 @@ impl Provider for Docker {
     }
 
     fn given_variables(&self, settings: &Settings) -> Result<Env> {
-        variables::given(settings)
+        blueprint::given_variables(settings)
     }
 
     fn forwarded(&self, settings: &Settings) -> Result<Vec<String>> {
-        variables::forwarded(settings)
+        Ok([settings.list("docker_forward_env")?, blueprint::extra_args::variables(settings)?.1].concat())
     }
 
     async fn create(&self, context: &Context, spec: &SandboxSpec) -> Result<Arc<dyn Sandbox>> {

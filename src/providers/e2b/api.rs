@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::config::Settings;
 use crate::failure::{Failure, FailureKind, Result};
-use crate::http::{Effect, ErrorFormat, ErrorReply, Fault, Outcome, Service, base_url, segment};
+use crate::http::{Effect, ErrorFormat, ErrorReply, Fault, Outcome, Service, Tolerate, base_url, segment};
 use crate::providers::cloud::{KeyLogin, Labels, credential};
 
 pub const KEY: &str = "E2B_API_KEY";
@@ -99,49 +98,35 @@ impl Api {
             self.0.call("wake the sandbox", Effect::Repeatable, self.0.post(&path, &body)).await
         };
         let timeout = expiry.as_secs();
-        unless_missing(match connect(json!({"timeout": timeout})).await {
+        let reply = match connect(json!({"timeout": timeout})).await {
             Err(fault) if fault.code == "sandbox_snapshot_guest_agent_unresponsive" => {
                 connect(json!({"timeout": timeout, "memory": false})).await
             }
             reply => reply,
-        })
+        };
+        reply.none_if(Fault::is_not_found)
     }
 
     pub async fn get(&self, id: &str) -> Result<Record> {
-        let request = self.0.get(&format!("/sandboxes/{}", segment(id)));
-        Ok(self.0.call("look up the sandbox", Effect::Repeatable, request).await?)
+        Ok(self.0.look_up("look up the sandbox", &format!("/sandboxes/{}", segment(id))).await?)
     }
 
     /// Keeps its disk, and with `keeps_processes` its memory too.
     pub async fn pause(&self, id: &str, keeps_processes: bool) -> Result<()> {
         let request =
             self.0.post(&format!("/sandboxes/{}/pause", segment(id)), &json!({"memory": keeps_processes}));
-        match self.0.fetch("pause the sandbox", Effect::Repeatable, request).await {
-            // It is paused already, or being paused.
-            Err(fault) if fault.has_status(409) => Ok(()),
-            reply => unless_missing(reply).map(drop),
-        }
-    }
-
-    pub async fn kill(&self, id: &str) -> Result<()> {
-        let request = self.0.request(Method::DELETE, &format!("/sandboxes/{}", segment(id)));
-        unless_missing(self.0.fetch("remove the sandbox", Effect::Repeatable, request).await).map(drop)
+        let reply = self.0.fetch("pause the sandbox", Effect::Repeatable, request).await;
+        // 409 means that it is paused already, or being paused.
+        reply.none_if(|fault| matches!(fault.status, Some(404 | 409))).map(drop)
     }
 
     /// A page, and the token of the next.
-    pub async fn list(&self, query: &[(&str, Option<&str>)]) -> Result<(Vec<Record>, Option<String>)> {
+    pub async fn page(&self, query: &[(&str, Option<&str>)]) -> Result<(Vec<Record>, Option<String>)> {
         let step = "list sandboxes";
         let (headers, body) =
             self.0.fetch(step, Effect::Repeatable, self.0.get("/v2/sandboxes").query(query)).await?;
         let next = headers.get("x-next-token").and_then(|token| token.to_str().ok());
         Ok((self.0.parse(step, &body)?, next.map(Into::into)))
-    }
-}
-
-fn unless_missing<T>(reply: Result<T, Fault>) -> Result<Option<T>> {
-    match reply {
-        Err(fault) if fault.has_status(404) => Ok(None),
-        reply => Ok(Some(reply?)),
     }
 }
 

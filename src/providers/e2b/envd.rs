@@ -13,10 +13,9 @@ use tokio::sync::RwLock;
 use super::api::{Access, ERRORS, domain};
 use crate::config::Settings;
 use crate::failure::{Failure, FailureKind, Result};
-use crate::http::{Effect, Fault, Outcome, Service, base_url};
-use crate::provider_api::{Chunk, Stream, TerminalSize};
-use crate::provider_api::{Event, Input, Launch, Process, Stdin};
-use crate::providers::cloud::{Message, Tail, TailReader};
+use crate::http::{Effect, Fault, Outcome, Service, Tolerate, base_url};
+use crate::provider_api::{Chunk, Event, Input, Launch, Process, Stdin, Stream, TerminalSize};
+use crate::providers::cloud::{Message, Tail, follow};
 
 pub const ADDRESS: &str = "E2B_SANDBOX_URL";
 const PORT: &str = "49983";
@@ -58,7 +57,7 @@ impl Envd {
             response => Some(response?),
         };
         let stdin = has_input.then(|| Box::new(self.clone()) as Box<dyn Stdin>);
-        Ok(Process::new(TailReader::new(self, response).events(), stdin))
+        Ok(Process::new(follow(self, response), stdin))
     }
 
     async fn service(&self) -> Result<Service> {
@@ -97,14 +96,10 @@ impl Envd {
     async fn call(&self, effect: Effect, method: &str, mut body: Value) -> Result<bool> {
         body["process"] = self.process.clone();
         let service = self.service().await?.without_timeout();
-        match service
-            .fetch("send input to the command", effect, service.post(&format!("/{method}"), &body))
-            .await
-        {
-            // envd reports a closed stdin as `internal`.
-            Err(fault) if matches!(fault.code.as_str(), "not_found" | "internal") => Ok(false),
-            reply => Ok(reply.map(|_| true)?),
-        }
+        let request = service.post(&format!("/{method}"), &body);
+        let reply = service.fetch("send input to the command", effect, request).await;
+        // envd reports a closed stdin as `internal`.
+        Ok(reply.none_if(|fault| matches!(fault.code.as_str(), "not_found" | "internal"))?.is_some())
     }
 
     /// `None` if it cannot be read. Zero and false are left out of envd's JSON.

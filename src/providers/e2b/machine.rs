@@ -10,8 +10,7 @@ use tokio::sync::{Mutex, RwLock};
 use super::api::{Access, Api};
 use super::envd::Envd;
 use crate::failure::{FailureKind, Result};
-use crate::provider_api::{Context, Handle};
-use crate::provider_api::{Launch, Launcher, Process};
+use crate::provider_api::{Context, Handle, Launch, Process};
 use crate::providers::cloud::{Machine, id_handle};
 
 pub struct E2bMachine {
@@ -33,14 +32,11 @@ impl E2bMachine {
 }
 
 #[async_trait]
-impl Launcher for E2bMachine {
+impl Machine for E2bMachine {
     async fn launch(&self, context: &Context, launch: Launch) -> Result<Process> {
         Envd::new(context.settings.clone(), self.access.clone(), &launch.id).start(launch).await
     }
-}
 
-#[async_trait]
-impl Machine for E2bMachine {
     fn handle(&self) -> Handle {
         id_handle(&self.id)
     }

@@ -7,15 +7,18 @@ mod machine;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use reqwest::Method;
 use serde_json::{Value, json};
 
 use self::api::{Api, KEY, KEY_SOURCE};
 use self::machine::E2bMachine;
-use super::cloud::{self, Account, Creation, Listed, Machine, Page, Sizing, Vendor, id_handle, recorded_id};
+use super::cloud::{
+    self, Account, Client, Creation, Listed, Machine, Page, Resumed, Sizing, Vendor, id_handle, recorded_id,
+};
+use super::common::{secret, text};
 use crate::config::{Field, FieldKind, Settings};
 use crate::failure::Result;
-use crate::http::Effect;
-use crate::ids::SandboxId;
+use crate::http::{Effect, Fault, Tolerate, segment};
 use crate::provider_api::{Context, Description, Handle, SandboxSpec, SandboxState};
 use crate::text::visible;
 
@@ -26,30 +29,22 @@ const SIZES: [(&str, &str, i64); 2] = [("e2b_cpu", "cpuCount", 2), ("e2b_memory"
 
 pub struct E2b;
 
-#[async_trait]
 impl Vendor for E2b {
     fn describe(&self) -> Description {
         let [(cpu, ..), (memory, ..)] = SIZES;
-        let (own_size, text) = ("If not the template's own.", || FieldKind::Text);
+        let own_size = "If not the template's own.";
         let fields = vec![
-            Field::new(
-                KEY,
-                "API key",
-                FieldKind::Secret,
-                &format!("From {KEY_SOURCE}; it starts with e2b_."),
-            )
-            .required(),
-            Field::new(TEMPLATE, "Template", text(), "A template or snapshot at E2B, not a container image.")
+            secret(KEY, "API key", &format!("From {KEY_SOURCE}; it starts with e2b_.")).required(),
+            text(TEMPLATE, "Template", "A template or snapshot at E2B, not a container image.")
                 .default_to("base"),
             Field::new(cpu, "vCPUs", FieldKind::Integer { least: 1, most: 256 }, own_size),
             Field::new(memory, "Memory in MiB", FieldKind::Integer { least: 128, most: 1 << 20 }, own_size),
-            Field::new("E2B_DOMAIN", "Domain", text(), "Of a self-hosted E2B.").advanced(),
-            Field::new("E2B_API_URL", "API address", text(), "If it is not under the domain.").advanced(),
-            Field::new(envd::ADDRESS, "Sandbox address", text(), "If it is not under the domain.").advanced(),
+            text("E2B_DOMAIN", "Domain", "Of a self-hosted E2B.").advanced(),
+            text("E2B_API_URL", "API address", "If it is not under the domain.").advanced(),
+            text(envd::ADDRESS, "Sandbox address", "If it is not under the domain.").advanced(),
         ];
         let mut description = cloud::description("e2b", "E2B", fields);
         description.strip_env_keys.push("E2B_ACCESS_TOKEN".into());
-        description.abilities.pty = true;
         Description {
             best_for: "quick throwaway virtual machines".into(),
             setup_instructions: vec![format!("Copy an API key from {KEY_SOURCE}.")],
@@ -73,8 +68,15 @@ impl Vendor for E2b {
         Ok(sizing)
     }
 
-    async fn verify(&self, context: &Context) -> Result<String> {
-        Api::new(&context.settings)?.list(&[("limit", Some("1"))]).await.map(|_| "accepted".into())
+    fn client(&self, context: &Context, _: Option<&Handle>) -> Result<Box<dyn Client>> {
+        Ok(Box::new(Api::new(&context.settings)?))
+    }
+}
+
+#[async_trait]
+impl Client for Api {
+    async fn verify(&self) -> Result<String> {
+        self.page(&[("limit", Some("1"))]).await.map(|_| "accepted".into())
     }
 
     async fn create(&self, context: &Context, creation: &Creation) -> Result<Arc<dyn Machine>> {
@@ -97,7 +99,7 @@ impl Vendor for E2b {
                 body[field] = amount.into();
             }
         }
-        let service = Api::new(settings)?.0.header("idempotency-key", &creation.name)?;
+        let service = self.0.clone().header("idempotency-key", &creation.name)?;
         let step = format!("create a sandbox from the template {}", visible(&template));
         // E2B's own clients do not resend after a lost reply either, whatever the key.
         Ok(E2bMachine::reached_by(
@@ -105,22 +107,11 @@ impl Vendor for E2b {
         ))
     }
 
-    async fn resume(
-        &self,
-        context: &Context,
-        creation: &Creation,
-        handle: &Handle,
-    ) -> Result<Option<Arc<dyn Machine>>> {
-        let access = Api::new(&context.settings)?.connect(recorded_id(handle)?, creation.expiry).await?;
-        Ok(access.map(E2bMachine::reached_by))
+    async fn resume(&self, _: &Context, creation: &Creation, handle: &Handle) -> Resumed {
+        Ok(self.connect(recorded_id(handle)?, creation.expiry).await?.map(E2bMachine::reached_by))
     }
 
-    async fn list(
-        &self,
-        context: &Context,
-        (key, value): (&str, &str),
-        cursor: Option<&str>,
-    ) -> Result<Page> {
+    async fn list(&self, (key, value): (&str, &str), cursor: Option<&str>) -> Result<Page> {
         let filter = format!("{key}={value}");
         let query = [
             ("metadata", Some(filter.as_str())),
@@ -128,7 +119,7 @@ impl Vendor for E2b {
             ("limit", Some("100")),
             ("nextToken", cursor),
         ];
-        let (records, next) = Api::new(&context.settings)?.list(&query).await?;
+        let (records, next) = self.page(&query).await?;
         let listed = records.into_iter().map(|record| Listed {
             state: if record.state == "paused" { SandboxState::Stopped } else { SandboxState::Running },
             handle: id_handle(&record.id),
@@ -137,16 +128,19 @@ impl Vendor for E2b {
         Ok(Page { sandboxes: listed.collect(), next })
     }
 
-    async fn stop(&self, context: &Context, _spec: &SandboxSpec, handle: &Handle) -> Result<Handle> {
-        let (api, id) = (Api::new(&context.settings)?, recorded_id(handle)?);
+    async fn stop(&self, _: &SandboxSpec, handle: &Handle) -> Result<Handle> {
+        let id = recorded_id(handle)?;
         // E2B refuses a pause of the disk alone while the sandbox's agent does not answer.
-        if api.pause(id, false).await.is_err() {
-            api.pause(id, true).await?;
+        if self.pause(id, false).await.is_err() {
+            self.pause(id, true).await?;
         }
         Ok(handle.clone())
     }
 
-    async fn destroy(&self, context: &Context, _id: &SandboxId, handle: &Handle) -> Result<()> {
-        Api::new(&context.settings)?.kill(recorded_id(handle)?).await
+    async fn destroy(&self, handle: &Handle) -> Result<()> {
+        let path = format!("/sandboxes/{}", segment(recorded_id(handle)?));
+        let reply =
+            self.0.fetch("remove the sandbox", Effect::Repeatable, self.0.request(Method::DELETE, &path));
+        reply.await.none_if(Fault::is_not_found).map(drop)
     }
 }

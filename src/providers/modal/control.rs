@@ -15,7 +15,8 @@ use crate::failure::{Failure, FailureKind, Result};
 use crate::http::{Effect, Fault, retry};
 use crate::ids::random_uuid;
 use crate::provider_api::Context;
-use crate::providers::cloud::{announce, wait_until};
+use crate::providers::cloud::wait_until;
+use crate::providers::common::announce;
 use crate::text::visible;
 
 const APP: &str = "hermes-sandbox";
@@ -45,24 +46,12 @@ impl Control {
             for (name, value) in CLIENT.into_iter().chain([host]) {
                 stub = stub.with(name, value)?;
             }
-            profile
-                .credentials
-                .iter()
-                .try_fold(stub, |stub, (name, secret)| stub.with_secret(name, "", secret))
+            let mut credentials = profile.credentials.iter();
+            credentials.try_fold(stub, |stub, (name, secret)| stub.with_secret(name, "", secret))
         };
         let servers = profile.servers.iter().map(stub).collect::<Result<_>>()?;
-        Ok(Self {
-            context: context.clone(),
-            profile,
-            servers,
-            failovers: 0.into(),
-            auth_token: OnceCell::new(),
-        })
-    }
-
-    pub async fn workspace(&self) -> Result<String> {
-        let info: wire::TokenInfo = self.ask(Method::new("TokenInfoGet", "check the token"), ()).await?;
-        Ok(visible(&info.workspace_name).into())
+        let (failovers, auth_token) = Default::default();
+        Ok(Self { context: context.clone(), profile, servers, failovers, auth_token })
     }
 
     /// The app that all our sandboxes belong to.
@@ -90,11 +79,8 @@ impl Control {
             ERRORS.advise(FailureKind::Other, &format!("use the image {}", visible(name)), said, advice, &[])
         };
         if is_image_id(name) {
-            return self
-                .has_image(name)
-                .await?
-                .then(|| name.into())
-                .ok_or_else(|| unusable("it does not exist"));
+            let exists = self.has_image(name).await?;
+            return if exists { Ok(name.into()) } else { Err(unusable("it does not exist")) };
         }
         let request = wire::ImageRequest {
             image: Some(wire::Image { dockerfile_commands: vec![format!("FROM {name}")] }),
@@ -157,7 +143,7 @@ impl Control {
         .await
     }
 
-    pub async fn create(&self, request: wire::CreateRequest, has_gpu: bool) -> Result<wire::Created> {
+    pub async fn create_sandbox(&self, request: wire::CreateRequest, has_gpu: bool) -> Result<wire::Created> {
         let is_v2 = self.profile.prefers_v2 && !has_gpu;
         let method = Method::new(if is_v2 { "SandboxCreateV2" } else { "SandboxCreate" }, "create a sandbox");
         let token = if is_v2 { Some(self.auth_token().await?) } else { None };
@@ -169,16 +155,12 @@ impl Control {
         wait_until("Modal to find a machine for the sandbox", SCHEDULING_LIMIT, || async {
             let names = ["SandboxGetTaskId", "SandboxGetTaskIdV2"];
             let task: wire::Task = self.ask_about(id, names, "wait for the sandbox", id).await?;
-            match task.result {
-                _ if !task.task_id.is_empty() => Ok(Some(task.task_id)),
-                None => Ok(None),
-                Some(outcome) => Err(ERRORS.failure(
-                    FailureKind::Other,
-                    "start a sandbox",
-                    &format!("it {}", outcome.cause()),
-                    &[],
-                )),
+            if !task.task_id.is_empty() {
+                return Ok(Some(task.task_id));
             }
+            let Some(outcome) = task.result else { return Ok(None) };
+            let said = format!("it {}", outcome.cause());
+            Err(ERRORS.failure(FailureKind::Other, "start a sandbox", &said, &[]))
         })
         .await
     }
@@ -203,13 +185,12 @@ impl Control {
     }
 
     /// Running sandboxes of both generations.
-    pub async fn list(&self, tag: wire::Tag, page_token: &str) -> Result<wire::Page> {
+    pub async fn page(&self, tag: wire::Tag, page_token: &str) -> Result<wire::Page> {
         let Some(app_id) = if_found(self.app(false).await)? else { return Ok(wire::Page::default()) };
         let request = wire::ListRequest { app_id, tags: vec![tag], page_token: page_token.into() };
         let token = Some(self.auth_token().await?);
-        Ok(self
-            .call(Method::new("SandboxListPage", "list sandboxes"), Effect::Repeatable, token, request)
-            .await?)
+        let method = Method::new("SandboxListPage", "list sandboxes");
+        Ok(self.call(method, Effect::Repeatable, token, request).await?)
     }
 
     async fn auth_token(&self) -> Result<&SecretString, Fault> {
@@ -231,7 +212,7 @@ impl Control {
         self.call(Method::new(name, step), Effect::Repeatable, token, Text::from(subject)).await
     }
 
-    async fn ask<R: Wire>(&self, method: Method, body: impl Wire) -> Result<R, Fault> {
+    pub async fn ask<R: Wire>(&self, method: Method, body: impl Wire) -> Result<R, Fault> {
         self.call(method, Effect::Repeatable, None, body).await
     }
 

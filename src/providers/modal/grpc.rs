@@ -14,7 +14,7 @@ use tonic_prost::ProstCodec;
 
 use super::wire::{RetryPolicy, StatusDetails};
 use crate::failure::{FailureKind, OrFail, Result};
-use crate::http::{ErrorFormat, Fault, Outcome};
+use crate::http::{ErrorFormat, Fault, Outcome, Tolerate};
 use crate::provider_api::Context;
 use crate::text::visible;
 
@@ -142,10 +142,7 @@ pub fn has_code(fault: &Fault, code: Code) -> bool {
 
 /// `None` for what does not exist.
 pub fn if_found<T>(result: Result<T, Fault>) -> Result<Option<T>> {
-    match result {
-        Err(fault) if has_code(&fault, Code::NotFound) => Ok(None),
-        other => Ok(Some(other?)),
-    }
+    result.none_if(|fault| has_code(fault, Code::NotFound))
 }
 
 /// Modal may attach the same warning to every reply.

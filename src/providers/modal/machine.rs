@@ -10,18 +10,20 @@ use jiff::Timestamp;
 use tokio::sync::Mutex;
 
 use super::control::Control;
+use super::grpc::Method;
+use super::lifetime::{ENDS, Lifetime, short_script};
 use super::router::Router;
-use super::settings::{LIFETIME_KEY, ModalSettings};
+use super::settings::ModalSettings;
 use super::wire;
 use crate::failure::{FailureKind, Result};
-use crate::provider_api::{Context, Handle, SandboxSpec};
-use crate::provider_api::{Launch, Launcher, Process};
-use crate::providers::cloud::{Creation, Lifetime, Machine, announce, short_script};
+use crate::provider_api::{Context, Handle, Launch, Process, SandboxSpec, SandboxState};
+use crate::providers::cloud::{Client, Creation, Listed, Machine, Page, Resumed};
+use crate::providers::common::announce;
 use crate::text::visible;
 
 // The keys of a handle.
 /// Modal's id. Absent once we have stopped it, and the snapshot then lacks nothing.
-pub const SANDBOX: &str = "sandbox";
+const SANDBOX: &str = "sandbox";
 /// The image that holds the newest files, and when it was taken.
 const SNAPSHOT: &str = "snapshot";
 const SAVED: &str = "saved";
@@ -33,65 +35,104 @@ const BASES: &str = "bases";
 /// How long the snapshot of a sandbox that is not persistent survives a crash of ours.
 const TRANSIENT_SNAPSHOT_TTL: Duration = Duration::from_secs(2 * 86_400);
 
-pub struct ModalMachine {
-    creation: Creation,
-    lifetime: Lifetime,
-    router: Mutex<Arc<Router>>,
-}
-
-impl ModalMachine {
-    pub async fn create(control: &Control, creation: &Creation) -> Result<Arc<dyn Machine>> {
-        Ok(Self::over(creation, boot(control, creation, Handle::new()).await?))
+#[async_trait]
+impl Client for Control {
+    async fn verify(&self) -> Result<String> {
+        let info: wire::TokenInfo = self.ask(Method::new("TokenInfoGet", "check the token"), ()).await?;
+        Ok(format!("accepted for the workspace {}", visible(&info.workspace_name)))
     }
 
-    pub async fn resume(
-        control: &Control,
-        creation: &Creation,
-        handle: &Handle,
-    ) -> Result<Option<Arc<dyn Machine>>> {
+    async fn create(&self, _: &Context, creation: &Creation) -> Result<Arc<dyn Machine>> {
+        Ok(ModalMachine::over(creation, boot(self, creation, Handle::new()).await?))
+    }
+
+    async fn resume(&self, context: &Context, creation: &Creation, handle: &Handle) -> Resumed {
         let mut cause_of_end = None;
         if let Some(id) = handle.get(SANDBOX) {
-            cause_of_end = control.cause_of_end(id).await?;
+            cause_of_end = self.cause_of_end(id).await?;
             if cause_of_end.is_none() {
-                return Ok(Some(Self::over(creation, (handle.clone(), attach(control, id).await?))));
+                return Ok(Some(ModalMachine::over(creation, (handle.clone(), attach(self, id).await?))));
             }
         }
         match handle.get(SNAPSHOT) {
-            Some(snapshot) if control.has_image(snapshot).await? => {}
+            Some(snapshot) if self.has_image(snapshot).await? => {}
             _ => return Ok(None),
         }
-        announce(&control.context, "Restoring the sandbox's files at Modal".into());
-        let booted = boot(control, creation, handle.clone()).await?;
+        announce(context, "Restoring the sandbox's files at Modal".into());
+        let booted = boot(self, creation, handle.clone()).await?;
         if let Some(cause) = cause_of_end {
-            control.context.person.notice(format!(
+            context.person.notice(format!(
                 "The Modal sandbox {}. Its files were restored from the snapshot of {}, so any later \
                  changes are lost.",
                 visible(&cause),
                 handle.get(SAVED).map_or("an unknown time", String::as_str)
             ));
         }
-        Ok(Some(Self::over(creation, booted)))
+        Ok(Some(ModalMachine::over(creation, booted)))
     }
 
+    async fn list(&self, label: (&str, &str), cursor: Option<&str>) -> Result<Page> {
+        let tag = wire::Tag { name: label.0.into(), value: label.1.into() };
+        let page = self.page(tag, cursor.unwrap_or_default()).await?;
+        let listed = |sandbox: wire::Listed| {
+            let ends = sandbox.created_at as i64 + i64::from(sandbox.timeout_secs);
+            wire::Outcome::if_final(sandbox.task.and_then(|task| task.result)).is_none().then(|| Listed {
+                labels: sandbox.tags.into_iter().map(|tag| (tag.name, tag.value)).collect(),
+                state: SandboxState::Running,
+                handle: [(SANDBOX.into(), sandbox.id), (ENDS.into(), ends.to_string())].into(),
+            })
+        };
+        let sandboxes = page.entries.into_iter().filter_map(|entry| listed(entry.sandbox?)).collect();
+        Ok(Page { sandboxes, next: Some(page.next_page_token) })
+    }
+
+    /// A sandbox that has already ended keeps its id in the handle, so that the restore says what was lost.
+    async fn stop(&self, spec: &SandboxSpec, handle: &Handle) -> Result<Handle> {
+        let Some(id) = handle.get(SANDBOX) else { return Ok(handle.clone()) };
+        if self.cause_of_end(id).await?.is_some() {
+            return Ok(handle.clone());
+        }
+        let mut saved = match save(self, &*attach(self, id).await?, spec, handle.clone()).await {
+            Err(failure) if failure.kind == FailureKind::Gone => return Ok(handle.clone()),
+            saved => saved?,
+        };
+        match self.terminate(id).await {
+            Ok(()) => drop(saved.remove(SANDBOX)),
+            // Failing would lose the snapshot's id, and the idle timeout ends the sandbox anyway.
+            Err(failure) => self.context.person.notice(failure.message),
+        }
+        Ok(saved)
+    }
+
+    async fn destroy(&self, handle: &Handle) -> Result<()> {
+        if let Some(id) = handle.get(SANDBOX) {
+            self.terminate(id).await?;
+        }
+        let lists = [SNAPSHOT, SUPERSEDED, BASES].into_iter().filter_map(|key| handle.get(key));
+        let deletions: Vec<_> =
+            lists.flat_map(|list| list.split_whitespace()).map(|id| self.delete_image(id)).collect();
+        stream::iter(deletions).buffer_unordered(8).try_collect().await
+    }
+}
+
+struct ModalMachine {
+    lifetime: Lifetime,
+    router: Mutex<Arc<Router>>,
+}
+
+impl ModalMachine {
     fn over(creation: &Creation, (handle, router): (Handle, Arc<Router>)) -> Arc<dyn Machine> {
-        let lifetime = Lifetime::new(handle, LIFETIME_KEY, creation.expiry);
-        Arc::new(Self { creation: creation.clone(), lifetime, router: router.into() })
+        Arc::new(Self { lifetime: Lifetime::new(creation, handle), router: router.into() })
     }
 
     async fn router(&self) -> Arc<Router> {
         self.router.lock().await.clone()
     }
 
-    async fn save(&self, control: &Control) -> Result<()> {
-        let saved = save(control, &*self.router().await, &self.creation.spec, self.handle()).await?;
-        *self.lifetime.handle() = saved;
-        Ok(())
-    }
-
     /// The old sandbox is ended last, so that a failure leaves it in use.
     async fn move_on(&self, control: &Control) -> Result<()> {
         let old = self.handle();
-        let (handle, router) = boot(control, &self.creation, old.clone()).await?;
+        let (handle, router) = boot(control, &self.lifetime.creation, old.clone()).await?;
         *self.router.lock().await = router;
         *self.lifetime.handle() = handle;
         self.lifetime.announce_move(&control.context);
@@ -103,15 +144,12 @@ impl ModalMachine {
 }
 
 #[async_trait]
-impl Launcher for ModalMachine {
+impl Machine for ModalMachine {
     async fn launch(&self, context: &Context, launch: Launch) -> Result<Process> {
         let start = |launch| async { self.router().await.launch(context, launch).await };
         self.lifetime.admit(context, launch, start).await
     }
-}
 
-#[async_trait]
-impl Machine for ModalMachine {
     fn handle(&self) -> Handle {
         self.lifetime.handle().clone()
     }
@@ -119,13 +157,15 @@ impl Machine for ModalMachine {
     async fn renew(&self, context: &Context, _expiry: Duration) -> Result<()> {
         self.router().await.launch(context, short_script("true")).await?.succeeds().await?;
         let is_ending = self.lifetime.is_ending();
-        if !is_ending && !self.creation.spec.persistent {
+        if !is_ending && !self.lifetime.creation.spec.persistent {
             return Ok(());
         }
         let control = Control::new(context)?;
         let turn = is_ending.then(|| self.lifetime.exclusively(context)).flatten();
-        self.save(&control).await?;
-        // A failure here is only told: the new snapshot must reach the stored handle.
+        let saved =
+            save(&control, &*self.router().await, &self.lifetime.creation.spec, self.handle()).await?;
+        *self.lifetime.handle() = saved;
+        // A failure here is only a notice: the new snapshot must reach the stored handle.
         if turn.is_some()
             && let Err(failure) = self.move_on(&control).await
         {
@@ -147,7 +187,7 @@ async fn boot(control: &Control, creation: &Creation, mut handle: Handle) -> Res
         }
         None => control.image(&app_id, &wanted.image).await?,
     };
-    let length = Lifetime::length(settings, LIFETIME_KEY, creation.expiry)?;
+    let length = Lifetime::length(settings, creation.expiry)?;
     let seconds = |duration: Duration| duration.as_secs().try_into().unwrap_or(u32::MAX);
     let access = if creation.spec.plan.network { wire::NETWORK_OPEN } else { wire::NETWORK_BLOCKED };
     let definition = wire::Definition {
@@ -163,7 +203,7 @@ async fn boot(control: &Control, creation: &Creation, mut handle: Handle) -> Res
     let tags = creation.labels.clone().into_iter().map(|(name, value)| wire::Tag { name, value }).collect();
     let ends = Lifetime::entry(length);
     let request = wire::CreateRequest { app_id, definition: Some(definition), tags };
-    let created = control.create(request, wanted.gpu.is_some()).await?;
+    let created = control.create_sandbox(request, wanted.gpu.is_some()).await?;
 
     let id = created.sandbox_id.clone();
     let router = Router::connect(control, created).await;
@@ -198,32 +238,4 @@ async fn save(control: &Control, router: &Router, spec: &SandboxSpec, mut handle
 
 fn is_base(handle: &Handle, image: &str) -> bool {
     handle.get(BASES).is_some_and(|bases| bases.split_whitespace().any(|base| base == image))
-}
-
-/// A sandbox that has already ended keeps its id in the handle, so that the restore says what was lost.
-pub async fn stop(control: &Control, spec: &SandboxSpec, handle: &Handle) -> Result<Handle> {
-    let Some(id) = handle.get(SANDBOX) else { return Ok(handle.clone()) };
-    if control.cause_of_end(id).await?.is_some() {
-        return Ok(handle.clone());
-    }
-    let mut saved = match save(control, &*attach(control, id).await?, spec, handle.clone()).await {
-        Err(failure) if failure.kind == FailureKind::Gone => return Ok(handle.clone()),
-        saved => saved?,
-    };
-    match control.terminate(id).await {
-        Ok(()) => drop(saved.remove(SANDBOX)),
-        // Failing would lose the snapshot's id, and the idle timeout ends the sandbox anyway.
-        Err(failure) => control.context.person.notice(failure.message),
-    }
-    Ok(saved)
-}
-
-pub async fn destroy(control: &Control, handle: &Handle) -> Result<()> {
-    if let Some(id) = handle.get(SANDBOX) {
-        control.terminate(id).await?;
-    }
-    let lists = [SNAPSHOT, SUPERSEDED, BASES].into_iter().filter_map(|key| handle.get(key));
-    let deletions: Vec<_> =
-        lists.flat_map(|list| list.split_whitespace()).map(|id| control.delete_image(id)).collect();
-    stream::iter(deletions).buffer_unordered(8).try_collect().await
 }

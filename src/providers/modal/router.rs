@@ -14,13 +14,12 @@ use tonic::{Code, Streaming};
 use super::channel;
 use super::control::Control;
 use super::grpc::{ERRORS, Method, Stub, Wire, has_code};
+use super::lifetime::short_script;
 use super::wire::{self, RouterAccess};
 use crate::failure::{Failure, FailureKind, Result};
-use crate::http::{Effect, Fault, Outcome, retry};
+use crate::http::{Effect, Fault, Outcome, Tolerate, retry};
 use crate::ids::random_uuid;
-use crate::provider_api::{Chunk, Context, Stream, TerminalSize};
-use crate::provider_api::{Event, Input, Launch, Process, Stdin};
-use crate::providers::cloud::short_script;
+use crate::provider_api::{Chunk, Context, Event, Input, Launch, Process, Stdin, Stream, TerminalSize};
 
 const START: Method = Method::new("TaskExecStart", "start the command");
 const READ: Method = Method::new("TaskExecStdioRead", "read the command's output");
@@ -112,8 +111,7 @@ impl Router {
         body: impl Wire,
     ) -> Result<R, Fault> {
         let attempt = || async {
-            let reply = self.stub().await?.unary(context, method, body.clone()).await;
-            match reply {
+            match self.stub().await?.unary(context, method, body.clone()).await {
                 Ok(reply) => Ok(reply),
                 Err(fault) => Err(self.diagnose(context, method, fault).await),
             }
@@ -225,13 +223,10 @@ impl Stdin for Exec {
         let request = wire::ExecWrite { task_id, exec_id, offset: self.offset, data, eof };
         self.offset += request.data.len() as u64;
         // The offset makes a second delivery harmless.
-        match self.router.call::<()>(&self.context, WRITE, Effect::Repeatable, request).await {
-            Ok(()) => Ok(true),
-            Err(fault) if has_code(&fault, Code::FailedPrecondition) || has_code(&fault, Code::NotFound) => {
-                Ok(false)
-            }
-            Err(fault) => Err(fault.into()),
-        }
+        let reply = self.router.call::<()>(&self.context, WRITE, Effect::Repeatable, request).await;
+        let is_closed =
+            |fault: &Fault| has_code(fault, Code::FailedPrecondition) || has_code(fault, Code::NotFound);
+        Ok(reply.none_if(is_closed)?.is_some())
     }
 
     /// No call resizes a terminal, so a second program does, through any process that is on it.

@@ -1,12 +1,13 @@
 //! What the settings ask of Modal: an image, a size and perhaps a GPU.
 
+use super::lifetime::{LIFETIME_KEY, Lifetime};
 use super::wire::{Gpu, Resources};
-use crate::config::{Field, FieldKind, Settings};
+use crate::config::{Field, Settings};
 use crate::failure::{Failure, Result};
-use crate::providers::cloud::{Lifetime, Sizing};
+use crate::providers::cloud::Sizing;
+use crate::providers::common::{DEFAULT_IMAGE, text};
 use crate::text::visible;
 
-pub const LIFETIME_KEY: &str = "modal_lifetime_seconds";
 /// Modal counts physical cores, of two vCPUs each.
 const MILLICORES_PER_VCPU: f64 = 500.0;
 const FEWEST_MILLICORES: u32 = 125;
@@ -23,9 +24,8 @@ pub struct ModalSettings {
 impl ModalSettings {
     /// The settings that apply through the gateway too.
     pub fn fields() -> [Field; 2] {
-        let image =
-            Field::new("modal_image", "Image", FieldKind::Text, "A public image, or a Modal image id.");
-        [image.default_to("nikolaik/python-nodejs:python3.11-nodejs20"), Lifetime::field(LIFETIME_KEY)]
+        let image = text("modal_image", "Image", "A public image, or a Modal image id.");
+        [image.default_to(DEFAULT_IMAGE), Lifetime::field()]
     }
 
     pub fn read(settings: &Settings) -> Result<Self> {
@@ -37,16 +37,11 @@ impl ModalSettings {
                 "modal_image is not an image's name. Write it like python:3.13.",
             ));
         }
-        Ok(Self {
-            image,
-            cpu: settings.number("container_cpu")?.unwrap_or_default(),
-            memory_mb: settings
-                .integer("container_memory")?
-                .unwrap_or_default()
-                .try_into()
-                .unwrap_or(u32::MAX),
-            gpu: settings.text("modal_gpu")?.as_deref().map(parse_gpu).transpose()?,
-        })
+        let cpu = settings.number("container_cpu")?.unwrap_or_default();
+        let memory_mb =
+            settings.integer("container_memory")?.unwrap_or_default().try_into().unwrap_or(u32::MAX);
+        let gpu = settings.text("modal_gpu")?.as_deref().map(parse_gpu).transpose()?;
+        Ok(Self { image, cpu, memory_mb, gpu })
     }
 
     /// A request is only a floor, so the same figures also cap what can be used and billed.

@@ -144,10 +144,8 @@ impl Plugin {
             self.config.value("terminal").and_then(Value::as_object).cloned().unwrap_or_default();
         terminal.retain(|key, value| !value.is_object() && !crate::config::secrets::looks_secret(key));
         // Some plugins keep their files only when the file itself says so, and our default must hold for them too.
-        terminal.insert(
-            "container_persistent".into(),
-            self.config.flag("terminal.container_persistent")?.unwrap_or(true).into(),
-        );
+        let is_persistent = self.config.flag("terminal.container_persistent")?.unwrap_or(true);
+        terminal.insert("container_persistent".into(), is_persistent.into());
         let hello =
             json!({"protocol": PROTOCOL, "settings": settings.unwrap_or(&json!({})), "terminal": terminal});
         let greeting: Greeting = host.call("initialize", hello, self.time_limit()).await?;

@@ -10,6 +10,7 @@ use serde_json::Value;
 use crate::config::secrets::looks_secret;
 use crate::config::{BRIDGE_PLUGIN, Config, Field, FieldKind, parse_yaml};
 use crate::failure::{Failure, Result};
+use crate::http::items;
 use crate::ids::short_digest;
 use crate::text::is_variable_name;
 
@@ -91,7 +92,7 @@ impl Manifest {
             _ => return Err("`name` must be letters, digits, `-` and `_`".into()),
         }
         for (list, is_required) in [("requires_env", true), ("optional_env", false)] {
-            for entry in yaml[list].as_array().into_iter().flatten() {
+            for entry in items(&yaml[list]) {
                 let name = text(entry.get("name").unwrap_or(entry));
                 if !is_variable_name(&name) {
                     return Err(format!("each item of `{list}` must name a variable"));

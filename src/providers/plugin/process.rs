@@ -186,7 +186,7 @@ impl Link {
         };
         let exited = async {
             let status = child.wait().await;
-            // Its last words may still be in the pipes, which its own children can hold open.
+            // Its last output may still be in the pipes, which its own children can hold open.
             sleep(Duration::from_millis(300)).await;
             status.map_or(1, exit_code)
         };

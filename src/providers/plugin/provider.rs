@@ -1,5 +1,6 @@
 //! A plugin's provider. Each of its sandboxes has a process of its own, from `open` to `close`.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,11 +15,11 @@ use super::sandbox::PluginSandbox;
 use crate::config::{Env, Settings, common_fields, secrets};
 use crate::failure::{Failure, FailureKind, Result};
 use crate::ids::SandboxId;
-use crate::provider_api::configured_directory;
 use crate::provider_api::{
-    Check, Context, Description, Found, Handle, Probe, Progress, Provider, Sandbox, SandboxConfig,
-    SandboxSpec, UNLISTED,
+    Check, Context, Description, Found, Handle, Probe, Provider, Sandbox, SandboxConfig, SandboxSpec,
+    UNLISTED, configured_directory,
 };
+use crate::providers::common::announce;
 use crate::state::locked;
 
 const OPEN_LIMIT: Duration = Duration::from_secs(600);
@@ -82,8 +83,7 @@ impl PluginProvider {
     }
 
     async fn connect(&self, context: &Context, id: &SandboxId, handle: Handle) -> Result<Arc<dyn Sandbox>> {
-        let step = format!("Starting a sandbox on {}", self.description.title);
-        context.person.progress(Progress { step, done: 0, total: None });
+        announce(context, format!("Starting a sandbox on {}", self.description.title));
         let unwanted = self.unwanted(&context.settings)?;
         let (host, mut handle) = self.open(context, id, handle).await?;
         handle.insert(UNLISTED.into(), String::new());
@@ -154,10 +154,8 @@ impl Provider for PluginProvider {
             let rows: Vec<Row> = host.call("check", json!({"provider": self.own_name}), CALL_LIMIT).await?;
             let check = |row: Row| {
                 let detail = host.quote(&row.detail);
-                Check::new(
-                    &host.quote(&row.label),
-                    if row.ok { Ok(detail) } else { Err(Failure::needs_setup(detail)) },
-                )
+                let result = if row.ok { Ok(detail) } else { Err(Failure::needs_setup(detail)) };
+                Check::new(&host.quote(&row.label), result)
             };
             Ok::<Vec<Check>, Failure>(rows.into_iter().map(check).collect())
         };
@@ -165,15 +163,12 @@ impl Provider for PluginProvider {
     }
 
     fn plan(&self, settings: &Settings, _project: Option<&Path>) -> Result<SandboxConfig> {
-        let mut plan = SandboxConfig {
-            endpoint: self.plugin.manifest.endpoint(),
-            network: true,
-            ..SandboxConfig::default()
-        };
-        for key in SIZES.iter().filter(|_| self.description.is_container) {
-            plan.shape.insert((*key).into(), settings.number(key)?.unwrap_or_default().to_string());
+        let mut shape = BTreeMap::new();
+        for key in SIZES.into_iter().filter(|_| self.description.is_container) {
+            shape.insert(key.into(), settings.number(key)?.unwrap_or_default().to_string());
         }
-        Ok(plan)
+        let endpoint = self.plugin.manifest.endpoint();
+        Ok(SandboxConfig { endpoint, shape, network: true, ..SandboxConfig::default() })
     }
 
     async fn create(&self, context: &Context, spec: &SandboxSpec) -> Result<Arc<dyn Sandbox>> {

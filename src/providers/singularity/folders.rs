@@ -9,11 +9,8 @@ use crate::text::visible;
 
 /// Holds built images and each owner's sandboxes. Hermes deletes `hermes-*` in the scratch folder.
 pub fn data_folder(context: &Context) -> Result<PathBuf> {
-    let scratch = context
-        .settings
-        .variable("TERMINAL_SCRATCH_DIR")
-        .map(PathBuf::from)
-        .filter(|path| path.is_absolute());
+    let scratch = context.settings.variable("TERMINAL_SCRATCH_DIR").map(PathBuf::from);
+    let scratch = scratch.filter(|path| path.is_absolute());
     let chosen = if scratch.is_some() { scratch } else { full_path(&context.settings, "sandbox_dir")? };
     Ok(chosen.unwrap_or_else(|| context.places.data.clone()).join("apptainer"))
 }

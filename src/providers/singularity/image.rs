@@ -12,7 +12,8 @@ use super::runtime::{REGISTRY_PASSWORDS, Runtime};
 use crate::config::Settings;
 use crate::failure::{Failure, OrFail, Result};
 use crate::ids::short_digest;
-use crate::provider_api::{Context, Progress};
+use crate::provider_api::Context;
+use crate::providers::common::announce;
 use crate::state::create_private_directory;
 use crate::text::visible;
 
@@ -108,10 +109,8 @@ async fn build(
         }
     }
     let step = format!("build {}", visible(reference));
-    let show = |detail: &str| {
-        let step = format!("Building {}{}", visible(reference), visible(detail));
-        context.person.progress(Progress { step, done: 0, total: None });
-    };
+    let show =
+        |detail: &str| announce(context, format!("Building {}{}", visible(reference), visible(detail)));
     show("");
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).kill_on_drop(true);
     let mut child = command.spawn().or_fail(&step)?;

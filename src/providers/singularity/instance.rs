@@ -11,6 +11,7 @@ use super::options::{Options, Overlay, plain};
 use super::runtime::{Runtime, complains_of};
 use crate::config::Settings;
 use crate::failure::{Failure, OrFail, Result};
+use crate::http::items;
 use crate::ids::SandboxId;
 use crate::provider_api::{
     Context, Handle, Launch, Launcher, Process, Sandbox, Transport, WORKSPACE, configured_directory,
@@ -61,11 +62,7 @@ impl Instance {
         let listed =
             Runtime::find(&context.settings)?.run(context, STEP, &["instance", "list", "--json"]).await?;
         let listed: serde_json::Value = serde_json::from_str(&listed).or_fail(STEP)?;
-        let names = listed["instances"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|entry| entry["instance"].as_str());
+        let names = items(&listed["instances"]).filter_map(|entry| entry["instance"].as_str());
         let prefix = name_prefix(context);
         Ok(names.filter_map(|name| Some(name.strip_prefix(&prefix)?.to_owned().into())).collect())
     }

@@ -14,12 +14,13 @@ use instance::Instance;
 use options::Options;
 use runtime::Runtime;
 
-use crate::config::{Field, FieldKind, Settings};
-use crate::failure::{Failure, FailureKind, Result};
+use super::common::{container, flag, list, text};
+use crate::config::Settings;
+use crate::failure::{FailureKind, Result};
 use crate::ids::SandboxId;
 use crate::provider_api::{
-    Abilities, Check, Context, Description, Found, Handle, Isolation, Probe, Provider, Sandbox,
-    SandboxConfig, SandboxSpec, SandboxState,
+    Check, Context, Description, Found, Handle, Probe, Provider, Sandbox, SandboxConfig, SandboxSpec,
+    SandboxState,
 };
 
 const DEFAULT_IMAGE: &str = "docker://nikolaik/python-nodejs:python3.11-nodejs20";
@@ -33,7 +34,7 @@ impl Singularity {
     async fn start(&self, context: &Context, spec: &SandboxSpec, instance: &Instance) -> Result<()> {
         let mut options = Options::read(&context.settings, spec.project.as_deref())?;
         options.mounts.extend(spec.own_path_mount().filter(|own| !options.mounts.contains(own)).cloned());
-        options.refuse_our_state(&context.places)?;
+        options.mounts.iter().try_for_each(|mount| context.places.refuse_mount(&mount.host))?;
         let image = self.images.provide(context, &instance.runtime, &options.image).await?;
         instance.start(context, &options, &image).await
     }
@@ -42,59 +43,40 @@ impl Singularity {
 #[async_trait]
 impl Provider for Singularity {
     fn describe(&self) -> Arc<Description> {
-        use FieldKind::{Flag, List, Text};
         let fields = vec![
-            Field::new(
+            text(
                 "singularity_image",
                 "Image",
-                Text,
                 "A SIF file, a folder, or a docker:// reference, which is built once.",
             )
             .default_to(DEFAULT_IMAGE),
-            Field::new(
-                "singularity_binds",
-                "Binds",
-                List,
-                "Host folders to mount, each as HOST[:INSIDE[:ro]].",
-            ),
-            Field::new("singularity_nv", "NVIDIA GPUs", Flag, "Passes --nv.").default_to("false"),
-            Field::new(
+            list("singularity_binds", "Binds", "Host folders to mount, each as HOST[:INSIDE[:ro]]."),
+            flag("singularity_nv", "NVIDIA GPUs", "Passes --nv.").default_to("false"),
+            text(
                 "singularity_overlay",
                 "Overlay",
-                Text,
                 "An overlay image of your own, or tmpfs, where a folder cannot be one.",
             )
             .advanced(),
-            Field::new(
+            flag(
                 "singularity_fakeroot",
                 "Act as root",
-                Flag,
                 "Passes --fakeroot, so that packages can be installed.",
             )
             .default_to("false")
             .advanced(),
         ];
         Arc::new(Description {
-            name: "singularity".into(),
             aliases: vec!["apptainer".into()],
-            title: "Apptainer or Singularity".into(),
             best_for: "clusters and shared servers with no Docker and no root".into(),
             recommendation: 5,
             setup_instructions: vec![
                 "Install Apptainer, or on a cluster run `module load apptainer`.".into(),
             ],
-            isolation: Isolation::Container,
-            is_container: true,
-            skip_container_guards: true,
-            cache_path_base: Some("~/.hermes".into()),
             strip_env_keys: runtime::REGISTRY_PASSWORDS.map(String::from).into(),
-            session_isolated_when_nonpersistent: true,
-            abilities: Abilities { streaming: true, pty: true, project: true },
-            fields,
             typical_latency_ms: Some(6.0),
-            cost: "free".into(),
             persistence: "overlay".into(),
-            ..Description::default()
+            ..container("singularity", "Apptainer or Singularity", fields)
         })
     }
 
@@ -157,15 +139,10 @@ impl Provider for Singularity {
         ids.retain(|id| !running.contains(id) && id.bytes().all(|byte| byte.is_ascii_hexdigit()));
         let stopped = ids.into_iter().map(|id| (id, SandboxState::Stopped));
         let all = running.into_iter().map(|id| (id, SandboxState::Running)).chain(stopped);
-        all.map(|(id, state)| {
-            Ok::<_, Failure>(Found {
-                handle: Instance::named(context, &id)?.handle(),
-                id,
-                state,
-                is_disposable: false,
-            })
-        })
-        .collect()
+        let found = |(id, state)| {
+            Ok(Found { handle: Instance::named(context, &id)?.handle(), id, state, is_disposable: false })
+        };
+        all.map(found).collect()
     }
 
     async fn stop(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Result<Handle> {

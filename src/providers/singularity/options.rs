@@ -8,7 +8,6 @@ use super::image::Image;
 use crate::config::Settings;
 use crate::failure::{Failure, Result};
 use crate::provider_api::{Mount, SandboxConfig, WORKSPACE};
-use crate::state::StateDirs;
 use crate::text::visible;
 
 pub struct Options {
@@ -86,10 +85,6 @@ impl Options {
             Overlay::Given(path) => shape.insert("singularity_overlay".into(), path.display().to_string()),
         };
         SandboxConfig { endpoint, shape, mounts: self.mounts, network: true, cost_per_hour: None }
-    }
-
-    pub fn refuse_our_state(&self, places: &StateDirs) -> Result<()> {
-        self.mounts.iter().try_for_each(|mount| places.refuse_mount(&mount.host))
     }
 
     /// The arguments of `instance start` for mounts, devices and limits.

@@ -41,20 +41,12 @@ enum Credential {
 }
 
 impl Credential {
-    fn method(&self) -> MethodKind {
+    /// Its method, and the option of OpenSSH that turns that method off.
+    fn method(&self) -> (MethodKind, &'static str) {
         match self {
-            Self::Agent { .. } | Self::File { .. } => MethodKind::PublicKey,
-            Self::Prompted(_) => MethodKind::KeyboardInteractive,
-            Self::Password(_) => MethodKind::Password,
-        }
-    }
-
-    /// The option of OpenSSH that turns its method off.
-    fn switch(&self) -> &'static str {
-        match self {
-            Self::Agent { .. } | Self::File { .. } => "pubkeyauthentication",
-            Self::Prompted(_) => "kbdinteractiveauthentication",
-            Self::Password(_) => "passwordauthentication",
+            Self::Agent { .. } | Self::File { .. } => (MethodKind::PublicKey, "pubkeyauthentication"),
+            Self::Prompted(_) => (MethodKind::KeyboardInteractive, "kbdinteractiveauthentication"),
+            Self::Password(_) => (MethodKind::Password, "passwordauthentication"),
         }
     }
 
@@ -80,7 +72,7 @@ pub async fn log_in(session: &mut Session, host: &SshHost) -> Result<String> {
     let (mut agent, held) = agent.unzip();
     let mut untried = credentials(host, held.unwrap_or_default())?;
     let (mut notes, offered) = (Vec::new(), wanted.clone());
-    while let Some(index) = untried.iter().position(|credential| wanted.contains(&credential.method())) {
+    while let Some(index) = untried.iter().position(|credential| wanted.contains(&credential.method().0)) {
         let credential = untried.remove(index);
         let label = credential.label();
         let attempt = offer(session, host, agent.as_mut(), credential);
@@ -183,9 +175,9 @@ fn credentials(host: &SshHost, mut held: Vec<AgentIdentity>) -> Result<Vec<Crede
         credentials.extend([Credential::Password(password.clone()), Credential::Prompted(password)]);
     }
     credentials.retain(|credential| {
-        let method = <&str>::from(&credential.method());
-        let is_preferred = |list: &str| list.split(',').any(|name| name == method);
-        options.flag(credential.switch()) != Some(false)
+        let (method, switch) = credential.method();
+        let is_preferred = |list: &str| list.split(',').any(|name| name == <&str>::from(&method));
+        options.flag(switch) != Some(false)
             && options.text("preferredauthentications").is_none_or(is_preferred)
     });
     Ok(credentials)

@@ -21,6 +21,7 @@ use connection::Connection;
 use host::SshHost;
 use pool::Pool;
 
+use super::common::{secret, text};
 use crate::config::{Field, FieldKind, Settings};
 use crate::failure::{Failure, Result};
 use crate::ids::{SandboxId, short_digest};
@@ -37,8 +38,7 @@ static SCRIPT: LazyLock<String> =
     LazyLock::new(|| crate::text::compact_script(include_str!("../../../assets/ssh-host.sh")));
 
 static DESCRIPTION: LazyLock<Arc<Description>> = LazyLock::new(|| {
-    use FieldKind::{Integer, Secret, Text};
-    let port = Integer { least: 1, most: 65535 };
+    let port = FieldKind::Integer { least: 1, most: 65535 };
     Arc::new(Description {
         name: "ssh".into(),
         title: "SSH".into(),
@@ -53,24 +53,20 @@ static DESCRIPTION: LazyLock<Arc<Description>> = LazyLock::new(|| {
         session_isolated_when_nonpersistent: true,
         abilities: Abilities { streaming: true, pty: true, project: false },
         fields: vec![
-            Field::new("ssh_host", "Host", Text, "A name, an address, or an alias from ~/.ssh/config.")
-                .required(),
-            Field::new("ssh_user", "User", Text, "Leave empty for the one that `ssh` would use."),
+            text("ssh_host", "Host", "A name, an address, or an alias from ~/.ssh/config.").required(),
+            text("ssh_user", "User", "Leave empty for the one that `ssh` would use."),
             Field::new("ssh_port", "Port", port, "With 22, an alias's own port applies.").default_to("22"),
-            Field::new("ssh_key", "Key file", Text, "Leave empty for your agent and your usual keys."),
-            Field::new(PASSPHRASE, "Key passphrase", Secret, "For a locked key that is not in your agent."),
-            Field::new(PASSWORD, "Password", Secret, "For a host that takes no key."),
-            Field::new(JUMP_PASSWORD, "Jump password", Secret, "For a ProxyJump host that takes no key.")
-                .advanced(),
-            Field::new(
+            text("ssh_key", "Key file", "Leave empty for your agent and your usual keys."),
+            secret(PASSPHRASE, "Key passphrase", "For a locked key that is not in your agent."),
+            secret(PASSWORD, "Password", "For a host that takes no key."),
+            secret(JUMP_PASSWORD, "Jump password", "For a ProxyJump host that takes no key.").advanced(),
+            text(
                 "ssh_password_from",
                 "Password variable",
-                Text,
                 "A variable of .env with this host's own password.",
             )
             .advanced(),
-            Field::new("ssh_shell", "Shell", Text, "Runs the commands. Unset, it is bash, or else sh.")
-                .advanced(),
+            text("ssh_shell", "Shell", "Runs the commands. Unset, it is bash, or else sh.").advanced(),
         ],
         typical_latency_ms: Some(25.0),
         cost: "your host".into(),
@@ -119,15 +115,12 @@ impl Provider for Ssh {
 
     /// Starts `ssh -G` only for a host's first run, and after its configuration has changed.
     fn plan(&self, settings: &Settings, _project: Option<&Path>) -> Result<SandboxConfig> {
-        let mut plan = SandboxConfig {
-            endpoint: SshHost::destination(settings)?.endpoint(),
-            network: true,
-            ..SandboxConfig::default()
-        };
+        let endpoint = SshHost::destination(settings)?.endpoint();
+        let mut shape = std::collections::BTreeMap::new();
         for key in ["ssh_shell", "cwd"] {
-            plan.shape.extend(settings.text(key)?.map(|value| (key.into(), value)));
+            shape.extend(settings.text(key)?.map(|value| (key.into(), value)));
         }
-        Ok(plan)
+        Ok(SandboxConfig { endpoint, shape, network: true, ..SandboxConfig::default() })
     }
 
     async fn create(&self, context: &Context, spec: &SandboxSpec) -> Result<Arc<dyn Sandbox>> {

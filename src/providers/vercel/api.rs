@@ -7,12 +7,12 @@ use reqwest::header::DATE;
 use reqwest::{Method, RequestBuilder};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::credentials::Credentials;
 use crate::config::Settings;
 use crate::failure::{FailureKind, Result};
-use crate::http::{Effect, ErrorFormat, ErrorReply, Fault, Outcome, Service, base_url, segment};
+use crate::http::{Effect, ErrorFormat, ErrorReply, Fault, Outcome, Service, Tolerate, base_url, segment};
 use crate::provider_api::SandboxState;
 use crate::providers::cloud::{Labels, wait_until};
 
@@ -132,14 +132,11 @@ pub struct Api {
 impl Api {
     pub fn new(settings: &Settings) -> Result<Self> {
         let Credentials { token, team, project, .. } = Credentials::read(settings)?;
-        Ok(Self {
-            service: Service::new(settings, &ERRORS, &origin(settings)?)?.bearer(&token)?,
-            team,
-            project,
-        })
+        let service = Service::new(settings, &ERRORS, &origin(settings)?)?.bearer(&token)?;
+        Ok(Self { service, team, project })
     }
 
-    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         self.service.request(method, path).query(&[("teamId", &self.team)])
     }
 
@@ -152,19 +149,12 @@ impl Api {
             .query(&[("projectId", &self.project)])
     }
 
-    pub async fn create(&self, body: &Value) -> Result<Boot, Fault> {
-        self.boot("create a sandbox", Effect::Once, self.request(Method::POST, "/v3/sandboxes").json(body))
-            .await
-    }
-
     /// `None` when there is no such sandbox, or no snapshot left to wake it from.
     pub async fn look_up(&self, name: &str, wake: bool) -> Result<Option<Boot>> {
         let request = self.on_sandbox(Method::GET, name).query(&[("resume", wake)]);
         let step = if wake { "wake the sandbox" } else { "look up the sandbox" };
-        match self.boot(step, Effect::Repeatable, request).await {
-            Err(fault) if fault.has_status(404) || fault.code == "snapshot_not_found" => Ok(None),
-            boot => Ok(Some(boot?)),
-        }
+        let reply = self.boot(step, Effect::Repeatable, request).await;
+        reply.none_if(|fault| fault.is_not_found() || fault.code == "snapshot_not_found")
     }
 
     /// As [`Api::look_up`], once any start, stop or snapshot is over.
@@ -176,7 +166,7 @@ impl Api {
         .await
     }
 
-    async fn boot(&self, step: &str, effect: Effect, request: RequestBuilder) -> Result<Boot, Fault> {
+    pub async fn boot(&self, step: &str, effect: Effect, request: RequestBuilder) -> Result<Boot, Fault> {
         let (headers, body) = self.service.fetch(step, effect, request).await?;
         let date = headers.get(DATE).and_then(|date| jiff::fmt::rfc2822::parse(date.to_str().ok()?).ok());
         // The header drops the fraction of a second, and too late is the safer error.
@@ -184,24 +174,10 @@ impl Api {
         Ok(Boot { seen: seen.unwrap_or_else(Timestamp::now), ..self.service.parse(step, &body)? })
     }
 
-    pub async fn list(&self, filter: &[(&str, &str)]) -> Result<Listing, Fault> {
+    pub async fn page(&self, filter: &[(&str, Option<&str>)]) -> Result<Listing, Fault> {
         let request =
             self.request(Method::GET, "/v2/sandboxes").query(&[("project", &self.project)]).query(filter);
         self.service.call("list sandboxes", Effect::Repeatable, request).await
-    }
-
-    pub async fn extend(&self, session: &str, by: Duration) -> Result<IgnoredAny, Fault> {
-        let body = json!({"duration": by.as_secs_f64().ceil() as u64 * 1000});
-        let request = self.on_session(Method::POST, session, "extend-timeout").json(&body);
-        self.service.call("renew the sandbox", Effect::Once, request).await
-    }
-
-    pub async fn stop(&self, session: &str) -> Result<()> {
-        let request = self.on_session(Method::POST, session, "stop").json(&json!({}));
-        match self.service.call::<IgnoredAny>("stop the sandbox", Effect::Repeatable, request).await {
-            Err(fault) if !fault.has_status(404) && !fault.is_gone() => Err(fault.into()),
-            _ => Ok(()),
-        }
     }
 
     pub async fn delete(&self, name: &str) -> Result<()> {

@@ -12,10 +12,9 @@ use tokio::sync::watch;
 
 use super::api::{Api, STREAM_CLOSED, means_stopped};
 use crate::failure::{FailureKind, Result};
-use crate::http::{Effect, segment};
-use crate::provider_api::{Chunk, Stream};
-use crate::provider_api::{Event, Input, Launch, Process, Stdin};
-use crate::providers::cloud::{Message, Tail, TailReader};
+use crate::http::{Effect, Fault, Tolerate, segment};
+use crate::provider_api::{Chunk, Event, Input, Launch, Process, Stdin, Stream};
+use crate::providers::cloud::{Message, Tail, follow};
 
 const START: &str = "start the command";
 const READ: &str = "read the command's output";
@@ -52,17 +51,15 @@ pub async fn launch(api: Api, session: &str, launch: Launch) -> Result<Process> 
         body["attachStdin"] = true.into();
     }
     let request = api.on_session(Method::POST, session, "cmd").query(&[("wait", true), ("logs", true)]);
-    let response = match api.service.open(START, Effect::Once, request.json(&body)).await {
-        Err(fault) if fault.has_status(404) => {
-            return Err(api.service.failure(FailureKind::Gone, START, "the sandbox no longer exists"));
-        }
-        response => response?,
-    };
+    let reply =
+        api.service.open(START, Effect::Once, request.json(&body)).await.none_if(Fault::is_not_found)?;
+    let response =
+        reply.ok_or_else(|| api.service.failure(FailureKind::Gone, START, "the sandbox no longer exists"))?;
     let (found_id, id) = watch::channel(String::new());
     let command = Command { api, session: session.into(), id, written: 0 };
     let stdin = has_stdin.then(|| Box::new(command.clone()) as Box<dyn Stdin>);
     let log = Log { command, found_id, delivered: [0; 2], to_skip: [0; 2], late_replays: 0 };
-    Ok(Process::new(TailReader::new(log, Some(response)).events(), stdin))
+    Ok(Process::new(follow(log, Some(response)), stdin))
 }
 
 #[derive(Clone)]
@@ -82,16 +79,13 @@ impl Command {
     /// The offset in `body` makes a second delivery harmless.
     async fn send(&self, body: Value) -> Result<bool> {
         let service = self.api.service.clone().without_timeout();
+        let is_closed = |fault: &Fault| fault.is_not_found() || fault.code == "command_stdin_unavailable";
         loop {
             let request = self.request(Method::POST, "/stdin").json(&body);
             match service.call::<IgnoredAny>(WRITE, Effect::Repeatable, request).await {
-                Ok(_) => return Ok(true),
-                Err(fault) if fault.has_status(404) || fault.code == "command_stdin_unavailable" => {
-                    return Ok(false);
-                }
                 // The command is not reading yet. It is its own time limit that ends the wait.
-                Err(fault) if fault.has_status(504) => {}
-                Err(fault) => return Err(fault.into()),
+                Err(fault) if fault.has_status(504) && !is_closed(&fault) => {}
+                reply => return Ok(reply.none_if(is_closed)?.is_some()),
             }
         }
     }

@@ -4,12 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use reqwest::Method;
+use serde::de::IgnoredAny;
+use serde_json::json;
 
 use super::api::{Api, Boot};
 use super::{command, terminal};
 use crate::failure::{FailureKind, Result};
-use crate::provider_api::{Context, Handle};
-use crate::provider_api::{Launch, Launcher, Process};
+use crate::http::{Effect, Tolerate};
+use crate::provider_api::{Context, Handle, Launch, Process};
 use crate::providers::cloud::{Creation, Machine};
 use crate::text::span;
 
@@ -33,18 +36,11 @@ impl VercelMachine {
         let name = boot.sandbox.name.clone();
         let boot = if boot.is_changing() { api.settled(&name).await? } else { Some(boot) };
         let Some(boot) = boot.filter(|boot| boot.status() == "running") else {
-            return Err(api.service.failure(
-                FailureKind::Other,
-                "start a sandbox",
-                "it stopped as it booted",
-            ));
+            let said = "it stopped as it booted";
+            return Err(api.service.failure(FailureKind::Other, "start a sandbox", said));
         };
-        let machine = Self {
-            name,
-            session: boot.session_id().into(),
-            cwd: boot.cwd().into(),
-            is_persistent: creation.spec.persistent,
-        };
+        let (session, cwd) = (boot.session_id().into(), boot.cwd().into());
+        let machine = Self { name, session, cwd, is_persistent: creation.spec.persistent };
         // A boot of a moment ago has its full time.
         if boot.remaining() < creation.expiry.mul_f64(0.9) {
             machine.extend(context, api, &boot, creation.expiry).await?;
@@ -58,33 +54,30 @@ impl VercelMachine {
         if shortfall.is_zero() {
             return Ok(());
         }
-        match api.extend(&self.session, shortfall).await {
-            Err(fault) if fault.has_status(400) || fault.has_status(402) => {
-                let files = if self.is_persistent { "Its files are kept" } else { "Its files go with it" };
-                context.person.notice(format!(
-                    "This sandbox has reached the longest life that your Vercel plan allows, and stops in {} \
-                     with any command that is running. {files}.",
-                    span(boot.remaining().max(Duration::from_secs(1)))
-                ));
-                Ok(())
-            }
-            extended => Ok(extended.map(drop)?),
+        let body = json!({"duration": shortfall.as_secs_f64().ceil() as u64 * 1000});
+        let request = api.on_session(Method::POST, &self.session, "extend-timeout").json(&body);
+        let reply = api.service.call::<IgnoredAny>("renew the sandbox", Effect::Once, request).await;
+        if reply.none_if(|fault| matches!(fault.status, Some(400 | 402)))?.is_none() {
+            let files = if self.is_persistent { "Its files are kept" } else { "Its files go with it" };
+            context.person.notice(format!(
+                "This sandbox has reached the longest life that your Vercel plan allows, and stops in {} \
+                 with any command that is running. {files}.",
+                span(boot.remaining().max(Duration::from_secs(1)))
+            ));
         }
+        Ok(())
     }
 }
 
 #[async_trait]
-impl Launcher for VercelMachine {
+impl Machine for VercelMachine {
     async fn launch(&self, context: &Context, launch: Launch) -> Result<Process> {
         match launch.terminal {
             Some(size) => terminal::launch(&context.settings, &self.session, &self.cwd, launch, size).await,
             None => command::launch(Api::new(&context.settings)?, &self.session, launch).await,
         }
     }
-}
 
-#[async_trait]
-impl Machine for VercelMachine {
     fn handle(&self) -> Handle {
         [(NAME.into(), self.name.clone())].into()
     }

@@ -10,43 +10,39 @@ mod terminal;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use reqwest::Method;
+use serde::de::IgnoredAny;
 use serde_json::json;
 
 use self::api::Api;
 use self::credentials::Credentials;
 use self::machine::{NAME, VercelMachine};
-use super::cloud::{self, Account, Creation, Listed, Machine, Page, Sizing, Vendor, recorded};
-use crate::config::{Field, FieldKind, Settings};
+use super::cloud::{
+    self, Account, Client, Creation, Listed, Machine, Page, Resumed, Sizing, Vendor, recorded,
+};
+use super::common::{secret, text};
+use crate::config::Settings;
 use crate::failure::{Failure, FailureKind, Result};
-use crate::ids::SandboxId;
-use crate::provider_api::{Abilities, Context, Description, Handle, SandboxSpec};
+use crate::http::{Effect, Fault, Tolerate};
+use crate::provider_api::{Context, Description, Handle, SandboxSpec};
 use crate::text::visible;
 
 const MEMORY_MB_PER_VCPU: f64 = 2048.0;
 
 pub struct Vercel;
 
-#[async_trait]
 impl Vendor for Vercel {
     fn describe(&self) -> Description {
-        use FieldKind::{Secret, Text};
         let fields = vec![
-            Field::new("VERCEL_TOKEN", "Token", Secret, "From vercel.com/account/tokens."),
-            Field::new("VERCEL_TEAM_ID", "Team id", Text, "In the team's settings: team_…"),
-            Field::new("VERCEL_PROJECT_ID", "Project id", Text, "In the project's settings: prj_…"),
-            Field::new(
-                "VERCEL_OIDC_TOKEN",
-                "OIDC token",
-                Secret,
-                "In place of those three, from `vercel env pull`.",
-            ),
-            Field::new("vercel_image", "Image", Text, "An image in Vercel's registry.")
+            secret("VERCEL_TOKEN", "Token", "From vercel.com/account/tokens."),
+            text("VERCEL_TEAM_ID", "Team id", "In the team's settings: team_…"),
+            text("VERCEL_PROJECT_ID", "Project id", "In the project's settings: prj_…"),
+            secret("VERCEL_OIDC_TOKEN", "OIDC token", "In place of those three, from `vercel env pull`."),
+            text("vercel_image", "Image", "An image in Vercel's registry.")
                 .default_to("vercel/sandbox/universal:latest"),
-            Field::new("vercel_runtime", "Runtime", Text, "An older name for an image, such as node24.")
-                .advanced(),
-            Field::new("VERCEL_REGION", "Region", Text, "Vercel's default if empty.").advanced(),
+            text("vercel_runtime", "Runtime", "An older name for an image, such as node24.").advanced(),
+            text("VERCEL_REGION", "Region", "Vercel's default if empty.").advanced(),
         ];
-        let common = cloud::description("vercel_sandbox", "Vercel Sandbox", fields);
         Description {
             aliases: vec!["vercel".into()],
             typical_latency_ms: Some(200.0),
@@ -58,8 +54,7 @@ impl Vendor for Vercel {
                     .into(),
             ],
             persistence: "snapshots".into(),
-            abilities: Abilities { pty: true, ..common.abilities },
-            ..common
+            ..cloud::description("vercel_sandbox", "Vercel Sandbox", fields)
         }
     }
 
@@ -79,23 +74,25 @@ impl Vendor for Vercel {
         })
     }
 
-    async fn verify(&self, context: &Context) -> Result<String> {
-        let api = Api::new(&context.settings)?;
-        match api.list(&[("limit", "1")]).await {
-            Ok(_) => Ok(format!("accepted for the project {}", visible(&api.project))),
-            Err(fault) if fault.has_status(404) => Err(api.service.failure(
-                FailureKind::NeedsSetup,
-                "find the project",
-                "there is none with that id",
-            )),
-            Err(fault) => Err(fault.into()),
+    fn client(&self, context: &Context, _: Option<&Handle>) -> Result<Box<dyn Client>> {
+        Ok(Box::new(Api::new(&context.settings)?))
+    }
+}
+
+#[async_trait]
+impl Client for Api {
+    async fn verify(&self) -> Result<String> {
+        if self.page(&[("limit", Some("1"))]).await.none_if(Fault::is_not_found)?.is_none() {
+            let said = "there is none with that id";
+            return Err(self.service.failure(FailureKind::NeedsSetup, "find the project", said));
         }
+        Ok(format!("accepted for the project {}", visible(&self.project)))
     }
 
     async fn create(&self, context: &Context, creation: &Creation) -> Result<Arc<dyn Machine>> {
-        let (settings, api) = (&context.settings, Api::new(&context.settings)?);
+        let settings = &context.settings;
         let mut body = json!({
-            "projectId": api.project,
+            "projectId": self.project,
             "name": creation.name,
             "image": image(settings)?,
             "resources": {"vcpus": vcpus(settings)?},
@@ -112,22 +109,19 @@ impl Vendor for Vercel {
         if let Some(region) = settings.variable("VERCEL_REGION") {
             body["region"] = region.into();
         }
-        let machine = VercelMachine::over(context, &api, creation, api.create(&body).await?).await;
+        let request = self.request(Method::POST, "/v3/sandboxes").json(&body);
+        let boot = self.boot("create a sandbox", Effect::Once, request).await?;
+        let machine = VercelMachine::over(context, self, creation, boot).await;
         if machine.is_err() {
             // Should this fail too, the expiry stops it.
-            let _ = api.delete(&creation.name).await;
+            let _ = self.delete(&creation.name).await;
         }
         machine
     }
 
-    async fn resume(
-        &self,
-        context: &Context,
-        creation: &Creation,
-        handle: &Handle,
-    ) -> Result<Option<Arc<dyn Machine>>> {
-        let (api, name) = (Api::new(&context.settings)?, recorded(handle, NAME)?);
-        let boot = match api.settled(name).await? {
+    async fn resume(&self, context: &Context, creation: &Creation, handle: &Handle) -> Resumed {
+        let name = recorded(handle, NAME)?;
+        let boot = match self.settled(name).await? {
             Some(boot) if boot.status() == "running" => Some(boot),
             Some(boot) if boot.sandbox.persistent.unwrap_or(creation.spec.persistent) => {
                 if boot.status() != "stopped" {
@@ -137,26 +131,17 @@ impl Vendor for Vercel {
                          changes to its files are lost."
                     ));
                 }
-                api.look_up(name, true).await?
+                self.look_up(name, true).await?
             }
             _ => None,
         };
-        match boot {
-            Some(boot) => VercelMachine::over(context, &api, creation, boot).await.map(Some),
-            None => Ok(None),
-        }
+        let Some(boot) = boot else { return Ok(None) };
+        VercelMachine::over(context, self, creation, boot).await.map(Some)
     }
 
-    async fn list(
-        &self,
-        context: &Context,
-        (key, value): (&str, &str),
-        cursor: Option<&str>,
-    ) -> Result<Page> {
+    async fn list(&self, (key, value): (&str, &str), cursor: Option<&str>) -> Result<Page> {
         let tag = format!("{key}:{value}");
-        let mut filter = vec![("tags", tag.as_str()), ("limit", "50")];
-        filter.extend(cursor.map(|cursor| ("cursor", cursor)));
-        let listing = Api::new(&context.settings)?.list(&filter).await?;
+        let listing = self.page(&[("tags", Some(&tag)), ("limit", Some("50")), ("cursor", cursor)]).await?;
         let listed = listing.sandboxes.into_iter().map(|sandbox| Listed {
             state: api::state_of(sandbox.status.as_deref().unwrap_or_default()),
             labels: sandbox.tags.unwrap_or_default(),
@@ -165,17 +150,19 @@ impl Vendor for Vercel {
         Ok(Page { sandboxes: listed.collect(), next: listing.pagination["next"].as_str().map(String::from) })
     }
 
-    async fn stop(&self, context: &Context, _spec: &SandboxSpec, handle: &Handle) -> Result<Handle> {
-        let api = Api::new(&context.settings)?;
-        let boot = api.look_up(recorded(handle, NAME)?, false).await?;
+    async fn stop(&self, _: &SandboxSpec, handle: &Handle) -> Result<Handle> {
+        let boot = self.look_up(recorded(handle, NAME)?, false).await?;
         if let Some(boot) = boot.filter(|boot| matches!(boot.status(), "running" | "pending")) {
-            api.stop(boot.session_id()).await?;
+            let request = self.on_session(Method::POST, boot.session_id(), "stop").json(&json!({}));
+            let reply =
+                self.service.call::<IgnoredAny>("stop the sandbox", Effect::Repeatable, request).await;
+            reply.none_if(|fault| fault.is_not_found() || fault.is_gone())?;
         }
         Ok(handle.clone())
     }
 
-    async fn destroy(&self, context: &Context, _id: &SandboxId, handle: &Handle) -> Result<()> {
-        Api::new(&context.settings)?.delete(recorded(handle, NAME)?).await
+    async fn destroy(&self, handle: &Handle) -> Result<()> {
+        self.delete(recorded(handle, NAME)?).await
     }
 }
 

@@ -13,8 +13,7 @@ use super::api::{Api, ERRORS};
 use crate::config::Settings;
 use crate::failure::{FailureKind, Result};
 use crate::http::{Effect, WebSocket, open_websocket};
-use crate::provider_api::{Chunk, Stream, TerminalSize};
-use crate::provider_api::{Event, Launch, Process, Stdin};
+use crate::provider_api::{Chunk, Event, Launch, Process, Stdin, Stream, TerminalSize};
 
 const STEP: &str = "open a terminal";
 
@@ -34,7 +33,7 @@ pub async fn launch(
     let api = Api::new(settings)?;
     let request = api.on_session(Method::POST, session, "interactive").json(&json!({}));
     let Access { url, token } = api.service.call(STEP, Effect::Repeatable, request).await?;
-    let (sink, frames) =
+    let (mut sink, frames) =
         open_websocket(settings, &ERRORS, STEP, &url, ("token", &token.into())).await?.split();
 
     let variables = launch.env.iter().map(|(name, value)| format!("{name}={value}"));
@@ -43,22 +42,12 @@ pub async fn launch(
         "env": variables.chain(["TERM=xterm-256color".into()]).collect::<Vec<_>>(),
         "cols": size.columns, "rows": size.rows,
     });
-    let mut keyboard = Keyboard(sink);
-    if !keyboard.send(Message::text(start.to_string())).await {
-        return Err(api.service.failure(FailureKind::Unavailable, STEP, "the connection broke"));
-    }
-    let events = frames.filter_map(|frame| async {
-        match frame {
-            Ok(frame) => event(frame).map(Ok),
-            Err(_) => Some(Err(ERRORS.failure(
-                FailureKind::Unavailable,
-                "follow the terminal",
-                "the connection broke",
-                &[],
-            ))),
-        }
+    let broke = |step| ERRORS.failure(FailureKind::Unavailable, step, "the connection broke", &[]);
+    sink.send(Message::text(start.to_string())).await.map_err(|_| broke(STEP))?;
+    let events = frames.filter_map(move |frame| async move {
+        frame.map(event).map_err(|_| broke("follow the terminal")).transpose()
     });
-    Ok(Process::new(events.boxed(), Some(Box::new(keyboard))))
+    Ok(Process::new(events.boxed(), Some(Box::new(Keyboard(sink)))))
 }
 
 fn event(frame: Message) -> Option<Event> {
@@ -78,23 +67,17 @@ fn event(frame: Message) -> Option<Event> {
     Some(Event::Output(Chunk { stream: Stream::Stdout, bytes }))
 }
 
+/// A failed send is no error, as the reading side reports a broken connection.
 struct Keyboard(SplitSink<WebSocket, Message>);
-
-impl Keyboard {
-    /// The reading side reports a broken connection.
-    async fn send(&mut self, message: Message) -> bool {
-        self.0.send(message).await.is_ok()
-    }
-}
 
 #[async_trait]
 impl Stdin for Keyboard {
     async fn write(&mut self, bytes: Bytes, _is_last: bool) -> Result<bool> {
-        Ok(self.send(Message::Binary(bytes)).await)
+        Ok(self.0.send(Message::Binary(bytes)).await.is_ok())
     }
 
     async fn resize(&mut self, size: TerminalSize) -> Result<bool> {
         let resize = json!({"type": "resize", "cols": size.columns, "rows": size.rows});
-        Ok(self.send(Message::text(resize.to_string())).await)
+        Ok(self.0.send(Message::text(resize.to_string())).await.is_ok())
     }
 }

@@ -10,16 +10,17 @@ use serde_json::{Value, json};
 use super::endpoint::Endpoint;
 use super::image::Image;
 use super::volume::Volume;
-use crate::config::Settings;
+use crate::config::{Env, Settings};
 use crate::failure::{Failure, Result};
-use crate::provider_api::configured_directory;
-use crate::provider_api::{Mount, SandboxConfig, WORKSPACE};
+use crate::http::items;
+use crate::provider_api::{Mount, SandboxConfig, WORKSPACE, configured_directory};
+use crate::text::is_variable_name;
 
 /// Threads count too, so a parallel build needs some hundreds.
 pub const PROCESS_LIMIT: i64 = 1024;
 /// What package managers need.
 const CAPABILITIES: [&str; 5] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID"];
-/// Waits on a stdin that never speaks. It is no `sleep`, which a command might kill by name.
+/// Waits on a stdin that is never written. It is not `sleep`, which a command might kill by name.
 const IDLE: &str = "trap exit TERM; read -r _";
 
 const TMPFS: &str = "rw,exec,nosuid,nodev,size=2g,mode=1777";
@@ -117,8 +118,7 @@ impl Blueprint {
             mounts.extend(volume.mount()?);
         }
         // Harm to a device, or to the host's shared memory, does not stay in the sandbox either.
-        let devices = host["Devices"].as_array().into_iter().flatten();
-        let devices = devices
+        let devices = items(&host["Devices"])
             .filter_map(|device| device["PathOnHost"].as_str().zip(device["PathInContainer"].as_str()));
         let shared_memory = (host["IpcMode"] == "host").then_some(("/dev/shm", "/dev/shm"));
         mounts.extend(devices.chain(shared_memory).map(|(host, inside)| Mount {
@@ -127,13 +127,8 @@ impl Blueprint {
             writable: true,
         }));
         let network = host["NetworkMode"] != "none";
-        Ok(SandboxConfig {
-            endpoint: self.endpoint.host,
-            shape: self.shape,
-            mounts,
-            network,
-            cost_per_hour: None,
-        })
+        let endpoint = self.endpoint.host;
+        Ok(SandboxConfig { endpoint, shape: self.shape, mounts, network, cost_per_hour: None })
     }
 
     pub fn is_mounted(&self, path: &str) -> bool {
@@ -161,8 +156,7 @@ impl Blueprint {
         }
         let name =
             |capability: &Value| capability.as_str().unwrap_or_default().to_uppercase().replace("CAP_", "");
-        let dropped: Vec<_> =
-            self.field("CapDrop").as_array().into_iter().flatten().skip(1).map(name).collect();
+        let dropped: Vec<_> = items(self.field("CapDrop")).skip(1).map(name).collect();
         if let Some(added) = self.field("CapAdd").as_array_mut() {
             let asked_for = added.split_off(CAPABILITIES.len());
             added.retain(|capability| {
@@ -222,4 +216,21 @@ pub fn implied_project(settings: &Settings, caller_cwd: Option<&Path>) -> Result
     let gone =
         || Failure::new(format!("{KEY} is set, but your current directory is gone. Change to another."));
     configured.or(caller_cwd.map(Into::into)).map(Some).ok_or_else(gone)
+}
+
+/// Those of `docker_env` and of `-e NAME=value`. Any may be a secret, so they travel with each run and never
+/// enter the container's configuration.
+pub fn given_variables(settings: &Settings) -> Result<Env> {
+    let mut given = Env::new();
+    for (key, values) in
+        [("docker_env", settings.map("docker_env")?), (extra_args::KEY, extra_args::variables(settings)?.0)]
+    {
+        if let Some(name) = values.keys().find(|name| !is_variable_name(name)) {
+            return Err(Failure::needs_setup(format!(
+                "{key}: `{name}` is not a variable's name. Rename it."
+            )));
+        }
+        given.extend(values);
+    }
+    Ok(given)
 }

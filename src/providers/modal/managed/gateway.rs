@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -10,10 +10,9 @@ use serde_json::{Value, json};
 use super::login::{self, Login};
 use crate::config::Settings;
 use crate::failure::{FailureKind, Result};
-use crate::http::{Effect, ErrorFormat, ErrorReply, Fault, Service, segment};
+use crate::http::{Effect, ErrorFormat, ErrorReply, Fault, Service, Tolerate, segment};
 use crate::ids::random_uuid;
-use crate::provider_api::{Chunk, Stream};
-use crate::provider_api::{Event, Input, Launch, Process};
+use crate::provider_api::{Chunk, Event, Input, Launch, Process, Stream};
 
 pub const HOME: &str = "/root";
 const SLOWEST_POLL: Duration = Duration::from_millis(250);
@@ -54,8 +53,8 @@ impl Gateway {
 
     /// There is no call for this, so it asks after a command that does not exist.
     pub async fn check_token(&self) -> Result<()> {
-        let request = self.service.get(&format!("/v1/sandboxes/none/execs/{}", random_uuid()));
-        ignoring_absence(self.service.call("check the token", Effect::Repeatable, request).await)
+        let path = format!("/v1/sandboxes/none/execs/{}", random_uuid());
+        self.service.look_up::<IgnoredAny>("check the token", &path).await.none_if(Fault::is_gone).map(drop)
     }
 
     pub async fn create(&self, body: &Value) -> Result<String> {
@@ -65,22 +64,18 @@ impl Gateway {
         }
         const STEP: &str = "create a sandbox";
         let request = self.service.post("/v1/sandboxes", body).header("x-idempotency-key", random_uuid());
-        match self.service.call::<Created>(STEP, Effect::Once, request).await {
-            Ok(created) => Ok(created.id),
-            Err(fault) if fault.is_gone() => Err(self.service.advise(
-                FailureKind::Other,
-                STEP,
-                "no gateway is there",
-                "Check MODAL_GATEWAY_URL.",
-            )),
-            Err(fault) => Err(fault.into()),
-        }
+        let created =
+            self.service.call::<Created>(STEP, Effect::Once, request).await.none_if(Fault::is_gone)?;
+        let (said, advice) = ("no gateway is there", "Check MODAL_GATEWAY_URL.");
+        Ok(created.ok_or_else(|| self.service.advise(FailureKind::Other, STEP, said, advice))?.id)
     }
 
-    pub async fn terminate(&self, id: &str, with_snapshot: bool) -> Result<IgnoredAny, Fault> {
+    /// One that has already ended is no error.
+    pub async fn terminate(&self, id: &str, with_snapshot: bool) -> Result<()> {
         let body = json!({"snapshotBeforeTerminate": with_snapshot});
         let request = self.service.post(&format!("/v1/sandboxes/{}/terminate", segment(id)), &body);
-        self.service.call("end the sandbox", Effect::Repeatable, request).await
+        let reply = self.service.call::<IgnoredAny>("end the sandbox", Effect::Repeatable, request).await;
+        reply.none_if(Fault::is_gone).map(drop)
     }
 
     /// The gateway wants a limit, so a launch without one gets `longest`. Output comes whole, at the end.
@@ -98,14 +93,11 @@ impl Gateway {
         let exec =
             self.service.call("start the command", Effect::Once, self.service.post(&path, &body)).await?;
         let end = stream::once(self.await_end(format!("{path}/{}", launch.id), exec));
-        let events = end.flat_map(|end| match end {
-            Ok((output, status)) => {
-                let chunk = Chunk { stream: Stream::Stdout, bytes: output.into() };
-                stream::iter(vec![Ok(Event::Output(chunk)), Ok(Event::Exit(status))])
-            }
-            Err(failure) => stream::iter(vec![Err(failure)]),
+        let events = end.map_ok(|(output, status)| {
+            let chunk = Chunk { stream: Stream::Stdout, bytes: output.into() };
+            stream::iter([Event::Output(chunk), Event::Exit(status)].map(Ok))
         });
-        Ok(Process::new(events.boxed(), None))
+        Ok(Process::new(events.try_flatten().boxed(), None))
     }
 
     async fn await_end(mut self, path: String, mut exec: Exec) -> Result<(String, i32)> {
@@ -126,13 +118,6 @@ impl Gateway {
     }
 
     async fn poll(&self, path: &str) -> Result<Exec, Fault> {
-        self.service.call("follow the command", Effect::Repeatable, self.service.get(path)).await
-    }
-}
-
-pub fn ignoring_absence(result: Result<IgnoredAny, Fault>) -> Result<()> {
-    match result {
-        Err(fault) if !fault.is_gone() => Err(fault.into()),
-        _ => Ok(()),
+        self.service.look_up("follow the command", path).await
     }
 }

@@ -7,13 +7,13 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::json;
 
-use super::gateway::{Gateway, HOME, ignoring_absence};
+use super::gateway::{Gateway, HOME};
 use crate::failure::{Failure, FailureKind, Result};
 use crate::ids::random_hex;
-use crate::provider_api::{Context, Handle, UNLISTED};
-use crate::provider_api::{Launch, Launcher, Process, Transport};
-use crate::providers::cloud::{Creation, Lifetime, Machine, recorded, short_script};
-use crate::providers::modal::settings::{LIFETIME_KEY, ModalSettings};
+use crate::provider_api::{Context, Handle, Launch, Process, SandboxSpec, Transport, UNLISTED};
+use crate::providers::cloud::{Client, Creation, Machine, Page, Resumed, recorded};
+use crate::providers::modal::lifetime::{Lifetime, short_script};
+use crate::providers::modal::settings::ModalSettings;
 
 // The keys of a handle.
 pub const LOGICAL_KEY: &str = "logical_key";
@@ -26,50 +26,67 @@ const STAMP_FILE: &str = "/var/tmp/.hermes-sandbox-snapshot";
 /// The least that Hermes asks for, and so the least that the gateway is known to take.
 const SHORTEST_IDLE_TIME: Duration = Duration::from_secs(300);
 
-pub struct ManagedMachine {
-    creation: Creation,
-    lifetime: Lifetime,
-}
+/// It reads the login only for a call that is sent, so a stopped sandbox can be removed without one.
+pub struct ManagedClient(pub Context);
 
-impl ManagedMachine {
-    pub async fn create(context: &Context, creation: &Creation) -> Result<Arc<dyn Machine>> {
-        let handle = [(LOGICAL_KEY.into(), creation.name.clone()), (UNLISTED.into(), String::new())].into();
-        Ok(Self::over(creation, boot(context, creation, handle).await?))
+#[async_trait]
+impl Client for ManagedClient {
+    async fn verify(&self) -> Result<String> {
+        Gateway::new(&self.0.settings)?.check_token().await?;
+        Ok("the gateway did not reject the Nous token".into())
     }
 
-    pub async fn resume(
-        context: &Context,
-        creation: &Creation,
-        handle: &Handle,
-    ) -> Result<Option<Arc<dyn Machine>>> {
+    async fn create(&self, context: &Context, creation: &Creation) -> Result<Arc<dyn Machine>> {
+        let handle = [(LOGICAL_KEY.into(), creation.name.clone()), (UNLISTED.into(), String::new())].into();
+        Ok(ManagedMachine::over(creation, boot(context, creation, handle).await?))
+    }
+
+    async fn resume(&self, context: &Context, creation: &Creation, handle: &Handle) -> Resumed {
         if handle.contains_key(SANDBOX) && succeeds(context, handle, "true").await?.is_some() {
-            return Ok(Some(Self::over(creation, handle.clone())));
+            return Ok(Some(ManagedMachine::over(creation, handle.clone())));
         }
         if !creation.spec.persistent {
             return Ok(None);
         }
-        Ok(Some(Self::over(creation, restore(context, creation, handle).await?)))
+        Ok(Some(ManagedMachine::over(creation, restore(context, creation, handle).await?)))
     }
 
+    /// The gateway has neither labels nor a list. A sandbox that we lose track of ends when it is idle.
+    async fn list(&self, _label: (&str, &str), _cursor: Option<&str>) -> Result<Page> {
+        Ok(Page::default())
+    }
+
+    async fn stop(&self, _: &SandboxSpec, handle: &Handle) -> Result<Handle> {
+        stop(&self.0, handle).await
+    }
+
+    /// No call deletes a snapshot, but its key is never used again.
+    async fn destroy(&self, handle: &Handle) -> Result<()> {
+        let Some(id) = handle.get(SANDBOX) else { return Ok(()) };
+        Gateway::new(&self.0.settings)?.terminate(id, false).await
+    }
+}
+
+struct ManagedMachine {
+    lifetime: Lifetime,
+}
+
+impl ManagedMachine {
     fn over(creation: &Creation, handle: Handle) -> Arc<dyn Machine> {
-        Arc::new(Self {
-            creation: creation.clone(),
-            lifetime: Lifetime::new(handle, LIFETIME_KEY, creation.expiry),
-        })
+        Arc::new(Self { lifetime: Lifetime::new(creation, handle) })
     }
 
     async fn start(&self, context: &Context, launch: Launch) -> Result<Process> {
         let handle = self.handle();
-        let id = handle
-            .get(SANDBOX)
-            .ok_or_else(|| Failure::gone("The sandbox has stopped. Run the command again."))?;
+        let stopped = || Failure::gone("The sandbox has stopped. Run the command again.");
+        let id = handle.get(SANDBOX).ok_or_else(stopped)?;
         let longest = self.lifetime.remaining().max(SHORTEST_IDLE_TIME);
         Gateway::new(&context.settings)?.launch(id, launch, longest).await
     }
 }
 
 #[async_trait]
-impl Launcher for ManagedMachine {
+impl Machine for ManagedMachine {
     fn transport(&self) -> Transport {
         Transport::Command
     }
@@ -82,10 +99,7 @@ impl Launcher for ManagedMachine {
         }
         self.lifetime.admit(context, launch, |launch| self.start(context, launch)).await
     }
-}
 
-#[async_trait]
-impl Machine for ManagedMachine {
     fn handle(&self) -> Handle {
         self.lifetime.handle().clone()
     }
@@ -95,15 +109,15 @@ impl Machine for ManagedMachine {
         if !self.lifetime.is_ending() {
             return Ok(());
         }
-        if !self.creation.spec.persistent {
+        if !self.lifetime.creation.spec.persistent {
             self.lifetime.warn(context);
             return Ok(());
         }
         // The only snapshot on offer ends the sandbox, so none can be taken under a running command.
         let Some(_turn) = self.lifetime.exclusively(context) else { return Ok(()) };
         let stopped = stop(context, &self.handle()).await?;
-        // A failure here is only told: the next run restores the files, given the handle that names them.
-        let moved = restore(context, &self.creation, &stopped).await;
+        // A failure here is only a notice: the next run restores the files, given the handle that names them.
+        let moved = restore(context, &self.lifetime.creation, &stopped).await;
         match &moved {
             Ok(_) => self.lifetime.announce_move(context),
             Err(failure) => context.person.notice(failure.message.clone()),
@@ -115,8 +129,7 @@ impl Machine for ManagedMachine {
 
 async fn boot(context: &Context, creation: &Creation, mut handle: Handle) -> Result<Handle> {
     let settings = &context.settings;
-    let (wanted, length) =
-        (ModalSettings::read(settings)?, Lifetime::length(settings, LIFETIME_KEY, creation.expiry)?);
+    let (wanted, length) = (ModalSettings::read(settings)?, Lifetime::length(settings, creation.expiry)?);
     let mut body = json!({
         "image": wanted.image,
         "cwd": HOME,
@@ -156,32 +169,22 @@ async fn restore(context: &Context, creation: &Creation, earlier: &Handle) -> Re
 }
 
 /// A sandbox that has already ended keeps its id in the handle, so that the restore says what was lost.
-pub async fn stop(context: &Context, handle: &Handle) -> Result<Handle> {
+async fn stop(context: &Context, handle: &Handle) -> Result<Handle> {
     let (mut stopped, stamp) = (handle.clone(), random_hex(8));
     let Some(id) = stopped.remove(SANDBOX) else { return Ok(stopped) };
     if succeeds(context, handle, &format!("mkdir -p /var/tmp; echo {stamp} >{STAMP_FILE}")).await?.is_none() {
         return Ok(handle.clone());
     }
-    ignoring_absence(Gateway::new(&context.settings)?.terminate(&id, true).await)?;
+    Gateway::new(&context.settings)?.terminate(&id, true).await?;
     stopped.insert(STAMP.into(), stamp);
     Ok(stopped)
-}
-
-/// No call deletes a snapshot, but its key is never used again.
-pub async fn destroy(context: &Context, handle: &Handle) -> Result<()> {
-    let Some(id) = handle.get(SANDBOX) else { return Ok(()) };
-    ignoring_absence(Gateway::new(&context.settings)?.terminate(id, false).await)
 }
 
 /// `None` when the sandbox has ended.
 async fn succeeds(context: &Context, handle: &Handle, script: &str) -> Result<Option<bool>> {
     let run = async {
-        let gateway = Gateway::new(&context.settings)?;
-        gateway
-            .launch(recorded(handle, SANDBOX)?, short_script(script), SHORTEST_IDLE_TIME)
-            .await?
-            .succeeds()
-            .await
+        let (gateway, id) = (Gateway::new(&context.settings)?, recorded(handle, SANDBOX)?);
+        gateway.launch(id, short_script(script), SHORTEST_IDLE_TIME).await?.succeeds().await
     };
     match run.await {
         Err(failure) if failure.kind == FailureKind::Gone => Ok(None),

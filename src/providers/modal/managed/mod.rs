@@ -4,19 +4,14 @@ mod gateway;
 mod login;
 mod machine;
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-
-use self::gateway::Gateway;
 use self::login::{Login, TOKEN_VARIABLE};
-use self::machine::ManagedMachine;
 use super::settings::ModalSettings;
-use crate::config::{Field, FieldKind, Settings};
+use crate::config::Settings;
 use crate::failure::{Failure, Result};
-use crate::ids::{SandboxId, short_digest};
-use crate::provider_api::{Abilities, Context, Description, Handle, SandboxSpec};
-use crate::providers::cloud::{self, Account, Creation, Machine, NETWORK_KEY, Page, Sizing, Vendor};
+use crate::ids::short_digest;
+use crate::provider_api::{Abilities, Context, Description, Handle};
+use crate::providers::cloud::{self, Account, Client, NETWORK_KEY, Sizing, Vendor};
+use crate::providers::common::secret;
 
 pub struct ManagedModal;
 
@@ -32,7 +27,7 @@ impl ManagedModal {
 }
 
 fn refuse_unsupported(settings: &Settings) -> Result<()> {
-    let wishes = [
+    let requests = [
         (settings.text("modal_gpu")?.is_some(), "offers no GPU. Unset modal_gpu"),
         (!settings.flag(NETWORK_KEY)?, "cannot block the network. Unset cloud_network"),
         (
@@ -40,7 +35,7 @@ fn refuse_unsupported(settings: &Settings) -> Result<()> {
             "is not given your credential files. Unset credential_files",
         ),
     ];
-    match wishes.into_iter().find(|(is_wished, _)| *is_wished) {
+    match requests.into_iter().find(|(is_requested, _)| *is_requested) {
         Some((_, lack)) => Err(Failure::needs_setup(format!(
             "Managed Modal {lack}, or use the backend modal with modal_mode: direct."
         ))),
@@ -48,16 +43,11 @@ fn refuse_unsupported(settings: &Settings) -> Result<()> {
     }
 }
 
-#[async_trait]
 impl Vendor for ManagedModal {
     fn describe(&self) -> Description {
         let help = "Leave it empty to use Hermes's Nous login.";
-        let token = Field::new(TOKEN_VARIABLE, "Nous token", FieldKind::Secret, help);
-        let common = cloud::description(
-            "managed_modal",
-            "Managed Modal",
-            [&[token][..], &ModalSettings::fields()].concat(),
-        );
+        let token = secret(TOKEN_VARIABLE, "Nous token", help);
+        let fields = [&[token][..], &ModalSettings::fields()].concat();
         Description {
             typical_latency_ms: Some(200.0),
             best_for: "Nous subscribers who have no Modal account".into(),
@@ -65,10 +55,10 @@ impl Vendor for ManagedModal {
                 "Commands and files pass through Nous's gateway, and use your subscription.".into(),
             ),
             setup_instructions: vec!["Log in to Nous Portal with `hermes model`.".into()],
-            abilities: Abilities { streaming: false, ..common.abilities },
+            abilities: Abilities::default(),
             cost: "subscription".into(),
             persistence: "snapshots".into(),
-            ..common
+            ..cloud::description("managed_modal", "Managed Modal", fields)
         }
     }
 
@@ -83,34 +73,7 @@ impl Vendor for ManagedModal {
         Ok(Sizing { usage: Vec::new(), ..ModalSettings::read(settings)?.sizing() })
     }
 
-    async fn verify(&self, context: &Context) -> Result<String> {
-        Gateway::new(&context.settings)?.check_token().await?;
-        Ok("the gateway did not reject the Nous token".into())
-    }
-
-    async fn create(&self, context: &Context, creation: &Creation) -> Result<Arc<dyn Machine>> {
-        ManagedMachine::create(context, creation).await
-    }
-
-    async fn resume(
-        &self,
-        context: &Context,
-        creation: &Creation,
-        handle: &Handle,
-    ) -> Result<Option<Arc<dyn Machine>>> {
-        ManagedMachine::resume(context, creation, handle).await
-    }
-
-    /// The gateway has neither labels nor a list. A sandbox that we lose track of ends when it is idle.
-    async fn list(&self, _context: &Context, _label: (&str, &str), _cursor: Option<&str>) -> Result<Page> {
-        Ok(Page::default())
-    }
-
-    async fn stop(&self, context: &Context, _spec: &SandboxSpec, handle: &Handle) -> Result<Handle> {
-        machine::stop(context, handle).await
-    }
-
-    async fn destroy(&self, context: &Context, _id: &SandboxId, handle: &Handle) -> Result<()> {
-        machine::destroy(context, handle).await
+    fn client(&self, context: &Context, _: Option<&Handle>) -> Result<Box<dyn Client>> {
+        Ok(Box::new(machine::ManagedClient(context.clone())))
     }
 }

@@ -1,4 +1,4 @@
-//! A lifetime that no renewal extends. Near its end the vendor's module moves the files to a new sandbox,
+//! A lifetime that no renewal extends. Near its end the files are moved to a new sandbox,
 //! which must not happen under a running command.
 
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -9,13 +9,14 @@ use tokio::sync::{RwLock, RwLockWriteGuard};
 
 use crate::config::{Field, FieldKind, Settings};
 use crate::failure::Result;
-use crate::provider_api::{Context, Handle};
-use crate::provider_api::{Input, Launch, Process};
+use crate::provider_api::{Context, Handle, Input, Launch, Process};
+use crate::providers::cloud::Creation;
 use crate::state::locked;
 use crate::text::span;
 
 /// In a handle: when the vendor will end the sandbox, in seconds since 1970.
 pub const ENDS: &str = "ends";
+pub const LIFETIME_KEY: &str = "modal_lifetime_seconds";
 const LONGEST: u64 = 86_400;
 
 /// A short script of our own. `true` resets the idle timer of a vendor that has no call for that.
@@ -28,22 +29,20 @@ pub struct Lifetime {
     handle: Mutex<Handle>,
     /// Read by each running command, and written by a move.
     turn: Arc<RwLock<()>>,
-    margin: Duration,
-    /// The setting that says how long it is.
-    key: &'static str,
+    pub creation: Creation,
 }
 
 impl Lifetime {
-    pub fn field(key: &str) -> Field {
+    pub fn field() -> Field {
         let help = "Seconds after which a sandbox is ended, and its files are moved to a new one.";
-        Field::new(key, "Lifetime", FieldKind::Integer { least: 6, most: LONGEST as i64 }, help)
+        Field::new(LIFETIME_KEY, "Lifetime", FieldKind::Integer { least: 6, most: LONGEST as i64 }, help)
             .default_to("3600")
             .advanced()
     }
 
-    /// How long a new sandbox lives: as `key` says, and long enough to be renewed several times.
-    pub fn length(settings: &Settings, key: &str, expiry: Duration) -> Result<Duration> {
-        let seconds = settings.integer(key)?.unwrap_or_default().unsigned_abs();
+    /// How long a new sandbox lives: as the settings say, and long enough to be renewed several times.
+    pub fn length(settings: &Settings, expiry: Duration) -> Result<Duration> {
+        let seconds = settings.integer(LIFETIME_KEY)?.unwrap_or_default().unsigned_abs();
         Ok(Duration::from_secs(seconds.max(2 * expiry.as_secs()).min(LONGEST)))
     }
 
@@ -52,9 +51,8 @@ impl Lifetime {
         (ENDS.into(), Timestamp::now().as_second().saturating_add_unsigned(length.as_secs()).to_string())
     }
 
-    pub fn new(handle: Handle, key: &'static str, expiry: Duration) -> Self {
-        let margin = expiry.min(Duration::from_secs(LONGEST / 2));
-        Self { handle: Mutex::new(handle), turn: Arc::default(), margin, key }
+    pub fn new(creation: &Creation, handle: Handle) -> Self {
+        Self { handle: Mutex::new(handle), turn: Arc::default(), creation: creation.clone() }
     }
 
     pub fn handle(&self) -> MutexGuard<'_, Handle> {
@@ -67,7 +65,7 @@ impl Lifetime {
     }
 
     pub fn is_ending(&self) -> bool {
-        self.remaining() <= self.margin
+        self.remaining() <= self.creation.expiry.min(Duration::from_secs(LONGEST / 2))
     }
 
     /// Holds off new commands. `None`, after a warning, while one is running.
@@ -78,30 +76,25 @@ impl Lifetime {
     pub fn warn(&self, context: &Context) {
         context.person.notice(format!(
             "This sandbox reaches the end of its lifetime in {}, and any command that is running then ends \
-             with it. For longer commands, raise {}.",
-            span(self.remaining().max(Duration::from_secs(1))),
-            self.key
+             with it. For longer commands, raise {LIFETIME_KEY}.",
+            span(self.remaining().max(Duration::from_secs(1)))
         ));
     }
 
     pub fn announce_move(&self, context: &Context) {
         context.person.notice(format!(
-            "The sandbox neared the end of its lifetime ({}), so its files were moved to a new one. Any \
-             background jobs have ended.",
-            self.key
+            "The sandbox neared the end of its lifetime ({LIFETIME_KEY}), so its files were moved to a new \
+             one. Any background jobs have ended."
         ));
     }
 
     /// Starts a program once any move is over, and holds off the next until it has exited.
-    pub async fn admit<F>(
+    pub async fn admit<F: Future<Output = Result<Process>>>(
         &self,
         context: &Context,
         launch: Launch,
         start: impl FnOnce(Launch) -> F,
-    ) -> Result<Process>
-    where
-        F: Future<Output = Result<Process>>,
-    {
+    ) -> Result<Process> {
         let turn = self.turn.clone().read_owned().await;
         if launch.timeout > Some(self.remaining()) {
             self.warn(context);

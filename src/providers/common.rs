@@ -1,0 +1,44 @@
+//! What the built-in providers share: the parts of their descriptions, and a way to report a step.
+
+use crate::config::{Field, FieldKind};
+use crate::provider_api::{Abilities, Context, Description, Isolation, Progress};
+
+pub const DEFAULT_IMAGE: &str = "nikolaik/python-nodejs:python3.11-nodejs20";
+
+/// A container on this machine.
+pub fn container(name: &str, title: &str, fields: Vec<Field>) -> Description {
+    Description {
+        name: name.into(),
+        title: title.into(),
+        isolation: Isolation::Container,
+        is_container: true,
+        skip_container_guards: true,
+        cache_path_base: Some("~/.hermes".into()),
+        session_isolated_when_nonpersistent: true,
+        abilities: Abilities { streaming: true, pty: true, project: true },
+        fields,
+        cost: "free".into(),
+        ..Description::default()
+    }
+}
+
+pub fn text(key: &str, label: &str, help: &str) -> Field {
+    Field::new(key, label, FieldKind::Text, help)
+}
+
+pub fn secret(key: &str, label: &str, help: &str) -> Field {
+    Field::new(key, label, FieldKind::Secret, help)
+}
+
+pub fn flag(key: &str, label: &str, help: &str) -> Field {
+    Field::new(key, label, FieldKind::Flag, help)
+}
+
+pub fn list(key: &str, label: &str, help: &str) -> Field {
+    Field::new(key, label, FieldKind::List, help)
+}
+
+/// Tells the person about a slow step.
+pub fn announce(context: &Context, step: String) {
+    context.person.progress(Progress { step, done: 0, total: None });
+}
