@@ -6,7 +6,7 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use super::App;
-use super::effect::{Effect, Ticket};
+use super::effect::Effect;
 use super::keys::{Action, Pane};
 use super::popup::Popup;
 use super::widgets::theme::{BAD, CAUTION, FAINT, GOOD, fact, faint, strong};
@@ -60,7 +60,7 @@ impl App {
 
     pub fn act_on_grant(&mut self, action: Action) {
         let Some(row) = self.grants.current() else { return };
-        let revoke = |grant| Effect::Call(Ticket::Notify("Revoked.".into()), Revoke { grant });
+        let revoke = |grant| Effect::notify(Revoke { grant }, "Revoked.");
         let allows = format!("On {}, {}: {}", row.backend, holds(row), row.allows);
         self.popup = Some(match action {
             Action::Open => Popup::reader(format!("Grant {}", row.id), vec![Span::raw(allows).into()]),
@@ -69,12 +69,8 @@ impl App {
             }
             Action::RemoveAll => {
                 let title = format!("Revoke {}?", counted(self.grants.all().len() as u64, "grant"));
-                Popup::confirm(
-                    title,
-                    "Everything that they allow will ask again.".into(),
-                    "Revoke all",
-                    revoke(None),
-                )
+                let text = "Everything that they allow will ask again.";
+                Popup::confirm(title, text.into(), "Revoke all", revoke(None))
             }
             _ => return,
         });
@@ -132,15 +128,9 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
     let empty = "Nothing has run yet. Every command, from any caller, is recorded here.";
     if let Some(inside) = app.log.draw_state(canvas, inside, empty) {
         let cells = |entry: &LogEntry| {
-            let run = &entry.run;
+            let (run, age) = (&entry.run, faint(app.age(entry.run.time)).into());
             let (caller, backend) = (run.caller.clone().into(), run.backend.clone().into());
-            vec![
-                faint(app.age(run.time)).into(),
-                result(entry).into(),
-                caller,
-                backend,
-                excerpt(&run.command),
-            ]
+            vec![age, result(entry).into(), caller, backend, excerpt(&run.command)]
         };
         let columns =
             [Fixed("AGO", 0), Fixed("RESULT", 0), Fixed("CALLER", 2), Fixed("BACKEND", 1), Wide("COMMAND")];
@@ -151,12 +141,8 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
     let empty = "None. Answering an approval with This session or Always saves one here.";
     if let Some(inside) = app.grants.draw_state(canvas, inside, empty) {
         let cells = |row: &GrantRow| {
-            vec![
-                faint(app.age(row.created)).into(),
-                row.backend.clone().into(),
-                holds(row).into(),
-                excerpt(&row.allows),
-            ]
+            let age = faint(app.age(row.created)).into();
+            vec![age, row.backend.clone().into(), holds(row).into(), excerpt(&row.allows)]
         };
         let columns = [Fixed("AGO", 1), Fixed("BACKEND", 0), Fixed("HOLDS", 0), Wide("ALLOWS")];
         app.grants.draw(canvas, inside, &columns, (Pane::Grants, app.focus), cells);

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use serde::de::DeserializeOwned;
 
 use super::App;
 use super::effect::{CodeTask, Effect, Message, Ticket, Topic};
@@ -12,7 +11,7 @@ use super::popup::Popup;
 use super::widgets::{Canvas, theme};
 use crate::client::decode;
 use crate::failure::Result;
-use crate::protocol::{Action, Event, Reply};
+use crate::protocol::{Action, DaemonStatus, Event, Reply};
 use crate::text::{counted, span};
 
 /// However fast things change, listings are asked for no more often than this.
@@ -135,23 +134,25 @@ impl App {
     }
 
     fn on_listing(&mut self, topic: Topic, done: Result<serde_json::Value>) {
-        fn rows<T: DeserializeOwned>(done: Result<serde_json::Value>) -> Result<Vec<T>> {
-            done.and_then(decode)
-        }
         self.fetches.end(topic);
         match topic {
             Topic::Backends => {
-                self.backends.replace(rows(done));
+                self.backends.replace(done.and_then(decode));
                 self.suggest_in_wizard();
             }
-            Topic::Sessions => self.on_sessions(rows(done)),
+            Topic::Sessions => self.on_sessions(done.and_then(decode)),
             Topic::Sandboxes | Topic::SandboxStates => {
-                self.sandboxes.replace(rows(done));
+                self.sandboxes.replace(done.and_then(decode));
                 self.fetches.want(&[Topic::Spend]);
             }
-            Topic::Spend => self.on_status(done.and_then(decode)),
-            Topic::Grants => self.grants.replace(rows(done)),
-            Topic::Log => self.on_log(rows(done)),
+            // After a failure, which the listing reports, the last figure stays.
+            Topic::Spend => {
+                if let Ok(DaemonStatus { spend_today, .. }) = done.and_then(decode) {
+                    self.spend_today = spend_today;
+                }
+            }
+            Topic::Grants => self.grants.replace(done.and_then(decode)),
+            Topic::Log => self.on_log(done.and_then(decode)),
         }
     }
 

@@ -9,7 +9,9 @@ use tui_input::Input;
 use super::effect::{Effect, Ticket};
 use super::keys::{self, Action, Keys};
 use super::widgets::theme::{self, CAUTION, DANGER, KEY, PLAIN, SELECTED, faint, strong};
-use super::widgets::{Canvas, draw_input, paragraphs, split_bottom, split_top, type_into, wrap_anywhere};
+use super::widgets::{
+    Canvas, draw_input, paragraphs, split_bottom, split_top, styled_line, type_into, wrap_anywhere,
+};
 use crate::protocol::{self, Approval, Decision, Scope};
 
 const SECOND: SignedDuration = SignedDuration::from_secs(1);
@@ -236,15 +238,10 @@ fn command_rows(approval: &Approval, width: u16) -> Vec<Line<'static>> {
     let gutter = if count > 1 && !approval.rules.is_empty() { count.to_string().len() + 1 } else { 0 };
     let (mut rows, mut start) = (Vec::new(), 0);
     for (index, line) in text.split('\n').enumerate() {
-        let characters: Vec<_> = line.char_indices().map(|(at, it)| (is_marked[start + at], it)).collect();
-        let spans = characters.chunk_by(|left, right| left.0 == right.0).map(|run| {
-            Span::styled(
-                run.iter().map(|it| it.1).collect::<String>(),
-                if run[0].0 { DANGER } else { theme::STRONG },
-            )
-        });
+        let style = |at: usize| if is_marked[start + at] { DANGER } else { theme::STRONG };
+        let characters: Vec<_> = line.char_indices().map(|(at, it)| (it, style(at))).collect();
         let mut number = if gutter > 0 { (index + 1).to_string() } else { String::new() };
-        for mut row in wrap_anywhere(&spans.collect(), width.saturating_sub(gutter as u16)) {
+        for mut row in wrap_anywhere(&styled_line(&characters), width.saturating_sub(gutter as u16)) {
             row.spans.insert(0, faint(format!("{:gutter$}", std::mem::take(&mut number))));
             let carets = |span: &Span<'_>| if span.style == DANGER { "^" } else { " " }.repeat(span.width());
             let under: String = row.spans.iter().map(carets).collect();

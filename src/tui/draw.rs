@@ -8,7 +8,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::App;
 use super::keys::{Action, Binding, Pane, TABS};
-use super::widgets::theme::{self, ACCENT, CAUTION, GOOD, KEY, PLAIN, SELECTED, faint, strong};
+use super::widgets::theme::{self, ACCENT, CAUTION, GOOD, KEY, faint, strong};
 use super::widgets::{Canvas, Drawn, split_bottom, split_top, wrap_words};
 use super::{activity, backends, code, sandboxes, session, sessions, wizard};
 
@@ -73,13 +73,8 @@ fn draw_header(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
     let mut rest = canvas.line(area, strong(" hermes-sandbox  "));
     let tabs = if app.wizard.is_some() { &[] } else { TABS };
     for (index, (title, panes)) in tabs.iter().enumerate() {
-        let (key, style) =
-            if panes.contains(&app.focus) { (SELECTED.bold(), SELECTED.bold()) } else { (KEY, PLAIN) };
-        let tab =
-            vec![Span::styled(format!(" {}", index + 1), key), Span::styled(format!(" {title} "), style)];
-        let after = canvas.line(rest, tab);
-        canvas.on_click(Rect { width: rest.width - after.width, ..rest }, Action::Focus(panes[0]));
-        rest = after;
+        let key = (index + 1).to_string();
+        rest = canvas.button(rest, &key, title, Action::Focus(panes[0]), panes.contains(&app.focus));
     }
     let running = app.sessions.all().iter().filter(|session| session.transcript.running().is_some()).count();
     let waiting = app.approvals.count();
@@ -119,11 +114,8 @@ fn draw_hints(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
         hints.remove(hints.len() - 2);
     }
     let spans = hints.iter().enumerate().flat_map(|(index, (key, word))| {
-        [
-            Span::raw(if index == 0 { "" } else { "   " }),
-            Span::styled(key.clone(), KEY),
-            faint(format!(" {word}")),
-        ]
+        let gap = Span::raw(if index == 0 { "" } else { "   " });
+        [gap, Span::styled(key.clone(), KEY), faint(format!(" {word}"))]
     });
     canvas.line(area, spans.collect::<Line<'_>>());
 }

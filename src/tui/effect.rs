@@ -40,6 +40,13 @@ pub enum Effect {
     Code(CodeTask),
 }
 
+impl Effect {
+    /// A call whose only result is to say `done`.
+    pub fn notify(action: protocol::Action, done: impl Into<String>) -> Self {
+        Self::Call(Ticket::Notify(done.into()), action)
+    }
+}
+
 pub struct Artifact(pub String);
 
 pub enum CodeTask {

@@ -2,8 +2,10 @@
 //! every other escape sequence is dropped, so output can reach nothing outside its own line.
 
 use ratatui::style::{Color, Modifier, Style};
-use ratatui::text::{Line, Span};
+use ratatui::text::Line;
 use vte::{Params, Parser, Perform};
+
+use super::widgets::styled_line;
 
 /// A longer line goes on in the next.
 const LONGEST_LINE: usize = 2000;
@@ -40,18 +42,13 @@ impl Decoder {
     }
 
     pub fn unfinished(&self) -> Option<Line<'static>> {
-        (!self.row.cells.is_empty()).then(|| self.row.line())
+        (!self.row.cells.is_empty()).then(|| styled_line(&self.row.cells))
     }
 }
 
 impl Row {
-    fn line(&self) -> Line<'static> {
-        let runs = self.cells.chunk_by(|left, right| left.1 == right.1);
-        runs.map(|run| Span::styled(run.iter().map(|cell| cell.0).collect::<String>(), run[0].1)).collect()
-    }
-
     fn finish(&mut self, is_cut: bool) {
-        self.finished.push((self.line(), is_cut));
+        self.finished.push((styled_line(&self.cells), is_cut));
         self.cells.clear();
         self.column = 0;
     }

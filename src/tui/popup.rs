@@ -7,7 +7,7 @@ use super::editor::{self, Editor};
 use super::effect::Effect;
 use super::keys::{self, Action, Binding, Keys};
 use super::widgets::theme::{ACCENT, CAUTION, KEY, strong};
-use super::widgets::{Canvas, Form, paragraphs, split_bottom};
+use super::widgets::{Canvas, Form, paragraphs, split_bottom, wrap_words};
 use crate::config::{Field, FieldKind, Overrides};
 
 pub enum Popup {
@@ -19,7 +19,7 @@ pub enum Popup {
     },
     Confirm {
         title: String,
-        lines: Vec<Line<'static>>,
+        text: String,
         verb: &'static str,
         effect: Effect,
         is_on_yes: bool,
@@ -36,7 +36,7 @@ impl Popup {
 
     /// Cancel comes first and is preselected.
     pub fn confirm(title: String, text: String, verb: &'static str, effect: Effect) -> Self {
-        Self::Confirm { title, lines: vec![Span::raw(text).into()], verb, effect, is_on_yes: false }
+        Self::Confirm { title, text, verb, effect, is_on_yes: false }
     }
 
     pub fn help() -> Self {
@@ -79,8 +79,8 @@ impl Popup {
                 canvas.drawn.scroll_limit = Canvas::overflow(inside, rows.len());
                 canvas.scrolled(inside, &rows, *scroll);
             }
-            Self::Confirm { title, lines, verb, is_on_yes, .. } => {
-                let rows = paragraphs(lines, width);
+            Self::Confirm { title, text, verb, is_on_yes, .. } => {
+                let rows = wrap_words(&Span::raw(text).into(), width);
                 let (text, buttons) = split_bottom(canvas.popup(title, rows.len() + 2, CAUTION), 1);
                 canvas.rows(text, &rows);
                 let choices = [("n", "Cancel", Action::Back), ("y", *verb, Action::Yes)];

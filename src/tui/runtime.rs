@@ -113,7 +113,7 @@ impl Runtime {
             }
             Effect::LoadConfig => self.in_background(move || Message::Config(Config::load(client.home()))),
             Effect::Save(changes, done) => self.in_background(move || {
-                Message::Saved(config::edit::apply(client.home(), &changes).map(|()| done))
+                Message::Saved(config::edit::apply(client.home(), &changes).map(|_| done))
             }),
             Effect::Copy(text) => terminal::copy(&text),
             Effect::Bell => terminal::ring_bell(),

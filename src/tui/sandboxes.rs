@@ -9,9 +9,8 @@ use super::keys::{Action, Pane};
 use super::popup::Popup;
 use super::widgets::theme::{BAD, CAUTION, FAINT, GOOD, fact, faint, strong};
 use super::widgets::{Canvas, Column, Listed, split_bottom};
-use crate::failure::Result;
 use crate::protocol::Action::{Prune, RemoveSandbox, StopSandbox};
-use crate::protocol::{DaemonStatus, SandboxRow, Target};
+use crate::protocol::{SandboxRow, Target};
 use crate::provider_api::SandboxState;
 
 impl Listed for SandboxRow {
@@ -25,11 +24,6 @@ impl Listed for SandboxRow {
 }
 
 impl App {
-    /// After a failure, which the listing reports, the last figure stays.
-    pub fn on_status(&mut self, status: Result<DaemonStatus>) {
-        self.spend_today = status.map_or(self.spend_today, |status| status.spend_today);
-    }
-
     pub fn act_on_sandbox(&mut self, action: Action) {
         let (title, text, verb, effect) = match (action, self.sandboxes.current()) {
             (Action::Prune, _) => (
@@ -48,19 +42,13 @@ impl App {
                 format!("Stop {id} on {backend}?"),
                 "Its processes end. A persistent sandbox keeps its files, and its next command starts it again.",
                 "Stop",
-                Effect::Call(
-                    Ticket::Notify(format!("Stopped {id}.")),
-                    StopSandbox { sandbox: id.to_string() },
-                ),
+                Effect::notify(StopSandbox { sandbox: id.to_string() }, format!("Stopped {id}.")),
             ),
             (Action::Remove, Some(SandboxRow { id, backend, .. })) => (
                 format!("Remove {id} on {backend}?"),
                 "Its processes end and its own files are deleted for good. Your mounted folders stay as they are.",
                 "Remove",
-                Effect::Call(
-                    Ticket::Notify(format!("Removed {id}.")),
-                    RemoveSandbox { sandbox: id.to_string() },
-                ),
+                Effect::notify(RemoveSandbox { sandbox: id.to_string() }, format!("Removed {id}.")),
             ),
             (Action::Shell, Some(row)) => {
                 // One that is not persistent is reached through the session that it belongs to.
@@ -136,15 +124,9 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
         _ if row.persistent => "kept until you remove it",
         _ => "deleted when it closes",
     };
-    let facts = [
-        ("Files", files.into()),
-        ("Mounts", mounts.reduce(|all, mount| format!("{all}, {mount}")).unwrap_or_else(|| "none".into())),
-        ("Network", if row.network { "on" } else { "off" }.into()),
-        (
-            "Rate",
-            row.cost_per_hour
-                .map_or_else(|| "not billed".into(), |rate| format!("~${rate:.2}/h while it runs")),
-        ),
-    ];
-    canvas.rows(inside, &facts.map(|(label, value): (&str, String)| fact(label, value)));
+    let mounts = mounts.reduce(|all, mount| format!("{all}, {mount}")).unwrap_or_else(|| "none".into());
+    let network = if row.network { "on" } else { "off" };
+    let rate = row.cost_per_hour.map_or("not billed".into(), |rate| format!("~${rate:.2}/h while it runs"));
+    let facts = [("Files", files), ("Mounts", &mounts), ("Network", network), ("Rate", &rate)];
+    canvas.rows(inside, &facts.map(|(label, value)| fact(label, value.into())));
 }

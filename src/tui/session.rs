@@ -99,12 +99,8 @@ impl View<'_> {
 impl App {
     fn view(&self, width: u16) -> Option<View<'_>> {
         let sought = self.prompt.search.filter.value().to_ascii_lowercase();
-        Some(View {
-            transcript: &self.sessions.current()?.transcript,
-            width,
-            shows_plumbing: self.shows_plumbing,
-            sought,
-        })
+        let transcript = &self.sessions.current()?.transcript;
+        Some(View { transcript, width, shows_plumbing: self.shows_plumbing, sought })
     }
 
     pub fn act_in_session(&mut self, action: Action) {
@@ -127,7 +123,7 @@ impl App {
             Action::Interrupt => match self.sessions.current().and_then(|it| it.transcript.running()) {
                 Some(run) => {
                     let interrupt = protocol::Action::Interrupt { run: run.id.clone() };
-                    self.effects.push(Effect::Call(Ticket::Notify(String::new()), interrupt));
+                    self.effects.push(Effect::notify(interrupt, ""));
                 }
                 None => self.prompt.input.reset(),
             },
@@ -200,10 +196,8 @@ impl App {
         if text.is_empty() {
             return self.complain("There is no output to copy.");
         }
-        self.say(format!(
-            "Sent {} to the terminal's clipboard.",
-            counted(text.lines().count() as u64, "line")
-        ));
+        let lines = counted(text.lines().count() as u64, "line");
+        self.say(format!("Sent {lines} to the terminal's clipboard."));
         self.effects.push(Effect::Copy(crate::text::visible_lines(&text).into_owned()));
     }
 }
@@ -231,12 +225,8 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
     let (rest, last_row) = split_bottom(inside, 1);
     let (output, progress_row) = split_bottom(rest, progress.iter().len());
     canvas.drawn.output = output;
-    let rows: Vec<_> = view
-        .window(prompt.bottom.unwrap_or(END), output.height.into())
-        .into_iter()
-        .map(|row| row.1)
-        .collect();
-    canvas.rows(output, &rows);
+    let rows = view.window(prompt.bottom.unwrap_or(END), output.height.into());
+    canvas.rows(output, &Vec::from_iter(rows.into_iter().map(|row| row.1)));
     canvas.line(progress_row, progress.map(progress_line).unwrap_or_default());
 
     if prompt.search.is_filtering || !view.sought.is_empty() {

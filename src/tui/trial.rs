@@ -1,4 +1,4 @@
-//! A check or a proof that is under way or has just ended. There is at most one, and it saves nothing.
+//! A connection check or a test command, under way or just ended. There is at most one, and it saves nothing.
 
 use ratatui::text::Line;
 

@@ -8,8 +8,9 @@ use super::backends::{about, name_cell};
 use super::editor::{self, Editor};
 use super::keys::{self, Action, Keys, Pane};
 use super::trial::Trial;
+use super::widgets::Column::{Fixed, Wide};
 use super::widgets::theme::{self, ACCENT, FAINT, GOOD, SELECTED, faint, readiness, strong};
-use super::widgets::{Canvas, Column, Cursor, Form, split_bottom, split_top};
+use super::widgets::{Canvas, Cursor, Form, split_bottom, split_top};
 use crate::config::Overrides;
 use crate::protocol::BackendRow;
 use crate::setup::{self, Draft, PROJECT, WAIVE_PERSISTENT, is_called};
@@ -234,19 +235,10 @@ fn draw_choices(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
         let mark =
             Span::styled(if recommended == Some(&row.name) { "Recommended: " } else { "" }, ACCENT.bold());
         let best_for = vec![mark, Span::raw(row.provider.best_for.clone())];
-        vec![
-            name_cell(row),
-            readiness(row.state).into(),
-            row.provider.isolation.label().into(),
-            best_for.into(),
-        ]
+        let isolation = row.provider.isolation.label();
+        vec![name_cell(row), readiness(row.state).into(), isolation.into(), best_for.into()]
     };
-    let columns = [
-        Column::Fixed("  NAME", 0),
-        Column::Fixed("STATE", 0),
-        Column::Fixed("ISOLATION", 1),
-        Column::Wide("BEST FOR"),
-    ];
+    let columns = [Fixed("  NAME", 0), Fixed("STATE", 0), Fixed("ISOLATION", 1), Wide("BEST FOR")];
     let table = split_top(split_bottom(area, 4).0, app.backends.shown().len() + 1).0;
     app.backends.draw(canvas, table, &columns, (Pane::Backends, Pane::Backends), cells);
     if let Some(row) = app.backends.current() {

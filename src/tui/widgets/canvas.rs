@@ -158,14 +158,19 @@ impl<'a> Canvas<'a> {
     pub fn buttons(&mut self, area: Rect, buttons: &[(&str, &str, Action)], selected: usize) {
         let mut rest = area;
         for (index, (key, label, action)) in buttons.iter().enumerate() {
-            let (key_style, style) =
-                if index == selected { (SELECTED.bold(), SELECTED.bold()) } else { (KEY, PLAIN) };
-            let spans =
-                vec![Span::styled(format!(" [{key}]"), key_style), Span::styled(format!(" {label} "), style)];
-            let after = self.line(rest, spans);
-            self.on_click(Rect { width: rest.width - after.width, height: 1, ..rest }, *action);
-            rest = self.line(after, " ");
+            rest = self.button(rest, &format!("[{key}]"), label, *action, index == selected);
+            rest = self.line(rest, " ");
         }
+    }
+
+    /// Returns the rest of the row.
+    pub fn button(&mut self, area: Rect, key: &str, label: &str, action: Action, is_selected: bool) -> Rect {
+        let (key_style, style) = if is_selected { (SELECTED.bold(), SELECTED.bold()) } else { (KEY, PLAIN) };
+        let spans =
+            vec![Span::styled(format!(" {key}"), key_style), Span::styled(format!(" {label} "), style)];
+        let after = self.line(area, spans);
+        self.on_click(Rect { width: area.width - after.width, height: 1, ..area }, action);
+        after
     }
 }
 

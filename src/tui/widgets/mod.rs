@@ -11,4 +11,4 @@ pub use canvas::{Canvas, Drawn, progress_line, split_bottom, split_top};
 pub use form::Form;
 pub use input::{draw_input, type_into};
 pub use listing::{Column, Cursor, Listed, Listing, draw_table};
-pub use wrap::{paragraphs, wrap_anywhere, wrap_words};
+pub use wrap::{paragraphs, styled_line, wrap_anywhere, wrap_words};

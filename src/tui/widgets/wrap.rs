@@ -52,7 +52,7 @@ fn wrap(line: &Line<'_>, width: usize, at_words: bool) -> Vec<Line<'static>> {
             let ends_word = at_words && grapheme.symbol == " ";
             let space = row.iter().rposition(|(symbol, _)| at_words && !ends_word && *symbol == " ");
             let rest = row.split_off(space.filter(|&at| at >= indent).map_or(row.len(), |at| at + 1));
-            rows.push(join(&row));
+            rows.push(styled_line(&row));
             row = std::iter::repeat_n((" ", Style::new()), indent).chain(rest).collect();
             used = row.iter().map(|(symbol, _)| symbol.width()).sum();
             if ends_word {
@@ -62,15 +62,17 @@ fn wrap(line: &Line<'_>, width: usize, at_words: bool) -> Vec<Line<'static>> {
         row.push((grapheme.symbol, grapheme.style));
         used += cells;
     }
-    rows.push(join(&row));
+    rows.push(styled_line(&row));
     rows
 }
 
-fn join(graphemes: &[(&str, Style)]) -> Line<'static> {
-    graphemes
-        .chunk_by(|left, right| left.1 == right.1)
-        .map(|run| Span::styled(run.iter().map(|(symbol, _)| *symbol).collect::<String>(), run[0].1))
-        .collect()
+/// One span for each stretch of characters, or of graphemes, that share a style.
+pub fn styled_line<T: Copy>(cells: &[(T, Style)]) -> Line<'static>
+where
+    String: FromIterator<T>,
+{
+    let runs = cells.chunk_by(|left, right| left.1 == right.1);
+    runs.map(|run| Span::styled(run.iter().map(|cell| cell.0).collect::<String>(), run[0].1)).collect()
 }
 
 #[cfg(test)]
