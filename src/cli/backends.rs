@@ -7,7 +7,7 @@ use crate::failure::Result;
 use crate::protocol::{Action, BackendRow};
 use crate::provider_api::Readiness;
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 pub struct Args {
     /// Also try each backend's credentials, over the network
     #[arg(long)]
@@ -71,7 +71,7 @@ async fn test(client: &Client, name: String, json: bool) -> Result<u8> {
     })
     .await?;
     let passed = results.iter().filter(|case| case.result == Verdict::Passed).count();
-    let failed = results.iter().filter(|case| case.failed()).count();
+    let failed = results.iter().filter(|case| matches!(case.result, Verdict::Failed(_))).count();
     if json {
         print::json(&results)?;
     } else {

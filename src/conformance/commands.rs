@@ -16,10 +16,8 @@ pub async fn exit_codes(trial: &Trial) -> Result<()> {
 pub async fn arguments(trial: &Trial) -> Result<()> {
     let words = ["printf", "[%s]", "a b", "$HOME", "x'y", "", "*", "1\n2", "中\\"];
     let command = Command::Argv(words.map(String::from).into());
-    trial
-        .run(RunRequest { command, ..trial.in_folder("") })
-        .await?
-        .printed("[a b][$HOME][x'y][][*][1\n2][中\\]")
+    let ran = trial.run(RunRequest { command, ..trial.in_folder("") }).await?;
+    ran.printed("[a b][$HOME][x'y][][*][1\n2][中\\]")
 }
 
 pub async fn separate_streams(trial: &Trial) -> Result<()> {
@@ -118,7 +116,7 @@ pub async fn variables(trial: &Trial) -> Result<()> {
     let (arrived, arguments) = text.split_at_checked(value.len()).unwrap_or((&text, ""));
     same("stdout", arrived.as_bytes(), value.as_bytes())?;
     ensure(!arguments.contains(&canary), "The variable's value is in a process's argument list.")?;
-    trial.run(trial.in_session(r#"echo "${TRIAL_GIVEN-gone}""#)).await?.printed("gone\n")
+    trial.session_script(r#"echo "${TRIAL_GIVEN-gone}""#).await?.printed("gone\n")
 }
 
 pub async fn secrets(trial: &Trial) -> Result<()> {

@@ -38,12 +38,6 @@ pub enum Verdict {
     Skipped(String),
 }
 
-impl CaseResult {
-    pub fn failed(&self) -> bool {
-        matches!(self.result, Verdict::Failed(_))
-    }
-}
-
 #[derive(Clone, Copy)]
 enum Needs {
     Nothing,

@@ -14,35 +14,35 @@ fn change_state(trial: &Trial, folder: &str, value: &str) -> String {
 }
 
 async fn expect_state(trial: &Trial, folder: &str, value: &str) -> Result<()> {
-    trial.run(trial.in_session(SHOW_STATE)).await?.printed(format!("{}/{folder}\n{value}", trial.folder))
+    trial.session_script(SHOW_STATE).await?.printed(format!("{}/{folder}\n{value}", trial.folder))
 }
 
 pub async fn keeps_state(trial: &Trial) -> Result<()> {
     let (folder, value) = ("it's $a 中", "two\nlines, 'quoted' \"$twice\" \\");
-    trial.run(trial.in_session(&change_state(trial, folder, value))).await?.printed("")?;
+    trial.session_script(&change_state(trial, folder, value)).await?.printed("")?;
     expect_state(trial, folder, value).await
 }
 
 pub async fn survives_early_ends(trial: &Trial) -> Result<()> {
     for (name, ending, code) in [("exit", "exit 3", 3), ("errexit", "set -e; false; echo on", 1)] {
         let script = format!("{}; {ending}", change_state(trial, name, name));
-        trial.run(trial.in_session(&script)).await?.exited(code)?;
+        trial.session_script(&script).await?.exited(code)?;
         expect_state(trial, name, name).await?;
     }
-    trial.run(trial.in_session("false; echo on")).await?.printed("on\n")
+    trial.session_script("false; echo on").await?.printed("on\n")
 }
 
 pub async fn unset(trial: &Trial) -> Result<()> {
-    trial.run(trial.in_session(&change_state(trial, "unset", "set"))).await?.printed("")?;
-    trial.run(trial.in_session("unset TRIAL_KEPT")).await?.printed("")?;
+    trial.session_script(&change_state(trial, "unset", "set")).await?.printed("")?;
+    trial.session_script("unset TRIAL_KEPT").await?.printed("")?;
     expect_state(trial, "unset", "unset").await
 }
 
 pub async fn deleted_directory(trial: &Trial) -> Result<()> {
-    trial.run(trial.in_session(&change_state(trial, "deleted", "kept"))).await?.printed("")?;
+    trial.session_script(&change_state(trial, "deleted", "kept")).await?.printed("")?;
     trial.script("rmdir deleted").await?.printed("")?;
-    same("stdout", &trial.run(trial.in_session("echo ran")).await?.ended(Status::Error, 125)?.stdout, b"")?;
-    trial.run(trial.in_session(SHOW_STATE)).await?.printed(format!("{}\nkept", trial.folder))
+    same("stdout", &trial.session_script("echo ran").await?.ended(Status::Error, 125)?.stdout, b"")?;
+    trial.session_script(SHOW_STATE).await?.printed(format!("{}\nkept", trial.folder))
 }
 
 pub async fn no_session(trial: &Trial) -> Result<()> {
@@ -69,15 +69,13 @@ pub async fn overlap(trial: &Trial) -> Result<()> {
 pub async fn files(trial: &Trial) -> Result<()> {
     let (target, path, content) =
         (trial.session.clone(), format!("{}/it's a file", trial.folder), "one\ntwo\n\0three");
-    trial.run(trial.in_session("alias cat='cat -n' tail=false")).await?.printed("")?;
+    trial.session_script("alias cat='cat -n' tail=false").await?.printed("")?;
     let write = Operation::Write { target: target.clone(), path: path.clone(), size: content.len() as u64 };
     let writing = Running::start(&trial.client, write).await?;
     let sender = writing.connection.sender();
     sender.input(content.as_bytes()).await.and(sender.send(Followup::InputEnd).await)?;
     writing.finish().await?.printed("")?;
-    let read = Running::start(&trial.client, Operation::Read { target, path, skipped: 1, lines: None })
-        .await?
-        .finish()
-        .await?;
-    trial.run(trial.in_session("unalias cat tail")).await?.printed("").and(read.printed(&content[4..]))
+    let read = Operation::Read { target, path, skipped: 1, lines: None };
+    let read = Running::start(&trial.client, read).await?.finish().await?;
+    trial.session_script("unalias cat tail").await?.printed("").and(read.printed(&content[4..]))
 }

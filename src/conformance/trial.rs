@@ -40,8 +40,7 @@ impl Trial {
     }
 
     pub async fn make_scratch_folder(&mut self) -> Result<()> {
-        let folder =
-            self.run(self.in_session(r#"made=$(mktemp -d) && cd "$made" && pwd -P"#)).await?.text()?;
+        let folder = self.session_script(r#"made=$(mktemp -d) && cd "$made" && pwd -P"#).await?.text()?;
         let folder = folder.trim_end();
         let is_path = folder.starts_with('/') && !folder.contains('\n');
         ensure(is_path, format!("`pwd` printed {}, which is not a path.", excerpt(folder.as_bytes())))?;
@@ -100,6 +99,10 @@ impl Trial {
 
     pub async fn script(&self, script: &str) -> Result<Ran> {
         self.run(self.in_folder(script)).await
+    }
+
+    pub async fn session_script(&self, script: &str) -> Result<Ran> {
+        self.run(self.in_session(script)).await
     }
 
     /// Repeats `script` until it prints nothing. What it printed last goes behind `complaint`.
