@@ -12,17 +12,10 @@ use crate::failure::{OrFail, Result};
 use crate::protocol::{Action, Approval, Decision, Event, GrantRow, Reply, Scope};
 use crate::text::{counted, visible_lines};
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    command: Option<Command>,
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
-}
+pub type Args = super::SubcommandArgs<Command>;
 
 #[derive(Subcommand)]
-enum Command {
+pub enum Command {
     /// Show what is waiting, oldest first
     List,
     /// Attach as an approver and show each question as it comes; on a terminal, answer it there
@@ -59,7 +52,7 @@ enum Command {
     },
 }
 
-pub async fn run(Args { command, json }: Args) -> Result<u8> {
+pub async fn run(Args { command, json }: Args) -> Result<()> {
     let client = super::client()?;
     let (id, decision) = match command.unwrap_or(Command::List) {
         Command::List => return list(&client, json).await,
@@ -67,7 +60,7 @@ pub async fn run(Args { command, json }: Args) -> Result<u8> {
         Command::Grants => return grants(&client, json).await,
         Command::Revoke { id, .. } => {
             let revoked = client.call(Action::Revoke { grant: id.map(Into::into) }).await?;
-            return print::line(&format!("Revoked {}.", counted(revoked, "grant"))).map(|()| 0);
+            return print::line(&format!("Revoked {}.", counted(revoked, "grant")));
         }
         Command::Approve { id, session: true, scope, .. } => (id, Decision::Session(scope)),
         Command::Approve { id, always: true, scope, .. } => (id, Decision::Always(scope)),
@@ -82,32 +75,23 @@ pub async fn run(Args { command, json }: Args) -> Result<u8> {
         None => "Denied.".into(),
     };
     client.call::<()>(Action::Decide { approval: id.into(), decision }).await?;
-    print::line(&report).map(|()| 0)
+    print::line(&report)
 }
 
-async fn list(client: &Client, json: bool) -> Result<u8> {
+async fn list(client: &Client, json: bool) -> Result<()> {
     let waiting: Vec<Approval> = client.call_if_running(Action::Approvals).await?.unwrap_or_default();
-    match &waiting[..] {
-        _ if json => print::json(&waiting),
-        [] => print::line("Nothing is waiting."),
-        _ => print::line(waiting.iter().map(Approval::describe).collect::<Vec<_>>().join("\n").trim_end()),
-    }
-    .map(|()| 0)
+    let text = waiting.iter().map(Approval::describe).collect::<Vec<_>>().join("\n");
+    let text = if waiting.is_empty() { "Nothing is waiting." } else { text.trim_end() };
+    print::json_or_line(json, &waiting, text)
 }
 
-async fn grants(client: &Client, json: bool) -> Result<u8> {
+async fn grants(client: &Client, json: bool) -> Result<()> {
     let grants: Vec<GrantRow> = client.call(Action::Grants).await?;
-    print::listing(
-        &grants,
-        json,
-        "No answers are remembered.",
-        ["ID", "BACKEND", "HOLDS", "ALLOWS"],
-        |grant| {
-            let holds =
-                grant.session.as_ref().map_or("always".into(), |session| format!("in session {session}"));
-            [grant.id.to_string(), grant.backend.clone(), holds, grant.allows.clone()]
-        },
-    )
+    let headings = ["ID", "BACKEND", "HOLDS", "ALLOWS"];
+    print::listing(&grants, json, "No answers are remembered.", headings, |grant| {
+        let holds = grant.session.as_ref().map_or("always".into(), |session| format!("in session {session}"));
+        [grant.id.to_string(), grant.backend.clone(), holds, grant.allows.clone()]
+    })
 }
 
 /// Says whether a reader is still there.
@@ -120,7 +104,7 @@ fn announce(approval: &Approval, json: bool) -> Result<bool> {
     print::offer((text + "\n").as_bytes())
 }
 
-async fn watch(client: &Client, json: bool) -> Result<u8> {
+async fn watch(client: &Client, json: bool) -> Result<()> {
     let answers_here = !json && prompt::is_at_a_terminal();
     let mut connection = client.open(Action::Watch { as_approver: true, with_runs: false }).await?;
     let mut queue: VecDeque<watch::Sender<Approval>> = VecDeque::new();
@@ -152,7 +136,7 @@ async fn watch(client: &Client, json: bool) -> Result<u8> {
                 }
                 // With nobody reading, we must stop counting as an approver.
                 if !answers_here && !announce(&approval, json)? {
-                    return Ok(0);
+                    return Ok(());
                 }
                 queue.push_back(watch::Sender::new(*approval));
             }

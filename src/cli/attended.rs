@@ -27,7 +27,7 @@ impl Attended {
         self.connection.sender()
     }
 
-    /// The next thing that is the command's own business. Safe to cancel.
+    /// The next output or reply that is not dealt with here. Safe to cancel.
     pub async fn next(&mut self) -> Result<Incoming> {
         loop {
             let incoming = self.question.while_awaiting(self.connection.next()).await?;
@@ -48,10 +48,17 @@ impl Attended {
 
 /// As [`Client::call`], and shows its notices.
 pub async fn call<T: DeserializeOwned>(client: &Client, action: Action) -> Result<T> {
-    let mut connection = Attended::open(client, action).await?;
+    Ok(call_for_output(client, action).await?.0)
+}
+
+/// As [`call`], and also gives both streams of its output together.
+pub async fn call_for_output<T: DeserializeOwned>(client: &Client, action: Action) -> Result<(T, Vec<u8>)> {
+    let (mut connection, mut output) = (Attended::open(client, action).await?, Vec::new());
     loop {
-        if let Incoming::Reply(Reply::Done(value)) = connection.next().await? {
-            return decode(value);
+        match connection.next().await? {
+            Incoming::Output(chunk) => output.extend(chunk.bytes),
+            Incoming::Reply(Reply::Done(value)) => return Ok((decode(value)?, output)),
+            Incoming::Reply(_) => {}
         }
     }
 }

@@ -35,11 +35,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
             .await?;
     let Some(command) = args.command else { return batch(&checker).map(|()| 0) };
     let judgement = checker.judge(Subject::Script(&command))?;
-    if args.json {
-        print::json(&report(&judgement))?;
-    } else {
-        print::line(&explain(&command, &judgement))?;
-    }
+    print::json_or_line(args.json, &report(&judgement), &explain(&command, &judgement))?;
     Ok(judgement.verdict as u8)
 }
 
@@ -91,14 +87,12 @@ fn report(judgement: &Judgement) -> Value {
 }
 
 fn explain(command: &str, judgement: &Judgement) -> String {
-    let mut lines = vec![
-        match judgement.verdict {
-            Verdict::Allow => "allow",
-            Verdict::Ask => "ask",
-            Verdict::Block => "block",
-        }
-        .to_owned(),
-    ];
+    let verdict = match judgement.verdict {
+        Verdict::Allow => "allow",
+        Verdict::Ask => "ask",
+        Verdict::Block => "block",
+    };
+    let mut lines = vec![verdict.to_owned()];
     for finding in &judgement.findings {
         let part: String = command.get(finding.span.clone()).unwrap_or_default().chars().take(200).collect();
         lines.push(format!("  {}: {}\n    {}", finding.rule, finding.reason, visible(&part)));

@@ -1,6 +1,6 @@
 //! `code`: write, list, show and run artifacts.
 
-use std::io::{IsTerminal, Read, Write};
+use std::io::{IsTerminal, Read};
 
 use async_trait::async_trait;
 use clap::Subcommand;
@@ -93,14 +93,11 @@ pub async fn run(Args { command, json, for_hermes }: Args, globals: &Globals) ->
     match command {
         Command::Run(args) => {
             let is_preview = args.mode == Mode::Preview;
-            let report = async { tools?.run(&args.into_order()?).await }.await;
-            show_report(&report.unwrap_or_else(Report::from), json, is_preview)
+            let report = async { tools?.run(&args.into_code_run()?).await }.await;
+            return show_report(&report.unwrap_or_else(Report::from), json, is_preview);
         }
         Command::Write { path, language, confirm } => {
-            let mut content = String::new();
-            std::io::stdin()
-                .take(2 << 20)
-                .read_to_string(&mut content)
+            let content = std::io::read_to_string(std::io::stdin().take(2 << 20))
                 .or_fail("read the code from stdin")?;
             show_written(&tools?.write(&path, &content, language.as_deref(), confirm).await?, json)
         }
@@ -114,8 +111,7 @@ pub async fn run(Args { command, json, for_hermes }: Args, globals: &Globals) ->
             content if json => print::json(&json!({"path": path, "content": content})),
             content if std::io::stdout().is_terminal() => print::line(content.trim_end()),
             content => print::bytes(content.as_bytes()),
-        }
-        .map(|()| 0),
+        },
         Command::Restore { path, revision } => {
             let tools = tools?;
             let revision = revision.or(tools.revisions(&path).await?.pop());
@@ -125,10 +121,11 @@ pub async fn run(Args { command, json, for_hermes }: Args, globals: &Globals) ->
             show_written(&tools.write(&path, &content, None, true).await?, json)
         }
     }
+    .map(|()| 0)
 }
 
 impl RunArgs {
-    fn into_order(self) -> Result<CodeRun> {
+    fn into_code_run(self) -> Result<CodeRun> {
         Ok(CodeRun {
             code_path: self.path,
             language: self.language,
@@ -143,30 +140,24 @@ impl RunArgs {
     }
 }
 
-fn names(names: &[String], field: &str, json: bool, if_empty: &str) -> Result<u8> {
-    match names {
-        _ if json => print::json(&names.iter().map(|name| json!({field: name})).collect::<Vec<_>>()),
-        [] => print::line(if_empty),
-        _ => print::line(&names.join("\n")),
-    }
-    .map(|()| 0)
+fn names(names: &[String], field: &str, json: bool, if_empty: &str) -> Result<()> {
+    let objects: Vec<_> = names.iter().map(|name| json!({field: name})).collect();
+    print::json_or_line(json, &objects, &if names.is_empty() { if_empty.into() } else { names.join("\n") })
 }
 
-fn show_written(written: &Written, json: bool) -> Result<u8> {
+fn show_written(written: &Written, json: bool) -> Result<()> {
     let Written { path, diff, .. } = written;
-    match written {
-        _ if json => print::json(written),
-        Written { replaced: Some(_), .. } if diff.contains(REDACTED) => print::line(&format!(
-            "Wrote {path}. `code restore {path}` brings the old one back, less its lines that held a credential."
-        )),
-        Written { replaced: Some(_), .. } => {
-            print::line(&format!("Wrote {path}. `code restore {path}` brings the old one back."))
+    let restoring = format!("`code restore {path}` brings the old one back");
+    let text = match written {
+        Written { replaced: Some(_), .. } if diff.contains(REDACTED) => {
+            format!("Wrote {path}. {restoring}, less its lines that held a credential.")
         }
-        Written { written: true, .. } => print::line(&format!("Wrote {path}.")),
-        _ if diff.is_empty() => print::line(&format!("{path} is like that already.")),
-        _ => print::line(&format!("{diff}Nothing was written. Add --confirm to write it.")),
-    }
-    .map(|()| 0)
+        Written { replaced: Some(_), .. } => format!("Wrote {path}. {restoring}."),
+        Written { written: true, .. } => format!("Wrote {path}."),
+        _ if diff.is_empty() => format!("{path} is like that already."),
+        _ => format!("{diff}Nothing was written. Add --confirm to write it."),
+    };
+    print::json_or_line(json, written, &text)
 }
 
 fn show_report(report: &Report, json: bool, is_preview: bool) -> Result<u8> {
@@ -174,7 +165,7 @@ fn show_report(report: &Report, json: bool, is_preview: bool) -> Result<u8> {
         print::json(report)?;
     } else {
         print::bytes(report.stdout.as_bytes())?;
-        let _ = std::io::stderr().write_all(report.stderr.as_bytes());
+        prompt::say(&report.stderr);
         if is_preview && report.ok || report.result_json != json!({}) {
             print::line(&format!("{:#}", report.result_json))?;
         }

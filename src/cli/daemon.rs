@@ -10,14 +10,7 @@ use crate::failure::{OrFail, Result};
 use crate::protocol::{Action, DaemonStatus};
 use crate::text::counted;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    pub command: Option<Command>,
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
-}
+pub type Args = super::SubcommandArgs<Command>;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -29,12 +22,11 @@ pub enum Command {
     Serve { home: PathBuf },
 }
 
-pub async fn run(args: Args) -> Result<u8> {
+pub async fn run(args: Args) -> Result<()> {
     let client = super::client()?;
     if let Some(Command::Stop) = args.command {
         let stopped = client.call_if_running::<()>(Action::Stop).await?;
-        return print::line(if stopped.is_some() { "Stopped." } else { "The daemon is not running." })
-            .map(|()| 0);
+        return print::line(if stopped.is_some() { "Stopped." } else { "The daemon is not running." });
     }
     match client.call_if_running::<DaemonStatus>(Action::Status).await? {
         None if args.json => print::json(&json!({"running": false})),
@@ -56,5 +48,4 @@ pub async fn run(args: Args) -> Result<u8> {
             status.sandboxes,
         )),
     }
-    .map(|()| 0)
 }

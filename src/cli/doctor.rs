@@ -5,7 +5,8 @@ use std::os::unix::fs::MetadataExt;
 use serde::Serialize;
 
 use super::{Globals, attended, print};
-use crate::client::Client;
+use crate::client::{Client, Follower};
+use crate::code::{ReplyHandler, Unattended};
 use crate::config::Config;
 use crate::failure::Result;
 use crate::ids::random_hex;
@@ -82,15 +83,15 @@ async fn examine(client: &Client, globals: &Globals, report: &mut Report) -> Res
 
     let proof = random_hex(4);
     let request = RunRequest::new(globals.target()?, Command::Argv(vec!["echo".into(), proof.clone()]));
-    let ran = client.capture(request, None, 4096).await?;
-    match (ran.outcome.succeeded() && ran.stdout.contains(&proof), ran.outcome.message) {
-        (true, _) => report.add(
-            Level::Ok,
-            "a real command",
-            format!("ran on {}", ran.outcome.backend.unwrap_or_default()),
-        ),
-        (false, message) => report.add(Level::Failed, "a real command", message.unwrap_or(ran.output)),
-    }
+    let mut follower = Follower::new(client.open(Action::run(request)).await?, None, 4096);
+    let outcome = Unattended.attend_to_end(&mut follower).await?;
+    let ran = follower.take(outcome);
+    let (level, detail) = if ran.outcome.succeeded() && ran.stdout.contains(&proof) {
+        (Level::Ok, format!("ran on {}", ran.outcome.backend.unwrap_or_default()))
+    } else {
+        (Level::Failed, ran.outcome.message.unwrap_or(ran.output))
+    };
+    report.add(level, "a real command", detail)
 }
 
 fn loose_modes(client: &Client) -> Vec<String> {

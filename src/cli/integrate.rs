@@ -44,7 +44,7 @@ struct HermesArgs {
     quiet: bool,
 }
 
-pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
+pub async fn run(args: Args, globals: &Globals) -> Result<()> {
     let client = super::client()?;
     match args.command {
         Command::Hermes(args) => link_hermes(&client, args, globals).await,
@@ -52,7 +52,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
         Command::Mcp { client: only, json } => {
             let launch = Launch::pin(&client, globals.target()?).await?;
             if json {
-                return print::json(&launch.as_json("mcpServers")).map(|()| 0);
+                return print::json(&launch.as_json("mcpServers"));
             }
             let wanted =
                 McpClient::value_variants().iter().filter(|each| only.is_none_or(|only| only == **each));
@@ -61,7 +61,6 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
             )
         }
     }
-    .map(|()| 0)
 }
 
 async fn link_hermes(client: &Client, args: HermesArgs, globals: &Globals) -> Result<()> {

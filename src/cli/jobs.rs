@@ -1,23 +1,16 @@
 //! `jobs`: background work, whoever started it.
 
 use clap::Subcommand;
+use serde_json::Value;
 
-use super::print;
-use crate::client::{Incoming, decode};
+use super::{attended, print};
 use crate::failure::{Failure, Result};
-use crate::protocol::{Action, JobRow, Reply};
+use crate::protocol::{Action, JobRow};
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    command: Option<Command>,
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
-}
+pub type Args = super::SubcommandArgs<Command>;
 
 #[derive(Subcommand)]
-enum Command {
+pub enum Command {
     /// Show the running jobs, and those that ended in the last hour
     List,
     /// Print the last MiB of a job's output
@@ -31,49 +24,35 @@ enum Command {
     Kill { id: String },
 }
 
-pub async fn run(args: Args) -> Result<u8> {
+pub async fn run(args: Args) -> Result<()> {
     let client = super::client()?;
     match args.command.unwrap_or(Command::List) {
         Command::List => {
             let jobs: Vec<JobRow> = client.call(Action::Jobs).await?;
             let headings = ["ID", "STATUS", "BACKEND", "SESSION", "STARTED", "OUTPUT", "COMMAND"];
-            print::listing(
-                &jobs,
-                args.json,
-                "No jobs. What a command leaves running becomes one.",
-                headings,
-                |job| {
-                    let (run, output) = (&job.run, crate::text::size(job.output_bytes));
-                    let (session, age) =
-                        (print::or_dash(run.session.as_ref()), print::age(run.time) + " ago");
-                    [
-                        format!("{:.8}", job.id),
-                        job.status.clone(),
-                        run.backend.clone(),
-                        session,
-                        age,
-                        output,
-                        format!("{:.80}", run.command),
-                    ]
-                },
-            )
+            let if_empty = "No jobs. What a command leaves running becomes one.";
+            print::listing(&jobs, args.json, if_empty, headings, |job| {
+                [
+                    format!("{:.8}", job.id),
+                    job.status.clone(),
+                    job.run.backend.clone(),
+                    print::or_dash(job.run.session.as_ref()),
+                    print::age(job.run.time) + " ago",
+                    crate::text::size(job.output_bytes),
+                    format!("{:.80}", job.run.command),
+                ]
+            })
         }
         Command::Output { id, follow } => {
             let wait_seconds = if follow { u32::MAX.into() } else { 0 };
-            let mut connection = client.open(Action::JobOutput { job: id, from: 0, wait_seconds }).await?;
-            let mut kept = Vec::new();
-            loop {
-                match connection.next().await? {
-                    Incoming::Output(chunk) if args.json => kept.extend_from_slice(&chunk.bytes),
-                    Incoming::Output(chunk) => print::bytes(&chunk.bytes)?,
-                    Incoming::Reply(Reply::Done(mut row)) if args.json => {
-                        row["output"] = String::from_utf8_lossy(&kept).into();
-                        return print::json(&row).map(|()| 0);
-                    }
-                    Incoming::Reply(Reply::Done(row)) => return decode::<JobRow>(row).map(|_| 0),
-                    Incoming::Reply(_) => {}
-                }
+            let action = Action::JobOutput { job: id, from: 0, wait_seconds };
+            if args.json {
+                let (mut row, output): (Value, _) = attended::call_for_output(&client, action).await?;
+                row["output"] = String::from_utf8_lossy(&output).into();
+                return print::json(&row);
             }
+            let mut connection = client.open(action).await?;
+            connection.result_with::<JobRow>(|chunk| print::bytes(&chunk.bytes)).await.map(drop)
         }
         Command::Kill { id } => {
             let job: JobRow = client.call(Action::KillJob { job: id }).await?;
@@ -82,8 +61,7 @@ pub async fn run(args: Args) -> Result<u8> {
             if let Some(message) = unsure.and_then(|outcome| outcome.message.clone()) {
                 return Err(Failure::new(message));
             }
-            if args.json { print::json(&job) } else { print::line(&format!("Job {} has ended.", job.id)) }
-                .map(|()| 0)
+            print::json_or_line(args.json, &job, &format!("Job {} has ended.", job.id))
         }
     }
 }

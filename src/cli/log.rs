@@ -22,7 +22,7 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(Args { limit, search, json }: Args) -> Result<u8> {
+pub async fn run(Args { limit, search, json }: Args) -> Result<()> {
     let entries: Vec<LogEntry> = super::client()?.call(Action::Log { limit: limit as usize, search }).await?;
     let zone = TimeZone::system();
     let headings = ["TIME", "CALLER", "BACKEND", "SESSION", "RESULT", "COMMAND"];

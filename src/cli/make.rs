@@ -86,11 +86,8 @@ async fn set_up(client: &Client, config: &Config, args: Setup, yes: bool) -> Res
     let zone = args.zone.or(make::saved_zone(config, env)?);
     let zone = fill("Zone, such as eu1.make.com", zone, false)?;
     let token = fill("API token, from your profile's API access page", make::saved_token(config, env), true)?;
-    let team = fill(
-        "Team, the number in Make's address bar",
-        args.team.or(saved_id(config, "make.team_id")?).map(|id| id.to_string()),
-        false,
-    )?;
+    let team = args.team.or(saved_id(config, "make.team_id")?).map(|id| id.to_string());
+    let team = fill("Team, the number in Make's address bar", team, false)?;
     let team: u64 =
         team.parse().map_err(|_| Failure::new("The team must be a number. Nothing was changed."))?;
     let runner_url = args.runner_url.or(config.text("hermes_sandbox.make.runner_url")?);
@@ -99,20 +96,15 @@ async fn set_up(client: &Client, config: &Config, args: Setup, yes: bool) -> Res
         .transpose()?;
 
     let make = Make::new(config, env, &zone, &token.as_str().into(), team)?;
-    let set = |key: &str, value: Value| Change::Set { path: format!("hermes_sandbox.{key}"), value };
+    let set = |key: &str, value: Value| Change::set(format!("hermes_sandbox.{key}"), value);
     let mut changes = vec![set("make.zone", zone.into()), set("make.team_id", team.into())];
     changes.push(Change::SetVariable { name: make::TOKEN.into(), value: token });
     let mut connection = None;
     if let Some(url) = &runner_url {
         changes.push(set("make.runner_url", url.as_str().into()));
     } else {
-        match make
-            .connection(
-                saved_id(config, "make.connection_id")?,
-                config.text("hermes_sandbox.make.request_id")?,
-            )
-            .await?
-        {
+        let saved = saved_id(config, "make.connection_id")?;
+        match make.connection(saved, config.text("hermes_sandbox.make.request_id")?).await? {
             Provisioned::Connection(id) => connection = Some(id),
             Provisioned::Requested { id, page } => {
                 changes.push(set("make.request_id", id.into()));
@@ -148,11 +140,8 @@ async fn repair(make: &Make, diagnosis: &Diagnosis, yes: bool) -> Result<()> {
     if diagnosis.faults.is_empty() {
         return Ok(());
     }
-    print::line(&format!(
-        "Scenario {} needs these changes:\n  {}",
-        diagnosis.scenario,
-        diagnosis.faults.join("\n  ")
-    ))?;
+    let faults = diagnosis.faults.join("\n  ");
+    print::line(&format!("Scenario {} needs these changes:\n  {faults}", diagnosis.scenario))?;
     if yes
         || std::io::stdin().is_terminal()
             && field("Make them? y or n", Some("n".into()), false)?.eq_ignore_ascii_case("y")

@@ -6,15 +6,15 @@ use clap_mangen::Man;
 use super::{Cli, print};
 use crate::failure::{OrFail, Result};
 
-pub fn completions(shell: clap_complete::Shell) -> Result<u8> {
+pub fn completions(shell: clap_complete::Shell) -> Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "hermes-sandbox", &mut script);
     // The generator for bash spells a hyphen in the program's name in two ways, so that no command matches.
     let script = String::from_utf8_lossy(&script).replace("hermes__subcmd__sandbox", "hermes__sandbox");
-    print::bytes(script.as_bytes()).map(|()| 0)
+    print::bytes(script.as_bytes())
 }
 
-pub fn page() -> Result<u8> {
+pub fn page() -> Result<()> {
     let mut command = Cli::command().disable_help_subcommand(true);
     command.build();
     let mut page = Vec::new();
@@ -22,7 +22,7 @@ pub fn page() -> Result<u8> {
         .render(&mut page)
         .and_then(|()| describe_each(&command, &mut page))
         .or_fail("make the page")?;
-    print::bytes(&page).map(|()| 0)
+    print::bytes(&page)
 }
 
 /// Gives every command a section of the one page.

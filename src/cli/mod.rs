@@ -61,6 +61,16 @@ pub struct Globals {
     pub no_project: bool,
 }
 
+// No doc comment: clap would show it in place of each command's own.
+#[derive(clap::Args)]
+pub struct SubcommandArgs<C: Subcommand> {
+    #[command(subcommand)]
+    command: Option<C>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
 // Deferred, as describing every command's arguments is a good part of a warm `exec`.
 #[derive(Subcommand)]
 #[command(defer = true)]
@@ -117,12 +127,8 @@ impl Globals {
             std::path::absolute(folder).map_err(|error| Failure::file("find", folder, &error))
         };
         let project = self.project.as_ref().map(absolute).transpose()?;
-        Ok(Target {
-            backend: self.backend.clone(),
-            project,
-            no_project: self.no_project,
-            ..Target::default()
-        })
+        let (backend, no_project) = (self.backend.clone(), self.no_project);
+        Ok(Target { backend, project, no_project, ..Target::default() })
     }
 }
 
@@ -141,16 +147,7 @@ pub fn main() -> ExitCode {
         Some(Command::Daemon(daemon::Args { command: Some(daemon::Command::Serve { home }), .. })) => {
             crate::daemon::serve(&home).map(|()| 0)
         }
-        command => {
-            tokio::runtime::Builder::new_current_thread().enable_all().build().or_fail("start").and_then(
-                |runtime| {
-                    let result = runtime.block_on(dispatch(command, &cli.globals));
-                    // A read of stdin may still be waiting.
-                    runtime.shutdown_background();
-                    result
-                },
-            )
-        }
+        command => block_on(dispatch(command, &cli.globals)),
     };
     ExitCode::from(result.unwrap_or_else(|failure| {
         print::note(&failure.message);
@@ -158,34 +155,44 @@ pub fn main() -> ExitCode {
     }))
 }
 
+fn block_on(command: impl Future<Output = Result<u8>>) -> Result<u8> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().or_fail("start")?;
+    let result = runtime.block_on(command);
+    // A read of stdin may still be waiting.
+    runtime.shutdown_background();
+    result
+}
+
+/// Gives the exit status. The commands that return early choose their own.
 async fn dispatch(command: Option<Command>, globals: &Globals) -> Result<u8> {
     let Some(command) = command else {
         return crate::tui::run(client()?, globals.target()?).await.map(|()| 0);
     };
     match command {
-        Command::Setup(args) => setup::run(args, globals).await,
-        Command::Exec(args) => exec::run(args, globals).await,
-        Command::Shell(args) => shell::run(args, globals).await,
-        Command::Cp(args) => cp::run(args, globals).await,
-        Command::Check(args) => check::run(args, globals).await,
-        Command::Backends(args) => backends::run(args, globals).await,
+        Command::Setup(args) => return setup::run(args, globals).await,
+        Command::Exec(args) => return exec::run(args, globals).await,
+        Command::Shell(args) => return shell::run(args, globals).await,
+        Command::Cp(args) => return cp::run(args, globals).await,
+        Command::Check(args) => return check::run(args, globals).await,
+        Command::Backends(args) => return backends::run(args, globals).await,
         Command::Approvals(args) => approvals::run(args).await,
         Command::Sessions(args) => sessions::run(args, globals).await,
         Command::Jobs(args) => jobs::run(args).await,
         Command::Sandboxes(args) => sandboxes::run(args, globals).await,
         Command::Log(args) => log::run(args).await,
-        Command::Config(args) => config::run(args, globals).await,
+        Command::Config(args) => return config::run(args, globals).await,
         Command::Plugins(args) => plugins::run(args).await,
-        Command::Doctor(args) => doctor::run(args, globals).await,
-        Command::Mcp => crate::mcp::serve(Client::new("MCP client")?, globals.target()?).await.map(|()| 0),
-        Command::Code(args) => code::run(args, globals).await,
-        Command::Make(args) => make::run(args).await,
+        Command::Doctor(args) => return doctor::run(args, globals).await,
+        Command::Mcp => crate::mcp::serve(Client::new("MCP client")?, globals.target()?).await,
+        Command::Code(args) => return code::run(args, globals).await,
+        Command::Make(args) => return make::run(args).await,
         Command::Integrate(args) => integrate::run(args, globals).await,
-        Command::Bridge => crate::integrate::bridge::serve().await.map(|()| 0),
+        Command::Bridge => crate::integrate::bridge::serve().await,
         Command::Daemon(args) => daemon::run(args).await,
         Command::Completions { shell } => manual::completions(shell),
         Command::Man => manual::page(),
     }
+    .map(|()| 0)
 }
 
 /// A command's status as ours. One that no process can have still reads as a failure.

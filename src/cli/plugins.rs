@@ -55,7 +55,7 @@ struct Row {
     error: Option<String>,
 }
 
-pub async fn run(args: Args) -> Result<u8> {
+pub async fn run(args: Args) -> Result<()> {
     let client = super::client()?;
     let home = client.home();
     let said = match args.command.unwrap_or(Command::List) {
@@ -72,10 +72,10 @@ pub async fn run(args: Args) -> Result<u8> {
         }
         Command::Remove { name, force } => remove(&client, &find(home, &name)?, force).await?,
     };
-    print::line(&said).map(|()| 0)
+    print::line(&said)
 }
 
-fn list(rows: &[Row], as_json: bool) -> Result<u8> {
+fn list(rows: &[Row], as_json: bool) -> Result<()> {
     let none = "No provider plugin is installed. Add one with `hermes-sandbox plugins install`.";
     print::listing(rows, as_json, none, ["PLUGIN", "VERSION", "STATE", "BACKENDS", "DETAIL"], |row| {
         let state = match (row.enabled, &row.error) {
@@ -128,7 +128,7 @@ fn switch(home: &Path, manifest: &Manifest, list: Option<&str>) -> Result<()> {
                 .extend(manifest.names().map(|name| Change::Remove { path: path.into(), item: name.into() }));
         }
     }
-    edit::apply(home, &changes)
+    edit::apply(home, &changes).map(drop)
 }
 
 async fn enable(client: &Client, manifest: &Manifest) -> Result<String> {

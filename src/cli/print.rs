@@ -34,6 +34,10 @@ pub fn json(value: &impl Serialize) -> Result<()> {
     bytes(&text)
 }
 
+pub fn json_or_line(as_json: bool, value: &impl Serialize, text: &str) -> Result<()> {
+    if as_json { json(value) } else { line(text) }
+}
+
 /// A message of our own, on stderr.
 pub fn note(text: &str) {
     let _ = writeln!(std::io::stderr(), "hermes-sandbox: {}", visible_lines(text));
@@ -46,24 +50,14 @@ pub fn listing<T: Serialize, const COLUMNS: usize>(
     if_empty: &str,
     headings: [&str; COLUMNS],
     cells: impl Fn(&T) -> [String; COLUMNS],
-) -> Result<u8> {
-    match rows {
-        _ if as_json => json(&rows),
-        [] => line(if_empty),
-        _ => table(&headings, rows.iter().map(|row| cells(row).into()).collect()),
+) -> Result<()> {
+    if as_json || rows.is_empty() {
+        return json_or_line(as_json, &rows, if_empty);
     }
-    .map(|()| 0)
-}
-
-fn table(headings: &[&str], mut rows: Vec<Vec<String>>) -> Result<()> {
-    rows.insert(0, headings.iter().map(ToString::to_string).collect());
-    let mut widths = vec![0; headings.len()];
-    for row in &mut rows {
-        for (cell, width) in row.iter_mut().zip(&mut widths) {
-            *cell = visible(cell).into_owned();
-            *width = cell.width().max(*width);
-        }
-    }
+    let cells = rows.iter().map(|row| cells(row).map(|cell| visible(&cell).into_owned()));
+    let rows: Vec<_> = std::iter::once(headings.map(String::from)).chain(cells).collect();
+    let widths: [_; COLUMNS] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0));
     let padded = |(cell, width): (&String, &usize)| format!("{cell}{}", " ".repeat(width + 2 - cell.width()));
     let lines = rows
         .iter()

@@ -9,17 +9,10 @@ use crate::protocol::{Action, DaemonStatus, SandboxRow};
 use crate::provider_api::SandboxState;
 use crate::text::counted;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    command: Option<Command>,
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
-}
+pub type Args = super::SubcommandArgs<Command>;
 
 #[derive(Subcommand)]
-enum Command {
+pub enum Command {
     /// Show every sandbox, with its state and estimated spend
     List,
     /// End everything in a sandbox; a persistent one keeps its files
@@ -40,7 +33,7 @@ enum Command {
     },
 }
 
-pub async fn run(Args { command, json }: Args, globals: &Globals) -> Result<u8> {
+pub async fn run(Args { command, json }: Args, globals: &Globals) -> Result<()> {
     let mut client = super::client()?;
     client.caller.default_backend.clone_from(&globals.backend);
     let command = command.unwrap_or(Command::List);
@@ -64,7 +57,7 @@ pub async fn run(Args { command, json }: Args, globals: &Globals) -> Result<u8> 
         Command::Prune { all } => changed = attended::call(&client, Action::Prune { all: *all }).await?,
     }
     if json {
-        return print::json(&changed).map(|()| 0);
+        return print::json(&changed);
     }
     for row in &changed {
         print::line(&what_became_of(row))?;
@@ -81,7 +74,7 @@ pub async fn run(Args { command, json }: Args, globals: &Globals) -> Result<u8> 
             ),
         })?;
     }
-    Ok(0)
+    Ok(())
 }
 
 fn what_became_of(row: &SandboxRow) -> String {
@@ -89,7 +82,7 @@ fn what_became_of(row: &SandboxRow) -> String {
     format!("{verb} {} ({}).", row.id, row.backend)
 }
 
-async fn list(client: &Client, globals: &Globals, json: bool) -> Result<u8> {
+async fn list(client: &Client, globals: &Globals, json: bool) -> Result<()> {
     let mut rows: Vec<SandboxRow> = attended::call(client, Action::Sandboxes { refresh: true }).await?;
     if let Some(typed) = &globals.backend {
         // It may be an alias, or a backend that has left the config and still has sandboxes.
@@ -99,29 +92,24 @@ async fn list(client: &Client, globals: &Globals, json: bool) -> Result<u8> {
     let dollars = |amount: Option<f64>| print::or_dash(amount.map(|amount| format!("~${amount:.2}")));
     let headings =
         ["ID", "BACKEND", "STATE", "AGE", "UNUSED", "FILES", "SPEND", "TODAY", "SESSIONS", "PROJECT"];
-    print::listing(
-        &rows,
-        json,
-        "No sandboxes. The first command on a backend makes one.",
-        headings,
-        |row| {
-            [
-                row.id.to_string(),
-                row.backend.clone(),
-                row.state.label().into(),
-                print::or_dash(row.created.map(print::age)),
-                print::or_dash(row.last_used.map(print::age)),
-                if row.persistent { "kept" } else { "temporary" }.into(),
-                dollars(row.spend),
-                dollars(row.spend_today),
-                print::or_dash(Some(row.sessions.join(", ")).filter(|names| !names.is_empty())),
-                print::or_dash(row.project.as_ref().map(|project| project.display())),
-            ]
-        },
-    )?;
+    let if_empty = "No sandboxes. The first command on a backend makes one.";
+    print::listing(&rows, json, if_empty, headings, |row| {
+        [
+            row.id.to_string(),
+            row.backend.clone(),
+            row.state.label().into(),
+            print::or_dash(row.created.map(print::age)),
+            print::or_dash(row.last_used.map(print::age)),
+            if row.persistent { "kept" } else { "temporary" }.into(),
+            dollars(row.spend),
+            dollars(row.spend_today),
+            print::or_dash(Some(row.sessions.join(", ")).filter(|names| !names.is_empty())),
+            print::or_dash(row.project.as_ref().map(|project| project.display())),
+        ]
+    })?;
     let DaemonStatus { spend_today, .. } = client.call(Action::Status).await?;
     if spend_today > 0.0 && !json {
         print::line(&format!("\nEstimated spend today: {}", dollars(Some(spend_today))))?;
     }
-    Ok(0)
+    Ok(())
 }

@@ -6,29 +6,22 @@ use super::{Globals, attended, print};
 use crate::failure::Result;
 use crate::protocol::{Action, SessionRow, Target};
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    command: Option<Command>,
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
-}
+pub type Args = super::SubcommandArgs<Command>;
 
 #[derive(Subcommand)]
-enum Command {
+pub enum Command {
     /// Show the open sessions
     List,
     /// End a session's runs and forget its state; a sandbox of its own is removed
     Close { name: String },
 }
 
-pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
+pub async fn run(args: Args, globals: &Globals) -> Result<()> {
     let client = super::client()?;
     if let Some(Command::Close { name }) = args.command {
         let target = Target { session: Some(name.clone()), ..globals.target()? };
         attended::call::<()>(&client, Action::CloseSession { target }).await?;
-        return print::line(&format!("Closed {name}.")).map(|()| 0);
+        return print::line(&format!("Closed {name}."));
     }
     let sessions: Vec<SessionRow> = client.call_if_running(Action::Sessions).await?.unwrap_or_default();
     let if_empty = "No sessions. `hermes-sandbox exec --session NAME` opens one.";

@@ -1,12 +1,10 @@
 //! `setup`: the wizard on a terminal, and the same steps from flags without one.
 
-use super::attended::Attended;
-use super::prompt;
-use super::{Globals, print};
-use crate::client::{Client, Incoming, decode};
+use super::{Globals, attended, print, prompt};
+use crate::client::Client;
 use crate::config::{Config, edit};
 use crate::failure::{Failure, OrFail, Result};
-use crate::protocol::{Action, BackendRow, Reply};
+use crate::protocol::{Action, BackendRow};
 use crate::setup::{self, Draft};
 use crate::text::{suggestion, visible};
 
@@ -43,7 +41,8 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
     client.caller.overrides = draft.overrides();
     client.caller.can_ask = prompt::is_at_a_terminal();
     let unsaved = |failure: Failure| Failure::of(failure.kind, format!("{failure} Nothing was saved."));
-    let proven = prove(&client, &draft).await.map_err(unsaved)?;
+    let (outcome, output) = attended::call_for_output(&client, draft.proof()).await.map_err(unsaved)?;
+    let proven = draft.judge_proof(&outcome, &String::from_utf8_lossy(&output)).map_err(unsaved)?;
     edit::apply(client.home(), &draft.changes_as_default(&Config::load(client.home())?)?)?;
     print::line(&visible(&format!("{proven} It is now the default backend.")))?;
     Ok(0)
@@ -92,18 +91,4 @@ fn line_of_input(key: &str) -> Result<String> {
     let line = if prompt::is_at_a_terminal() { None } else { std::io::stdin().lines().next() };
     let missing = || Failure::new("`--set KEY` needs its value piped in. Or give it as `--set KEY=VALUE`.");
     line.ok_or_else(missing)?.or_fail(&format!("read the value of {key}"))
-}
-
-async fn prove(client: &Client, draft: &Draft) -> Result<String> {
-    let mut request = Attended::open(client, draft.proof()).await?;
-    let mut output = Vec::new();
-    loop {
-        match request.next().await? {
-            Incoming::Output(chunk) => output.extend_from_slice(&chunk.bytes),
-            Incoming::Reply(Reply::Done(outcome)) => {
-                return draft.judge_proof(&decode(outcome)?, &String::from_utf8_lossy(&output));
-            }
-            Incoming::Reply(_) => {}
-        }
-    }
 }

@@ -4,9 +4,8 @@ use crossterm::terminal::{disable_raw_mode, enable_raw_mode};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::attended::Attended;
-use super::prompt;
 use super::stdio::feed_stdin;
-use super::{Globals, print};
+use super::{Globals, print, prompt};
 use crate::client::{Incoming, decode};
 use crate::failure::{Failure, OrFail, Result};
 use crate::protocol::{Action, Followup, Outcome, Reply, RunRequest, Streams, Target};
@@ -28,15 +27,13 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
     let mut client = super::client()?;
     client.caller.can_ask = true;
     let term = client.caller.env.get("TERM").cloned().unwrap_or_else(|| "xterm".into());
+    let target = Target { session: args.session, ..globals.target()? };
     let request = RunRequest {
         timeout_seconds: Some(0.0),
         env: [("TERM".into(), term)].into(),
         has_input: true,
         streams: Streams::Terminal(size()),
-        ..RunRequest::new(
-            Target { session: args.session, ..globals.target()? },
-            Command::Script(BEST_SHELL.into()),
-        )
+        ..RunRequest::new(target, Command::Script(BEST_SHELL.into()))
     };
     let listen = |kind| signal(kind).or_fail("listen for signals");
     let (mut resizes, mut ends) = (listen(SignalKind::window_change())?, listen(SignalKind::terminate())?);

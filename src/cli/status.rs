@@ -21,12 +21,8 @@ impl StatusLine {
             let amount = match total.filter(|total| *total > 0) {
                 Some(total) => {
                     let filled = "#".repeat((done.min(total).saturating_mul(BAR_WIDTH) / total) as usize);
-                    format!(
-                        "[{filled:<width$}] {} of {}",
-                        size(done),
-                        size(total),
-                        width = BAR_WIDTH as usize
-                    )
+                    let width = BAR_WIDTH as usize;
+                    format!("[{filled:<width$}] {} of {}", size(done), size(total))
                 }
                 None if done > 0 => size(done),
                 None => String::new(),

@@ -120,7 +120,7 @@ impl Sender {
             (Followup::Interrupt, Some(run)) if self.0.has_sent_input.load(Ordering::Relaxed) => {
                 self.0.client.call_if_running::<()>(Action::Interrupt { run: run.clone() }).await.map(drop)
             }
-            _ => self.message(&followup).await,
+            _ => self.message(&followup, &[]).await,
         }
     }
 
@@ -137,14 +137,10 @@ impl Sender {
     /// Says how something went that the caller carried out itself. Viewers are shown `output`.
     pub async fn report(&self, output: &str, outcome: Outcome) -> Result<()> {
         self.input(output.as_bytes()).await?;
-        self.message(&Followup::Finished(Box::new(outcome))).await
+        self.message(&Followup::Finished(Box::new(outcome)), &[]).await
     }
 
-    async fn message(&self, message: &impl Serialize) -> Result<()> {
-        self.message_with(message, &[]).await
-    }
-
-    pub(super) async fn message_with(
+    pub(super) async fn message(
         &self,
         message: &impl Serialize,
         descriptors: &[BorrowedFd<'_>],
@@ -153,10 +149,8 @@ impl Sender {
             (frame::encode(message).or_fail("encode the request")?, self.0.writer.lock().await);
         let socket = writer.as_ref();
         let sent = socket.async_io(Interest::WRITABLE, || send_with(socket, &frame, descriptors)).await;
-        writer
-            .write_all(&frame[sent.map_err(|error| self.lost(&error))?..])
-            .await
-            .map_err(|error| self.lost(&error))
+        let sent = sent.map_err(|error| self.lost(&error))?;
+        writer.write_all(&frame[sent..]).await.map_err(|error| self.lost(&error))
     }
 
     fn lost(&self, error: &io::Error) -> Failure {

@@ -3,9 +3,9 @@
 use bytes::Bytes;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Capture, Captured, Client, Connection, Incoming, Sender, decode};
+use super::{Capture, Captured, Connection, Incoming, Sender, decode};
 use crate::failure::Result;
-use crate::protocol::{Action, Approval, Followup, Outcome, Reply, RunInfo, RunRequest};
+use crate::protocol::{Approval, Followup, Outcome, Reply, RunInfo};
 use crate::provider_api::{Chunk, Progress, Stream};
 
 pub struct Follower {
@@ -69,10 +69,8 @@ impl Follower {
                 Step::Started(*run)
             }
             Reply::Notice(text) => {
-                self.capture.push(&Chunk {
-                    stream: Stream::Stderr,
-                    bytes: format!("hermes-sandbox: {text}\n").into(),
-                });
+                let bytes = format!("hermes-sandbox: {text}\n").into();
+                self.capture.push(&Chunk { stream: Stream::Stderr, bytes });
                 Step::Output
             }
             Reply::Backend(_) | Reply::Event(_) | Reply::Failed(_) => Step::Output,
@@ -82,23 +80,5 @@ impl Follower {
     /// The output since it was last taken.
     pub fn take(&mut self, outcome: Outcome) -> Captured {
         std::mem::replace(&mut self.capture, Capture::new(self.limit)).finish(outcome)
-    }
-}
-
-impl Client {
-    /// Runs to the end, for a caller that has no prompt of its own and shows no progress.
-    pub async fn capture(
-        &self,
-        mut request: RunRequest,
-        input: Option<Bytes>,
-        limit: usize,
-    ) -> Result<Captured> {
-        request.has_input = input.is_some();
-        let mut follower = Follower::new(self.open(Action::run(request)).await?, input, limit);
-        loop {
-            if let Step::Done(outcome) = follower.next().await? {
-                return Ok(follower.take(outcome));
-            }
-        }
     }
 }

@@ -17,12 +17,13 @@ use serde::de::DeserializeOwned;
 use crate::config::{self, Env};
 use crate::failure::{Failure, OrFail, Result};
 use crate::protocol::{Action, BackendRow, Caller, Reply, Request};
+use crate::provider_api::Chunk;
 use crate::state::StateDirs;
 
 #[derive(Clone)]
 pub struct Client {
     pub caller: Caller,
-    /// A run may write to our stdout and stderr itself, which spares its output the way through us.
+    /// A run may write to our stdout and stderr itself, so that its output need not pass through us.
     pub lends_streams: bool,
     home: Arc<PathBuf>,
     places: Arc<StateDirs>,
@@ -84,17 +85,27 @@ impl Client {
     async fn send(&self, connection: Connection, action: Action) -> Result<Connection> {
         let own = [rustix::stdio::stdout(), rustix::stdio::stderr()];
         let lent = if self.lends_streams && matches!(action, Action::Operate(_)) { &own[..] } else { &[] };
-        connection.sender().message_with(&Request { caller: self.caller.clone(), action }, lent).await?;
+        connection.sender().message(&Request { caller: self.caller.clone(), action }, lent).await?;
         Ok(connection)
     }
 }
 
 impl Connection {
-    /// Passes over everything up to the result.
+    /// Ignores everything before the result.
     pub async fn result<T: DeserializeOwned>(&mut self) -> Result<T> {
+        self.result_with(|_| Ok(())).await
+    }
+
+    /// Gives each piece of output to `on_output`, and ignores every reply but the result.
+    pub async fn result_with<T: DeserializeOwned>(
+        &mut self,
+        mut on_output: impl FnMut(Chunk) -> Result<()>,
+    ) -> Result<T> {
         loop {
-            if let Incoming::Reply(Reply::Done(value)) = self.next().await? {
-                return decode(value);
+            match self.next().await? {
+                Incoming::Output(chunk) => on_output(chunk)?,
+                Incoming::Reply(Reply::Done(value)) => return decode(value),
+                Incoming::Reply(_) => {}
             }
         }
     }

@@ -44,11 +44,8 @@ pub async fn connect_or_start(client: &Client) -> Result<Connection> {
             Some((connection, hello)) if is_current(&hello)? => return Ok(connection),
             Some((mut older, _)) => {
                 older.sender().send(Followup::Retire).await?;
-                timeout(HANDOVER_DEADLINE, older.result())
-                    .await
-                    .ok()
-                    .and_then(Result::ok)
-                    .unwrap_or(Value::Null)
+                let handed_over = timeout(HANDOVER_DEADLINE, older.result()).await;
+                handed_over.ok().and_then(Result::ok).unwrap_or_default()
             }
             None => Value::Null,
         };

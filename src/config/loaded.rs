@@ -19,7 +19,7 @@ pub const BACKENDS: &str = "hermes_sandbox.backends";
 pub const DEFAULT_BACKEND: &str = "terminal.backend";
 /// Takes the place of [`DEFAULT_BACKEND`] while that names the bridge.
 pub const BRIDGED_BACKEND: &str = "hermes_sandbox.backend";
-pub(super) const BACKEND_VARIABLE: &str = "TERMINAL_ENV";
+pub const BACKEND_VARIABLE: &str = "TERMINAL_ENV";
 
 /// These must be mappings, or their keys would read as unset.
 const SECTIONS: [&str; 7] =

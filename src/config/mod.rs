@@ -20,7 +20,9 @@ use std::collections::BTreeMap;
 pub use cache::{Cache, Stamp, stamp};
 pub use field::{Field, FieldKind, Presence, common_fields};
 pub use home::{expand_tilde, hermes_home};
-pub use loaded::{BACKENDS, BRIDGE, BRIDGE_PLUGIN, BRIDGED_BACKEND, Config, DEFAULT_BACKEND, Source};
+pub use loaded::{
+    BACKEND_VARIABLE, BACKENDS, BRIDGE, BRIDGE_PLUGIN, BRIDGED_BACKEND, Config, DEFAULT_BACKEND, Source,
+};
 pub use settings::Settings;
 pub use yaml::parse as parse_yaml;
 

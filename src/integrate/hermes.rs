@@ -9,15 +9,15 @@ use serde_json::Value;
 use crate::client::Client;
 use crate::config::edit::{self, Change};
 use crate::config::secrets::Mask;
-use crate::config::{BRIDGE, BRIDGE_PLUGIN as PLUGIN, Config, Env};
+use crate::config::{
+    BACKEND_VARIABLE, BRIDGE, BRIDGE_PLUGIN as PLUGIN, BRIDGED_BACKEND, Config, DEFAULT_BACKEND, Env,
+};
 use crate::failure::{Failure, Result};
 use crate::provider_api::Check;
 use crate::state::{Store, write_atomically};
 
 const FORMAT_VERSION: u32 = 1;
-const VARIABLE: &str = "TERMINAL_ENV";
-const OUR_DEFAULT: &str = "hermes_sandbox.backend";
-const KEYS: [&str; 2] = ["terminal.backend", OUR_DEFAULT];
+const KEYS: [&str; 2] = [DEFAULT_BACKEND, BRIDGED_BACKEND];
 /// Innermost first, as removing one may empty the next.
 const SECTIONS: [&str; 4] = ["plugins.enabled", "plugins", "terminal", "hermes_sandbox"];
 
@@ -74,10 +74,9 @@ fn store(home: &Path) -> Store<Link> {
 }
 
 fn files_are_current(home: &Path) -> bool {
-    fs::read_to_string(home.join(SKILL_FILE)).is_ok_and(|found| found == SKILL)
-        && FILES
-            .iter()
-            .all(|(name, text)| fs::read_to_string(folder(home).join(name)).is_ok_and(|found| found == *text))
+    let holds = |path: PathBuf, text: &str| fs::read_to_string(path).is_ok_and(|found| found == text);
+    holds(home.join(SKILL_FILE), SKILL)
+        && FILES.iter().all(|(name, text)| holds(folder(home).join(name), text))
 }
 
 impl Work {
@@ -85,27 +84,20 @@ impl Work {
     pub fn install(client: &Client, backend: Option<&str>) -> Result<Self> {
         let (home, config) = (client.home(), Config::load(client.home())?);
         let installed = store(home).read()?;
-        let before =
-            installed.before.clone().filter(|_| config.bridge_is_selected()).unwrap_or_else(|| Before {
-                keys: KEYS
-                    .map(|key| (key.into(), config.value(key).filter(|value| *value != BRIDGE).cloned()))
-                    .into(),
-                variable: config.dotenv().get(VARIABLE).filter(|value| *value != BRIDGE).cloned(),
-                absent_sections: SECTIONS
-                    .iter()
-                    .filter(|key| config.value(key).is_none())
-                    .map(ToString::to_string)
-                    .collect(),
-            });
+        let before = installed.before.clone().filter(|_| config.bridge_is_selected());
+        let saved = |key: &str| (key.into(), config.value(key).filter(|value| *value != BRIDGE).cloned());
+        let absent = SECTIONS.into_iter().filter(|key| config.value(key).is_none());
+        let before = before.unwrap_or_else(|| Before {
+            keys: KEYS.map(saved).into(),
+            variable: config.dotenv().get(BACKEND_VARIABLE).filter(|value| *value != BRIDGE).cloned(),
+            absent_sections: absent.map(String::from).collect(),
+        });
         let backend = backend.map(String::from).or(config.default_backend(&client.caller.env)?);
-        let mut changes: Vec<_> = backend
-            .map(|name| Change::Set { path: OUR_DEFAULT.into(), value: name.into() })
-            .into_iter()
-            .collect();
+        let mut changes = Vec::from_iter(backend.map(|name| Change::set(BRIDGED_BACKEND, name)));
         changes.extend([
-            Change::Set { path: "terminal.backend".into(), value: BRIDGE.into() },
+            Change::set(DEFAULT_BACKEND, BRIDGE),
             // Hermes 0.19 goes by this copy.
-            Change::SetVariable { name: VARIABLE.into(), value: BRIDGE.into() },
+            Change::SetVariable { name: BACKEND_VARIABLE.into(), value: BRIDGE.into() },
             Change::Append { path: "plugins.enabled".into(), item: PLUGIN.into() },
             Change::Remove { path: "plugins.disabled".into(), item: PLUGIN.into() },
         ]);
@@ -121,8 +113,8 @@ impl Work {
         // With no note of what was there, Hermes goes on with the backend that we have been using.
         let before = store(home).read()?.before.unwrap_or_else(|| Before {
             keys: vec![
-                ("terminal.backend".into(), config.value(OUR_DEFAULT).cloned()),
-                (OUR_DEFAULT.into(), None),
+                (DEFAULT_BACKEND.into(), config.value(BRIDGED_BACKEND).cloned()),
+                (BRIDGED_BACKEND.into(), None),
             ],
             variable: None,
             absent_sections: Vec::new(),
@@ -133,18 +125,12 @@ impl Work {
                 None => Change::Unset { path },
             }));
             changes.push(match before.variable {
-                Some(value) => Change::SetVariable { name: VARIABLE.into(), value },
-                None => Change::UnsetVariable { name: VARIABLE.into() },
+                Some(value) => Change::SetVariable { name: BACKEND_VARIABLE.into(), value },
+                None => Change::UnsetVariable { name: BACKEND_VARIABLE.into() },
             });
         }
-        let touches_plugin = folder(home).exists();
-        Ok(Self {
-            home: home.into(),
-            changes,
-            link: None,
-            touches_plugin,
-            absent_sections: before.absent_sections,
-        })
+        let (touches_plugin, absent_sections) = (folder(home).exists(), before.absent_sections);
+        Ok(Self { home: home.into(), changes, link: None, touches_plugin, absent_sections })
     }
 
     /// One line for each change. There are none when all is as it should be.
@@ -158,9 +144,7 @@ impl Work {
             );
         }
         let mask = Mask::new(&Config::load(&self.home)?, &Env::new(), &[]);
-        for rewrite in
-            edit::preview(&self.home, &self.changes)?.iter().filter(|rewrite| rewrite.before != rewrite.after)
-        {
+        for rewrite in edit::preview(&self.home, &self.changes)? {
             lines.push(format!("{}:", rewrite.path.display()));
             let difference = similar::TextDiff::from_lines(&rewrite.before, &rewrite.after);
             let changed =
@@ -203,11 +187,11 @@ impl Work {
                 .iter()
                 .try_for_each(|(name, text)| write_atomically(&folder.join(name), text.as_bytes(), 0o644))?;
         }
-        edit::apply(&self.home, &self.changes)
+        edit::apply(&self.home, &self.changes).map(drop)
     }
 }
 
-/// How the link stands, where anybody has tried to make one.
+/// Checks the link to Hermes. `None` if the plugin is neither installed nor selected.
 pub fn check(client: &Client, config: &Config) -> Option<Check> {
     let home = client.home();
     if !folder(home).exists() && !config.bridge_is_selected() {
@@ -216,8 +200,8 @@ pub fn check(client: &Client, config: &Config) -> Option<Check> {
     let examine = || {
         let link = store(home).read()?;
         let is_listed = |list: &str| config.list(list).map(|names| names.iter().any(|name| name == PLUGIN));
-        let is_selected = config.value("terminal.backend").is_some_and(|name| name == BRIDGE)
-            && config.dotenv().get(VARIABLE).is_some_and(|name| name == BRIDGE);
+        let is_selected = config.value(DEFAULT_BACKEND).is_some_and(|name| name == BRIDGE)
+            && config.dotenv().get(BACKEND_VARIABLE).is_some_and(|name| name == BRIDGE);
         let faults = [
             (!files_are_current(home), "The plugin is missing, or is from another release."),
             (!Path::new(&link.program).is_file(), "The plugin names a program that is no longer there."),

@@ -33,7 +33,7 @@ pub fn list() -> [Tool; 3] {
 }
 
 pub async fn call(call: &ToolCall<'_>, name: &str, arguments: Value) -> Result<CallToolResult> {
-    let tools = CodeTools::open(call.client(), call.shared.target.clone(), call)?;
+    let tools = CodeTools::open(call.client(), call.server.target.clone(), call)?;
     Ok(CallToolResult::structured(match name {
         "write_code" => {
             let WriteCode { path, content, language, confirm } = parse(arguments)?;

@@ -5,10 +5,11 @@ use std::sync::Mutex;
 
 use serde_json::{Value, json};
 
-use crate::client::{Capture, Client, Follower, Incoming, Step, decode};
+use super::run::OUTPUT_LIMIT;
+use crate::client::{Capture, Captured, Client, Follower, Step};
 use crate::failure::{Failure, Result};
 use crate::ids::RunId;
-use crate::protocol::{Action, JobRow, Outcome, Reply, Status};
+use crate::protocol::{Action, JobRow, Outcome, Status};
 use crate::state::locked;
 use crate::text::visible;
 
@@ -26,38 +27,25 @@ impl Jobs {
         tokio::spawn(async move { while !matches!(follower.next().await, Ok(Step::Done(_)) | Err(_)) {} });
     }
 
-    /// Its state, and up to `limit` bytes of what it has printed since it was last read.
-    pub async fn read(
-        &self,
-        client: &Client,
-        id: &str,
-        kills: bool,
-        wait_seconds: u64,
-        limit: usize,
-    ) -> Result<Value> {
+    /// Its state, and up to [`OUTPUT_LIMIT`] bytes of what it has printed since it was last read.
+    pub async fn read(&self, client: &Client, id: &str, kills: bool, wait_seconds: u64) -> Result<Value> {
         let unknown =
             || Failure::new(format!("There is no job `{}`, or its end has been read.", visible(id)));
         let from = locked(&self.0).get(id).copied().ok_or_else(unknown)?;
         if kills {
             client.call::<JobRow>(Action::KillJob { job: id.into() }).await?;
         }
-        let (mut connection, mut capture) = (
-            client.open(Action::JobOutput { job: id.into(), from, wait_seconds }).await?,
-            Capture::new(limit),
-        );
-        let row: JobRow = loop {
-            match connection.next().await? {
-                Incoming::Output(chunk) => capture.push(&chunk),
-                Incoming::Reply(Reply::Done(row)) => break decode(row)?,
-                Incoming::Reply(_) => {}
-            }
+        let mut connection = client.open(Action::JobOutput { job: id.into(), from, wait_seconds }).await?;
+        let mut capture = Capture::new(OUTPUT_LIMIT);
+        let keep = |chunk| {
+            capture.push(&chunk);
+            Ok(())
         };
+        let row: JobRow = connection.result_with(keep).await?;
         let Some(outcome) = row.outcome else {
             locked(&self.0).insert(id.into(), row.output_bytes);
-            let captured = capture.finish(Outcome::new(Status::Exited, None));
-            return Ok(
-                json!({"status": row.status, "output": captured.output, "truncated": captured.truncated}),
-            );
+            let Captured { output, truncated, .. } = capture.finish(Outcome::new(Status::Exited, None));
+            return Ok(json!({"status": row.status, "output": output, "truncated": truncated}));
         };
         locked(&self.0).remove(id);
         Ok(json!(capture.finish(outcome)))

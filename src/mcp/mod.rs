@@ -27,10 +27,7 @@ const INSTRUCTIONS: &str = "Runs shell commands in a sandbox that the user chose
     command waits for the user's approval. If one is denied or blocked, do not try another spelling: say what you \
     needed and why.";
 
-#[derive(Clone)]
-struct Server(Arc<Shared>);
-
-struct Shared {
+struct Server {
     client: Client,
     /// The pinned project, and the session of calls that name none.
     target: Target,
@@ -42,21 +39,20 @@ struct Shared {
 pub async fn serve(client: Client, mut target: Target) -> Result<()> {
     let client = client.into_agent(target.backend.take());
     target.session = Some(format!("mcp-{}", random_hex(2)));
-    let shared =
-        Arc::new(Shared { client, target, backends_used: Mutex::default(), jobs: jobs::Jobs::default() });
-    let running =
-        Server(shared.clone()).serve(rmcp::transport::stdio()).await.or_fail("greet the MCP client")?;
+    let server =
+        Arc::new(Server { client, target, backends_used: Mutex::default(), jobs: jobs::Jobs::default() });
+    let running = server.clone().serve(rmcp::transport::stdio()).await.or_fail("greet the MCP client")?;
     let mut ends = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())
         .or_fail("listen for signals")?;
     tokio::select! {
         served = running.waiting() => drop(served.or_fail("serve the MCP client")?),
         _ = ends.recv() => {}
     }
-    let used = std::mem::take(&mut *locked(&shared.backends_used));
+    let used = std::mem::take(&mut *locked(&server.backends_used));
     for backend in used {
-        let target = Target { backend: Some(backend), ..shared.target.clone() };
+        let target = Target { backend: Some(backend), ..server.target.clone() };
         // It may never have been opened there, and nobody is left to tell.
-        let _ = shared.client.call_if_running::<()>(Action::CloseSession { target }).await;
+        let _ = server.client.call_if_running::<()>(Action::CloseSession { target }).await;
     }
     Ok(())
 }
@@ -86,7 +82,7 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let call = run::ToolCall::new(&self.0, context);
+        let call = run::ToolCall::new(self, context);
         let result = tools::call(&call, &request.name, request.arguments.unwrap_or_default().into()).await;
         Ok(result
             .unwrap_or_else(|failure| CallToolResult::error(vec![ContentBlock::text(failure.message)]))

@@ -13,7 +13,7 @@ use rmcp::model::{
 };
 use rmcp::service::{ElicitationMode, PeerRequestOptions, RequestContext, RequestHandle};
 
-use super::Shared;
+use super::Server;
 use crate::client::{Client, Follower, Step};
 use crate::code::ReplyHandler;
 use crate::failure::{Failure, Result};
@@ -27,7 +27,7 @@ pub const OUTPUT_LIMIT: usize = 50_000;
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
 pub struct ToolCall<'a> {
-    pub shared: &'a Shared,
+    pub server: &'a Server,
     pub context: RequestContext<RoleServer>,
     progress: Mutex<Progress>,
 }
@@ -39,13 +39,13 @@ struct Progress {
 }
 
 impl<'a> ToolCall<'a> {
-    pub fn new(shared: &'a Shared, context: RequestContext<RoleServer>) -> Self {
-        Self { shared, context, progress: Mutex::new(Progress { reports: 0.0, doing: "Starting".into() }) }
+    pub fn new(server: &'a Server, context: RequestContext<RoleServer>) -> Self {
+        Self { server, context, progress: Mutex::new(Progress { reports: 0.0, doing: "Starting".into() }) }
     }
 
     /// Our client, under the MCP client's name, and able to ask if that can.
     pub fn client(&self) -> Client {
-        let (mut client, peer) = (self.shared.client.clone(), &self.context.peer);
+        let (mut client, peer) = (self.server.client.clone(), &self.context.peer);
         if let Some(info) = peer.peer_info() {
             client.caller.name = format!("{:.60} (MCP)", info.client_info.name);
         }
@@ -76,11 +76,8 @@ impl<'a> ToolCall<'a> {
             "required": ["approve"],
         });
         let requested_schema: ElicitationSchema = serde_json::from_value(form).ok()?;
-        let question = ElicitRequestParams::FormElicitationParams {
-            meta: None,
-            message: approval.describe(),
-            requested_schema,
-        };
+        let message = approval.describe();
+        let question = ElicitRequestParams::FormElicitationParams { meta: None, message, requested_schema };
         let request = ServerRequest::ElicitRequest(ElicitRequest::new(question));
         self.context.peer.send_cancellable_request(request, PeerRequestOptions::no_options()).await.ok()
     }
@@ -111,7 +108,7 @@ impl ReplyHandler for ToolCall<'_> {
                 Err(failure) => break Err(failure),
                 Ok(Step::Done(outcome)) => break Ok(Some(outcome)),
                 Ok(Step::Started(run)) => {
-                    locked(&self.shared.backends_used).insert(run.backend);
+                    locked(&self.server.backends_used).insert(run.backend);
                     locked(&self.progress).doing = "Running".into();
                     self.report().await;
                     break Ok(None);

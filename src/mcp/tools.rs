@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::arguments::{Nothing, parse, tool};
-use super::run::{OUTPUT_LIMIT, ToolCall};
+use super::run::ToolCall;
 use crate::client::Captured;
 use crate::code::ReplyHandler;
 use crate::failure::{Failure, Result};
@@ -92,7 +92,7 @@ pub fn list() -> Vec<Tool> {
 }
 
 pub async fn call(call: &ToolCall<'_>, name: &str, arguments: Value) -> Result<CallToolResult> {
-    let jobs = &call.shared.jobs;
+    let jobs = &call.server.jobs;
     match name {
         "run_command" => {
             let captured = finish(call, Operation::Exec(command(call, parse(arguments)?)), None).await?;
@@ -102,18 +102,24 @@ pub async fn call(call: &ToolCall<'_>, name: &str, arguments: Value) -> Result<C
         "start_job" => start_job(call, command(call, parse(arguments)?)).await,
         "read_job" | "kill_job" => {
             let (ReadJob { job_id, wait }, client) = (parse(arguments)?, call.client());
-            let reading = jobs.read(
-                &client,
-                &job_id,
-                name == "kill_job",
-                wait.unwrap_or(0).min(LONGEST_WAIT_SECONDS),
-                OUTPUT_LIMIT,
-            );
+            let wait = wait.unwrap_or(0).min(LONGEST_WAIT_SECONDS);
+            let reading = jobs.read(&client, &job_id, name == "kill_job", wait);
             let read = call.context.ct.run_until_cancelled(reading).await;
             read.unwrap_or_else(|| Err(Failure::new("Cancelled."))).map(CallToolResult::structured)
         }
-        "read_file" => read_file(call, parse(arguments)?).await,
-        "write_file" => write_file(call, parse(arguments)?).await,
+        "read_file" => {
+            let ReadFile { path, offset, limit, place } = parse(arguments)?;
+            let skipped = offset.unwrap_or(1).saturating_sub(1);
+            let read = Operation::Read { target: target(call, place), path, skipped, lines: limit };
+            Ok(text_result(on_file(call, read, None).await?.stdout))
+        }
+        "write_file" => {
+            let WriteFile { path, content, place } = parse(arguments)?;
+            let report = format!("Wrote {} bytes to {path}.", content.len());
+            let write = Operation::Write { target: target(call, place), path, size: content.len() as u64 };
+            on_file(call, write, Some(content.into())).await?;
+            Ok(text_result(report))
+        }
         "write_code" | "list_code" | "run_code" => super::code::call(call, name, arguments).await,
         "list_backends" => list_backends(call).await,
         _ => Err(Failure::new(format!("There is no tool `{}`.", visible(name)))),
@@ -121,7 +127,7 @@ pub async fn call(call: &ToolCall<'_>, name: &str, arguments: Value) -> Result<C
 }
 
 fn target(call: &ToolCall, place: Where) -> Target {
-    let pinned = call.shared.target.clone();
+    let pinned = call.server.target.clone();
     Target { backend: place.backend, session: place.session.or(pinned.session), ..pinned }
 }
 
@@ -148,7 +154,7 @@ fn ran(captured: &Captured) -> CallToolResult {
         ending + &outcome.job_id.as_ref().map(|id| format!("; it left job {id} running")).unwrap_or_default();
     let text =
         format!("{output}{}[{ending}]", if output.is_empty() || output.ends_with('\n') { "" } else { "\n" });
-    let mut result = CallToolResult::success(vec![ContentBlock::text(text)]);
+    let mut result = text_result(text);
     let mut fields = json!(captured);
     // Some clients show the model these in place of the text, where the output once is enough.
     if let Some(fields) = fields.as_object_mut().filter(|_| captured.truncated) {
@@ -166,35 +172,12 @@ async fn start_job(call: &ToolCall<'_>, request: RunRequest) -> Result<CallToolR
         return Ok(ran(&follower.take(refused)));
     }
     let id = follower.run_id().ok_or_else(|| Failure::new("The job did not start."))?;
-    call.shared.jobs.hold(&id, follower);
+    call.server.jobs.hold(&id, follower);
     Ok(CallToolResult::structured(json!({"job_id": id})))
 }
 
-async fn read_file(
-    call: &ToolCall<'_>,
-    ReadFile { path, offset, limit, place }: ReadFile,
-) -> Result<CallToolResult> {
-    let read = Operation::Read {
-        target: target(call, place),
-        path,
-        skipped: offset.unwrap_or(1).saturating_sub(1),
-        lines: limit,
-    };
-    on_file(call, read, None).await.map(|read| CallToolResult::success(vec![ContentBlock::text(read.stdout)]))
-}
-
-async fn write_file(
-    call: &ToolCall<'_>,
-    WriteFile { path, content, place }: WriteFile,
-) -> Result<CallToolResult> {
-    let report = format!("Wrote {} bytes to {path}.", content.len());
-    on_file(
-        call,
-        Operation::Write { target: target(call, place), path, size: content.len() as u64 },
-        Some(content.into()),
-    )
-    .await?;
-    Ok(CallToolResult::success(vec![ContentBlock::text(report)]))
+fn text_result(text: String) -> CallToolResult {
+    CallToolResult::success(vec![ContentBlock::text(text)])
 }
 
 async fn on_file(call: &ToolCall<'_>, operation: Operation, input: Option<Bytes>) -> Result<Captured> {

@@ -143,12 +143,12 @@ impl Draft {
         let mut changes = edit::backend_changes(config, &self.backend, name, fields, &self.values)?;
         match self.project.as_deref() {
             Some("") => changes.extend(config.value(PROJECT).map(|_| Change::Unset { path: PROJECT.into() })),
-            Some(project) => changes.push(Change::Set { path: PROJECT.into(), value: project.into() }),
+            Some(project) => changes.push(Change::set(PROJECT, project)),
             None => {}
         }
         let is_waived = config.flag(WAIVE_PERSISTENT)?.unwrap_or(false);
         if let Some(waive) = self.waive_persistent.filter(|waive| *waive != is_waived) {
-            changes.push(Change::Set { path: WAIVE_PERSISTENT.into(), value: waive.into() });
+            changes.push(Change::set(WAIVE_PERSISTENT, waive));
         }
         Ok(changes)
     }

@@ -11,7 +11,7 @@ use crate::config::{BACKENDS, BRIDGE, BRIDGED_BACKEND, Config, DEFAULT_BACKEND};
 use crate::failure::{Failure, OrFail, Result};
 use crate::text::visible;
 
-pub fn set(keys: &Keys<'_>, typed: &str, text: Option<String>, force: bool) -> Result<u8> {
+pub fn set(keys: &Keys<'_>, typed: &str, text: Option<String>, force: bool) -> Result<()> {
     if let Some((key, _)) = typed.split_once('=') {
         return Err(Failure::new(format!("Put a space after {key}, not `=`: `config set KEY VALUE`.")));
     }
@@ -23,9 +23,10 @@ pub fn set(keys: &Keys<'_>, typed: &str, text: Option<String>, force: bool) -> R
     let text = text.map_or_else(|| read_value(typed), Ok)?;
     let changes = match key {
         Key::Variable(name) => {
-            match keys.field(&name) {
-                Some(field) => drop(field.parse(&text)?),
-                None => warn_of_typo(keys, &name),
+            match (keys.field(&name), keys.suggestion(&name)) {
+                (Some(field), _) => drop(field.parse(&text)?),
+                (None, hint) if !hint.is_empty() => print::note(&format!("No backend reads {name}.{hint}")),
+                (None, _) => {}
             }
             let outranking = unset_outranking_key(keys, &name);
             outranking.into_iter().chain([Change::SetVariable { name, value: text }]).collect()
@@ -44,7 +45,7 @@ pub fn set(keys: &Keys<'_>, typed: &str, text: Option<String>, force: bool) -> R
             (DEFAULT_BACKEND, value) => {
                 // Copies the old default to hermes_sandbox.backend, so that it stays in use.
                 let kept = keys.catalog.chosen_default()?;
-                let kept = kept.map(|name| Change::Set { path: BRIDGED_BACKEND.into(), value: name.into() });
+                let kept = kept.map(|name| Change::set(BRIDGED_BACKEND, name));
                 kept.into_iter().chain([Change::Set { path, value }]).collect()
             }
             (_, value) => vec![Change::Set { path, value }],
@@ -53,7 +54,7 @@ pub fn set(keys: &Keys<'_>, typed: &str, text: Option<String>, force: bool) -> R
     save(keys.config(), &changes, &format!("Set {typed}"), &format!("{typed} already has that value."))
 }
 
-pub fn unset(keys: &Keys<'_>, typed: &str) -> Result<u8> {
+pub fn unset(keys: &Keys<'_>, typed: &str) -> Result<()> {
     let config = keys.config();
     let changes = match key_to_change(keys, typed) {
         Key::Variable(name) => {
@@ -103,36 +104,25 @@ fn unset_outranking_key(keys: &Keys<'_>, variable: &str) -> Option<Change> {
     (!leaves_it_to_the_variable).then_some(Change::Unset { path })
 }
 
-fn warn_of_typo(keys: &Keys<'_>, name: &str) {
-    let hint = keys.suggestion(name);
-    if !hint.is_empty() {
-        print::note(&format!("No backend reads {name}.{hint}"));
-    }
-}
-
-fn save(config: &Config, changes: &[Change], done: &str, if_unchanged: &str) -> Result<u8> {
-    let written = edit::apply_and_report(config.home(), changes)?;
+fn save(config: &Config, changes: &[Change], done: &str, if_unchanged: &str) -> Result<()> {
+    let written = edit::apply(config.home(), changes)?;
     let files: Vec<_> = written.iter().map(|file| file.path.display().to_string()).collect();
-    print::line(&if files.is_empty() {
-        if_unchanged.into()
-    } else {
-        format!("{done} in {}.", files.join(" and "))
-    })?;
+    let done = format!("{done} in {}.", files.join(" and "));
+    print::line(if files.is_empty() { if_unchanged } else { &done })?;
     for file in written.iter().filter(|file| !file.followers.is_empty()) {
         print::line(&format!("Its aliases changed with it: {}.", file.followers.join(", ")))?;
     }
-    Ok(0)
+    Ok(())
 }
 
 /// One line from a terminal, unechoed; or all of a pipe.
 fn read_value(key: &str) -> Result<String> {
-    let (stdin, mut text) = (std::io::stdin(), String::new());
-    if stdin.is_terminal() {
+    let text = if std::io::stdin().is_terminal() {
         let prompt = format!("Type the value of {}, which is not shown: ", visible(key));
-        text = rpassword::prompt_password(prompt).or_fail("read the value")?;
+        rpassword::prompt_password(prompt).or_fail("read the value")?
     } else {
-        stdin.take(1 << 20).read_to_string(&mut text).or_fail("read the value from stdin")?;
-    }
+        std::io::read_to_string(std::io::stdin().take(1 << 20)).or_fail("read the value from stdin")?
+    };
     match text.trim() {
         "" => Err(Failure::new(format!(
             "No value was given for {key}, so nothing changed. To remove it, use `config unset`."

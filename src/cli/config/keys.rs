@@ -110,12 +110,8 @@ impl<'a> Keys<'a> {
         let name =
             |field: &Field| format!("{}{}", if field.is_variable() { "" } else { "terminal." }, field.key);
         let others = HERMES_KEYS.split(' ').chain(["sandbox", DEFAULT_BACKEND, RULES]).map(String::from);
-        self.fields
-            .iter()
-            .map(name)
-            .chain(general_fields().into_iter().map(|field| field.key))
-            .chain(others)
-            .collect()
+        let general = general_fields().into_iter().map(|field| field.key);
+        self.fields.iter().map(name).chain(general).chain(others).collect()
     }
 
     pub fn suggestion(&self, typed: &str) -> String {
@@ -192,13 +188,8 @@ impl<'a> Keys<'a> {
             ("hermes_sandbox.agent_backends", _) => names().iter().map(|name| existing(name)).collect(),
             (_, "backend") => {
                 let chosen = Overrides::from([("backend".into(), text.into())]);
-                Ok(self
-                    .catalog
-                    .backend(backend.unwrap_or_default(), &chosen)?
-                    .description
-                    .name
-                    .as_str()
-                    .into())
+                let backend = self.catalog.backend(backend.unwrap_or_default(), &chosen)?;
+                Ok(backend.description.name.as_str().into())
             }
             (_, "env_passthrough") => {
                 secrets::check_passthrough(&names(), &self.catalog.secret_keys()).map(|()| value)

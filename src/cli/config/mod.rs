@@ -12,17 +12,10 @@ use crate::config::{Config, Overrides};
 use crate::failure::Result;
 use crate::providers::Registry;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    command: Option<Command>,
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
-}
+pub type Args = super::SubcommandArgs<Command>;
 
 #[derive(clap::Subcommand)]
-enum Command {
+pub enum Command {
     /// Print the value in force; exits 1 when there is none
     Get { key: String },
     /// Check a value and save it: a VARIABLE to .env, any other key to config.yaml
@@ -56,8 +49,9 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
     let keys = Keys::new(&catalog, backend.map(|backend| backend.name));
     match args.command.unwrap_or(Command::Show) {
         Command::Show => view::show(&keys, args.json),
-        Command::Get { key } => view::get(&keys, &key, args.json),
+        Command::Get { key } => return view::get(&keys, &key, args.json),
         Command::Set { key, value, force } => change::set(&keys, &key, value, force),
         Command::Unset { key } => change::unset(&keys, &key),
     }
+    .map(|()| 0)
 }

@@ -21,7 +21,7 @@ struct Row {
     problem: Option<String>,
 }
 
-pub fn show(keys: &Keys<'_>, as_json: bool) -> Result<u8> {
+pub fn show(keys: &Keys<'_>, as_json: bool) -> Result<()> {
     let mask = mask(keys);
     let rows = all_keys(keys).into_iter().filter_map(|key| row(keys, &mask, &key).transpose());
     print::listing(&rows.collect::<Result<Vec<_>>>()?, as_json, "", ["KEY", "SOURCE", "VALUE"], |row| {
@@ -42,7 +42,7 @@ pub fn get(keys: &Keys<'_>, typed: &str, as_json: bool) -> Result<u8> {
     if let Some(problem) = &row.problem {
         print::note(&format!("{} in {}: {problem}", row.key, row.source));
     }
-    if as_json { print::json(&row) } else { print::line(&shown(&row.value)) }.map(|()| 0)
+    print::json_or_line(as_json, &row, &shown(&row.value)).map(|()| 0)
 }
 
 /// The declared keys, the others that the files have in our sections, then the providers' variables.

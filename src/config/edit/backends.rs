@@ -26,7 +26,7 @@ pub fn backend_changes(
     let mut changes = Vec::new();
     if current.provider() != provider {
         check_backend_name(current.backend())?;
-        changes.push(Change::Set { path: format!("{section}.backend"), value: provider.into() });
+        changes.push(Change::set(format!("{section}.backend"), provider));
     }
     for (key, text) in values.iter().filter(|(key, _)| *key != "backend") {
         let field = fields.iter().chain(common_fields()).find(|field| field.key == *key);

@@ -13,7 +13,7 @@ use serde_json::Value;
 pub use backends::{backend_changes, check_backend_name, remove_backend_changes};
 pub use document::leaves;
 pub use plan::{Rewrite, preview};
-pub use write::{apply, apply_and_report};
+pub use write::apply;
 
 /// A `path` is dotted, as in `terminal.timeout`. It has no `Debug`, since a value may be a secret.
 #[derive(Clone, PartialEq)]
@@ -47,6 +47,12 @@ pub enum Change {
     MakeDefault {
         backend: String,
     },
+}
+
+impl Change {
+    pub fn set(path: impl Into<String>, value: impl Into<Value>) -> Self {
+        Self::Set { path: path.into(), value: value.into() }
+    }
 }
 
 fn line_break_of(text: &str) -> &'static str {

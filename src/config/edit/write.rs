@@ -12,12 +12,8 @@ use crate::state::{lock, resolve_links, write_atomically};
 
 const PRIVATE: u32 = 0o600;
 
-pub fn apply(home: &Path, changes: &[Change]) -> Result<()> {
-    apply_and_report(home, changes).map(drop)
-}
-
-/// As [`apply`], and gives what was written.
-pub fn apply_and_report(home: &Path, changes: &[Change]) -> Result<Vec<Rewrite>> {
+/// Gives what was written.
+pub fn apply(home: &Path, changes: &[Change]) -> Result<Vec<Rewrite>> {
     if home.join(".managed").exists() || std::env::var_os("HERMES_MANAGED").is_some_and(|by| !by.is_empty()) {
         return Err(Failure::new(format!(
             "{} is managed by a package manager (HERMES_MANAGED or .managed says so). Change the setting there.",
