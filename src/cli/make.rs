@@ -157,7 +157,7 @@ fn field(label: &str, known: Option<String>, is_secret: bool) -> Result<String> 
     let shown = known.as_deref().map(|known| format!(" [{}]", if is_secret { "saved" } else { known }));
     let prompt = format!("{label}{}: ", crate::text::visible(&shown.unwrap_or_default()));
     let line = if is_secret && stdin.is_terminal() {
-        rpassword::prompt_password(prompt)
+        super::prompt::read_hidden(&prompt)
     } else {
         super::prompt::say(if stdin.is_terminal() { &prompt } else { "" });
         stdin.lines().next().unwrap_or(Ok(String::new()))

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use rustix::fs::OFlags;
-use rustix::termios::{QueueSelector, tcflush};
+use rustix::termios::{LocalModes, QueueSelector, tcflush, tcgetattr};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::watch;
@@ -124,6 +124,16 @@ async fn read_line(terminal: &mut Receiver) -> Option<String> {
         line.extend(buffer.get(..length)?);
     }
     Some(String::from_utf8_lossy(&line).trim().into())
+}
+
+/// rpassword's own prompt appears while echo is still on, so a fast answer would be shown.
+pub fn read_hidden(prompt: &str) -> std::io::Result<String> {
+    let (terminal, reading) = (File::open("/dev/tty")?, std::thread::spawn(rpassword::read_password));
+    while !reading.is_finished() && tcgetattr(&terminal)?.local_modes.contains(LocalModes::ECHO) {
+        std::thread::yield_now();
+    }
+    say(prompt);
+    reading.join().unwrap_or(Ok(String::new()))
 }
 
 pub fn say(text: &str) {

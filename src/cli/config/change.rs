@@ -5,7 +5,7 @@ use std::io::{IsTerminal, Read};
 use serde_json::Value;
 
 use super::keys::{Key, Keys, SUDO_PASSWORD, SUDO_PASSWORD_KEY, is_credential, under_backends};
-use crate::cli::print;
+use crate::cli::{print, prompt};
 use crate::config::edit::{self, Change};
 use crate::config::{BACKENDS, BRIDGE, BRIDGED_BACKEND, Config, DEFAULT_BACKEND};
 use crate::failure::{Failure, OrFail, Result};
@@ -118,8 +118,8 @@ fn save(config: &Config, changes: &[Change], done: &str, if_unchanged: &str) -> 
 /// One line from a terminal, unechoed; or all of a pipe.
 fn read_value(key: &str) -> Result<String> {
     let text = if std::io::stdin().is_terminal() {
-        let prompt = format!("Type the value of {}, which is not shown: ", visible(key));
-        rpassword::prompt_password(prompt).or_fail("read the value")?
+        let question = format!("Type the value of {}, which is not shown: ", visible(key));
+        prompt::read_hidden(&question).or_fail("read the value")?
     } else {
         std::io::read_to_string(std::io::stdin().take(1 << 20)).or_fail("read the value from stdin")?
     };
