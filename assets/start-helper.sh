@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC3067
+# shellcheck shell=sh disable=SC3067,SC2093
 # Starts the helper, after asking for it if no folder has a copy: MARKER BUILD FRESH [ARCHITECTURE:DIGEST:SIZE…].
 # Its lines start with MARKER. Where FRESH is not empty, no copy is trusted.
 marker=$1 build=$2 fresh=$3 system=$(uname -sm) name=

@@ -46,7 +46,9 @@ class Bench:
         for folder in (".hermes", ".ssh", "work"):
             (home / folder).mkdir()
         (home / ".ssh/known_hosts").write_text(Path(os.environ["SSH_RIG_KNOWN_HOSTS"]).read_text())
-        (home / ".hermes/config.yaml").write_text("terminal:\n  docker_network: false\ncommand_allowlist: [rm -r /var/tmp/hermes-sandbox-bench]\n")
+        (home / ".hermes/config.yaml").write_text(
+            "terminal:\n  docker_network: false\ncommand_allowlist: [rm -r /var/tmp/hermes-sandbox-bench]\n"
+        )
         os.chdir(home / "work")
         self._ssh_options = ["-F", os.devnull, "-o", f"UserKnownHostsFile={home}/.ssh/known_hosts"]
 

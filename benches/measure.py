@@ -212,21 +212,32 @@ def files(bench: Bench) -> None:
         argv = [bench.binary, "mcp", "--backend", backend]
         with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=1 << 16) as server:
             client = {"name": "bench", "version": "1"}
-            ask(server, "initialize", {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client})
-            arguments = {"read_file": {"path": "note"}, "write_file": {"path": "note", "content": "line\n" * 2000}}
+            ask(
+                server,
+                "initialize",
+                {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client},
+            )
+            arguments = {
+                "read_file": {"path": "note"},
+                "write_file": {"path": "note", "content": "line\n" * 2000},
+            }
             calls = [
                 functools.partial(ask, server, "tools/call", {"name": name, "arguments": given})
                 for name, given in arguments.items()
             ]
             calls[1]()
-            read, write, run = medians([*calls, functools.partial(spawn, bench.ours(backend, "true"))], 100, 0.02)
+            read, write, run = medians(
+                [*calls, functools.partial(spawn, bench.ours(backend, "true"))], 100, 0.02
+            )
         row(backend, read * 1e3, write * 1e3, run * 1e3, max(read, write) / run)
         spawn(bench.ours(backend, "rm", "note"))
 
 
 def ask(server: subprocess.Popen[bytes], method: str, params: object) -> None:
     assert server.stdin and server.stdout
-    server.stdin.write(json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode() + b"\n")
+    server.stdin.write(
+        json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode() + b"\n"
+    )
     server.stdin.flush()
     if (reply := json.loads(server.stdout.readline())).get("result", {"isError": True}).get("isError"):
         raise RuntimeError(f"{method} failed: {reply}")
@@ -297,7 +308,9 @@ def guard(bench: Bench) -> None:
 
 
 def main() -> None:
-    sections = {each.__name__: each for each in (warm, cold, stream, footprint, endurance, log, files, copy, guard)}
+    sections = {
+        each.__name__: each for each in (warm, cold, stream, footprint, endurance, log, files, copy, guard)
+    }
     binary, rigs, *wanted = sys.argv[1:]
     if unknown := set(wanted) - set(sections):
         sys.exit(f"There is no section {', '.join(unknown)}. Choose from: {', '.join(sections)}.")
