@@ -33,6 +33,20 @@ pub enum FailureKind {
     Other,
 }
 
+/// A [`Failure`] from a format string, which may follow a kind: `failure!(Gone, "{id} has expired.")`.
+macro_rules! failure {
+    ($kind:ident, $($message:tt)+) => {
+        $crate::failure::Failure::of($crate::failure::FailureKind::$kind, format!($($message)+))
+    };
+    ($($message:tt)+) => { $crate::failure::Failure::new(format!($($message)+)) };
+}
+
+/// Returns a [`failure!`].
+macro_rules! bail {
+    ($($failure:tt)+) => { return Err($crate::failure::failure!($($failure)+)) };
+}
+pub(crate) use {bail, failure};
+
 impl Failure {
     pub fn new(message: impl Into<String>) -> Self {
         Self::of(FailureKind::Other, message)
@@ -40,18 +54,6 @@ impl Failure {
 
     pub fn of(kind: FailureKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
-    }
-
-    pub fn needs_setup(message: impl Into<String>) -> Self {
-        Self::of(FailureKind::NeedsSetup, message)
-    }
-
-    pub fn unavailable(message: impl Into<String>) -> Self {
-        Self::of(FailureKind::Unavailable, message)
-    }
-
-    pub fn gone(message: impl Into<String>) -> Self {
-        Self::of(FailureKind::Gone, message)
     }
 
     /// A failed step on one of the host's files, with the advice that fits its cause.
@@ -65,7 +67,7 @@ impl Failure {
             NotFound => " Check the path.",
             _ => "",
         };
-        Self::new(format!("Could not {verb} {}: {error}.{advice}", path.display()))
+        failure!("Could not {verb} {}: {error}.{advice}", path.display())
     }
 }
 
@@ -77,6 +79,11 @@ pub trait OrFail<T> {
 
 impl<T, E: Display> OrFail<T> for Result<T, E> {
     fn or_fail(self, step: &str) -> Result<T> {
-        self.map_err(|error| Failure::new(format!("Could not {step}: {error}.")))
+        self.map_err(|error| failure!("Could not {step}: {error}."))
     }
+}
+
+/// For `map_err`: as [`Failure::file`].
+pub fn failed_to(verb: &str, path: &Path) -> impl Fn(std::io::Error) -> Failure + Copy {
+    move |error| Failure::file(verb, path, &error)
 }

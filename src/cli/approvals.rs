@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use clap::Subcommand;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::sync::watch;
 
@@ -29,8 +30,8 @@ pub enum Command {
         /// Remember it on this backend until it is revoked
         #[arg(long)]
         always: bool,
-        /// What to remember
-        #[arg(long, value_enum, default_value = "command")]
+        /// What to remember: this exact command, this program under this folder, or all that the same rules ask about
+        #[arg(long, value_parser = scopes(), default_value = "command")]
         scope: Scope,
     },
     /// Refuse a waiting command
@@ -50,6 +51,11 @@ pub enum Command {
         #[arg(long)]
         all: bool,
     },
+}
+
+fn scopes() -> impl TypedValueParser<Value = Scope> {
+    PossibleValuesParser::new(["command", "program", "rule"])
+        .try_map(|name| serde_json::from_value(name.into()))
 }
 
 pub async fn run(Args { command, json }: Args) -> Result<()> {

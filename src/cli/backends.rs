@@ -39,8 +39,8 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
         [
             if row.default { "*" } else { "" }.into(),
             row.title(),
-            print::or_dash(row.state.map(Readiness::label)),
-            row.isolation.label().into(),
+            print::or_dash(row.state),
+            row.isolation.to_string(),
             row.latency_label(),
             row.cost_label(),
             row.persistence.clone(),

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{Globals, print, prompt};
 use crate::client::{Follower, Step};
 use crate::code::{CodeRun, CodeTools, Mode, REDACTED, ReplyHandler, Report, Written};
-use crate::failure::{Failure, OrFail, Result};
+use crate::failure::{Failure, OrFail, Result, failure};
 use crate::integrate::bridge;
 use crate::protocol::Outcome;
 
@@ -115,8 +115,7 @@ pub async fn run(Args { command, json, for_hermes }: Args, globals: &Globals) ->
         Command::Restore { path, revision } => {
             let tools = tools?;
             let revision = revision.or(tools.revisions(&path).await?.pop());
-            let revision =
-                revision.ok_or_else(|| Failure::new(format!("{path} has no earlier revision.")))?;
+            let revision = revision.ok_or_else(|| failure!("{path} has no earlier revision."))?;
             let content = tools.read(&path, Some(&revision)).await?;
             show_written(&tools.write(&path, &content, None, true).await?, json)
         }

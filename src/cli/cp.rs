@@ -7,7 +7,7 @@ use tokio::io::AsyncWriteExt;
 use super::attended::Attended;
 use super::{Globals, print, prompt};
 use crate::client::{Client, Incoming, decode};
-use crate::failure::{Failure, OrFail, Result};
+use crate::failure::{OrFail, Result, bail, failed_to, failure};
 use crate::protocol::{Followup, Operation, Outcome, Reply, Target};
 
 #[derive(clap::Args)]
@@ -40,20 +40,12 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
             let host = Path::new(&args.destination);
             // Such as /dev/stdout, which means something else to the daemon.
             if host.starts_with("/dev") && host.exists() && !host.is_dir() && !host.starts_with("/dev/shm") {
-                let device = tokio::fs::File::options()
-                    .append(true)
-                    .open(host)
-                    .await
-                    .map_err(|error| Failure::file("write", host, &error))?;
-                perform(&client, Operation::Read { target, path, skipped: 0, lines: None }, Some(device))
-                    .await?
+                let device = tokio::fs::File::options().append(true).open(host).await;
+                let read = Operation::Read { target, path, skipped: 0, lines: None };
+                perform(&client, read, Some(device.map_err(failed_to("write", host))?)).await?
             } else {
-                perform(
-                    &client,
-                    Operation::Download { target, path, host: absolute(&args.destination)? },
-                    None,
-                )
-                .await?
+                let host = absolute(&args.destination)?;
+                perform(&client, Operation::Download { target, path, host }, None).await?
             }
         }
         (Some((source, from)), Some((target, path))) => {
@@ -62,19 +54,15 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
             let name =
                 from.trim_end_matches('/').rsplit('/').next().filter(|name| !["", "..", "~"].contains(name));
             let host = format!("{between}/{}", name.unwrap_or("."));
-            match perform(&client, Operation::Download { target: source, path: from, host: between }, None)
-                .await?
-            {
-                fetched if fetched.succeeded() => {
-                    perform(&client, Operation::Upload { target, host, path }, None).await?
-                }
-                failed => failed,
-            }
+            let download = Operation::Download { target: source, path: from, host: between };
+            let (fetched, upload) =
+                (perform(&client, download, None).await?, Operation::Upload { target, host, path });
+            if fetched.succeeded() { perform(&client, upload, None).await? } else { fetched }
         }
         (None, None) => {
-            return Err(Failure::new(
-                "Neither side is in a sandbox. Write that side as BACKEND:PATH, or as :PATH for the default backend.",
-            ));
+            bail!(
+                "Neither side is in a sandbox. Write that side as BACKEND:PATH, or as :PATH for the default backend."
+            );
         }
     };
     outcome.message.iter().for_each(|message| print::note(message));
@@ -85,10 +73,8 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
 fn absolute(path: &str) -> Result<String> {
     let cwd = if path.starts_with('/') { Ok("/".into()) } else { std::env::current_dir() };
     let whole = cwd.or_fail("find your current directory")?.join(path).into_os_string().into_string();
-    whole
-        .ok()
-        .filter(|_| !path.is_empty())
-        .ok_or_else(|| Failure::new("A path is empty, or its folder's name is not UTF-8. Give another."))
+    let whole = whole.ok().filter(|_| !path.is_empty());
+    whole.ok_or_else(|| failure!("A path is empty, or its folder's name is not UTF-8. Give another."))
 }
 
 async fn perform(

@@ -10,8 +10,8 @@ use super::prompt;
 use super::{Globals, print, stdio};
 use crate::client::{Capture, Client, Incoming, decode};
 use crate::config::Env;
-use crate::failure::{Failure, OrFail, Result};
-use crate::protocol::{Action, Followup, Outcome, Reply, RunRequest, Status, Streams, Target};
+use crate::failure::{OrFail, Result, failure};
+use crate::protocol::{Action, Followup, Outcome, Reply, RunRequest, Streams, Target};
 use crate::provider_api::Command;
 
 /// Bytes of each stream that `--json` keeps.
@@ -62,7 +62,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
         let request = args.into_request(globals, &client.caller.env)?;
         stream(&client, request, capture.as_mut()).await
     };
-    let outcome = outcome.await.unwrap_or_else(|failure| Outcome::new(Status::Error, Some(failure.message)));
+    let outcome = outcome.await.unwrap_or_else(Outcome::from);
     let exit_code = outcome.exit_code;
     match (capture, &outcome.message) {
         (Some(capture), _) => print::json(&capture.finish(outcome))?,
@@ -77,25 +77,19 @@ impl Args {
         let variable = |setting: &String| match (setting.split_once('='), own_env.get(setting)) {
             (Some((name, value)), _) => Ok((name.into(), value.into())),
             (None, Some(value)) => Ok((setting.clone(), value.clone())),
-            (None, None) => {
-                Err(Failure::new(format!("--env {setting}: it is not set. Export it, or give NAME=VALUE.")))
-            }
+            (None, None) => Err(failure!("--env {setting}: it is not set. Export it, or give NAME=VALUE.")),
         };
         let target = Target { session: self.session, ephemeral: self.ephemeral, ..globals.target()? };
+        let timeout = self.timeout.filter(|seconds| !seconds.is_nan());
         Ok(RunRequest {
             cwd: self.cwd,
-            timeout_seconds: self
-                .timeout
-                .filter(|seconds| !seconds.is_nan())
-                .map(|seconds| seconds.min(f64::MAX)),
+            timeout_seconds: timeout.map(|seconds| seconds.min(f64::MAX)),
             env: self.env.iter().map(variable).collect::<Result<_>>()?,
             has_input: self.has_input,
-            streams: if self.json {
-                Streams::Ordered
-            } else if stdio::are_one_stream() {
-                Streams::Merged
-            } else {
-                Streams::Apart
+            streams: match self.json {
+                true => Streams::Ordered,
+                false if stdio::are_one_stream() => Streams::Merged,
+                false => Streams::Apart,
             },
             ..RunRequest::new(target, self.script.map_or(Command::Argv(self.argv), Command::Script))
         })
@@ -116,7 +110,8 @@ async fn stream(client: &Client, request: RunRequest, mut capture: Option<&mut C
                     Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
                         return Ok(Outcome {
                             exit_code: BROKEN_PIPE,
-                            ..Outcome::new(Status::Interrupted, None)
+                            message: None,
+                            ..Outcome::interrupted()
                         });
                     }
                     written => written.or_fail("write the command's output")?,
@@ -137,6 +132,6 @@ async fn stream(client: &Client, request: RunRequest, mut capture: Option<&mut C
     };
     tokio::select! {
         outcome = following => outcome,
-        () = interrupting => Ok(Outcome::new(Status::Interrupted, Some("Interrupted.".into()))),
+        () = interrupting => Ok(Outcome::interrupted()),
     }
 }

@@ -29,7 +29,7 @@ pub async fn run(Args { limit, search, json }: Args) -> Result<()> {
     print::listing(&entries, json, "No runs are logged.", headings, |entry| {
         let result = match (entry.status, entry.exit_code) {
             (Some(Status::Exited), Some(code)) => format!("exit {code}"),
-            (status, _) => status.map_or("unfinished", Status::label).into(),
+            (status, _) => status.map_or("unfinished".into(), |status| status.to_string()),
         };
         let command = &entry.run.command;
         let shown: String = command.chars().take(WIDEST_COMMAND).collect();

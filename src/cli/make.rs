@@ -10,7 +10,7 @@ use crate::client::Client;
 use crate::code::make::{self, CodeShell, Diagnosis, Make, Provisioned, saved_id};
 use crate::config::Config;
 use crate::config::edit::{self, Change};
-use crate::failure::{Failure, OrFail, Result};
+use crate::failure::{OrFail, Result, bail, failure};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -80,7 +80,7 @@ async fn set_up(client: &Client, config: &Config, args: Setup, yes: bool) -> Res
     let fill = |label: &str, known: Option<String>, is_secret| match known {
         known if is_form => field(label, known, is_secret),
         known => known.ok_or_else(|| {
-            Failure::new("Give --zone and --team, with the token in MAKE_API_KEY, or run this on a terminal.")
+            failure!("Give --zone and --team, with the token in MAKE_API_KEY, or run this on a terminal.")
         }),
     };
     let zone = args.zone.or(make::saved_zone(config, env)?);
@@ -88,8 +88,7 @@ async fn set_up(client: &Client, config: &Config, args: Setup, yes: bool) -> Res
     let token = fill("API token, from your profile's API access page", make::saved_token(config, env), true)?;
     let team = args.team.or(saved_id(config, "make.team_id")?).map(|id| id.to_string());
     let team = fill("Team, the number in Make's address bar", team, false)?;
-    let team: u64 =
-        team.parse().map_err(|_| Failure::new("The team must be a number. Nothing was changed."))?;
+    let team: u64 = team.parse().map_err(|_| failure!("The team must be a number. Nothing was changed."))?;
     let runner_url = args.runner_url.or(config.text("hermes_sandbox.make.runner_url")?);
     let runner_url = runner_url
         .map(|url| crate::http::plain_url("The runner URL", &url, "https://runner.example/run"))
@@ -110,9 +109,7 @@ async fn set_up(client: &Client, config: &Config, args: Setup, yes: bool) -> Res
                 changes.push(set("make.request_id", id.into()));
                 edit::apply(client.home(), &changes)?;
                 let page = page.unwrap_or_else(|| "the open credential request in Make".into());
-                return Err(Failure::needs_setup(format!(
-                    "Make needs your E2B API key. Enter it at {page} and then run this again."
-                )));
+                bail!(NeedsSetup, "Make needs your E2B API key. Enter it at {page} and then run this again.");
             }
         }
     }
@@ -148,7 +145,7 @@ async fn repair(make: &Make, diagnosis: &Diagnosis, yes: bool) -> Result<()> {
     {
         return make.repair(diagnosis).await;
     }
-    Err(Failure::new("The scenario was not changed. Add --yes to make these changes."))
+    Err(failure!("The scenario was not changed. Add --yes to make these changes."))
 }
 
 /// One line of a form. An empty answer keeps what is `known`.
@@ -164,5 +161,5 @@ fn field(label: &str, known: Option<String>, is_secret: bool) -> Result<String> 
     };
     let answer =
         Some(line.or_fail("read your answer")?.trim().to_owned()).filter(|line| !line.is_empty()).or(known);
-    answer.ok_or_else(|| Failure::new(format!("{label}: nothing was given, so nothing was changed.")))
+    answer.ok_or_else(|| failure!("{label}: nothing was given, so nothing was changed."))
 }

@@ -31,7 +31,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::client::Client;
-use crate::failure::{Failure, OrFail, Result};
+use crate::failure::{OrFail, Result, failed_to};
 use crate::protocol::Target;
 
 const OUR_FAILURE: u8 = 125;
@@ -123,9 +123,7 @@ enum Command {
 
 impl Globals {
     pub fn target(&self) -> Result<Target> {
-        let absolute = |folder: &PathBuf| {
-            std::path::absolute(folder).map_err(|error| Failure::file("find", folder, &error))
-        };
+        let absolute = |folder: &PathBuf| std::path::absolute(folder).map_err(failed_to("find", folder));
         let project = self.project.as_ref().map(absolute).transpose()?;
         let (backend, no_project) = (self.backend.clone(), self.no_project);
         Ok(Target { backend, project, no_project, ..Target::default() })

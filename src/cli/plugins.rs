@@ -11,22 +11,15 @@ use super::{attended, print};
 use crate::client::Client;
 use crate::config::Config;
 use crate::config::edit::{self, Change};
-use crate::failure::{Failure, OrFail, Result};
+use crate::failure::{Failure, OrFail, Result, bail, failed_to, failure};
 use crate::protocol::{Action, SandboxRow};
 use crate::providers::{Manifest, Registry};
 use crate::text::{counted, suggestion, visible};
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    command: Option<Command>,
-    /// Print the list as JSON
-    #[arg(long, global = true)]
-    json: bool,
-}
+pub type Args = super::SubcommandArgs<Command>;
 
 #[derive(clap::Subcommand)]
-enum Command {
+pub enum Command {
     /// Show the installed plugins, and why any fails to load
     List,
     /// Copy a plugin from a folder, or clone it from a git URL. It stays disabled
@@ -111,9 +104,7 @@ fn find(home: &Path, name: &str) -> Result<Manifest> {
     let hint = suggestion(name, installed.iter().map(|manifest| manifest.name.as_str()));
     installed.into_iter().find(|manifest| manifest.is_named(name)).ok_or_else(|| {
         let name = visible(name);
-        Failure::new(format!(
-            "There is no provider plugin `{name}`.{hint} See `hermes-sandbox plugins list`."
-        ))
+        failure!("There is no provider plugin `{name}`.{hint} See `hermes-sandbox plugins list`.")
     })
 }
 
@@ -136,7 +127,7 @@ async fn enable(client: &Client, manifest: &Manifest) -> Result<String> {
     switch(client.home(), manifest, Some("plugins.enabled"))?;
     let rows = rows(client, Some(name)).await?;
     if let Some(error) = rows.iter().find_map(|row| row.error.as_ref()) {
-        return Err(Failure::new(format!("{name} is enabled, but does not load. {error}")));
+        bail!("{name} is enabled, but does not load. {error}");
     }
     let backends: Vec<_> = rows.into_iter().flat_map(|row| row.backends).collect();
     let first = backends.first().unwrap_or(name);
@@ -148,38 +139,36 @@ async fn enable(client: &Client, manifest: &Manifest) -> Result<String> {
 
 fn install(home: &Path, source: &str) -> Result<String> {
     let root = Manifest::root(home);
-    fs::create_dir_all(&root).map_err(|error| Failure::file("create", &root, &error))?;
+    fs::create_dir_all(&root).map_err(failed_to("create", &root))?;
     // Hidden, so that it is no plugin until it is whole.
     let staging = tempfile::Builder::new().prefix(".install-").tempdir_in(&root);
-    let staging = staging.map_err(|error| Failure::file("write in", &root, &error))?;
+    let staging = staging.map_err(failed_to("write in", &root))?;
     let local = Path::new(source).canonicalize().ok().filter(|path| path.is_dir());
     let draft_name = folder_name(&local.as_deref().map_or(source.into(), Path::to_string_lossy));
     let draft = staging.path().join(&draft_name);
-    let refusal = |failure: Failure| Failure::new(format!("Could not install {draft_name}. {failure}"));
+    let refusal = |failure: Failure| failure!("Could not install {draft_name}. {failure}");
     match &local {
         Some(folder) if crate::state::resolve_links(&root).starts_with(folder) => {
-            return Err(Failure::new("That folder holds the Hermes home. Name the plugin's own folder."));
+            bail!("That folder holds the Hermes home. Name the plugin's own folder.");
         }
         Some(folder) => {
             Manifest::read(folder).map_err(refusal)?;
-            copy(folder, &draft).map_err(|error| Failure::file("copy", folder, &error))?;
+            copy(folder, &draft).map_err(failed_to("copy", folder))?;
         }
         None if source.contains(':') => clone(source, &draft)?,
-        None => return Err(Failure::new(format!("{} is neither a folder nor a git URL.", visible(source)))),
+        None => bail!("{} is neither a folder nor a git URL.", visible(source)),
     }
     let manifest = Manifest::read(&draft).map_err(refusal)?;
     manifest.fault.clone().map_or(Ok(()), Err).map_err(refusal)?;
     let (name, folder) = (&manifest.name, root.join(&manifest.name));
     if folder.exists() || find(home, name).is_ok() {
-        return Err(Failure::new(format!(
-            "{name} is already installed. Run `hermes-sandbox plugins remove {name}` first."
-        )));
+        bail!("{name} is already installed. Run `hermes-sandbox plugins remove {name}` first.");
     }
     // A name left in the list by an earlier plugin would start this one unasked.
     if Config::load(home)?.list("plugins.enabled")?.contains(name) {
         edit::apply(home, &[Change::Remove { path: "plugins.enabled".into(), item: name.clone() }])?;
     }
-    fs::rename(&draft, &folder).map_err(|error| Failure::file("create", &folder, &error))?;
+    fs::rename(&draft, &folder).map_err(failed_to("create", &folder))?;
     Ok(format!(
         "Installed {name} in {}. It will run as you, so read it, then run `hermes-sandbox plugins enable {name}`.",
         folder.display()
@@ -217,24 +206,23 @@ fn clone(url: &str, to: &Path) -> Result<()> {
     if git.stdout(Stdio::null()).status().or_fail("run git")?.success() {
         return Ok(());
     }
-    Err(Failure::new(format!("Could not clone {}. Check the URL, and your access to it.", folder_name(url))))
+    Err(failure!("Could not clone {}. Check the URL, and your access to it.", folder_name(url)))
 }
 
 async fn remove(client: &Client, manifest: &Manifest, force: bool) -> Result<String> {
     match remaining_sandboxes(client, manifest).await? {
         Some(remaining) if force => print::note(&format!("{remaining} Remove them at their vendor.")),
         Some(remaining) => {
-            return Err(Failure::new(format!(
+            bail!(
                 "{remaining} Only the plugin can remove them: while it is enabled, run `hermes-sandbox \
                  sandboxes rm ID`. Or add --force to leave them."
-            )));
+            );
         }
         None => {}
     }
     switch(client.home(), manifest, None)?;
     // Of a linked folder, this removes only the link.
-    fs::remove_dir_all(&manifest.folder)
-        .map_err(|error| Failure::file("remove", &manifest.folder, &error))?;
+    fs::remove_dir_all(&manifest.folder).map_err(failed_to("remove", &manifest.folder))?;
     Ok(format!("Removed {}.", manifest.name))
 }
 

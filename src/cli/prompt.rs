@@ -73,9 +73,8 @@ impl Question {
 
 /// Shows the question once its preview is in, and reads the answer. A terminal that closes denies.
 pub async fn ask(mut updates: watch::Receiver<Approval>) -> Decision {
-    let _ =
-        tokio::time::timeout(Duration::from_secs(2), updates.wait_for(|approval| approval.preview.is_some()))
-            .await;
+    let previewing = updates.wait_for(|approval| approval.preview.is_some());
+    let _ = tokio::time::timeout(Duration::from_secs(2), previewing).await;
     let approval = updates.borrow().clone();
     prompt(&approval).await.unwrap_or(Decision::Deny { message: None })
 }

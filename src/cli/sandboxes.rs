@@ -97,7 +97,7 @@ async fn list(client: &Client, globals: &Globals, json: bool) -> Result<()> {
         [
             row.id.to_string(),
             row.backend.clone(),
-            row.state.label().into(),
+            row.state.to_string(),
             print::or_dash(row.created.map(print::age)),
             print::or_dash(row.last_used.map(print::age)),
             if row.persistent { "kept" } else { "temporary" }.into(),

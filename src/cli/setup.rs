@@ -3,7 +3,7 @@
 use super::{Globals, attended, print, prompt};
 use crate::client::Client;
 use crate::config::{Config, edit};
-use crate::failure::{Failure, OrFail, Result};
+use crate::failure::{Failure, OrFail, Result, bail, failure};
 use crate::protocol::{Action, BackendRow};
 use crate::setup::{self, Draft};
 use crate::text::{suggestion, visible};
@@ -50,10 +50,10 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
 
 async fn draft(client: &Client, args: Args, globals: &Globals) -> Result<Draft> {
     if globals.backend.is_none() && (!args.yes || args.provider.is_some()) {
-        return Err(Failure::new(
+        bail!(
             "Name a backend with --backend, take the recommended one with --yes, or run `setup` alone in a \
-             terminal for the wizard.",
-        ));
+             terminal for the wizard."
+        );
     }
     let only = args.provider.clone().or(globals.backend.clone());
     let rows: Vec<BackendRow> = client.call(Action::Backends { check: false, only: only.clone() }).await?;
@@ -61,7 +61,7 @@ async fn draft(client: &Client, args: Args, globals: &Globals) -> Result<Draft> 
     for other in setup::candidates(&rows).into_iter().filter(|other| Some(*other) != row) {
         print::note(&format!("{} is not ready: {}", other.name, other.detail));
     }
-    let row = row.ok_or_else(|| Failure::new("No isolated backend is ready, so nothing was saved."))?;
+    let row = row.ok_or_else(|| failure!("No isolated backend is ready, so nothing was saved."))?;
     let name = globals.backend.as_ref().filter(|_| args.provider.is_some()).unwrap_or(&row.name);
     let mut draft = Draft::new(name, row.provider.clone());
     for setting in args.settings {
@@ -72,13 +72,13 @@ async fn draft(client: &Client, args: Args, globals: &Globals) -> Result<Draft> 
         let fields = || row.provider.fields.iter().chain(crate::config::common_fields());
         if !fields().any(|field| field.key == key) {
             let near = suggestion(key, fields().map(|field| field.key.as_str()));
-            return Err(Failure::new(format!("{} has no setting `{key}`.{near}", row.provider.name)));
+            bail!("{} has no setting `{key}`.{near}", row.provider.name);
         }
         draft.values.insert(key.into(), value);
     }
     if let Some(folder) = &globals.project {
         if !draft.can_mount() {
-            return Err(Failure::new(format!("`{name}` mounts no folder. Leave out --project.")));
+            bail!("`{name}` mounts no folder. Leave out --project.");
         }
         draft.project = Some(setup::project_setting(&folder.to_string_lossy(), &client.caller)?);
     }
@@ -89,6 +89,6 @@ async fn draft(client: &Client, args: Args, globals: &Globals) -> Result<Draft> 
 fn line_of_input(key: &str) -> Result<String> {
     // A terminal would echo a secret.
     let line = if prompt::is_at_a_terminal() { None } else { std::io::stdin().lines().next() };
-    let missing = || Failure::new("`--set KEY` needs its value piped in. Or give it as `--set KEY=VALUE`.");
+    let missing = || failure!("`--set KEY` needs its value piped in. Or give it as `--set KEY=VALUE`.");
     line.ok_or_else(missing)?.or_fail(&format!("read the value of {key}"))
 }

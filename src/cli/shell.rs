@@ -7,7 +7,7 @@ use super::attended::Attended;
 use super::stdio::feed_stdin;
 use super::{Globals, print, prompt};
 use crate::client::{Incoming, decode};
-use crate::failure::{Failure, OrFail, Result};
+use crate::failure::{OrFail, Result, bail};
 use crate::protocol::{Action, Followup, Outcome, Reply, RunRequest, Streams, Target};
 use crate::provider_api::{Command, TerminalSize};
 
@@ -22,7 +22,7 @@ pub struct Args {
 
 pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
     if !prompt::is_at_a_terminal() {
-        return Err(Failure::new("`shell` needs a terminal. From a script, use `hermes-sandbox exec`."));
+        bail!("`shell` needs a terminal. From a script, use `hermes-sandbox exec`.");
     }
     let mut client = super::client()?;
     client.caller.can_ask = true;

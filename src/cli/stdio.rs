@@ -1,6 +1,6 @@
 //! This process's own streams, joined to a run with no buffer.
 
-use std::io::{self, Read};
+use std::io::{self, ErrorKind, Read};
 use std::os::fd::BorrowedFd;
 
 use bytes::Bytes;
@@ -62,15 +62,12 @@ pub fn feed_stdin(sender: Sender) -> AbortOnDropHandle<Result<()>> {
         loop {
             match io::stdin().read(&mut buffer) {
                 Ok(0) => return,
-                Ok(length)
-                    if chunks.blocking_send(Ok(Bytes::copy_from_slice(&buffer[..length]))).is_err() =>
-                {
-                    return;
+                Ok(length) => {
+                    let Ok(()) = chunks.blocking_send(Ok(Bytes::copy_from_slice(&buffer[..length]))) else {
+                        return;
+                    };
                 }
-                Ok(_) => {}
-                Err(error)
-                    if matches!(error.kind(), io::ErrorKind::Interrupted | io::ErrorKind::WouldBlock) =>
-                {
+                Err(error) if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock) => {
                     wait_for(rustix::stdio::stdin(), PollFlags::IN);
                 }
                 Err(error) => return drop(chunks.blocking_send(Err(error))),

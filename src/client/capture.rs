@@ -48,13 +48,8 @@ impl Capture {
 
     pub fn finish(self, outcome: Outcome) -> Captured {
         let truncated = self.both.dropped > 0;
-        Captured {
-            outcome,
-            stdout: self.stdout.text(),
-            stderr: self.stderr.text(),
-            output: self.both.text(),
-            truncated,
-        }
+        let [stdout, stderr, output] = [self.stdout, self.stderr, self.both].map(Ends::text);
+        Captured { outcome, stdout, stderr, output, truncated }
     }
 }
 

@@ -13,7 +13,7 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::Mutex;
 
 use super::Client;
-use crate::failure::{Failure, OrFail, Result};
+use crate::failure::{Failure, OrFail, Result, bail, failure};
 use crate::helper::channel::send_with;
 use crate::ids::RunId;
 use crate::protocol::frame::{self, Kind, Reader};
@@ -63,24 +63,21 @@ impl Connection {
         };
         // Our environment is about to be sent, so the listener must be this same user.
         if stream.peer_cred().is_ok_and(|peer| peer.uid() != rustix::process::geteuid().as_raw()) {
-            return Err(Failure::new(format!(
+            bail!(
                 "The daemon at {} is another user's. Set HOME to your own home directory.",
                 socket.display()
-            )));
+            );
         }
         let (reader, writer) = stream.into_split();
         let mut reader = Reader::new(reader, &[]);
         let greeting = tokio::time::timeout(GREETING_DEADLINE, reader.next()).await.map_err(|_| {
-            Failure::new(format!("The daemon at {} does not answer. End it and try again.", socket.display()))
+            failure!("The daemon at {} does not answer. End it and try again.", socket.display())
         })?;
         let Ok(Some((Kind::Message, payload))) = greeting else { return Ok(None) };
         let hello = frame::decode(&payload).or_fail("read the daemon's greeting")?;
-        let sender = Sender(Arc::new(Outbound {
-            client: client.clone(),
-            writer: Mutex::new(writer),
-            run: OnceLock::new(),
-            has_sent_input: AtomicBool::new(false),
-        }));
+        let (client, writer, (run, has_sent_input)) =
+            (client.clone(), Mutex::new(writer), Default::default());
+        let sender = Sender(Arc::new(Outbound { client, writer, run, has_sent_input }));
         Ok(Some((Self { reader, sender }, hello)))
     }
 
@@ -154,10 +151,11 @@ impl Sender {
     }
 
     fn lost(&self, error: &io::Error) -> Failure {
-        Failure::unavailable(format!(
+        failure!(
+            Unavailable,
             "Lost the daemon ({error}). Nothing was sent again: `hermes-sandbox log` shows how far it got, \
              and {} may say why.",
             self.0.client.places.daemon_log().display()
-        ))
+        )
     }
 }

@@ -11,11 +11,12 @@ use std::sync::Arc;
 pub use capture::{Capture, Captured};
 pub use connection::{Connection, Incoming, Sender};
 pub use follower::{Follower, Step};
-use rustix::fs::Mode;
+
 use serde::de::DeserializeOwned;
 
 use crate::config::{self, Env};
-use crate::failure::{Failure, OrFail, Result};
+use crate::failure::{OrFail, Result, failure};
+use crate::helper::files::umask;
 use crate::protocol::{Action, BackendRow, Caller, Reply, Request};
 use crate::provider_api::Chunk;
 use crate::state::StateDirs;
@@ -69,9 +70,9 @@ impl Client {
     /// The row of the backend that `name` means. It may be an alias.
     pub async fn backend(&self, name: &str) -> Result<BackendRow> {
         let rows: Vec<_> = self.call(Action::Backends { check: false, only: Some(name.into()) }).await?;
-        rows.into_iter().next().ok_or_else(|| {
-            Failure::new(format!("There is no backend `{name}`. `hermes-sandbox backends` lists them."))
-        })
+        rows.into_iter()
+            .next()
+            .ok_or_else(|| failure!("There is no backend `{name}`. `hermes-sandbox backends` lists them."))
     }
 
     /// As [`Client::call`], but gives `None` rather than start a daemon.
@@ -114,12 +115,4 @@ impl Connection {
 /// What a [`Reply::Done`] holds.
 pub fn decode<T: DeserializeOwned>(value: serde_json::Value) -> Result<T> {
     serde_json::from_value(value).or_fail("read the daemon's reply")
-}
-
-fn umask() -> u32 {
-    // It can be read only by setting it; the value in between errs on the private side.
-    let mask = rustix::process::umask(Mode::RWXG | Mode::RWXO);
-    rustix::process::umask(mask);
-    #[allow(clippy::useless_conversion, reason = "a mode has 16 bits on macOS")]
-    mask.bits().into()
 }

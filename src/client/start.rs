@@ -11,7 +11,7 @@ use tokio::process::Command;
 use tokio::time::timeout;
 
 use super::{Client, Connection};
-use crate::failure::{Failure, OrFail, Result};
+use crate::failure::{Failure, OrFail, Result, bail, failed_to, failure};
 use crate::protocol::{self, Followup, Hello};
 use crate::state::{create_private_directory, lock};
 
@@ -51,16 +51,17 @@ pub async fn connect_or_start(client: &Client) -> Result<Connection> {
         };
         spawn(client, &sessions).await?;
     }
-    Err(Failure::new(format!("The daemon keeps leaving. See {}.", client.places.daemon_log().display())))
+    Err(failure!("The daemon keeps leaving. See {}.", client.places.daemon_log().display()))
 }
 
 /// False for a daemon that should make way for this release.
 fn is_current(hello: &Hello) -> Result<bool> {
     if hello.protocol > protocol::VERSION {
-        return Err(Failure::new(format!(
+        bail!(
             "A newer hermes-sandbox ({}) is running as process {}. Use that release, or upgrade this one.",
-            hello.release, hello.pid
-        )));
+            hello.release,
+            hello.pid
+        );
     }
     let numbers =
         |release: &str| release.split(['.', '-']).map_while(|part| part.parse().ok()).collect::<Vec<u32>>();
@@ -85,7 +86,7 @@ async fn spawn(client: &Client, sessions: &Value) -> Result<()> {
         .stdout(Stdio::piped())
         .stderr(log.map_or_else(|_| Stdio::null(), Stdio::from))
         .spawn()
-        .map_err(|error| Failure::file("start", &program, &error))?;
+        .map_err(failed_to("start", &program))?;
     if let Some(mut stdin) = daemon.stdin.take() {
         // A daemon that has already failed says so below.
         let _ = stdin.write_all(sessions.to_string().as_bytes()).await;
@@ -97,7 +98,7 @@ async fn spawn(client: &Client, sessions: &Value) -> Result<()> {
     tokio::spawn(async move { daemon.wait().await });
     match report.trim() {
         protocol::READY => Ok(()),
-        "" => Err(Failure::new(format!("The daemon ended as it started. See {}.", log_path.display()))),
+        "" => Err(failure!("The daemon ended as it started. See {}.", log_path.display())),
         reason => Err(Failure::new(reason)),
     }
 }

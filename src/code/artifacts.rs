@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::program::Language;
 use super::{CodeTools, credentials};
 use crate::config::secrets::Mask;
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, bail, failure};
 use crate::protocol::OutsideCall;
 use crate::text::visible;
 
@@ -31,11 +31,11 @@ pub(super) fn checked(path: &str) -> Result<&str> {
         !part.is_empty() && !part.starts_with('.') && !part.contains('\\') && visible(part) == part
     };
     if inside.len() > 400 || !inside.split('/').all(is_plain) {
-        return Err(Failure::new(format!(
+        bail!(
             "`{}` is not a path inside the Code folder. Give a relative one such as tools/calc.py, with no part \
              that starts with a dot.",
             visible(path)
-        )));
+        );
     }
     Ok(inside)
 }
@@ -54,14 +54,10 @@ impl CodeTools<'_> {
             (language.map(Language::named).transpose()?, Language::of_path(path))
             && named != implied
         {
-            return Err(Failure::new(format!(
-                "{path} is named as {}, not {}. Correct one of them.",
-                implied.name(),
-                named.name()
-            )));
+            bail!("{path} is named as {}, not {}. Correct one of them.", implied.name(), named.name());
         }
         if content.len() > LARGEST_ARTIFACT || content.trim().is_empty() {
-            return Err(Failure::new(format!("{path} would be empty or over 1 MiB. Nothing was written.")));
+            bail!("{path} would be empty or over 1 MiB. Nothing was written.");
         }
         self.refuse_credentials(path, content)?;
         // A file written without us may hold a credential, which must not be copied.
@@ -110,25 +106,23 @@ impl CodeTools<'_> {
         let Some(revision) = revision else { return self.read_checked(path).await };
         let stored = self.store.read(&format!("{HISTORY}/{path}/{}", checked(revision)?)).await?;
         stored.ok_or_else(|| {
-            Failure::new(format!(
-                "{path} has no revision {revision}. See `hermes-sandbox code history {path}`."
-            ))
+            failure!("{path} has no revision {revision}. See `hermes-sandbox code history {path}`.")
         })
     }
 
     /// Skips `checked`, which would strip a second `Code/`.
     pub(super) async fn read_checked(&self, path: &str) -> Result<String> {
-        let missing = || Failure::new(format!("There is no {path}. See `hermes-sandbox code list`."));
+        let missing = || failure!("There is no {path}. See `hermes-sandbox code list`.");
         self.store.read(path).await?.ok_or_else(missing)
     }
 
     /// Names the line, and never the value.
     pub(super) fn refuse_credentials(&self, name: &str, text: &str) -> Result<()> {
         let Some((line, what)) = credentials::find(text, &self.mask()) else { return Ok(()) };
-        Err(Failure::new(format!(
+        Err(failure!(
             "{name}, line {line}: this holds {what}, so it was refused. Code reaches a service through a Make API \
              shell, with `make_api_shell.call_api_shell`, and never holds a credential."
-        )))
+        ))
     }
 
     pub(super) fn mask(&self) -> Mask {

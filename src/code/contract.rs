@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::config::secrets::Mask;
 use crate::failure::Failure;
-use crate::protocol::{Outcome, Status};
+use crate::protocol::Outcome;
 
 /// The inputs of the Code Shell contract.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -56,7 +56,7 @@ pub struct Report {
 
 impl From<Failure> for Report {
     fn from(failure: Failure) -> Self {
-        Outcome::new(Status::Error, Some(failure.message)).into()
+        Outcome::from(failure).into()
     }
 }
 

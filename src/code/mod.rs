@@ -86,7 +86,7 @@ impl<'a> CodeTools<'a> {
             Ok((_, exit_code, shown)) => {
                 (Outcome { exit_code: *exit_code, ..Outcome::new(Status::Exited, None) }, shown.as_str())
             }
-            Err(failure) => (Outcome::new(Status::Error, Some(failure.message.clone())), ""),
+            Err(failure) => (Outcome::from(failure.clone()), ""),
         };
         // The work is done, so a failure to report it is ignored.
         if follower.sender().report(shown, outcome).await.is_ok() {

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, failure};
 use crate::text::visible;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -20,10 +20,7 @@ impl Language {
         match name.to_lowercase().as_str() {
             "python" | "python3" | "py" => Ok(Self::Python),
             "javascript" | "js" | "node" => Ok(Self::JavaScript),
-            _ => Err(Failure::new(format!(
-                "The language must be python or javascript, not `{}`.",
-                visible(name)
-            ))),
+            _ => Err(failure!("The language must be python or javascript, not `{}`.", visible(name))),
         }
     }
 

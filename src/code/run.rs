@@ -11,7 +11,7 @@ use super::make::{ApiCall, CodeShell, Make};
 use super::program::{Language, Program};
 use super::{CodeRun, CodeTools, Mode, Report};
 use crate::client::Follower;
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail, failure};
 use crate::ids::random_hex;
 use crate::protocol::{Action, Outcome, OutsideCall, Role, RunRequest, Subject};
 use crate::provider_api::Command;
@@ -45,10 +45,8 @@ impl CodeTools<'_> {
             }?;
             let Some(request) = request else { break report };
             if program.answers.len() >= MOST_CALLS {
-                break Failure::new(format!(
-                    "The code made over {MOST_CALLS} API shell calls. Pass data in as input."
-                ))
-                .into();
+                break failure!("The code made over {MOST_CALLS} API shell calls. Pass data in as input.")
+                    .into();
             }
             match self.call_for(&order.code_path, &request).await {
                 Ok(Ok(data)) => program.answers.push(json!({"request": request, "data": data})),
@@ -66,9 +64,7 @@ impl CodeTools<'_> {
     async fn load(&self, order: &CodeRun) -> Result<Program> {
         let path = checked(&order.code_path)?;
         if !order.hosted && !order.dependencies.is_empty() {
-            return Err(Failure::new(
-                "Dependencies are installed only on a hosted run. Install them in the sandbox.",
-            ));
+            bail!("Dependencies are installed only on a hosted run. Install them in the sandbox.");
         }
         let mut files = BTreeMap::new();
         let names = self.store.list(path).await?;
@@ -79,7 +75,7 @@ impl CodeTools<'_> {
             let text = self.read_checked(&format!("{path}/{name}")).await?;
             files.insert(name, text);
             if files.values().map(String::len).sum::<usize>() > LARGEST_ARTIFACT {
-                return Err(Failure::new(format!("{path} holds over 1 MiB. Run a smaller folder.")));
+                bail!("{path} holds over 1 MiB. Run a smaller folder.");
             }
         }
         // Files may have been written without us.
@@ -98,12 +94,11 @@ impl CodeTools<'_> {
             .or(usual)
             .filter(|entry| files.get(*entry).is_some_and(|text| !text.is_empty()))
             .cloned();
-        let entry = entry.ok_or_else(|| {
-            Failure::new(format!("Give a file of {path} that is not empty as the entrypoint."))
-        })?;
+        let entry =
+            entry.ok_or_else(|| failure!("Give a file of {path} that is not empty as the entrypoint."))?;
         let language = language
             .or(Language::of_path(&entry))
-            .ok_or_else(|| Failure::new(format!("Give the language of {entry}: python or javascript.")))?;
+            .ok_or_else(|| failure!("Give the language of {entry}: python or javascript."))?;
         Ok(Program { language, files, entry, input, answers: Vec::new(), marker: random_hex(12) })
     }
 
@@ -158,7 +153,7 @@ impl CodeTools<'_> {
         let calling = async {
             let data = make.ask(call.scenario, call.data.clone()).await?;
             if data.to_string().len() > LARGEST_ARTIFACT {
-                return Err(Failure::new("An API shell's answer is over 1 MiB. Ask for less."));
+                bail!("An API shell's answer is over 1 MiB. Ask for less.");
             }
             Ok((data, 0, String::new()))
         };

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::value::{self, Parsed};
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail, failure};
 use crate::text::suggestion;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -80,7 +80,7 @@ impl Field {
     pub fn parse(&self, text: &str) -> Result<Value> {
         let text = text.trim();
         if text.is_empty() && self.presence == Presence::Required {
-            return Err(Failure::needs_setup(format!("{} needs a value.", self.key)));
+            bail!(NeedsSetup, "{} needs a value.", self.key);
         }
         if text.is_empty() {
             return Ok(Value::Null);
@@ -100,7 +100,7 @@ impl Field {
                 FieldKind::Choice(choices) => suggestion(text, choices.iter().map(String::as_str)),
                 _ => String::new(),
             };
-            Failure::needs_setup(format!("{} must be {expected}.{hint}", self.key))
+            failure!(NeedsSetup, "{} must be {expected}.{hint}", self.key)
         })
     }
 }

@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, failed_to, failure};
 
 pub const YAML: &str = "config.yaml";
 pub const DOTENV: &str = ".env";
@@ -30,8 +30,8 @@ pub fn read_all(paths: &[PathBuf; 4]) -> Result<[String; 4]> {
 }
 
 pub fn read(path: &Path) -> Result<String> {
-    let refuse = |why: &str| Failure::new(format!("{} {why}", path.display()));
-    let failed = |error| Failure::file("read", path, &error);
+    let refuse = |why: &str| failure!("{} {why}", path.display());
+    let failed = failed_to("read", path);
     match fs::metadata(path) {
         Ok(metadata) if metadata.is_file() => {}
         // People link a file to /dev/null to have none.
@@ -67,5 +67,5 @@ pub fn line_at(text: &[u8], offset: usize) -> usize {
 
 /// `cause` names the line, and never quotes a value: it could be a secret.
 pub fn broken(path: &Path, cause: &str) -> Failure {
-    Failure::new(format!("{} cannot be read: {cause}. Mend it and try again.", path.display()))
+    failure!("{} cannot be read: {cause}. Mend it and try again.", path.display())
 }

@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use super::{Env, files};
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, failed_to, failure};
 
 /// `HERMES_HOME`, else `~/.hermes`; and within it the active profile, unless it is a profile itself.
 pub fn hermes_home(env: &Env) -> Result<PathBuf> {
     let chosen = env.get("HERMES_HOME").map(|path| path.trim()).filter(|path| !path.is_empty());
     let root = expand_tilde(chosen.unwrap_or("~/.hermes"), env)?;
-    let root = std::path::absolute(&root).map_err(|error| Failure::file("find", &root, &error))?;
+    let root = std::path::absolute(&root).map_err(failed_to("find", &root))?;
     if root.parent().is_some_and(|parent| parent.ends_with("profiles")) {
         return Ok(root);
     }
@@ -22,10 +22,10 @@ pub fn hermes_home(env: &Env) -> Result<PathBuf> {
     if name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)) && profile.is_dir() {
         return Ok(profile);
     }
-    Err(Failure::new(format!(
+    Err(failure!(
         "{} names the profile {name:.64?}, which does not exist. Name another, or remove that file.",
         marker.display()
-    )))
+    ))
 }
 
 pub fn expand_tilde(path: &str, env: &Env) -> Result<PathBuf> {
@@ -33,7 +33,6 @@ pub fn expand_tilde(path: &str, env: &Env) -> Result<PathBuf> {
         return Ok(path.into());
     };
     let home = env.get("HOME").filter(|home| !home.is_empty()).map(PathBuf::from).or_else(std::env::home_dir);
-    let home =
-        home.ok_or_else(|| Failure::new("Could not find your home directory. Set HOME and try again."))?;
+    let home = home.ok_or_else(|| failure!("Could not find your home directory. Set HOME and try again."))?;
     Ok(home.components().chain(Path::new(rest.trim_start_matches('/')).components()).collect())
 }

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::{Env, yaml};
-use crate::failure::Failure;
+use crate::failure::{Failure, failure};
 
 pub type Parsed<T> = Result<T, String>;
 
@@ -69,7 +69,7 @@ pub fn is_blank(value: &Value) -> bool {
 }
 
 pub fn wrong_type(key: &str, place: impl std::fmt::Display, expected: &str) -> Failure {
-    Failure::needs_setup(format!("{key} in {place} must be {expected}. Correct it there, or remove it."))
+    failure!(NeedsSetup, "{key} in {place} must be {expected}. Correct it there, or remove it.")
 }
 
 /// Replaces each `${reference}` for which `fill` has something.

@@ -16,7 +16,7 @@ use serde::Serialize;
 use trial::Trial;
 
 use crate::client::Client;
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, failure};
 use crate::protocol::BackendRow;
 use crate::provider_api::{Description, Isolation};
 
@@ -123,7 +123,7 @@ pub async fn run(
     };
     let ending = tokio::select! {
         ending = cases => ending,
-        Ok(()) = tokio::signal::ctrl_c() => Err(Failure::new("The test was interrupted.")),
+        Ok(()) = tokio::signal::ctrl_c() => Err(failure!("The test was interrupted.")),
     };
     let tidiness = judge(Box::pin(trial.clean_up())).await;
     ending?;

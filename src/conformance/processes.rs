@@ -1,7 +1,7 @@
 //! Cases about a run's processes. Each writes its ids to a file, and looks at no process but those.
 
 use super::trial::{Trial, ensure, same, until};
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, failure};
 use crate::protocol::{Followup, RunRequest, Status};
 
 /// Shell text that runs a child and a grandchild, lists them in `file`, and waits.
@@ -48,7 +48,7 @@ pub async fn timeout(trial: &Trial) -> Result<()> {
             return same("stdout", ran.stdout.get(..8).unwrap_or(&ran.stdout), b"started\n");
         }
     }
-    Err(Failure::new("The command never started within its limit."))
+    Err(failure!("The command never started within its limit."))
 }
 
 pub async fn interrupt(trial: &Trial) -> Result<()> {

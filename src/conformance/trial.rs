@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::client::{self, Client, Connection, Incoming};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, bail, failure};
 use crate::ids::random_hex;
 use crate::protocol::{Action, BackendRow, Operation, Outcome, Reply, Role, RunRequest, Status, Target};
 use crate::provider_api::{Command, Stream};
@@ -151,9 +151,7 @@ impl Running {
         while !String::from_utf8_lossy(&self.stdout).contains(text) {
             if let Some(outcome) = self.advance().await? {
                 let (ending, output) = (ending(&outcome), excerpt(&self.stdout));
-                return Err(Failure::new(format!(
-                    "Expected {text:?} first, but after {output} the run {ending}"
-                )));
+                bail!("Expected {text:?} first, but after {output} the run {ending}");
             }
         }
         Ok(())
@@ -184,10 +182,7 @@ impl Ran {
             return Err(Failure::new(message));
         }
         let output = excerpt(if self.stderr.is_empty() { &self.stdout } else { &self.stderr });
-        Err(Failure::new(format!(
-            "Expected status {exit_code}, but after {output} the run {}",
-            ending(outcome)
-        )))
+        Err(failure!("Expected status {exit_code}, but after {output} the run {}", ending(outcome)))
     }
 
     pub fn exited(&self, exit_code: i32) -> Result<&Self> {
@@ -208,7 +203,7 @@ impl Ran {
 
 fn ending(outcome: &Outcome) -> String {
     let message = outcome.message.as_deref().unwrap_or_default();
-    format!("ended with {} ({}). {message}", outcome.exit_code, outcome.status.label()).trim_end().into()
+    format!("ended with {} ({}). {message}", outcome.exit_code, outcome.status).trim_end().into()
 }
 
 pub fn ensure(holds: bool, complaint: impl Into<String>) -> Result<()> {

@@ -18,7 +18,7 @@ use tokio::time::timeout;
 
 use super::{Departure, lineage};
 use crate::engine::{Call, Engine, Inbox, Outbox, Outgoing};
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail, failure};
 use crate::helper::channel::WithDescriptors;
 use crate::protocol::frame::{self, Kind, Reader};
 use crate::protocol::{self, Action, Followup, Hello, Reply, Request};
@@ -43,12 +43,12 @@ pub async fn serve(stream: UnixStream, engine: Arc<Engine>, departures: Departur
     }
     let conversation = async {
         let peer = peer.ok().filter(|peer| peer.uid() == rustix::process::geteuid().as_raw());
-        let peer = peer.ok_or_else(|| Failure::new("This daemon is another user's. Use your own HOME."))?;
+        let peer = peer.ok_or_else(|| failure!("This daemon is another user's. Use your own HOME."))?;
         let descends_from_us = lineage::descends_from_us(peer.pid());
         converse(reader, &mut writer, &engine, &departures, descends_from_us).await
     };
     let result = std::panic::AssertUnwindSafe(conversation).catch_unwind().await.unwrap_or_else(|_| {
-        Err(Failure::new("The daemon met a fault of its own. Please report it, with the daemon's log."))
+        Err(failure!("The daemon met a fault of its own. Please report it, with the daemon's log."))
     });
     let _ = send(&mut writer, &result.map_or_else(Reply::Failed, Reply::Done)).await;
 }
@@ -76,7 +76,7 @@ async fn converse(
     let Ok(Ok((Some((Kind::Message, payload)), reader, own_streams))) =
         timeout(REQUEST_DEADLINE, opening).await
     else {
-        return Err(Failure::new("That was not a hermes-sandbox request."));
+        bail!("That was not a hermes-sandbox request.");
     };
     let depart = async |kind: fn(oneshot::Sender<()>) -> Departure| {
         let (done, departed) = oneshot::channel();
@@ -133,8 +133,8 @@ async fn write(writer: &mut OwnedWriteHalf, item: Outgoing) -> io::Result<()> {
 fn read_request(payload: &[u8]) -> Result<Request> {
     // The parser's own message could quote a secret from the caller's environment.
     Request::deserialize(&mut serde_json::Deserializer::from_slice(payload)).map_err(|_| {
-        Failure::new(
-            "The daemon could not read that request. After an upgrade, restart the program that made it.",
+        failure!(
+            "The daemon could not read that request. After an upgrade, restart the program that made it."
         )
     })
 }
@@ -172,10 +172,9 @@ fn listen<'a>(
         call.stop.cancel();
         std::future::pending().await
     };
-    (
-        Inbox { input: input_receiver, size: size_receiver, finished: finished_receiver, own_streams },
-        listening,
-    )
+    let inbox =
+        Inbox { input: input_receiver, size: size_receiver, finished: finished_receiver, own_streams };
+    (inbox, listening)
 }
 
 /// Waits until the command takes the input or no longer wants any. False if the caller leaves first.

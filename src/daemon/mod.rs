@@ -20,7 +20,7 @@ use tokio_util::task::TaskTracker;
 use tracing_subscriber::prelude::*;
 
 use crate::engine::Engine;
-use crate::failure::{Failure, OrFail, Result};
+use crate::failure::{OrFail, Result, bail, failed_to};
 use crate::protocol::READY;
 use crate::state::{StateDirs, create_private_directory};
 
@@ -99,14 +99,12 @@ impl Socket {
         create_private_directory(&places.host)?;
         let path = places.host.join("daemon.lock");
         let lock = File::options().create(true).append(true).open(&path);
-        let lock = lock.map_err(|error| Failure::file("open", &path, &error))?;
+        let lock = lock.map_err(failed_to("open", &path))?;
         let began = Instant::now();
         while lock.try_lock().is_err() {
             if began.elapsed() > SUCCESSION_DEADLINE {
                 let path = path.display();
-                return Err(Failure::new(format!(
-                    "A daemon that does not answer holds {path}. End it and try again."
-                )));
+                bail!("A daemon that does not answer holds {path}. End it and try again.");
             }
             sleep(Duration::from_millis(20)).await;
         }
@@ -130,7 +128,7 @@ fn bind(socket: &Path) -> Result<(UnixListener, u64)> {
     // We hold the lock, so a socket that is there is a dead daemon's.
     let _ = fs::remove_file(socket);
     let bound = UnixListener::bind(socket).and_then(|listener| Ok((listener, fs::metadata(socket)?.ino())));
-    bound.map_err(|error| Failure::file("listen on", socket, &error))
+    bound.map_err(failed_to("listen on", socket))
 }
 
 async fn listen(socket: Socket, engine: Arc<Engine>) -> Result<()> {

@@ -9,14 +9,14 @@ use tokio::sync::oneshot;
 
 use super::viewers::{Viewer, Viewers};
 use super::{Call, locked};
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail, failure};
 use crate::ids::ApprovalId;
 use crate::protocol::{Approval, Decision, Denial, Event, Reply};
 use crate::text::{span, visible};
 
 pub struct Approvals {
     queue: Mutex<Queue>,
-    viewers: Arc<Viewers>,
+    pub viewers: Arc<Viewers>,
 }
 
 #[derive(Default)]
@@ -127,18 +127,16 @@ impl Approvals {
     pub fn decide(&self, id: &ApprovalId, decision: Decision) -> Result<()> {
         let mut queue = locked(&self.queue);
         let gone = || {
-            Failure::new(format!(
+            failure!(
                 "No approval `{}` is waiting: it may have been answered, or have expired. \
                  See `hermes-sandbox approvals list`.",
                 visible(id)
-            ))
+            )
         };
         let waiting = queue.find(id).ok_or_else(gone)?;
         let is_offered = waiting.approval.choices().iter().any(|choice| choice.decision == decision);
         if !is_offered && !matches!(decision, Decision::Deny { .. }) {
-            return Err(Failure::new(
-                "This run has no session, or does not offer that scope. Approve it once.",
-            ));
+            bail!("This run has no session, or does not offer that scope. Approve it once.");
         }
         waiting.answer.take().and_then(|answer| answer.send(decision).ok()).ok_or_else(gone)
     }

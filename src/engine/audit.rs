@@ -10,7 +10,7 @@ use std::sync::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::locked;
-use crate::failure::{Failure, OrFail, Result};
+use crate::failure::{Failure, OrFail, Result, failed_to};
 use crate::protocol::LogEntry;
 use crate::state::StateDirs;
 
@@ -42,8 +42,7 @@ impl Audit {
         let mut line =
             serde_json::to_vec(&Line { version: FORMAT_VERSION, entry }).or_fail("encode a log entry")?;
         line.push(b'\n');
-        self.append(&line)
-            .map_err(|error| Failure::file("write the audit log", &generation(&self.folder, 0), &error))
+        self.append(&line).map_err(failed_to("write the audit log", &generation(&self.folder, 0)))
     }
 
     fn append(&self, line: &[u8]) -> io::Result<()> {

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use super::route::backend_name;
 use super::{Call, Engine};
 use crate::executor::HELPERS;
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, failure};
 use crate::protocol::{BackendRow, Reply, Target};
 use crate::provider_api::{Check, Description, Probe, Readiness};
 use crate::providers::Backend;
@@ -20,7 +20,7 @@ const CHECK_DEADLINE: Duration = Duration::from_secs(300);
 
 impl Engine {
     pub(super) async fn backend_rows(
-        self: &Arc<Self>,
+        &self,
         call: &Arc<Call>,
         check: bool,
         only: Option<String>,
@@ -49,7 +49,7 @@ impl Engine {
             (row, backend)
         });
         let probing = join_all(listed.map(|(row, backend)| self.probed(call, row, backend, check)));
-        call.stop.run_until_cancelled(probing).await.ok_or_else(|| Failure::new("Interrupted."))
+        call.stop.run_until_cancelled(probing).await.ok_or_else(|| failure!("Interrupted."))
     }
 
     fn unprobed_row(&self, default: bool, name: String, backend: Option<&Backend>) -> BackendRow {
@@ -75,13 +75,13 @@ impl Engine {
     }
 
     async fn probed(
-        self: &Arc<Self>,
+        &self,
         call: &Arc<Call>,
         mut row: BackendRow,
         backend: Result<Backend>,
         check: bool,
     ) -> BackendRow {
-        let silent = || Failure::unavailable("It did not answer in time. Try again.");
+        let silent = || failure!(Unavailable, "It did not answer in time. Try again.");
         let mut probe = match &backend {
             Ok(backend) => timeout(PROBE_DEADLINE, backend.provider.probe(&backend.settings))
                 .await
@@ -99,12 +99,8 @@ impl Engine {
         let has_no_helper = HELPERS.iter().all(|(.., program)| program.is_empty()) && !row.provider.is_host();
         let unbuilt =
             || has_no_helper.then(|| "none was built; add a Linux musl target to Rust and reinstall".into());
-        if let Some(reason) = self
-            .sandboxes
-            .fallback_reason(&row.name)
-            .or_else(unbuilt)
-            .filter(|_| probe.state == Readiness::Ready)
-        {
+        let reason = self.sandboxes.fallback_reason(&row.name).or_else(unbuilt);
+        if let Some(reason) = reason.filter(|_| probe.state == Readiness::Ready) {
             probe.detail += &format!("; a shell for each operation, with no helper: {reason}");
         }
         (row.state, row.detail) = (Some(probe.state), probe.detail);

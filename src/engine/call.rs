@@ -8,7 +8,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::config::Env;
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail};
 use crate::helper::message::RUN_TAG;
 use crate::protocol::{Caller, Outcome, Reply};
 use crate::provider_api::{Chunk, TerminalSize};
@@ -33,15 +33,8 @@ impl Call {
         // Every run has the tag, so it also marks a caller that one of them started.
         let is_inside_a_run = descends_from_daemon || env.contains_key(RUN_TAG);
         let has_prompt = AtomicBool::new(caller.can_ask && !is_inside_a_run);
-        Self {
-            caller,
-            env,
-            is_inside_a_run,
-            outbox,
-            stop: CancellationToken::new(),
-            has_ended: CancellationToken::new(),
-            has_prompt,
-        }
+        let (stop, has_ended) = Default::default();
+        Self { caller, env, is_inside_a_run, outbox, stop, has_ended, has_prompt }
     }
 
     pub fn reply(&self, reply: Reply) {
@@ -58,9 +51,7 @@ impl Call {
 
     pub(super) fn require_person(&self) -> Result<()> {
         if self.is_inside_a_run || self.caller.is_agent {
-            return Err(Failure::new(
-                "A run cannot answer approvals. Answer from a terminal of your own, outside any sandbox.",
-            ));
+            bail!("A run cannot answer approvals. Answer from a terminal of your own, outside any sandbox.");
         }
         Ok(())
     }

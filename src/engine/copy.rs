@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_blocking;
 
 use crate::executor::{Executor, Io, Output, Piece};
-use crate::failure::{Failure, OrFail, Result};
+use crate::failure::{Failure, OrFail, Result, bail, failed_to, failure};
 use crate::helper::archive::{self, EndedEarly, Listing};
 use crate::helper::files::{self, Attributes, about};
 use crate::helper::frame::PIECE;
@@ -23,23 +23,16 @@ use crate::text::visible;
 /// A step that is shown only as a bar.
 pub const COPYING: &str = "Copying";
 
-pub async fn stat(executor: &dyn Executor, context: &Context, paths: Vec<String>) -> Result<Vec<Entry>> {
-    let count = paths.len();
-    match executor.file(context, FileRequest::Stat(paths), Io::default()).await? {
-        Answer::Entries(entries) if entries.len() == count => Ok(entries),
-        _ => Err(Failure::new("The sandbox could not look at its files. Check that it has `stat`.")),
-    }
+/// A sandbox's files, as one caller reaches them.
+#[derive(Clone, Copy)]
+pub struct SandboxFiles<'a> {
+    pub executor: &'a dyn Executor,
+    pub context: &'a Context,
 }
 
 /// The name that a source takes inside a folder. One written as `.` or `…/.` has none: it stands for its contents.
 fn own_name(source: &str) -> Option<&str> {
     source.trim_end_matches('/').rsplit('/').next().filter(|name| !["", ".", "..", "~"].contains(name))
-}
-
-fn report_left_out(context: &Context, names: &[String]) {
-    names.iter().take(20).for_each(|name| {
-        context.person.notice(format!("Left out {name}, which is not a file, folder or link."))
-    });
 }
 
 /// What an upload will write, worked out before it is judged.
@@ -52,164 +45,146 @@ pub struct Upload {
 }
 
 impl Upload {
-    /// `path` is absolute, and ends as the caller wrote it.
-    pub async fn plan(executor: &dyn Executor, context: &Context, host: &str, path: &str) -> Result<Self> {
-        let from = PathBuf::from(host);
-        let status = fs::symlink_metadata(&from).map_err(|error| Failure::file("read", &from, &error))?;
-        let is_folder = stat(executor, context, vec![path.into()]).await?.iter().any(Entry::is_folder);
-        if !is_folder && path.ends_with('/') && !status.is_dir() {
-            return Err(Failure::new(format!("There is no folder {path} in the sandbox. Create it first.")));
-        }
-        let to = own_name(host)
-            .filter(|_| is_folder)
-            .map_or_else(|| path.into(), |name| format!("{}/{name}", path.trim_end_matches('/')));
-        let (root, is_tree) = (from.clone(), status.is_dir());
-        let listed =
-            spawn_blocking(move || if is_tree { archive::list(&root) } else { Ok(Default::default()) });
-        let (listing, left_out) =
-            listed.await.or_fail("list the folder")?.or_fail(&format!("read {host}"))?;
-        report_left_out(context, &left_out);
-        Ok(Self { from, status, listing, to })
-    }
-
     pub fn written_paths(&self) -> impl Iterator<Item = String> {
         let inside = self.listing.iter().skip(1).map(|(name, _)| format!("{}/{}", self.to, name.display()));
         std::iter::once(self.to.clone()).chain(inside)
     }
+}
 
-    pub async fn carry_out(
-        self,
-        executor: &dyn Executor,
-        context: &Context,
-        umask: Option<u32>,
-        io: Io,
-    ) -> Result<()> {
-        let (Self { from, status, listing, to }, at) =
-            (self, |path| NewPath { path, umask, makes_parents: false });
+impl SandboxFiles<'_> {
+    pub async fn request(self, request: FileRequest, io: Io) -> Result<Answer> {
+        self.executor.file(self.context, request, io).await
+    }
+
+    pub async fn stat(self, paths: &[String]) -> Result<Vec<Entry>> {
+        match self.request(FileRequest::Stat(paths.into()), Io::default()).await? {
+            Answer::Entries(entries) if entries.len() == paths.len() => Ok(entries),
+            _ => Err(failure!("The sandbox could not look at its files. Check that it has `stat`.")),
+        }
+    }
+
+    pub async fn is_folder(self, path: &str) -> Result<bool> {
+        Ok(self.stat(&[path.into()]).await?[0].is_folder())
+    }
+
+    /// `path` is absolute, and ends as the caller wrote it.
+    pub async fn plan_upload(self, host: &str, path: &str) -> Result<Upload> {
+        let from = PathBuf::from(host);
+        let status = fs::symlink_metadata(&from).map_err(failed_to("read", &from))?;
+        let is_folder = self.is_folder(path).await?;
+        if !is_folder && path.ends_with('/') && !status.is_dir() {
+            bail!("There is no folder {path} in the sandbox. Create it first.");
+        }
+        let name = own_name(host).filter(|_| is_folder);
+        let to = name.map_or_else(|| path.into(), |name| format!("{}/{name}", path.trim_end_matches('/')));
+        let root = status.is_dir().then(|| from.clone());
+        let listed = spawn_blocking(move || root.as_deref().map(archive::list).transpose()).await;
+        let listed = listed.or_fail("list the folder")?.or_fail(&format!("read {host}"))?;
+        let (listing, left_out) = listed.unwrap_or_default();
+        self.report_left_out(&left_out);
+        Ok(Upload { from, status, listing, to })
+    }
+
+    pub async fn upload(self, upload: Upload, umask: Option<u32>, io: Io) -> Result<()> {
+        let Upload { from, status, listing, to } = upload;
+        let at = |path| NewPath { path, umask, makes_parents: false };
         if status.is_dir() {
-            let total =
-                listing.iter().filter(|(_, status)| status.is_file()).map(|(_, status)| status.len()).sum();
-            return send(executor, context, FileRequest::Unpack(at(to)), io, Some(total), move |to| {
-                archive::pack(&from, &listing, to)
-            })
-            .await;
+            let sizes = listing.iter().filter(|(_, status)| status.is_file()).map(|(_, status)| status.len());
+            let total = Some(sizes.sum());
+            let pack = move |to: &mut Sink| archive::pack(&from, &listing, to);
+            return self.send(FileRequest::Unpack(at(to)), io, total, pack).await;
         }
         if status.is_symlink() {
-            let (folder, name) = to
-                .rsplit_once('/')
-                .map(|(folder, name)| (format!("{folder}/"), name.to_owned()))
-                .unwrap_or_default();
-            return send(executor, context, FileRequest::Unpack(at(folder)), io, None, move |to| {
-                archive::pack_link(&from, &name, to)
-            })
-            .await;
+            let (folder, name) = to.rsplit_once('/').unwrap_or_default();
+            let (request, name) = (FileRequest::Unpack(at(format!("{folder}/"))), name.to_owned());
+            return self.send(request, io, None, move |to| archive::pack_link(&from, &name, to)).await;
         }
         // A file of /proc has no size, and a pipe has none yet.
         let size = Some(status.len()).filter(|size| *size > 0);
         let modified = Some((status.mtime(), status.mtime_nsec() as u32));
         let request = FileRequest::Write { to: at(to), mode: status.mode() & 0o777, size, modified };
-        send(executor, context, request, io, size, move |to| {
-            files::read(&from, 0, None, to).map_err(about(&from))
-        })
-        .await
+        self.send(request, io, size, move |to| files::read(&from, 0, None, to).map_err(about(&from))).await
     }
-}
 
-/// `path` is absolute, and ends as the caller wrote it.
-pub async fn download(
-    executor: &dyn Executor,
-    context: &Context,
-    path: String,
-    host: &str,
-    umask: u32,
-    io: Io,
-) -> Result<()> {
-    let entry = stat(executor, context, vec![path.clone()]).await?.remove(0);
-    if entry.mode == 0 {
-        let missing =
-            entry.link.map_or_else(|| path.clone(), |link| format!("{path} (a link to {})", visible(&link)));
-        return Err(Failure::new(format!("There is no {missing} in the sandbox. Check the path.")));
-    }
-    let is_into_folder = Path::new(host).is_dir();
-    if !is_into_folder && host.ends_with('/') && !entry.is_folder() {
-        return Err(Failure::new(format!("There is no folder {host}. Create it first.")));
-    }
-    let name = own_name(&path).filter(|_| is_into_folder);
-    let to: PathBuf = Path::new(host).iter().chain(name.map(AsRef::as_ref)).collect();
-    // An earlier copy may have left a link here, which would lead this one anywhere. It goes once this has arrived.
-    let link = (name.is_some() && to.is_symlink()).then(|| to.clone());
-    let to = if link.is_some() { to.with_file_name(files::draft_name()) } else { to };
-    let attributes = Attributes { mode: entry.mode & 0o777 & !umask, modified: Some(entry.modified) };
-    // A link that is the source itself is followed. As a link, it would lead the next copy to that name anywhere.
-    let (request, size) = if entry.is_folder() {
-        (FileRequest::Pack(path), None)
-    } else {
-        (FileRequest::Read { path, skipped: 0, lines: None }, Some(entry.size))
-    };
-    receive(executor, context, request, io, size, move |from| {
-        match size {
-            None => archive::unpack(&to, umask, from)?,
-            Some(_) => files::write(&to, attributes, from).map_err(about(&to))?,
+    /// `path` is absolute, and ends as the caller wrote it.
+    pub async fn download(self, path: String, host: &str, umask: u32, io: Io) -> Result<()> {
+        let entry = self.stat(std::slice::from_ref(&path)).await?.remove(0);
+        if entry.mode == 0 {
+            let link = entry.link.map(|link| format!(" (a link to {})", visible(&link))).unwrap_or_default();
+            bail!("There is no {path}{link} in the sandbox. Check the path.");
         }
-        link.map_or(Ok(()), |link| {
+        let is_into_folder = Path::new(host).is_dir();
+        if !is_into_folder && host.ends_with('/') && !entry.is_folder() {
+            bail!("There is no folder {host}. Create it first.");
+        }
+        let name = own_name(&path).filter(|_| is_into_folder);
+        let to: PathBuf = Path::new(host).iter().chain(name.map(AsRef::as_ref)).collect();
+        // An earlier copy may have left a link here, which would lead this one anywhere. It goes once this has arrived.
+        let link = (name.is_some() && to.is_symlink()).then(|| to.clone());
+        let to = if link.is_some() { to.with_file_name(files::draft_name()) } else { to };
+        let attributes = Attributes { mode: entry.mode & 0o777 & !umask, modified: Some(entry.modified) };
+        // A link that is the source itself is followed. As a link, it would lead the next copy to that name anywhere.
+        let (request, size) = if entry.is_folder() {
+            (FileRequest::Pack(path), None)
+        } else {
+            (FileRequest::Read { path, skipped: 0, lines: None }, Some(entry.size))
+        };
+        let write = move |from: &mut Source| {
+            match size {
+                None => archive::unpack(&to, umask, from)?,
+                Some(_) => files::write(&to, attributes, from).map_err(about(&to))?,
+            }
+            let Some(link) = link else { return Ok(()) };
             fs::remove_file(&link).and_then(|()| fs::rename(&to, &link)).map_err(about(&link))
-        })
-    })
-    .await
-}
+        };
+        self.receive(request, io, size, write).await
+    }
 
-/// Makes a request whose input `produce` writes, on a thread of its own.
-pub async fn send(
-    executor: &dyn Executor,
-    context: &Context,
-    request: FileRequest,
-    io: Io,
-    total: Option<u64>,
-    produce: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'static,
-) -> Result<()> {
-    let ((sender, input), stop, (failed, mut failure)) =
-        (mpsc::channel(2), io.stop.child_token(), oneshot::channel());
-    let (mut sink, abandon) = (Sink(sender, Meter::new(context, total)), stop.clone());
-    spawn_blocking(move || {
-        // A closed channel means that the request has ended, and its own result says why.
-        if let Some(error) = produce(&mut sink).err().filter(|_| !sink.0.is_closed()) {
-            let _ = failed.send(Failure::new(format!("Could not read {error}.")));
-            abandon.cancel();
-        }
-    });
-    let written = executor.file(context, request, Io { input: Some(input), stop, ..io }).await;
-    failure.try_recv().map_or_else(|_| written.map(drop).map_err(in_sandbox), Err)
-}
+    /// Makes a request whose input `produce` writes, on a thread of its own.
+    pub async fn send<F>(self, request: FileRequest, io: Io, total: Option<u64>, produce: F) -> Result<()>
+    where
+        F: FnOnce(&mut Sink) -> io::Result<()> + Send + 'static,
+    {
+        let ((sender, input), (failed, mut failure)) = (mpsc::channel(2), oneshot::channel());
+        let stop = io.stop.child_token();
+        let (mut sink, abandon) = (Sink(sender, Meter::new(self.context, total)), stop.clone());
+        spawn_blocking(move || {
+            // A closed channel means that the request has ended, and its own result says why.
+            if let Some(error) = produce(&mut sink).err().filter(|_| !sink.0.is_closed()) {
+                let _ = failed.send(failure!("Could not read {error}."));
+                abandon.cancel();
+            }
+        });
+        let written = self.request(request, Io { input: Some(input), stop, ..io }).await;
+        failure.try_recv().map_or_else(|_| written.map(drop).map_err(in_sandbox), Err)
+    }
 
-async fn receive(
-    executor: &dyn Executor,
-    context: &Context,
-    request: FileRequest,
-    io: Io,
-    total: Option<u64>,
-    consume: impl FnOnce(&mut dyn Read) -> io::Result<()> + Send + 'static,
-) -> Result<()> {
-    let ((output, pieces), stop, (succeeded, success)) =
-        (Output::channel(), io.stop.child_token(), oneshot::channel());
-    let (mut source, abandon) = (
-        Source { pieces, piece: Bytes::new(), success: Some(success), meter: Meter::new(context, total) },
-        stop.clone(),
-    );
-    let consuming = spawn_blocking(move || {
-        let result = consume(&mut source).inspect_err(|_| abandon.cancel());
-        (result, source.success.is_some())
-    });
-    let answer = executor.file(context, request, Io { output, stop, ..io }).await;
-    let _ = succeeded.send(answer.is_ok());
-    match (consuming.await.or_fail("write the copy")?, answer) {
-        ((Err(error), true), _) | ((Err(error), _), Ok(_)) => {
-            Err(Failure::new(format!("Could not write {error}.")))
+    async fn receive<F>(self, request: FileRequest, io: Io, total: Option<u64>, consume: F) -> Result<()>
+    where
+        F: FnOnce(&mut Source) -> io::Result<()> + Send + 'static,
+    {
+        let ((output, pieces), (succeeded, success)) = (Output::channel(), oneshot::channel());
+        let (stop, meter) = (io.stop.child_token(), Meter::new(self.context, total));
+        let abandon = stop.clone();
+        let consuming = spawn_blocking(move || {
+            let mut source = Source { pieces, piece: Bytes::new(), success: Some(success), meter };
+            (consume(&mut source).inspect_err(|_| abandon.cancel()), source.success.is_some())
+        });
+        let answer = self.request(request, Io { output, stop, ..io }).await;
+        let _ = succeeded.send(answer.is_ok());
+        if let Ok(Answer::LeftOut(names)) = &answer {
+            self.report_left_out(names);
         }
-        (_, Ok(Answer::LeftOut(names))) => {
-            report_left_out(context, &names);
-            Ok(())
+        match (consuming.await.or_fail("write the copy")?, answer) {
+            ((Err(error), true), _) | ((Err(error), _), Ok(_)) => Err(failure!("Could not write {error}.")),
+            (_, answer) => answer.map(drop).map_err(in_sandbox),
         }
-        (_, answer) => answer.map(drop).map_err(in_sandbox),
+    }
+
+    fn report_left_out(self, names: &[String]) {
+        for name in names.iter().take(20) {
+            self.context.person.notice(format!("Left out {name}, which is not a file, folder or link."));
+        }
     }
 }
 
@@ -217,7 +192,7 @@ fn in_sandbox(failure: Failure) -> Failure {
     Failure::of(failure.kind, format!("The copy failed in the sandbox: {failure}"))
 }
 
-struct Sink(mpsc::Sender<Bytes>, Meter);
+pub struct Sink(mpsc::Sender<Bytes>, Meter);
 
 impl Write for Sink {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
@@ -265,11 +240,8 @@ struct Meter {
 
 impl Meter {
     fn new(context: &Context, total: Option<u64>) -> Self {
-        Self {
-            context: context.clone(),
-            progress: Progress { step: COPYING.into(), done: 0, total },
-            shown: Instant::now(),
-        }
+        let progress = Progress { step: COPYING.into(), done: 0, total };
+        Self { context: context.clone(), progress, shown: Instant::now() }
     }
 
     fn add(&mut self, length: usize) -> usize {

@@ -11,7 +11,7 @@ use super::call::{Outbox, Outgoing};
 use super::jobs::Job;
 use super::tap::Tap;
 use crate::executor::{Ending, ExecFailure, Io, Output, Piece};
-use crate::failure::Failure;
+use crate::failure::failure;
 use crate::protocol::{Outcome, Status};
 use crate::text::{span, visible};
 
@@ -63,10 +63,9 @@ impl<'a> Execution<'a> {
         let result = loop {
             let is_stopped = self.stopped.is_some();
             let next_piece = async {
-                let room = if let (Recipient::Caller(outbox), false) = (recipient, is_stopped) {
-                    outbox.room().await
-                } else {
-                    None
+                let room = match recipient {
+                    Recipient::Caller(outbox) if !is_stopped => outbox.room().await,
+                    _ => None,
                 };
                 Some((pieces.recv().await?, room))
             };
@@ -87,9 +86,10 @@ impl<'a> Execution<'a> {
                 () = at(deadline) => Status::TimedOut,
             };
             if is_stopped {
-                break Err(ExecFailure::Sent(Failure::gone(
+                break Err(ExecFailure::Sent(failure!(
+                    Gone,
                     "The command was stopped, but the sandbox did not confirm that it has ended. \
-                     `hermes-sandbox sandboxes stop` ends everything in it.",
+                     `hermes-sandbox sandboxes stop` ends everything in it."
                 )));
             }
             (self.stopped, deadline) = (Some(stopped), Some(Instant::now() + KILL_DEADLINE));
@@ -122,19 +122,15 @@ impl<'a> Execution<'a> {
         let Some(status) = self.stopped else {
             return Outcome { exit_code: *exit_code, ..Outcome::new(Status::Exited, None) };
         };
-        let mut message = match self.timeout.filter(|_| status == Status::TimedOut) {
-            Some(limit) => format!(
-                "The command timed out after {} and was killed. Give it a longer timeout.",
-                span(limit)
-            ),
+        let mut message = match self.timeout.filter(|_| status == Status::TimedOut).map(span) {
+            Some(time) => {
+                format!("The command timed out after {time} and was killed. Give it a longer timeout.")
+            }
             None => "Interrupted.".into(),
         };
         if !survivors.is_empty() {
-            let names = survivors.join(", ");
-            message += &format!(
-                " These processes could not be ended, and may be another user's: {:.500}.",
-                visible(&names)
-            );
+            let names = format!("{:.500}", visible(&survivors.join(", ")));
+            message += &format!(" These processes could not be ended, and may be another user's: {names}.");
         }
         Outcome { survivors: survivors.clone(), ..Outcome::new(status, Some(message)) }
     }

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::locked;
 use super::sessions::SessionKey;
-use crate::failure::{Failure, Result};
-use crate::guard::{Grant, GrantScope};
+use crate::failure::{Result, failure};
+use crate::guard::Grant;
 use crate::ids::GrantId;
-use crate::protocol::{GrantRow, Scope};
+use crate::protocol::GrantRow;
 use crate::provider_api::WORKSPACE;
 use crate::state::{StateDirs, Store};
 use crate::text::visible;
@@ -51,10 +51,8 @@ impl Project {
 
 impl Grants {
     pub fn new(places: &StateDirs) -> Self {
-        Self {
-            always: Store::new(places.shared.join("grants.json"), FORMAT_VERSION),
-            in_sessions: Mutex::default(),
-        }
+        let always = Store::new(places.shared.join("grants.json"), FORMAT_VERSION);
+        Self { always, in_sessions: Mutex::default() }
     }
 
     /// `mounts_projects` says that every project has the same path in this backend's sandboxes.
@@ -89,9 +87,8 @@ impl Grants {
         }
         self.always.update(|all| {
             for new in given {
-                if !all.iter().any(|old| {
-                    (&old.backend, &old.project, &old.grant) == (&new.backend, &new.project, &new.grant)
-                }) {
+                let holds_here = |old: &&Given| old.backend == new.backend && old.project == new.project;
+                if !all.iter().filter(holds_here).any(|old| old.grant == new.grant) {
                     all.push(new);
                 }
             }
@@ -111,10 +108,9 @@ impl Grants {
         let revoked =
             in_sessions + self.always.update(|all| all.extract_if(.., |given| is_meant(given)).count())?;
         match id {
-            Some(id) if revoked == 0 => Err(Failure::new(format!(
-                "There is no grant `{}`. See `hermes-sandbox approvals grants`.",
-                visible(id)
-            ))),
+            Some(id) if revoked == 0 => {
+                Err(failure!("There is no grant `{}`. See `hermes-sandbox approvals grants`.", visible(id)))
+            }
             _ => Ok(revoked),
         }
     }
@@ -131,17 +127,9 @@ impl Given {
             backend: self.backend.clone(),
             project: if let Project::Folder(folder) = &self.project { Some(folder.clone()) } else { None },
             session,
-            scope: scope_of(self.grant.scope()),
+            scope: self.grant.scope(),
             allows: self.grant.describe(),
             created: self.created,
         }
-    }
-}
-
-pub fn scope_of(scope: GrantScope) -> Scope {
-    match scope {
-        GrantScope::Command => Scope::Command,
-        GrantScope::Program => Scope::Program,
-        GrantScope::Rule => Scope::Rule,
     }
 }

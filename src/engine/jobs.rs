@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::call::{Call, Outgoing};
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, failure};
 use crate::ids::SandboxId;
 use crate::protocol::{JobRow, Outcome, RunInfo};
 use crate::provider_api::{Chunk, Stream};
@@ -55,29 +55,18 @@ impl Jobs {
     }
 
     pub fn named(&self, id: &str) -> Result<Arc<Job>> {
-        let found: Vec<_> = locked(&self.0)
-            .iter()
-            .filter(|job| !id.is_empty() && job.run.run_id.starts_with(id))
-            .cloned()
-            .collect();
+        let mut found = locked(&self.0).clone();
+        found.retain(|job| !id.is_empty() && job.run.run_id.starts_with(id));
         match &found[..] {
             [job] => Ok(job.clone()),
-            [] => Err(Failure::new(format!(
-                "There is no job `{}`. See `hermes-sandbox jobs list`.",
-                visible(id)
-            ))),
-            _ => {
-                Err(Failure::new(format!("Several jobs start with `{}`. Give more of the id.", visible(id))))
-            }
+            [] => Err(failure!("There is no job `{}`. See `hermes-sandbox jobs list`.", visible(id))),
+            _ => Err(failure!("Several jobs start with `{}`. Give more of the id.", visible(id))),
         }
     }
 
     pub fn running_in(&self, sandbox: &SandboxId) -> Vec<Arc<Job>> {
-        locked(&self.0)
-            .iter()
-            .filter(|job| job.sandbox == *sandbox && job.ended().is_none())
-            .cloned()
-            .collect()
+        let jobs = locked(&self.0);
+        jobs.iter().filter(|job| job.sandbox == *sandbox && job.ended().is_none()).cloned().collect()
     }
 
     pub async fn kill_in(&self, sandbox: &SandboxId) {
@@ -120,7 +109,7 @@ impl Job {
     fn row_at(&self, state: &State) -> JobRow {
         let outcome = state.end.as_ref().map(|(outcome, _)| outcome.clone());
         let status =
-            outcome.as_ref().map_or("running".into(), |outcome| outcome.status.label().replace(' ', "_"));
+            outcome.as_ref().map_or("running".into(), |outcome| outcome.status.to_string().replace(' ', "_"));
         let (id, run, sandbox_id) = (self.run.run_id.clone(), self.run.clone(), self.sandbox.clone());
         JobRow { id, status, run, sandbox_id, output_bytes: state.length, outcome }
     }
@@ -144,12 +133,8 @@ impl Job {
                 (gap.bytes().chain(kept.copied()).collect::<Vec<_>>(), self.row_at(&state))
             };
             from = row.output_bytes;
-            call.stop
-                .run_until_cancelled(
-                    call.outbox
-                        .paced(Outgoing::Output(Chunk { stream: Stream::Stdout, bytes: bytes.into() })),
-                )
-                .await;
+            let output = Outgoing::Output(Chunk { stream: Stream::Stdout, bytes: bytes.into() });
+            call.stop.run_until_cancelled(call.outbox.paced(output)).await;
             let left = wait.saturating_sub(began.elapsed());
             let changed = call.stop.run_until_cancelled(timeout(left, changes.changed()));
             if row.outcome.is_some() || left.is_zero() || !matches!(changed.await, Some(Ok(_))) {

@@ -11,7 +11,7 @@ use super::locked;
 use super::route::{Facts, Route, Start, absolute};
 use crate::config::{Config, Env, secrets};
 use crate::executor::SessionState;
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, failure};
 use crate::guard::{self, Grant, Judgement, Policy, PolicySettings, RunContext, Subject, Verdict};
 use crate::protocol::{Caller, Target};
 use crate::providers::{Catalog, Registry};
@@ -43,8 +43,7 @@ impl Policies {
             protected,
         };
         let file = config.home().join("config.yaml");
-        let policy =
-            Policy::new(settings).map_err(|fault| Failure::new(format!("{}: {fault}", file.display())))?;
+        let policy = Policy::new(settings).map_err(|fault| failure!("{}: {fault}", file.display()))?;
         Ok(cached.insert((config.clone(), Arc::new(policy))).1.clone())
     }
 }
@@ -83,6 +82,7 @@ impl GuardInput {
             inside: mount.inside.clone(),
             writable: mount.writable,
         });
+        let waiver = backend.settings.config().flag("hermes_sandbox.waive_persistent")?;
         Ok(Self {
             policy,
             cwd: start.cwd,
@@ -94,11 +94,7 @@ impl GuardInput {
             on_host: backend.description.shares_host_files(),
             skip_container_guards: backend.description.skip_container_guards,
             persistent: *persistent,
-            waive_persistent: backend
-                .settings
-                .config()
-                .flag("hermes_sandbox.waive_persistent")?
-                .unwrap_or(false),
+            waive_persistent: waiver.unwrap_or(false),
             mounts: mounts.collect(),
             real_paths: BTreeMap::new(),
         })
@@ -148,11 +144,8 @@ pub fn inherited(catalog: &Catalog, route: &Route) -> Result<Env> {
     let mut env = backend.provider.given_variables(&backend.settings)?;
     secrets::check_given(&backend.settings, &env, &secret_keys)?;
     env.extend(secrets::inherited(&backend.settings, &secret_keys, backend.description.shares_host_files())?);
-    env.extend(secrets::forward(
-        &backend.settings,
-        &backend.provider.forwarded(&backend.settings)?,
-        &secret_keys,
-    )?);
+    let forwarded = backend.provider.forwarded(&backend.settings)?;
+    env.extend(secrets::forward(&backend.settings, &forwarded, &secret_keys)?);
     Ok(env)
 }
 
@@ -181,10 +174,8 @@ impl Checker {
         }
         let policy = Policies::default().of(&catalog.config, places)?;
         let input = GuardInput::new(policy, &route, facts.as_ref(), start, inherited(&catalog, &route)?)?;
-        Ok(Self {
-            input,
-            grants: Grants::new(places).in_force(&route.key, route.backend.description.abilities.project)?,
-        })
+        let grants = Grants::new(places).in_force(&route.key, route.backend.description.abilities.project)?;
+        Ok(Self { input, grants })
     }
 
     pub fn judge(&self, subject: Subject) -> Result<Judgement> {

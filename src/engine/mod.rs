@@ -37,7 +37,7 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::{self, Env};
-use crate::failure::{Failure, OrFail, Result};
+use crate::failure::{OrFail, Result, bail, failure};
 use crate::ids::RunId;
 use crate::protocol::{self, Action, DaemonStatus, Event, Reply, Target};
 use crate::providers::{Catalog, Registry};
@@ -52,7 +52,7 @@ pub struct Engine {
     config: config::Cache,
     registry: Registry,
     policies: judge::Policies,
-    approvals: approvals::Approvals,
+    approvals: Arc<approvals::Approvals>,
     grants: grants::Grants,
     sessions: sessions::Sessions,
     jobs: jobs::Jobs,
@@ -75,7 +75,7 @@ impl Engine {
             config: config::Cache::new(home),
             registry: Registry::default(),
             policies: judge::Policies::default(),
-            approvals: approvals::Approvals::new(viewers.clone()),
+            approvals: Arc::new(approvals::Approvals::new(viewers.clone())),
             grants: grants::Grants::new(&places),
             sessions: sessions::Sessions::new(&places, sessions),
             jobs: jobs::Jobs::default(),
@@ -164,7 +164,7 @@ impl Engine {
     }
 
     /// Interrupts every run and stops every sandbox.
-    pub async fn shut_down(self: &Arc<Self>) {
+    pub async fn shut_down(&self) {
         self.retiring.cancel();
         locked(&self.runs).values().for_each(|(_, stop)| stop.cancel());
         let began = Instant::now();
@@ -195,18 +195,18 @@ impl Engine {
                 biased;
                 () = call.stop.cancelled() => return Ok(()),
                 event = viewer.next() => {
-                    let event = event.ok_or_else(|| Failure::new("This viewer fell too far behind."))?;
+                    let event = event.ok_or_else(|| failure!("This viewer fell too far behind."))?;
                     call.stop.run_until_cancelled(call.outbox.paced(Outgoing::Reply(Reply::Event(event)))).await;
                 }
                 // Viewers move on to the next daemon, but not before this one's questions are answered.
                 () = self.retiring.cancelled(), if self.approvals.is_empty() => {
-                    return Err(Failure::unavailable("The daemon has stopped. Connect again."));
+                    bail!(Unavailable, "The daemon has stopped. Connect again.");
                 }
             }
         }
     }
 
-    async fn close_session(self: &Arc<Self>, call: &Arc<Call>, target: &Target) -> Result<()> {
+    async fn close_session(&self, call: &Arc<Call>, target: &Target) -> Result<()> {
         let catalog = self.last_good_catalog(&call.env).await?;
         let backend = target.backend.as_deref().map(|name| catalog.canonical(name));
         let default = catalog.default_name().ok();

@@ -9,22 +9,17 @@ use super::reporting::{new_entry, shorten};
 use super::tap::Tap;
 use super::{Call, Engine, Inbox};
 use crate::config::secrets::Mask;
-use crate::failure::{Failure, Result};
-use crate::protocol::{Approval, LogEntry, Mark, Outcome, OutsideCall, Status};
+use crate::failure::{Result, failure};
+use crate::protocol::{Approval, LogEntry, Mark, Outcome, OutsideCall};
 use crate::provider_api::{Chunk, Stream};
 
 const RULE: &str = "outside-write";
 
 impl Engine {
-    pub(super) async fn outside(
-        self: &Arc<Self>,
-        call: &Arc<Call>,
-        outside: OutsideCall,
-        inbox: Inbox,
-    ) -> Outcome {
+    pub(super) async fn outside(&self, call: &Arc<Call>, outside: OutsideCall, inbox: Inbox) -> Outcome {
         let catalog = match self.catalog(&call.env).await {
             Ok(catalog) => catalog,
-            Err(failure) => return Outcome::new(Status::Error, Some(failure.message)),
+            Err(failure) => return Outcome::from(failure),
         };
         let mask = Mask::new(&catalog.config, &call.env, &catalog.secret_keys());
         let summary = mask.for_approver().apply(&outside.summary).into_owned();
@@ -72,7 +67,7 @@ impl Engine {
         };
         tap.flush();
         let outcome =
-            finished.ok_or_else(|| Failure::new("The caller left before it said how the call went."))?;
+            finished.ok_or_else(|| failure!("The caller left before it said how the call went."))?;
         Ok(Outcome { duration_ms: began.elapsed().as_millis() as u64, ..outcome })
     }
 }

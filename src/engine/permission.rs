@@ -7,13 +7,13 @@ use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 
-use super::approvals::Refusal;
-use super::grants::scope_of;
+use super::approvals::{Approvals, Refusal};
+
 use super::sessions::SessionKey;
 use super::{Call, Engine, Outgoing};
 use crate::config::Config;
 use crate::config::secrets::Mask;
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, failure};
 use crate::guard::{self, Judgement, RunContext, Subject};
 use crate::ids::{ApprovalId, RunId};
 use crate::protocol::{Approval, Decision, Event, GrantOption, Mark, Outcome, Reply, Status};
@@ -55,16 +55,14 @@ impl Engine {
         };
         let (command, marks) = marked(label, subject.text(), judgement, &mask.for_approver());
         let timeout = approval_timeout(config)?;
+        let offered = offers.iter().map(|it| GrantOption { scope: it.scope, saves: it.saves.clone() });
         let approval = Approval {
             rules: judgement.rules(),
             marks,
             session: key.name.clone(),
             cwd: Some(place.cwd.into()),
             preview: judgement.findings.iter().all(|finding| finding.deletes.is_empty()).then(Vec::new),
-            offers: offers
-                .iter()
-                .map(|offer| GrantOption { scope: scope_of(offer.scope), saves: offer.saves.clone() })
-                .collect(),
+            offers: offered.collect(),
             ..plain_approval(call, &key.backend, question, command, timeout)
         };
         let preview = approval.preview.is_none().then_some(preview);
@@ -74,26 +72,17 @@ impl Engine {
             Ok(Decision::Always(scope)) => (scope, true),
             Ok(_) => return Ok(Ok("once")),
         };
-        let chosen = offers.into_iter().filter(|offer| scope_of(offer.scope) == scope);
+        let chosen = offers.into_iter().filter(|offer| offer.scope == scope);
         self.grants.give(key, chosen.flat_map(|offer| offer.grants).collect(), always)?;
         self.viewers.publish(Event::Changed);
         Ok(Ok(if always { "always" } else { "session" }))
     }
 
     /// What a provider is given while it works for `call`.
-    pub(super) fn context(
-        self: &Arc<Self>,
-        call: &Arc<Call>,
-        backend: &Backend,
-        run: Option<&RunId>,
-    ) -> Context {
-        let person = Approvers {
-            engine: self.clone(),
-            call: call.clone(),
-            backend: backend.clone(),
-            run: run.cloned(),
-        };
-        Context { settings: backend.settings.clone(), places: self.places.clone(), person: Arc::new(person) }
+    pub(super) fn context(&self, call: &Arc<Call>, backend: &Backend, run: Option<&RunId>) -> Context {
+        let (approvals, call) = (self.approvals.clone(), call.clone());
+        let person = Approvers { approvals, call, backend: backend.clone(), run: run.cloned() };
+        Context { person: Arc::new(person), ..self.unattended(backend) }
     }
 }
 
@@ -167,7 +156,7 @@ pub fn objection(judgement: &Judgement) -> String {
 }
 
 struct Approvers {
-    engine: Arc<Engine>,
+    approvals: Arc<Approvals>,
     call: Arc<Call>,
     backend: Backend,
     run: Option<RunId>,
@@ -177,7 +166,7 @@ struct Approvers {
 impl Person for Approvers {
     fn progress(&self, progress: Progress) {
         if let Some(run) = &self.run {
-            self.engine.viewers.publish(Event::RunProgress(run.clone(), progress.clone()));
+            self.approvals.viewers.publish(Event::RunProgress(run.clone(), progress.clone()));
         }
         self.call.outbox.if_there_is_room(Outgoing::Reply(Reply::Progress(progress)));
     }
@@ -189,9 +178,9 @@ impl Person for Approvers {
     async fn confirm(&self, question: &str, detail: &str) -> Result<()> {
         let timeout = approval_timeout(self.backend.settings.config())?;
         let approval = plain_approval(&self.call, &self.backend.name, question, detail.into(), timeout);
-        match self.engine.approvals.ask(&self.call, approval, timeout, None).await {
+        match self.approvals.ask(&self.call, approval, timeout, None).await {
             Ok(_) => Ok(()),
-            Err(refusal) => Err(Failure::needs_setup(format!("{detail}\n{question} {}", refusal.message))),
+            Err(refusal) => Err(failure!(NeedsSetup, "{detail}\n{question} {}", refusal.message)),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::config::{expand_tilde, hermes_home};
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail, failure};
 use crate::protocol::{Caller, Target};
 use crate::providers::Backend;
 use crate::state::resolve_links;
@@ -25,9 +25,9 @@ impl Project {
             Some(folder) if is_host || can_mount => return existing(folder, "--project"),
             Some(folder) => {
                 let folder = folder.display();
-                return Err(Failure::new(format!(
+                bail!(
                     "`{name}` cannot mount a folder of this machine. Copy it there with `hermes-sandbox cp {folder} {name}:`."
-                )));
+                );
             }
             None if target.no_project || !(is_host || can_mount) => return Ok(Self::None),
             None => {}
@@ -67,12 +67,12 @@ impl Project {
         match repository.filter(|repository| !stands_in(&fixed) && !fixed.starts_with(repository)) {
             _ if is_host => Ok(if stands_in(&fixed) { Self::Found(fixed) } else { found() }),
             None => existing(&fixed, KEY),
-            Some(other) => Err(Failure::new(format!(
+            Some(other) => Err(failure!(
                 "You are in the repository {}, but {KEY} is {}, so nothing ran. Choose with --project, or run \
                  `hermes-sandbox config set {KEY} auto` to work wherever you stand.",
                 other.display(),
                 fixed.display()
-            ))),
+            )),
         }
     }
 
@@ -99,7 +99,7 @@ impl Project {
 fn existing(folder: &Path, named_by: &str) -> Result<Project> {
     let is_usable =
         |resolved: &PathBuf| folder.is_absolute() && resolved.is_dir() && resolved.to_str().is_some();
-    folder.canonicalize().ok().filter(is_usable).map(Project::Named).ok_or_else(|| {
-        Failure::new(format!("{} is not a folder. Create it, or correct {named_by}.", folder.display()))
-    })
+    let resolved = folder.canonicalize().ok().filter(is_usable).map(Project::Named);
+    resolved
+        .ok_or_else(|| failure!("{} is not a folder. Create it, or correct {named_by}.", folder.display()))
 }

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::sessions::SessionKey;
 use super::{Call, Engine, locked};
 use crate::config::secrets::Mask;
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail, failure};
 use crate::ids::RunId;
 use crate::protocol::{Event, LogEntry, Outcome, Reply, RunInfo, Status};
 
@@ -31,8 +31,8 @@ impl Engine {
     ) -> Outcome {
         let mut outcome = match outcome {
             Ok(outcome) if outcome.status != Status::Denied || !call.stop.is_cancelled() => outcome,
-            Err(failure) if !call.stop.is_cancelled() => Outcome::new(Status::Error, Some(failure.message)),
-            _ => Outcome::new(Status::Interrupted, Some("Interrupted.".into())),
+            Err(failure) if !call.stop.is_cancelled() => Outcome::from(failure),
+            _ => Outcome::interrupted(),
         };
         outcome.message = outcome.message.map(|message| mask.apply(&message).into_owned());
         outcome.backend = Some(entry.run.backend.clone());
@@ -65,9 +65,9 @@ impl Engine {
     /// Nothing happens unless it is in the log first.
     pub(super) fn begin(&self, call: &Call, entry: &LogEntry) -> Result<()> {
         if call.stop.is_cancelled() {
-            return Err(Failure::new("Interrupted."));
+            bail!("Interrupted.");
         }
-        self.audit.record(entry).map_err(|failure| Failure::new(format!("{failure} Nothing was run.")))?;
+        self.audit.record(entry).map_err(|failure| failure!("{failure} Nothing was run."))?;
         call.reply(Reply::Started(Box::new(entry.run.clone())));
         Ok(())
     }
@@ -83,26 +83,7 @@ pub fn shorten(command: &str) -> String {
 
 /// The entry of a run of which nothing is known yet but its text, which is already masked and shortened.
 pub fn new_entry(call: &Call, backend: &str, command: String) -> LogEntry {
-    let run = RunInfo {
-        run_id: RunId::random(),
-        time: Timestamp::now(),
-        caller: call.caller.name.clone(),
-        backend: backend.into(),
-        project: None,
-        session: None,
-        command,
-        plumbing: false,
-    };
-    LogEntry {
-        run,
-        status: None,
-        reason: None,
-        exit_code: None,
-        rules: Vec::new(),
-        approved: None,
-        cwd: None,
-        sandbox_id: None,
-        duration_ms: None,
-        message: None,
-    }
+    let (run_id, time, caller) = (RunId::random(), Timestamp::now(), call.caller.name.clone());
+    let run = RunInfo { run_id, time, caller, backend: backend.into(), command, ..RunInfo::default() };
+    LogEntry { run, ..LogEntry::default() }
 }

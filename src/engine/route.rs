@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::project::Project;
 use super::sessions::SessionKey;
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail, failure};
 use crate::protocol::{Caller, Target};
 use crate::provider_api::{Mount, SandboxConfig, WORKSPACE};
 use crate::providers::{Backend, Catalog};
@@ -25,9 +25,7 @@ impl Route {
     pub fn resolve(catalog: &Catalog, caller: &Caller, target: &Target) -> Result<Self> {
         let backend = catalog.backend(&backend_name(catalog, caller, target)?, &caller.overrides)?;
         if target.session.as_ref().is_some_and(|name| name.is_empty() || name.len() > LONGEST_SESSION_NAME) {
-            return Err(Failure::new(format!(
-                "A session's name must have 1 to {LONGEST_SESSION_NAME} characters."
-            )));
+            bail!("A session's name must have 1 to {LONGEST_SESSION_NAME} characters.");
         }
         let project = Project::of(&backend, caller, target)?;
         let mounted = project.folder().filter(|_| backend.description.abilities.project);
@@ -36,18 +34,12 @@ impl Route {
             mounted.is_some() && !plan.mounts.iter().any(|mount| path.starts_with(&mount.inside))
         };
         if let Some(path) = project.own_path().filter(is_free) {
-            plan.mounts.push(Mount {
-                host: path.into(),
-                inside: path.to_string_lossy().into(),
-                writable: true,
-            });
+            let inside = path.to_string_lossy().into();
+            plan.mounts.push(Mount { host: path.into(), inside, writable: true });
         }
         let persistent = !target.ephemeral && backend.settings.flag("container_persistent")?;
-        let key = SessionKey {
-            backend: backend.name.clone(),
-            project: project.folder().map(Into::into),
-            name: target.session.clone(),
-        };
+        let (folder, name) = (project.folder().map(Into::into), target.session.clone());
+        let key = SessionKey { backend: backend.name.clone(), project: folder, name };
         Ok(Self { backend, key, project, plan, persistent, ephemeral: target.ephemeral })
     }
 
@@ -57,7 +49,7 @@ impl Route {
         let inside = caller.cwd.as_deref().filter(|cwd| folder.is_none_or(|folder| cwd.starts_with(folder)));
         if self.backend.description.shares_host_files() {
             let cwd = inside.or(folder).ok_or_else(|| {
-                Failure::new("Your current directory is gone, or its name is not UTF-8. Change to another.")
+                failure!("Your current directory is gone, or its name is not UTF-8. Change to another.")
             })?;
             let home = self.backend.settings.env().get("HOME").cloned().unwrap_or_default();
             return Ok(Start { cwd: cwd.to_string_lossy().into_owned(), home });
@@ -66,10 +58,8 @@ impl Route {
         let mounts = facts.map_or(&self.plan.mounts, |facts| &facts.mounts);
         let cwd = match (&self.project, inside) {
             (Project::Found(folder), Some(cwd)) => {
-                let mount = mounts
-                    .iter()
-                    .rfind(|mount| mount.host == *folder)
-                    .map_or(WORKSPACE, |mount| &mount.inside);
+                let mount = mounts.iter().rfind(|mount| mount.host == *folder);
+                let mount = mount.map_or(WORKSPACE, |mount| &mount.inside);
                 Path::new(mount).iter().chain(cwd.strip_prefix(folder).into_iter().flatten()).collect()
             }
             _ => Path::new(workdir).to_owned(),
@@ -102,9 +92,10 @@ pub fn backend_name(catalog: &Catalog, caller: &Caller, target: &Target) -> Resu
     let default = if pinned.is_some() { pinned } else { catalog.chosen_default()? };
     let Some(name) = named.filter(|name| Some(name) != default.as_ref()) else {
         return default.ok_or_else(|| {
-            Failure::needs_setup(
+            failure!(
+                NeedsSetup,
                 "Nobody has chosen a backend yet, and an agent does not get this machine by default. \
-                 The user can choose one with `hermes-sandbox setup`.",
+                 The user can choose one with `hermes-sandbox setup`."
             )
         });
     };
@@ -112,10 +103,10 @@ pub fn backend_name(catalog: &Catalog, caller: &Caller, target: &Target) -> Resu
     if allowed.iter().any(|allowed| catalog.canonical(allowed) == name) {
         return Ok(name);
     }
-    Err(Failure::new(format!(
+    Err(failure!(
         "Agents may not use the backend `{}`. The user can list it under hermes_sandbox.agent_backends.",
         visible(&name)
-    )))
+    ))
 }
 
 /// `path` as the sandbox would read it from `cwd`. Nothing is looked up on our side.

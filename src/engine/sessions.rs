@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::locked;
 use crate::executor::SessionState;
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, failure};
 use crate::ids::{RunId, SandboxId};
 use crate::protocol::{SessionRow, Target};
 use crate::state::{StateDirs, Store};
@@ -80,12 +80,8 @@ impl Sessions {
         let stored = store.read().inspect_err(|failure| tracing::warn!("{failure}")).ok();
         let store = Mutex::new(stored.is_some().then_some(store));
         let open: Vec<_> = serde_json::from_value(handed_over).ok().or(stored).unwrap_or_default();
-        let sessions = Self {
-            store,
-            open: Mutex::new(open.into_iter().collect()),
-            saved_in: 0.into(),
-            failed_sudo: Mutex::default(),
-        };
+        let (open, (saved_in, failed_sudo)) = (Mutex::new(open.into_iter().collect()), Default::default());
+        let sessions = Self { store, open, saved_in, failed_sudo };
         sessions.forget_stale();
         sessions
     }
@@ -119,10 +115,9 @@ impl Sessions {
     /// For a directory that has gone.
     pub fn relocate(&self, key: &SessionKey, from: &str, to: &str) {
         let mut open = locked(&self.open);
-        open.get_mut(key)
-            .filter(|session| session.state.cwd == from)
-            .into_iter()
-            .for_each(|session| session.state.cwd = to.into());
+        if let Some(session) = open.get_mut(key).filter(|session| session.state.cwd == from) {
+            session.state.cwd = to.into();
+        }
         self.save(&open);
     }
 
@@ -137,11 +132,8 @@ impl Sessions {
             return false;
         }
         let mut open = locked(&self.open);
-        let session = open.entry(key.clone()).or_insert_with(|| Session {
-            state: state.clone(),
-            has_found_project: true,
-            ..Session::default()
-        });
+        let new = || Session { state: state.clone(), has_found_project: true, ..Session::default() };
+        let session = open.entry(key.clone()).or_insert_with(new);
         session.runs += 1;
         session.last_used = Timestamp::now();
         session.running.insert(run.clone());
@@ -199,11 +191,9 @@ impl Sessions {
     ) -> Result<SessionKey> {
         let known: BTreeSet<_> = locked(&self.open).keys().cloned().chain(from_records).collect();
         let project = target.project.as_deref().map(crate::state::resolve_links);
-        let mut found: Vec<_> = known
-            .iter()
-            .filter(|key| key.name == target.session && backend.is_none_or(|backend| key.backend == backend))
-            .filter(|key| project.is_none() || key.project == project)
-            .collect();
+        let mut found: Vec<_> = known.iter().filter(|key| key.name == target.session).collect();
+        found.retain(|key| backend.is_none_or(|backend| key.backend == backend));
+        found.retain(|key| project.is_none() || key.project == project);
         if found.len() > 1 {
             let stands_in =
                 |folder: &PathBuf| project.is_some() || cwd.is_some_and(|cwd| cwd.starts_with(folder));
@@ -214,10 +204,10 @@ impl Sessions {
         }
         let name = visible(target.session.as_deref().unwrap_or_default());
         found.last().map(|key| (*key).clone()).ok_or_else(|| {
-            Failure::new(format!(
+            failure!(
                 "No single session is named `{name}`. See `hermes-sandbox sessions list`, and give its \
                  --backend and --project."
-            ))
+            )
         })
     }
 
@@ -236,10 +226,8 @@ impl Sessions {
 
     pub fn in_sandbox(&self, sandbox: &SandboxId) -> Vec<SessionKey> {
         let open = locked(&self.open);
-        open.iter()
-            .filter(|(_, session)| session.sandbox.as_ref() == Some(sandbox))
-            .map(|(key, _)| key.clone())
-            .collect()
+        let inside = open.iter().filter(|(_, session)| session.sandbox.as_ref() == Some(sandbox));
+        inside.map(|(key, _)| key.clone()).collect()
     }
 
     /// Gives the number that remain.

@@ -4,18 +4,18 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::copy::send;
+use super::copy::SandboxFiles;
 use super::route::{Facts, Route, absolute};
 use crate::config::Settings;
-use crate::executor::{Executor, Io, Output};
-use crate::failure::{Failure, OrFail, Result};
+use crate::executor::{Io, Output};
+use crate::failure::{OrFail, Result, bail};
 use crate::helper::archive;
 use crate::helper::message::{FileRequest, NewPath};
-use crate::provider_api::Context;
 
 const FOLDERS: [&str; 8] = [
     "skills",
@@ -43,23 +43,16 @@ pub struct Synced {
 
 impl Synced {
     /// A failure is a notice: the command may not need these files.
-    pub async fn refresh(
-        &mut self,
-        route: &Route,
-        facts: &Facts,
-        executor: &dyn Executor,
-        context: &Context,
-    ) {
+    pub async fn refresh(&mut self, route: &Route, facts: &Facts, sandbox: SandboxFiles<'_>) {
         let Some(base) = &route.backend.description.cache_path_base else { return };
         let began = Instant::now();
         if self.next_look.is_some_and(|next| began < next) {
             return;
         }
-        let files = tokio::task::block_in_place(|| list(&context.settings));
+        let files = tokio::task::block_in_place(|| list(&sandbox.context.settings));
         // Looking may take a hundredth of the time between runs.
         self.next_look = Some(began + (began.elapsed() * 100).min(LONGEST_PAUSE));
-        if files.as_ref().is_ok_and(|files| self.sent.as_ref().map_or(files.is_empty(), |sent| sent == files))
-        {
+        if files.as_ref().is_ok_and(|files| files == self.sent.as_ref().unwrap_or(&Files::new())) {
             return;
         }
         let base = absolute(base, &facts.workdir, &facts.home);
@@ -67,35 +60,23 @@ impl Synced {
         if route.plan.mounts.iter().any(|mount| Path::new(&base).starts_with(&mount.inside)) {
             return;
         }
-        let sending = async {
-            tokio::time::timeout(TIME_LIMIT, Box::pin(self.send(files?, &base, executor, context)))
-                .await
-                .or_fail("finish in time")?
-        };
-        if let Err(failure) = sending.await {
+        let sending = Box::pin(async { self.send(files?, &base, sandbox).await });
+        let sent = tokio::time::timeout(TIME_LIMIT, sending).await.or_fail("finish in time");
+        if let Err(failure) = sent.flatten() {
             self.next_look = Some(Instant::now() + LONGEST_PAUSE * 12);
-            context
-                .person
-                .notice(format!("Hermes's files were not copied to {base} in the sandbox: {failure}"));
+            let notice = format!("Hermes's files were not copied to {base} in the sandbox: {failure}");
+            sandbox.context.person.notice(notice);
         }
     }
 
-    async fn send(
-        &mut self,
-        files: Files,
-        base: &str,
-        executor: &dyn Executor,
-        context: &Context,
-    ) -> Result<()> {
+    async fn send(&mut self, files: Files, base: &str, sandbox: SandboxFiles<'_>) -> Result<()> {
         let private = |path: String| NewPath { path, umask: Some(0o077), makes_parents: true };
         let sent = match self.sent.take() {
             Some(sent) => sent,
             None => {
                 let read = FileRequest::Read { path: format!("{base}/{LIST}"), skipped: 0, lines: None };
-                let (_, [listed, _]) = Output::collect(async |output| {
-                    executor.file(context, read, Io { output, ..Io::default() }).await
-                })
-                .await;
+                let reading = async |output| sandbox.request(read, Io { output, ..Io::default() }).await;
+                let (_, [listed, _]) = Output::collect(reading).await;
                 serde_json::from_slice(&listed).unwrap_or_default()
             }
         };
@@ -104,32 +85,21 @@ impl Synced {
                 sent.keys().filter(|name| !files.contains_key(*name) && stays_inside(Path::new(name)));
             let deleted: Vec<_> = deleted.map(|name| format!("{base}/{name}")).collect();
             if !deleted.is_empty() {
-                executor.file(context, FileRequest::Remove(deleted), Io::default()).await?;
+                sandbox.request(FileRequest::Remove(deleted), Io::default()).await?;
             }
-            let home = context.settings.config().home().to_owned();
+            let home = sandbox.context.settings.config().home().to_owned();
             let changed = files.iter().filter(|(name, stamp)| sent.get(*name) != Some(stamp));
             // One that has just been deleted is dealt with next time.
             let listing = changed
                 .filter_map(|(name, _)| Some((name.into(), fs::symlink_metadata(home.join(name)).ok()?)))
                 .collect();
-            send(
-                executor,
-                context,
-                FileRequest::Unpack(private(base.into())),
-                Io::default(),
-                None,
-                move |to| archive::pack(&home, &listing, to),
-            )
-            .await?;
+            let unpack = FileRequest::Unpack(private(base.into()));
+            sandbox.send(unpack, Io::default(), None, move |to| archive::pack(&home, &listing, to)).await?;
             // Last, so that a copy which was cut short is not taken for complete.
             let list = serde_json::to_vec(&files).or_fail("list them")?;
-            let write = FileRequest::Write {
-                to: private(format!("{base}/{LIST}")),
-                mode: 0o600,
-                size: Some(list.len() as u64),
-                modified: None,
-            };
-            send(executor, context, write, Io::default(), None, move |to| to.write_all(&list)).await?;
+            let (to, size) = (private(format!("{base}/{LIST}")), Some(list.len() as u64));
+            let write = FileRequest::Write { to, mode: 0o600, size, modified: None };
+            sandbox.send(write, Io::default(), None, move |to| to.write_all(&list)).await?;
         }
         self.sent = Some(files);
         Ok(())
@@ -149,24 +119,20 @@ fn list(settings: &Settings) -> Result<Files> {
         let inside = file.strip_prefix(crate::state::resolve_links(home)).ok();
         let is_ours = |inside: &Path| [".env", "config.yaml", "auth.json"].map(Path::new).contains(&inside);
         let Some(inside) = inside.filter(|inside| file.is_file() && !is_ours(inside)) else {
-            return Err(Failure::new(format!(
+            bail!(
                 "`{name}` in credential_files must be a file inside {}, and not Hermes's own settings.",
                 home.display()
-            )));
+            );
         };
         roots.push(inside.into());
     }
     let walk = |root| {
-        walkdir::WalkDir::new(home.join(root))
-            .follow_root_links(false)
-            .into_iter()
-            .filter_entry(|entry| entry.file_name() != ".git")
+        let entries = walkdir::WalkDir::new(home.join(root)).follow_root_links(false).into_iter();
+        entries.filter_entry(|entry| entry.file_name() != ".git")
     };
     let stamped = |entry: walkdir::DirEntry| {
-        let (name, status) = (
-            entry.path().strip_prefix(home).ok()?.to_str()?,
-            entry.metadata().ok().filter(fs::Metadata::is_file)?,
-        );
+        let name = entry.path().strip_prefix(home).ok()?.to_str()?;
+        let status = entry.metadata().ok().filter(fs::Metadata::is_file)?;
         Some((name.into(), format!("{}-{}.{}", status.len(), status.ctime(), status.ctime_nsec())))
     };
     Ok(roots.iter().flat_map(walk).flatten().filter_map(stamped).collect())

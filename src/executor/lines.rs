@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail};
 use crate::provider_api::{Chunk, Stream};
 
 /// Far above a piece of output. Only a session with huge variables comes near.
@@ -57,7 +57,7 @@ impl Decoder {
         }
         self.line.extend_from_slice(rest);
         if self.line.len() > LONGEST_LINE {
-            return Err(Failure::new("The session's state is too large to carry over. Close the session."));
+            bail!("The session's state is too large to carry over. Close the session.");
         }
         Ok(frames)
     }

@@ -15,9 +15,9 @@ pub use helper::{HELPERS, find_program};
 pub use request::{Ending, ExecFailure, ExecRequest, Io, Job, Output, Piece, SessionState};
 pub use session::missing_directory;
 
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail};
 use crate::helper::message::{Answer, FileRequest, Greeting};
-use crate::provider_api::{Context, Launcher, Transport};
+use crate::provider_api::{Context, Sandbox, Transport};
 
 #[async_trait]
 pub trait Executor: Send + Sync {
@@ -40,18 +40,18 @@ pub trait Executor: Send + Sync {
 
 /// With the reason why the helper is not used, if it is not.
 pub async fn connect(
-    launcher: Arc<dyn Launcher>,
+    sandbox: Arc<dyn Sandbox>,
     context: &Context,
 ) -> Result<(Box<dyn Executor>, Option<String>)> {
-    let reason = match launcher.transport() {
+    let reason = match sandbox.transport() {
         Transport::Command => "it carries only text".into(),
-        _ => match helper::HelperExecutor::connect(launcher.clone(), context).await? {
+        _ => match helper::HelperExecutor::connect(sandbox.clone(), context).await? {
             Ok(executor) => return Ok((Box::new(executor), None)),
             Err(reason) => reason,
         },
     };
-    if launcher.transport() == Transport::Host {
-        return Err(Failure::new(format!("Could not start our helper process: {reason}. Try again.")));
+    if sandbox.transport() == Transport::Host {
+        bail!("Could not start our helper process: {reason}. Try again.");
     }
-    Ok((Box::new(shell::ShellExecutor::connect(launcher, context).await?), Some(reason)))
+    Ok((Box::new(shell::ShellExecutor::connect(sandbox, context).await?), Some(reason)))
 }

@@ -61,6 +61,11 @@ pub struct ExecRequest {
     pub job_log: Option<String>,
 }
 
+/// For our own short programs, and how long a vendor or the helper waits beyond a run's limit.
+pub const GRACE: Duration = Duration::from_secs(60);
+/// The most of a request that travels with its launch. Linux caps a variable at 128 KiB, and vendors sooner.
+pub const LONGEST_INLINE_REQUEST: usize = 32 << 10;
+
 impl ExecRequest {
     /// A command that belongs to no session and is given no variables.
     pub fn new(command: Command) -> Self {
@@ -76,6 +81,14 @@ impl ExecRequest {
             streams: Streams::Apart,
             job_log: None,
         }
+    }
+
+    pub fn vendor_timeout(&self) -> Option<Duration> {
+        self.timeout.map(|timeout| timeout.saturating_add(GRACE))
+    }
+
+    pub fn is_terminal(&self) -> bool {
+        matches!(self.streams, Streams::Terminal(_))
     }
 
     pub fn directory(&self) -> &str {

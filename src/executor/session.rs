@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 
 use super::request::{ExecRequest, SessionState};
 use super::words;
-use crate::failure::{Failure, FailureKind, Result};
+use crate::failure::{Failure, Result, failure};
 use crate::helper::message::{RUN_TAG, Streams};
 use crate::provider_api::Command;
 use crate::text::{compact_script, is_variable_name, quote, visible};
@@ -83,11 +83,11 @@ pub fn read_report(request: &ExecRequest, report: &[u8]) -> Result<Option<Sessio
 }
 
 pub fn missing_directory(path: &str) -> Failure {
-    let message = format!(
-        "The directory {} does not exist in the sandbox, or cannot be entered, so nothing ran.",
-        visible(path)
-    );
-    Failure::of(FailureKind::MissingDirectory, message)
+    let path = visible(path);
+    failure!(
+        MissingDirectory,
+        "The directory {path} does not exist in the sandbox, or cannot be entered, so nothing ran."
+    )
 }
 
 /// What a shell printed about itself, by section.

@@ -14,7 +14,8 @@ const RESTLESS_VARIABLES: [&str; 4] = ["PWD", "OLDPWD", "SHLVL", "_"];
 const STEERING_PREFIXES: &str =
     "PATH HOME BASH_ GIT_ AWS_ AZURE_ CLOUDSDK_ KUBE HELM_ DOCKER_ TF_ PULUMI_ PG MYSQL_ DATABASE_";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum GrantScope {
     Command,
     Program,

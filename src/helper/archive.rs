@@ -76,10 +76,8 @@ pub fn unpack(root: &Path, umask: u32, source: impl Read) -> io::Result<()> {
     }
     let draft = root.with_file_name(draft_name());
     let filled = fs::create_dir(&draft).and_then(|()| fill(&draft, true, umask, source));
-    filled
-        .and_then(|()| fs::rename(&draft, root))
-        .inspect_err(|_| _ = fs::remove_dir_all(&draft))
-        .map_err(about(root))
+    let renamed = filled.and_then(|()| fs::rename(&draft, root));
+    renamed.inspect_err(|_| _ = fs::remove_dir_all(&draft)).map_err(about(root))
 }
 
 fn fill(root: &Path, is_draft: bool, umask: u32, source: impl Read) -> io::Result<()> {
@@ -114,13 +112,8 @@ fn fill(root: &Path, is_draft: bool, umask: u32, source: impl Read) -> io::Resul
                 (EntryType::Link, Some(target)) => link(folder, name, |draft| {
                     let target = inside(&target)?;
                     let holder = open_folder(&root, target.parent().unwrap_or(&target), None)?;
-                    Ok(rustix::fs::linkat(
-                        holder,
-                        target.file_name().unwrap_or_default(),
-                        folder,
-                        draft,
-                        AtFlags::empty(),
-                    )?)
+                    let source = target.file_name().unwrap_or_default();
+                    Ok(rustix::fs::linkat(holder, source, folder, draft, AtFlags::empty())?)
                 }),
                 (EntryType::Regular | EntryType::GNUSparse, _) => {
                     let exactly = (&mut entry).chain(EndedEarly).take(size);
@@ -139,10 +132,8 @@ fn fill(root: &Path, is_draft: bool, umask: u32, source: impl Read) -> io::Resul
     // The sender may yet report that it failed.
     io::copy(&mut archive.into_inner(), &mut io::sink())?;
     // Last, as filling a folder changes its time, and its mode may forbid that.
-    new_folders
-        .into_iter()
-        .rev()
-        .try_for_each(|(path, attributes)| attributes.apply(&open_folder(&root, &path, None)?))
+    new_folders.reverse();
+    new_folders.iter().try_for_each(|(path, attributes)| attributes.apply(&open_folder(&root, path, None)?))
 }
 
 fn inside(path: &Path) -> io::Result<PathBuf> {
@@ -232,9 +223,6 @@ mod tests {
             assert_eq!(fs::metadata(&outside).unwrap().permissions().mode() & 0o7777, 0o700, "{attack:?}");
         }
         unpack(&root.path().join("good"), 0o022, &archive(&[(Regular, "plain", "")])[..]).unwrap();
-        assert_eq!(
-            fs::metadata(root.path().join("good/plain")).unwrap().permissions().mode() & 0o7777,
-            0o755
-        );
+        assert_eq!(fs::metadata(root.path().join("good/plain")).unwrap().mode() & 0o7777, 0o755);
     }
 }

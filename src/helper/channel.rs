@@ -13,6 +13,7 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer
 use super::frame::{self, Kind, PIECE, WINDOW};
 use super::message::{FromHelper, TerminalSize};
 
+/// Every update under our locks is a single step, so a panic elsewhere leaves nothing half done.
 pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -39,10 +39,8 @@ impl Spares {
             |(program, child): &(Program, Child)| *program == exec.program && is_silent(&child.supervisor);
         let spare = exec.keeps_spare.then(|| locked(&self.shell).take()).flatten().filter(is_usable);
         let is_shell = exec.setup.is_some();
-        spare.map_or_else(
-            || self.spawn(exec.program.clone(), is_shell, is_shell || exec.has_input, exec.streams),
-            |(_, child)| Ok(child),
-        )
+        let spawn = || self.spawn(exec.program.clone(), is_shell, is_shell || exec.has_input, exec.streams);
+        spare.map_or_else(spawn, |(_, child)| Ok(child))
     }
 
     pub fn start(&self, shell: Program) {
@@ -70,11 +68,8 @@ impl Spares {
         let (stdin, outputs, theirs) = match streams {
             Streams::Terminal(size) => {
                 let (master, slave) = open_terminal(size)?;
-                (
-                    Some(master.try_clone()?),
-                    [Some(master), None],
-                    vec![slave.try_clone()?, slave.try_clone()?, slave],
-                )
+                let theirs = vec![slave.try_clone()?, slave.try_clone()?, slave];
+                (Some(master.try_clone()?), [Some(master), None], theirs)
             }
             _ => {
                 let (their_stdin, stdin) = if has_stdin {
@@ -137,10 +132,8 @@ impl PrivateFile {
             return Ok(Self { file: file.into(), path });
         }
         let path = std::env::temp_dir().join(draft_name()).to_string_lossy().into_owned();
-        Ok(Self {
-            file: File::options().read(true).write(true).create_new(true).mode(0o600).open(&path)?,
-            path,
-        })
+        let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(&path)?;
+        Ok(Self { file, path })
     }
 }
 

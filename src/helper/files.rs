@@ -28,12 +28,8 @@ pub fn draft_name() -> String {
 pub fn stat(path: impl AsRef<Path>) -> Entry {
     let link = fs::read_link(&path).ok().map(|target| target.to_string_lossy().into_owned());
     let Ok(status) = fs::metadata(path) else { return Entry { link, ..Entry::default() } };
-    Entry {
-        mode: status.mode(),
-        size: status.len(),
-        modified: (status.mtime(), status.mtime_nsec() as u32),
-        link,
-    }
+    let modified = (status.mtime(), status.mtime_nsec() as u32);
+    Entry { mode: status.mode(), size: status.len(), modified, link }
 }
 
 pub fn read(path: &Path, skipped: u64, lines: Option<u64>, to: impl Write) -> io::Result<()> {
@@ -67,6 +63,14 @@ pub fn pour(from: &mut impl BufRead, to: &mut impl Write) -> io::Result<()> {
     Ok(())
 }
 
+pub fn umask() -> u32 {
+    // It can be read only by setting it; the value in between errs on the private side.
+    let mask = rustix::process::umask(Mode::RWXG | Mode::RWXO);
+    rustix::process::umask(mask);
+    #[allow(clippy::useless_conversion, reason = "a mode has 16 bits on macOS")]
+    mask.bits().into()
+}
+
 pub fn make_parents(path: &Path, umask: u32) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o777 & !umask).create(path.parent().unwrap_or(path))
 }
@@ -98,14 +102,11 @@ pub fn write(path: &Path, attributes: Attributes, content: impl Read) -> io::Res
     if fs::metadata(path).is_ok_and(|status| !status.is_file()) {
         return pour(&mut content, &mut File::options().write(true).open(path)?);
     }
-    let mut links = std::iter::successors(Some(path.to_owned()), |path| {
-        Some(path.parent()?.join(fs::read_link(path).ok()?))
-    });
+    let follow = |path: &PathBuf| Some(path.parent()?.join(fs::read_link(path).ok()?));
+    let mut links = std::iter::successors(Some(path.to_owned()), follow);
     let path = links.by_ref().take(40).last().filter(|_| links.next().is_none()).ok_or(Errno::LOOP)?;
-    let name = path
-        .file_name()
-        .filter(|_| !path.as_os_str().as_encoded_bytes().ends_with(b"/"))
-        .ok_or(Errno::ISDIR)?;
+    let names_folder = path.as_os_str().as_encoded_bytes().ends_with(b"/");
+    let name = path.file_name().filter(|_| !names_folder).ok_or(Errno::ISDIR)?;
     replace(&File::open(path.parent().unwrap_or(&path))?, name, attributes, &mut content, false)
 }
 

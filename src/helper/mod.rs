@@ -33,11 +33,5 @@ pub fn run_if_asked() {
         Some(supervisor::TAKE_TERMINAL) => supervisor::take_terminal(arguments),
         _ => return,
     };
-    std::process::exit(result.map_or_else(
-        |error| {
-            eprintln!("hermes-sandbox: {error}");
-            125
-        },
-        |()| 0,
-    ));
+    std::process::exit(result.inspect_err(|error| eprintln!("hermes-sandbox: {error}")).map_or(125, |()| 0));
 }

@@ -53,22 +53,13 @@ fn table() -> Vec<Process> {
         };
         let is_process =
             |entry: &fs::DirEntry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit);
-        return fs::read_dir("/proc")
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter(is_process)
-            .filter_map(read)
-            .collect();
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        return entries.filter(is_process).filter_map(read).collect();
     }
     let listed = std::process::Command::new("/bin/ps").args(["-Ao", "pid=,state=,ppid=,pgid="]).output();
-    let listed =
-        String::from_utf8_lossy(&listed.map(|output| output.stdout).unwrap_or_default()).into_owned();
-    listed
-        .lines()
-        .filter_map(|line| line.trim().split_once(' '))
-        .filter_map(|(id, rest)| parse(id, "", rest))
-        .collect()
+    let listed = listed.map(|output| output.stdout).unwrap_or_default();
+    let row = |line: &str| line.trim().split_once(' ').and_then(|(id, rest)| parse(id, "", rest));
+    String::from_utf8_lossy(&listed).lines().filter_map(row).collect()
 }
 
 pub fn any(is_meant: impl Fn(&Process) -> bool) -> bool {
@@ -95,11 +86,7 @@ pub fn kill(is_meant: impl Fn(&Process) -> bool) -> Vec<String> {
         let unwarned = |process: &&Process| known.insert(process.id) || is_forced;
         let signalled = found.iter().filter(unwarned).filter(|process| signal(process.id, is_forced)).count();
         if found.is_empty() || (is_forced && signalled == 0) || began.elapsed() > KILL_WAIT {
-            return found
-                .iter()
-                .take(20)
-                .map(|process| format!("{} ({})", process.id, process.name))
-                .collect();
+            return found.iter().take(20).map(|Process { id, name, .. }| format!("{id} ({name})")).collect();
         }
         std::thread::sleep((began.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(50)));
     }

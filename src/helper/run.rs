@@ -74,9 +74,8 @@ pub fn run(
         survivors: None,
     };
     let deadline = exec.deadline_seconds.map(|seconds| Instant::now() + Duration::from_secs(seconds));
-    if !run
-        .follow(deadline, |run| run.code.is_some() || run.unstarted.is_some() || run.survivors.is_some())?
-    {
+    let has_end = |run: &Run| run.code.is_some() || run.unstarted.is_some() || run.survivors.is_some();
+    if !run.follow(deadline, has_end)? {
         run.kill();
     }
     if let Some(cause) = run.unstarted {
@@ -126,7 +125,7 @@ impl Run<'_> {
     }
 
     /// Passes output on until `is_done`. False if the deadline comes first.
-    fn follow(&mut self, deadline: Option<Instant>, is_done: fn(&Self) -> bool) -> io::Result<bool> {
+    fn follow(&mut self, deadline: Option<Instant>, is_done: impl Fn(&Self) -> bool) -> io::Result<bool> {
         while !is_done(self) {
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             if left.is_some_and(|left| left.is_zero()) {
@@ -153,12 +152,9 @@ impl Run<'_> {
                 Some(Some(Notice::Emptied)) => self.is_empty = true,
                 Some(Some(Notice::Killed(survivors))) => self.survivors = Some(survivors),
                 Some(None) => {
-                    processes::kill(|process| {
-                        process.session == self.supervisor.id || process.has_tag(self.id)
-                    });
-                    return Err(io::Error::other(
-                        "the helper process that watched it was killed, and it ended early",
-                    ));
+                    processes::kill(|it| it.session == self.supervisor.id || it.has_tag(self.id));
+                    let cause = "the helper process that watched it was killed, and it ended early";
+                    return Err(io::Error::other(cause));
                 }
             }
         }

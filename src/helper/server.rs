@@ -10,8 +10,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use base64::Engine;
-use rustix::fs::Mode;
+use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::channel::{Inbound, Outbound, Received, Transfer, Wire, WithDescriptors, locked};
 use super::files::{Attributes, about};
@@ -41,12 +40,10 @@ pub fn serve(marker: &str, build: &str) -> io::Result<()> {
     file.write_all(format!("\n{marker} ready {build}\n").as_bytes())?;
     let wire = Arc::new(Mutex::new(Wire { file, next_line: first.as_ref().map(|_| 0) }));
     Outbound::new(wire.clone(), 0).tell(&FromHelper::Hello(greeting()));
-    let umask = rustix::process::umask(Mode::empty());
-    rustix::process::umask(umask);
+    let umask = files::umask();
 
     let serves_once = first.is_some();
-    let first =
-        base64::engine::general_purpose::STANDARD.decode(first.unwrap_or_default()).unwrap_or_default();
+    let first = BASE64_STANDARD.decode(first.unwrap_or_default()).unwrap_or_default();
     let mut stdin = BufReader::new(first.chain(WithDescriptors(io::stdin(), Vec::new())));
     let (streams, spares) =
         (Arc::new(Mutex::new(HashMap::<u32, Stream>::new())), Arc::new(child::Spares::default()));
@@ -104,8 +101,7 @@ pub fn serve(marker: &str, build: &str) -> io::Result<()> {
                 Request::FindJobs => Ok(Answer::HasJobs(processes::any_job())),
                 Request::File(request) => {
                     let transfer = Transfer { inbound, piece: io::Cursor::default(), has_ended: false };
-                    #[allow(clippy::useless_conversion, reason = "a mode has 16 bits on macOS")]
-                    serve_file(request, transfer, umask.bits().into())
+                    serve_file(request, transfer, umask)
                 }
             };
             replies.tell(&FromHelper::Done(answer.map_err(|error| error.to_string())));
@@ -117,9 +113,8 @@ pub fn serve(marker: &str, build: &str) -> io::Result<()> {
         };
         if let Err(error) = thread::Builder::new().spawn(work) {
             locked(&streams).remove(&id);
-            outbound.tell(&FromHelper::Done(Err(format!(
-                "the sandbox has no room for another process ({error})"
-            ))));
+            let cause = format!("the sandbox has no room for another process ({error})");
+            outbound.tell(&FromHelper::Done(Err(cause)));
         }
     }
 
@@ -151,9 +146,8 @@ fn serve_file(request: FileRequest, transfer: Transfer, own_umask: u32) -> io::R
         }
         FileRequest::Walk(patterns) => {
             let deadline = Instant::now() + WALK_TIME;
-            return Ok(Answer::Tallies(
-                patterns.iter().map(|pattern| walk::tally(pattern.as_ref(), deadline, |_| {})).collect(),
-            ));
+            let tally = |pattern: &String| walk::tally(pattern.as_ref(), deadline, |_| {});
+            return Ok(Answer::Tallies(patterns.iter().map(tally).collect()));
         }
         FileRequest::Pack(root) => {
             let (listing, left_out) = archive::list(root.as_ref())?;
@@ -193,9 +187,8 @@ fn refuse_stream(path: &Path) -> io::Result<()> {
 fn greeting() -> Greeting {
     let text = |path: PathBuf| path.to_string_lossy().into_owned();
     let folders = env::var_os("PATH").unwrap_or_default();
-    let bash = env::split_paths(&folders)
-        .map(|folder| folder.join("bash"))
-        .find(|bash| bash.is_absolute() && bash.is_file());
+    let mut candidates = env::split_paths(&folders).map(|folder| folder.join("bash"));
+    let bash = candidates.find(|bash| bash.is_absolute() && bash.is_file());
     Greeting {
         home: env::var("HOME").unwrap_or_else(|_| "/".into()),
         directory: env::var("PWD").or_else(|_| env::current_dir().map(text)).unwrap_or_else(|_| "/".into()),

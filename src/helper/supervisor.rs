@@ -76,11 +76,8 @@ pub fn send(mut socket: &UnixStream, message: &impl Serialize, descriptors: &[Ow
 
 pub fn this_program() -> io::Result<Command> {
     // This path holds even when the file has been deleted or replaced.
-    let mut command = Command::new(if cfg!(target_os = "linux") {
-        "/proc/self/exe".into()
-    } else {
-        std::env::current_exe()?
-    });
+    let path = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+    let mut command = Command::new(path);
     command.arg0("hermes-sandbox-helper");
     Ok(command)
 }
@@ -103,23 +100,21 @@ pub fn supervise() -> io::Result<()> {
     let is_in_group = |group| !cfg!(target_os = "linux") && group == LEADER.load(SeqCst);
     let kill = || processes::kill(|it| it.parent == own.as_raw_pid() || is_in_group(it.group));
 
+    let group_remains = move |leader: Pid| {
+        is_in_group(leader.as_raw_pid()) && process::test_kill_process_group(leader).is_ok()
+    };
+
     let (started, leaders) = mpsc::channel::<Pid>();
     let reap = move || {
         for leader in leaders {
             loop {
                 match process::wait(WaitOptions::empty()) {
                     Ok(Some((pid, status))) if pid == leader && IS_IN_FOREGROUND.swap(false, SeqCst) => {
-                        tell(Notice::Exited(
-                            status.exit_status().unwrap_or(128 + status.terminating_signal().unwrap_or(0)),
-                        ));
+                        let signalled = 128 + status.terminating_signal().unwrap_or(0);
+                        tell(Notice::Exited(status.exit_status().unwrap_or(signalled)));
                     }
                     Ok(_) | Err(Errno::INTR) => {}
-                    Err(_)
-                        if is_in_group(leader.as_raw_pid())
-                            && process::test_kill_process_group(leader).is_ok() =>
-                    {
-                        thread::sleep(std::time::Duration::from_millis(100));
-                    }
+                    Err(_) if group_remains(leader) => thread::sleep(std::time::Duration::from_millis(100)),
                     Err(_) => break tell(Notice::Emptied),
                 }
             }

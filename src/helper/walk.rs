@@ -21,10 +21,8 @@ pub fn widened(pattern: &str) -> String {
 pub fn expand(pattern: &Path) -> Vec<PathBuf> {
     let mut paths = vec![PathBuf::new()];
     for part in pattern.iter() {
-        let wildcard = part
-            .to_str()
-            .filter(|part| part.contains(['*', '?', '[']))
-            .and_then(|part| glob::Pattern::new(&widened(part)).ok());
+        let wildcard = part.to_str().filter(|part| part.contains(['*', '?', '[']));
+        let wildcard = wildcard.and_then(|part| glob::Pattern::new(&widened(part)).ok());
         let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
         let children = |parent: &PathBuf| {
             let Some(wildcard) = &wildcard else { return vec![parent.join(part)] };

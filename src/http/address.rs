@@ -1,9 +1,10 @@
 //! Addresses from settings, and ids within paths.
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Url;
 
 use crate::config::Settings;
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, failure};
 
 /// A service's address from the variable `name`, with no final slash. It is safe to show and to store.
 pub fn base_url(settings: &Settings, name: &str, default: &str) -> Result<String> {
@@ -19,19 +20,17 @@ pub fn plain_url(name: &str, text: &str, example: &str) -> Result<String> {
     };
     match Url::parse(text) {
         Ok(url) if is_plain(&url) => Ok(url.as_str().trim_end_matches('/').into()),
-        _ => Err(Failure::needs_setup(format!(
+        _ => Err(failure!(
+            NeedsSetup,
             "{name} is not a plain http or https address. Write it like {example}, or unset it."
-        ))),
+        )),
     }
 }
 
 /// `text` as one segment of a path, or one value in a query.
 pub fn segment(text: &str) -> String {
-    let encode = |byte: u8| match byte {
-        b'-' | b'_' | b'.' | b'~' | b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' => char::from(byte).into(),
-        _ => format!("%{byte:02X}"),
-    };
-    text.bytes().map(encode).collect()
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+    utf8_percent_encode(text, ESCAPED).to_string()
 }
 
 #[cfg(test)]

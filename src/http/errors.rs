@@ -7,7 +7,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
 use super::Outcome;
-use crate::failure::{Failure, FailureKind};
+use crate::failure::{Failure, FailureKind, failure};
 use crate::text::visible;
 
 const LONGEST_QUOTATION: usize = 300;
@@ -102,7 +102,7 @@ impl ErrorFormat {
     /// A value that no header can carry.
     pub fn unsendable(&self) -> Failure {
         let Self { title, key_advice, .. } = self;
-        Failure::needs_setup(format!("A setting for {title} holds a control character. {key_advice}"))
+        failure!(NeedsSetup, "A setting for {title} holds a control character. {key_advice}")
     }
 
     /// As [`ErrorFormat::failure`], with advice of the caller's own.

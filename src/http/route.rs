@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use reqwest::{Certificate, Client, NoProxy, Proxy, redirect};
 
 use crate::config::{Settings, Source};
-use crate::failure::{Failure, OrFail, Result};
+use crate::failure::{OrFail, Result, bail, failed_to, failure};
 use crate::state::locked;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -56,9 +56,7 @@ impl Route {
 
     /// The authorities to trust beside the system's, as PEM.
     pub fn extra_authorities(&self) -> Result<Option<Vec<u8>>> {
-        let read = |path: &PathBuf| {
-            std::fs::read(path).map_err(|error| Failure::file("read the CA file", path, &error))
-        };
+        let read = |path: &PathBuf| std::fs::read(path).map_err(failed_to("read the CA file", path));
         self.ca_file.as_ref().map(read).transpose()
     }
 
@@ -108,19 +106,21 @@ impl Route {
         for (name, proxy) in proxies {
             let Some(proxy) = proxy else { continue };
             let proxy = proxy.map_err(|_| {
-                Failure::needs_setup(format!(
+                failure!(
+                    NeedsSetup,
                     "{name} or ALL_PROXY is not a proxy's address. Write it as http://host:port, or unset it."
-                ))
+                )
             })?;
             builder = builder.proxy(proxy.no_proxy(NoProxy::from_string(&self.no_proxy)));
         }
         if let (Some(pem), Some(path)) = (self.extra_authorities()?, &self.ca_file) {
             let authorities = Certificate::from_pem_bundle(&pem).unwrap_or_default();
             if authorities.is_empty() {
-                return Err(Failure::needs_setup(format!(
+                bail!(
+                    NeedsSetup,
                     "{} holds no PEM certificate. Point SSL_CERT_FILE at a CA bundle, or unset it.",
                     path.display()
-                )));
+                );
             }
             builder = builder.tls_certs_merge(authorities);
         }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use crate::client::{Capture, Captured, Client, Follower, Step};
-use crate::failure::{Failure, OrFail, Result};
+use crate::failure::{OrFail, Result, failure};
 use crate::ids::ApprovalId;
 use crate::protocol::{
     Choice, Followup, GrantOption, Operation, Outcome, Role, RunRequest, Status, Streams, Subject, Target,
@@ -105,10 +105,8 @@ pub fn client(backend: Option<String>) -> Result<Client> {
 }
 
 pub async fn serve() -> Result<()> {
-    let captured = relay().await;
-    let failed =
-        |failure: Failure| Capture::new(0).finish(Outcome::new(Status::Error, Some(failure.message)));
-    tell(&ToPlugin::Done(Box::new(captured.unwrap_or_else(failed)))).await
+    let captured = relay().await.unwrap_or_else(|failure| Capture::new(0).finish(failure.into()));
+    tell(&ToPlugin::Done(Box::new(captured))).await
 }
 
 async fn relay() -> Result<Captured> {
@@ -117,9 +115,7 @@ async fn relay() -> Result<Captured> {
         lines.next_line().await.ok().flatten().and_then(|line| serde_json::from_str::<Opening>(&line).ok());
     let Opening { request, input, limit, can_ask, backend, .. } =
         opening.filter(|opening| opening.version <= VERSION).ok_or_else(|| {
-            Failure::new(
-                "The Hermes plugin does not match this program. Run `hermes-sandbox integrate hermes`.",
-            )
+            failure!("The Hermes plugin does not match this program. Run `hermes-sandbox integrate hermes`.")
         })?;
     let mut client = client(backend)?;
     client.caller.can_ask = can_ask;
@@ -142,7 +138,7 @@ async fn relay() -> Result<Captured> {
                 Step::Progress(_) | Step::Output => {}
             },
             line = lines.next_line() => {
-                let line = line.ok().flatten().ok_or_else(|| Failure::new("Hermes has left."))?;
+                let line = line.ok().flatten().ok_or_else(|| failure!("Hermes has left."))?;
                 // A run that has just ended no longer listens, and its outcome is on its way.
                 let _ = match serde_json::from_str(&line).or_fail("read the plugin's message")? {
                     FromPlugin::Followup(followup) => sender.send(followup).await,

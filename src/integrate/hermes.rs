@@ -12,7 +12,7 @@ use crate::config::secrets::Mask;
 use crate::config::{
     BACKEND_VARIABLE, BRIDGE, BRIDGE_PLUGIN as PLUGIN, BRIDGED_BACKEND, Config, DEFAULT_BACKEND, Env,
 };
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, bail, failed_to, failure};
 use crate::provider_api::Check;
 use crate::state::{Store, write_atomically};
 
@@ -179,8 +179,7 @@ impl Work {
             };
         };
         if self.touches_plugin {
-            fs::create_dir_all(skill_folder)
-                .map_err(|error| Failure::file("create", skill_folder, &error))?;
+            fs::create_dir_all(skill_folder).map_err(failed_to("create", skill_folder))?;
             write_atomically(&skill, SKILL.as_bytes(), 0o644)?;
             store(&self.home).update(|stored| *stored = link)?;
             FILES
@@ -210,11 +209,12 @@ pub fn check(client: &Client, config: &Config) -> Option<Check> {
             (!is_selected, "Hermes has another backend selected, so its commands go around us."),
         ];
         if let Some((_, fault)) = faults.iter().find(|(is_so, _)| *is_so) {
-            return Err(Failure::needs_setup(format!("{fault} Run `hermes-sandbox integrate hermes`.")));
+            bail!(NeedsSetup, "{fault} Run `hermes-sandbox integrate hermes`.");
         }
         let backend = config.default_backend(&client.caller.env)?.ok_or_else(|| {
-            Failure::needs_setup(
-                "No backend is chosen, so its commands are refused. Run `hermes-sandbox setup`.",
+            failure!(
+                NeedsSetup,
+                "No backend is chosen, so its commands are refused. Run `hermes-sandbox setup`."
             )
         })?;
         Ok(format!("Hermes's commands run on {backend}"))

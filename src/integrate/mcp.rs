@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::client::Client;
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, failed_to, failure};
 use crate::protocol::{Action, BackendRow, Target};
 use crate::text::quote_all;
 
@@ -29,15 +29,16 @@ impl Launch {
         let agent = client.clone().into_agent(target.backend);
         let rows: Vec<BackendRow> = agent.call(Action::Backends { check: false, only: None }).await?;
         let backend = rows.into_iter().find(|row| row.default).ok_or_else(|| {
-            Failure::needs_setup(
-                "No backend is chosen yet. Run `hermes-sandbox setup`, or give --backend NAME.",
+            failure!(
+                NeedsSetup,
+                "No backend is chosen yet. Run `hermes-sandbox setup`, or give --backend NAME."
             )
         })?;
         // Asking for it by name refuses a mistyped one.
         client.backend(&backend.name).await?;
         let mut arguments = vec!["mcp".into(), "--backend".into(), backend.name];
         if let Some(project) = target.project {
-            let project = project.canonicalize().map_err(|error| Failure::file("find", &project, &error))?;
+            let project = project.canonicalize().map_err(failed_to("find", &project))?;
             arguments.extend(["--project".into(), project.to_string_lossy().into_owned()]);
         }
         Ok(Self { program: super::program()?, arguments, env: super::pinned_variables(client) })

@@ -5,7 +5,7 @@ use rmcp::schemars::{self, JsonSchema};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, failure};
 
 #[derive(JsonSchema)]
 pub struct Nothing {}
@@ -19,5 +19,5 @@ pub fn tool<Arguments: JsonSchema>(name: &'static str, description: &'static str
 }
 
 pub fn parse<T: DeserializeOwned>(arguments: Value) -> Result<T> {
-    serde_json::from_value(arguments).map_err(|error| Failure::new(format!("Wrong arguments: {error}.")))
+    serde_json::from_value(arguments).map_err(|error| failure!("Wrong arguments: {error}."))
 }

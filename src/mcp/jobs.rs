@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::run::OUTPUT_LIMIT;
 use crate::client::{Capture, Captured, Client, Follower, Step};
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, failure};
 use crate::ids::RunId;
 use crate::protocol::{Action, JobRow, Outcome, Status};
 use crate::state::locked;
@@ -29,8 +29,7 @@ impl Jobs {
 
     /// Its state, and up to [`OUTPUT_LIMIT`] bytes of what it has printed since it was last read.
     pub async fn read(&self, client: &Client, id: &str, kills: bool, wait_seconds: u64) -> Result<Value> {
-        let unknown =
-            || Failure::new(format!("There is no job `{}`, or its end has been read.", visible(id)));
+        let unknown = || failure!("There is no job `{}`, or its end has been read.", visible(id));
         let from = locked(&self.0).get(id).copied().ok_or_else(unknown)?;
         if kills {
             client.call::<JobRow>(Action::KillJob { job: id.into() }).await?;

@@ -16,7 +16,7 @@ use rmcp::service::{ElicitationMode, PeerRequestOptions, RequestContext, Request
 use super::Server;
 use crate::client::{Client, Follower, Step};
 use crate::code::ReplyHandler;
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, failure};
 use crate::ids::ApprovalId;
 use crate::protocol::{Approval, Decision, Followup, Operation, Outcome};
 use crate::state::locked;
@@ -92,7 +92,7 @@ impl ReplyHandler for ToolCall<'_> {
             let step = tokio::select! {
                 step = follower.next() => step,
                 // Dropping the connection ends the run.
-                () = self.context.ct.cancelled() => break Err(Failure::new("Cancelled.")),
+                () = self.context.ct.cancelled() => break Err(failure!("Cancelled.")),
                 Some(answer) = OptionFuture::from(prompt.as_mut().map(|(_, prompt)| &mut prompt.rx)) => {
                     if let Some((id, _)) = prompt.take() {
                         follower.sender().send(decision(id, answer.ok().and_then(Result::ok))).await?;

@@ -10,7 +10,7 @@ use super::arguments::{Nothing, parse, tool};
 use super::run::ToolCall;
 use crate::client::Captured;
 use crate::code::ReplyHandler;
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, failure};
 use crate::protocol::{Action, BackendRow, Operation, Role, RunRequest, Status, Streams, Target};
 use crate::provider_api::Command;
 use crate::text::visible;
@@ -105,7 +105,7 @@ pub async fn call(call: &ToolCall<'_>, name: &str, arguments: Value) -> Result<C
             let wait = wait.unwrap_or(0).min(LONGEST_WAIT_SECONDS);
             let reading = jobs.read(&client, &job_id, name == "kill_job", wait);
             let read = call.context.ct.run_until_cancelled(reading).await;
-            read.unwrap_or_else(|| Err(Failure::new("Cancelled."))).map(CallToolResult::structured)
+            read.unwrap_or_else(|| Err(failure!("Cancelled."))).map(CallToolResult::structured)
         }
         "read_file" => {
             let ReadFile { path, offset, limit, place } = parse(arguments)?;
@@ -122,7 +122,7 @@ pub async fn call(call: &ToolCall<'_>, name: &str, arguments: Value) -> Result<C
         }
         "write_code" | "list_code" | "run_code" => super::code::call(call, name, arguments).await,
         "list_backends" => list_backends(call).await,
-        _ => Err(Failure::new(format!("There is no tool `{}`.", visible(name)))),
+        _ => Err(failure!("There is no tool `{}`.", visible(name))),
     }
 }
 
@@ -171,7 +171,7 @@ async fn start_job(call: &ToolCall<'_>, request: RunRequest) -> Result<CallToolR
     if let Some(refused) = call.attend(&mut follower).await? {
         return Ok(ran(&follower.take(refused)));
     }
-    let id = follower.run_id().ok_or_else(|| Failure::new("The job did not start."))?;
+    let id = follower.run_id().ok_or_else(|| failure!("The job did not start."))?;
     call.server.jobs.hold(&id, follower);
     Ok(CallToolResult::structured(json!({"job_id": id})))
 }

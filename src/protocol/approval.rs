@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use crate::guard::GrantScope as Scope;
 use crate::ids::ApprovalId;
 use crate::text::{visible, visible_lines};
 
@@ -97,17 +98,6 @@ pub struct GrantOption {
     pub scope: Scope,
     /// Exactly what would be allowed from then on.
     pub saves: String,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "snake_case")]
-pub enum Scope {
-    /// This exact command
-    Command,
-    /// This program, under this folder
-    Program,
-    /// Everything that the same rules ask about
-    Rule,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

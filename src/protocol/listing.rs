@@ -116,7 +116,7 @@ pub struct JobRow {
 }
 
 /// One run in the audit log.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct LogEntry {
     #[serde(flatten)]
     pub run: RunInfo,

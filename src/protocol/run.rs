@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
+use derive_more::Display;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Env;
+use crate::failure::Failure;
 use crate::helper::message::Streams;
 use crate::ids::{RunId, SandboxId};
 use crate::provider_api::Command;
@@ -145,7 +147,7 @@ pub struct OutsideCall {
 }
 
 /// A run as people see it, with secrets masked.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct RunInfo {
     pub run_id: RunId,
     pub time: Timestamp,
@@ -158,14 +160,17 @@ pub struct RunInfo {
     pub plumbing: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "snake_case")]
+#[display(rename_all = "lowercase")]
 pub enum Status {
     Exited,
+    #[display("timed out")]
     TimedOut,
     Denied,
     Blocked,
     Interrupted,
+    #[default]
     Error,
 }
 
@@ -180,17 +185,6 @@ impl Status {
             Self::Interrupted => Some(130),
         }
     }
-
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Exited => "exited",
-            Self::TimedOut => "timed out",
-            Self::Denied => "denied",
-            Self::Blocked => "blocked",
-            Self::Interrupted => "interrupted",
-            Self::Error => "error",
-        }
-    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -201,7 +195,7 @@ pub enum Denial {
     NoApprover,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
     pub status: Status,
     pub reason: Option<Denial>,
@@ -227,23 +221,20 @@ pub struct Outcome {
 impl Outcome {
     /// An outcome that knows nothing yet of where it happened.
     pub fn new(status: Status, message: Option<String>) -> Self {
-        Self {
-            status,
-            reason: None,
-            rules: Vec::new(),
-            exit_code: status.exit_code().unwrap_or(0),
-            cwd: None,
-            backend: None,
-            sandbox_id: None,
-            run_id: None,
-            duration_ms: 0,
-            message,
-            job_id: None,
-            survivors: Vec::new(),
-        }
+        Self { status, exit_code: status.exit_code().unwrap_or(0), message, ..Self::default() }
+    }
+
+    pub fn interrupted() -> Self {
+        Self::new(Status::Interrupted, Some("Interrupted.".into()))
     }
 
     pub fn succeeded(&self) -> bool {
         self.status == Status::Exited && self.exit_code == 0
+    }
+}
+
+impl From<Failure> for Outcome {
+    fn from(failure: Failure) -> Self {
+        Self::new(Status::Error, Some(failure.message))
     }
 }

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Settings;
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, failure};
 use crate::state::StateDirs;
 
 #[derive(Clone)]
@@ -51,6 +51,6 @@ impl Person for Nobody {
     }
 
     async fn confirm(&self, question: &str, _detail: &str) -> Result<()> {
-        Err(Failure::needs_setup(format!("{question} Nobody was asked: run a command there to answer it.")))
+        Err(failure!(NeedsSetup, "{question} Nobody was asked: run a command there to answer it."))
     }
 }

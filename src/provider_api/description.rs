@@ -1,5 +1,6 @@
 //! What a provider says about itself. Every screen and rule goes by this, never by a name.
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Field;
@@ -56,30 +57,24 @@ impl Description {
 
 /// Weakest first.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Isolation {
     #[default]
-    #[serde(rename = "none")]
     None,
     #[serde(rename = "remote host")]
     RemoteHost,
-    #[serde(rename = "container")]
     Container,
     #[serde(rename = "cloud sandbox")]
     CloudSandbox,
 }
 
-impl Isolation {
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::None => "none",
-            Self::RemoteHost => "remote host",
-            Self::Container => "container",
-            Self::CloudSandbox => "cloud sandbox",
-        }
+impl std::fmt::Display for Isolation {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.serialize(formatter)
     }
 }
 
-/// The behaviour suite holds a provider to exactly these.
+/// The conformance suite holds a provider to exactly these.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Abilities {
@@ -90,22 +85,14 @@ pub struct Abilities {
     pub project: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "snake_case")]
+#[display(rename_all = "lowercase")]
 pub enum Readiness {
     Ready,
+    #[display("needs setup")]
     NeedsSetup,
     Unavailable,
-}
-
-impl Readiness {
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Ready => "ready",
-            Self::NeedsSetup => "needs setup",
-            Self::Unavailable => "unavailable",
-        }
-    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-//! The one thing that a sandbox must offer: start a program, feed it, and read its output.
+//! A program that is started in a sandbox, its input and its output.
 
 use std::os::fd::OwnedFd;
 use std::time::Duration;
@@ -9,25 +9,9 @@ use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 
-use super::context::Context;
 use crate::config::Env;
 use crate::failure::Result;
 use crate::helper::message::TerminalSize;
-
-#[async_trait]
-pub trait Launcher: Send + Sync {
-    fn transport(&self) -> Transport {
-        Transport::Api
-    }
-
-    /// The shell that the settings choose for runs.
-    fn shell(&self) -> Option<String> {
-        None
-    }
-
-    /// Starts the program at most once. A sandbox that is not running is a failure of kind `Gone`.
-    async fn launch(&self, context: &Context, launch: Launch) -> Result<Process>;
-}
 
 /// What a launch's streams can carry, which decides how the sandbox is driven.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

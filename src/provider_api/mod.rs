@@ -14,7 +14,7 @@ use async_trait::async_trait;
 pub use command::Command;
 pub use context::{Context, Nobody, Person, Progress};
 pub use description::{Abilities, Check, Description, Isolation, Probe, Readiness};
-pub use launch::{Chunk, Event, Input, Launch, Launcher, Process, Stdin, Stream, Transport};
+pub use launch::{Chunk, Event, Input, Launch, Process, Stdin, Stream, Transport};
 pub use sandbox::{
     Found, Handle, Mount, Sandbox, SandboxConfig, SandboxSpec, SandboxState, UNFINISHED, UNLISTED, WORKSPACE,
     configured_directory,
@@ -24,6 +24,9 @@ use crate::config::Settings;
 use crate::failure::Result;
 pub use crate::helper::message::TerminalSize;
 use crate::ids::SandboxId;
+
+/// `None` when the sandbox and its files are gone.
+pub type Resumed<T = dyn Sandbox> = Result<Option<Arc<T>>>;
 
 #[async_trait]
 pub trait Provider: Send + Sync {
@@ -57,16 +60,14 @@ pub trait Provider: Send + Sync {
     /// Makes a running sandbox that carries the spec's labels.
     async fn create(&self, context: &Context, spec: &SandboxSpec) -> Result<Arc<dyn Sandbox>>;
 
-    /// Connects to an earlier sandbox, waking it if need be. `None` when it and its files are gone.
-    async fn resume(
-        &self,
-        context: &Context,
-        spec: &SandboxSpec,
-        handle: &Handle,
-    ) -> Result<Option<Arc<dyn Sandbox>>>;
+    /// Connects to an earlier sandbox, waking it if need be.
+    async fn resume(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Resumed;
 
     /// Every sandbox at this endpoint whose labels name the context's owner. Wakes none of them.
-    async fn find(&self, context: &Context) -> Result<Vec<Found>>;
+    /// Where they cannot be listed, only our records know them.
+    async fn find(&self, _context: &Context) -> Result<Vec<Found>> {
+        Ok(Vec::new())
+    }
 
     /// Ends its processes and keeps its files. Returns what [`Provider::resume`] will need.
     async fn stop(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Result<Handle>;

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use super::context::Context;
-use super::launch::Launcher;
+use super::launch::{Launch, Process, Transport};
 use crate::config::Settings;
 use crate::failure::{Failure, Result};
 use crate::ids::SandboxId;
@@ -63,24 +64,14 @@ pub const UNLISTED: &str = "unlisted";
 /// The key that marks, for a resume, a sandbox whose creation was cut short.
 pub const UNFINISHED: &str = "unfinished";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "snake_case")]
+#[display(rename_all = "lowercase")]
 pub enum SandboxState {
     Pending,
     Running,
     Stopped,
     Gone,
-}
-
-impl SandboxState {
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Pending => "pending",
-            Self::Running => "running",
-            Self::Stopped => "stopped",
-            Self::Gone => "gone",
-        }
-    }
 }
 
 /// A sandbox that its labels show to be ours.
@@ -104,8 +95,20 @@ pub fn configured_directory(settings: &Settings) -> Result<Option<String>> {
 
 /// A running sandbox. Dropping this leaves it running.
 #[async_trait]
-pub trait Sandbox: Launcher {
-    fn handle(&self) -> Handle;
+pub trait Sandbox: Send + Sync {
+    fn transport(&self) -> Transport;
+
+    /// Starts the program at most once. A sandbox that is not running is a failure of kind `Gone`.
+    async fn launch(&self, context: &Context, launch: Launch) -> Result<Process>;
+
+    fn handle(&self) -> Handle {
+        Handle::new()
+    }
+
+    /// The shell that the settings choose for runs.
+    fn shell(&self) -> Option<String> {
+        None
+    }
 
     /// Where a fresh session starts, if not where a launch does. It may start with `~`. Behind a vendor's API or a
     /// plugin it is made if it is missing.

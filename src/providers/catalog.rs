@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::config::secrets::MAKE_TOKEN;
 use crate::config::{Config, Env, Overrides, Settings};
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail, failure};
 use crate::provider_api::{Description, Provider};
 use crate::text::{suggestion, visible};
 
@@ -63,7 +63,7 @@ impl Catalog {
     pub fn default_name(&self) -> Result<String> {
         let host =
             || self.descriptions().find(|description| description.is_host()).map(|host| host.name.clone());
-        self.chosen_default()?.or_else(host).ok_or_else(|| Failure::needs_setup("No backend is chosen."))
+        self.chosen_default()?.or_else(host).ok_or_else(|| failure!(NeedsSetup, "No backend is chosen."))
     }
 
     pub fn backend(&self, name: &str, overrides: &Overrides) -> Result<Backend> {
@@ -76,12 +76,13 @@ impl Catalog {
             let names = self.names();
             let user =
                 if wanted == name { String::new() } else { format!(", which `{}` names", visible(&name)) };
-            return Err(Failure::needs_setup(format!(
+            bail!(
+                NeedsSetup,
                 "Unknown backend `{}`{user}.{} Choose one of: {}.",
                 visible(&wanted),
                 suggestion(&wanted, names.iter().map(String::as_str)),
                 names.join(", ")
-            )));
+            );
         };
         let settings = settings.with_defaults(&description.fields);
         Ok(Backend { name, provider: provider.clone(), description: description.clone(), settings })

@@ -10,16 +10,14 @@ use crate::config::{Env, Settings};
 use crate::failure::{OrFail, Result};
 use crate::ids::SandboxId;
 use crate::provider_api::{
-    Abilities, Check, Context, Description, Found, Handle, Launch, Launcher, Probe, Process, Provider,
-    Sandbox, SandboxConfig, SandboxSpec, Transport,
+    Abilities, Check, Context, Description, Handle, Launch, Probe, Process, Provider, Resumed, Sandbox,
+    SandboxConfig, SandboxSpec, Transport,
 };
 
 pub struct Local;
 
 fn find_shell(env: &Env) -> PathBuf {
-    find_program("bash", env)
-        .or_else(|| find_program("bash", &Env::new()))
-        .unwrap_or_else(|| "/bin/sh".into())
+    [env, &Env::new()].iter().find_map(|env| find_program("bash", env)).unwrap_or_else(|| "/bin/sh".into())
 }
 
 #[async_trait]
@@ -60,12 +58,8 @@ impl Provider for Local {
         Ok(Arc::new(Self))
     }
 
-    async fn resume(&self, _: &Context, _: &SandboxSpec, _: &Handle) -> Result<Option<Arc<dyn Sandbox>>> {
+    async fn resume(&self, _: &Context, _: &SandboxSpec, _: &Handle) -> Resumed {
         Ok(Some(Arc::new(Self)))
-    }
-
-    async fn find(&self, _: &Context) -> Result<Vec<Found>> {
-        Ok(Vec::new())
     }
 
     async fn stop(&self, _: &Context, _: &SandboxSpec, handle: &Handle) -> Result<Handle> {
@@ -78,14 +72,8 @@ impl Provider for Local {
     }
 }
 
-impl Sandbox for Local {
-    fn handle(&self) -> Handle {
-        Handle::new()
-    }
-}
-
 #[async_trait]
-impl Launcher for Local {
+impl Sandbox for Local {
     fn transport(&self) -> Transport {
         Transport::Host
     }

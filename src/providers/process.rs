@@ -16,7 +16,7 @@ use tokio::process::Command;
 use tokio_util::io::ReaderStream;
 
 use crate::config::Env;
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail, failed_to};
 use crate::helper::channel::send_with;
 use crate::provider_api::{Chunk, Event, Input, Launch, Process, Stdin, Stream};
 
@@ -51,31 +51,25 @@ pub fn own_status_mask(label: &str) -> u64 {
 /// Its stdin and stdout are a socket, which can carry descriptors. It is never killed: the end of stdin ends it.
 pub fn start(mut command: Command, launch: &Launch) -> Result<Process> {
     if launch.terminal.is_some() {
-        return Err(Failure::new(
-            "A terminal here needs the helper. `hermes-sandbox backends` says why it does not run.",
-        ));
+        bail!("A terminal here needs the helper. `hermes-sandbox backends` says why it does not run.");
     }
     stop_ignoring_signals();
     let mut spawn = || {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
-        [&ours, &theirs]
-            .iter()
-            .for_each(|end| _ = rustix::net::sockopt::set_socket_send_buffer_size(end, 2 << 20));
-        command
-            .stdin(OwnedFd::from(theirs.try_clone()?))
-            .stdout(OwnedFd::from(theirs))
-            .stderr(Stdio::piped());
-        let mut child = command.process_group(0).spawn()?;
+        for end in [&ours, &theirs] {
+            let _ = rustix::net::sockopt::set_socket_send_buffer_size(end, 2 << 20);
+        }
+        command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
+        let mut child = command.stderr(Stdio::piped()).process_group(0).spawn()?;
         let (stdout, stdin) = tokio::net::UnixStream::from_std(ours)?.into_split();
         let stderr = child.stderr.take().ok_or(io::ErrorKind::NotConnected)?;
         tokio::spawn(async move { child.wait().await });
         let events = stream::select(chunks(stdout, Stream::Stdout), chunks(stderr, Stream::Stderr)).boxed();
-        let stdin = matches!(launch.input, Input::Open)
-            .then(|| Box::new(Socket(stdin, Vec::new())) as Box<dyn Stdin>);
+        let stdin = matches!(launch.input, Input::Open).then(|| Box::new(Socket(stdin, Vec::new())) as _);
         io::Result::Ok(Process::new(events, stdin))
     };
-    spawn().map_err(|error| Failure::file("start", command.as_std().get_program().as_ref(), &error))
+    spawn().map_err(failed_to("start", command.as_std().get_program().as_ref()))
 }
 
 fn chunks(source: impl AsyncRead, stream: Stream) -> impl futures_util::Stream<Item = Result<Event>> {

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::config::edit::{self, Change};
 use crate::config::{Config, Env, Field, FieldKind, Overrides, Presence, expand_tilde};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, failure};
 use crate::ids::random_hex;
 use crate::protocol::{Action, BackendRow, Caller, Outcome, RunRequest, Target};
 use crate::provider_api::{Command, Description, Readiness};
@@ -168,6 +168,6 @@ pub fn project_setting(typed: &str, caller: &Caller) -> Result<String> {
     }
     let folder = caller.cwd.as_deref().unwrap_or(Path::new("/")).join(expand_tilde(typed, &caller.env)?);
     let found = folder.canonicalize().ok().filter(|found| found.is_dir());
-    let missing = || Failure::new(format!("{typed} is not a folder. Create it, or name another."));
+    let missing = || failure!("{typed} is not a folder. Create it, or name another.");
     found.and_then(|found| found.into_os_string().into_string().ok()).ok_or_else(missing)
 }

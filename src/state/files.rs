@@ -5,15 +5,15 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail, failed_to};
 
 /// Creates `path` for this user alone, and refuses one that somebody else has prepared.
 pub fn create_private_directory(path: &Path) -> Result<()> {
-    let failed = |error| Failure::file("create", path, &error);
+    let failed = failed_to("create", path);
     DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed)?;
     let metadata = fs::symlink_metadata(path).map_err(failed)?;
     if metadata.uid() != rustix::process::geteuid().as_raw() {
-        return Err(Failure::new(format!("{} belongs to another user. Have it removed.", path.display())));
+        bail!("{} belongs to another user. Have it removed.", path.display());
     }
     if metadata.mode() & 0o077 != 0 {
         fs::set_permissions(path, Permissions::from_mode(0o700)).map_err(failed)?;
@@ -23,7 +23,7 @@ pub fn create_private_directory(path: &Path) -> Result<()> {
 
 /// Waits for an exclusive lock on `path`, which lasts until the file is dropped.
 pub fn lock(path: &Path) -> Result<File> {
-    let failed = |error| Failure::file("lock", path, &error);
+    let failed = failed_to("lock", path);
     let file = OpenOptions::new().create(true).append(true).mode(0o600).open(path).map_err(failed)?;
     file.lock().map_err(failed)?;
     Ok(file)
@@ -39,5 +39,5 @@ pub fn write_atomically(path: &Path, content: &[u8], mode: u32) -> Result<()> {
         draft.persist(path)?;
         Ok(())
     };
-    write().map_err(|error| Failure::file("write", path, &error))
+    write().map_err(failed_to("write", path))
 }

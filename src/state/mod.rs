@@ -4,12 +4,12 @@ mod files;
 mod store;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use files::{create_private_directory, lock, write_atomically};
 pub use store::Store;
 
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, failure};
+pub use crate::helper::channel::locked;
 use crate::ids::short_digest;
 
 /// Below the limit on a socket's path on both Linux and macOS.
@@ -38,18 +38,18 @@ impl StateDirs {
         let mut ours =
             [Some(self.root.as_path()), self.socket.parent()].into_iter().flatten().map(resolve_links);
         ours.find(|ours| ours.starts_with(&host) || host.starts_with(ours)).map_or(Ok(()), |ours| {
-            Err(Failure::new(format!(
+            Err(failure!(
                 "Mounting {} would let a command reach hermes-sandbox's own state in {} and approve itself. \
                  Mount a folder that does not hold it.",
                 host.display(),
                 ours.display()
-            )))
+            ))
         })
     }
 
     pub fn locate(hermes_home: &Path) -> Result<Self> {
         let platform = directories::ProjectDirs::from("", "", "hermes-sandbox")
-            .ok_or_else(|| Failure::new("Could not find your home directory. Set HOME and try again."))?;
+            .ok_or_else(|| failure!("Could not find your home directory. Set HOME and try again."))?;
         let root =
             platform.state_dir().map_or_else(|| platform.data_local_dir().join("state"), Path::to_owned);
         let home = resolve_links(hermes_home);
@@ -81,9 +81,4 @@ pub fn resolve_links(path: &Path) -> PathBuf {
         (Some(parent), Some(name)) => resolve_links(parent).join(name),
         _ => path.to_owned(),
     })
-}
-
-/// Every update under our locks is a single step, so a panic elsewhere leaves nothing half done.
-pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::files::{create_private_directory, lock, write_atomically};
-use crate::failure::{Failure, OrFail, Result};
+use crate::failure::{Failure, OrFail, Result, bail, failure};
 
 #[derive(Debug)]
 pub struct Store<T> {
@@ -36,12 +36,10 @@ impl<T: Default + Serialize + DeserializeOwned> Store<T> {
             Err(error) => return Err(Failure::file("read", &self.path, &error)),
         };
         let path = self.path.display();
-        let damaged = |error| Failure::new(format!("{path} is damaged ({error}). Mend it or move it away."));
+        let damaged = |error| failure!("{path} is damaged ({error}). Mend it or move it away.");
         let envelope: Envelope<serde_json::Value> = serde_json::from_slice(&bytes).map_err(damaged)?;
         if envelope.version > self.version {
-            return Err(Failure::new(format!(
-                "{path} was written by a newer hermes-sandbox. Upgrade this one."
-            )));
+            bail!("{path} was written by a newer hermes-sandbox. Upgrade this one.");
         }
         serde_json::from_value(envelope.content).map_err(damaged)
     }

@@ -88,8 +88,8 @@ fn result(entry: &LogEntry) -> Span<'static> {
             (if entry.approved.is_some() { "✓ approved" } else { "✓ ok" }.into(), GOOD)
         }
         (Some(Status::Exited), code) => (format!("✗ exit {code}"), BAD),
-        (Some(status @ (Status::Denied | Status::Blocked)), _) => (format!("⚠ {}", status.label()), CAUTION),
-        (Some(status), _) => (format!("✗ {}", status.label()), BAD),
+        (Some(status @ (Status::Denied | Status::Blocked)), _) => (format!("⚠ {status}"), CAUTION),
+        (Some(status), _) => (format!("✗ {status}"), BAD),
     };
     Span::styled(text, style)
 }

@@ -24,8 +24,8 @@ impl Listed for BackendRow {
     }
 
     fn searched(&self) -> Option<String> {
-        let state = self.state.map_or("", Readiness::label);
-        Some(format!("{} {state} {}", self.title(), self.isolation.label()))
+        let state = self.state.map(|state| state.to_string()).unwrap_or_default();
+        Some(format!("{} {state} {}", self.title(), self.isolation))
     }
 }
 
@@ -100,8 +100,8 @@ impl App {
             "The session {session} is live on {} (isolation: {}). Its agent's next command would run on {name} \
              (isolation: {}), without its files.\n{}",
             old.name,
-            old.isolation.label(),
-            row.isolation.label(),
+            old.isolation,
+            row.isolation,
             setup::warning(&row.provider).unwrap_or_default(),
         );
         self.popup =
@@ -151,7 +151,7 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
     let Some(inside) = app.backends.draw_state(canvas, inside, "") else { return };
     let cells = |row: &BackendRow| {
         let facts =
-            [row.isolation.label().into(), row.latency_label(), row.cost_label(), row.persistence.clone()];
+            [row.isolation.to_string(), row.latency_label(), row.cost_label(), row.persistence.clone()];
         [name_cell(row), readiness(row.state).into()].into_iter().chain(facts.map(Line::from)).collect()
     };
     let has_room = has_focus || usize::from(inside.height) > app.backends.shown().len() + ABOUT_ROWS;

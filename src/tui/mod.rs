@@ -39,7 +39,7 @@ use self::keys::Pane;
 use self::widgets::{Drawn, Listing};
 use crate::client::Client;
 use crate::config::Config;
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail, failure};
 use crate::protocol::{BackendRow, Caller, GrantRow, LogEntry, SandboxRow, Target};
 
 #[derive(Default)]
@@ -90,9 +90,7 @@ impl App {
     }
 
     fn config(&self) -> Result<Config> {
-        self.config
-            .clone()
-            .unwrap_or_else(|| Err(Failure::new("The settings are still being read. Try again.")))
+        self.config.clone().unwrap_or_else(|| Err(failure!("The settings are still being read. Try again.")))
     }
 }
 
@@ -103,10 +101,10 @@ pub fn has_terminal() -> bool {
 
 pub async fn run(client: Client, target: Target) -> Result<()> {
     if !has_terminal() {
-        return Err(Failure::new(
+        bail!(
             "The full-screen interface needs a terminal. From a script, use a command such as `exec` or \
-             `backends`; `hermes-sandbox --help` lists them.",
-        ));
+             `backends`; `hermes-sandbox --help` lists them."
+        );
     }
     let mut app = App::new(client.caller.clone(), target);
     runtime::run(client, &mut app).await

@@ -17,7 +17,7 @@ use super::effect::{Effect, Message, Ticket};
 use super::terminal::{self, Screen};
 use crate::client::{Client, Incoming};
 use crate::config::{self, Config};
-use crate::failure::{Failure, OrFail, Result};
+use crate::failure::{OrFail, Result, bail};
 use crate::protocol::{Action, Event, Reply, Target};
 
 /// Messages that arrive within this of a frame share the next one.
@@ -170,7 +170,7 @@ async fn watch(client: &Client, as_approver: bool, outbox: &Outbox) -> Result<st
     loop {
         let event = match connection.next().await? {
             Incoming::Reply(Reply::Event(event)) => event,
-            Incoming::Reply(Reply::Done(_)) => return Err(Failure::unavailable("The daemon has stopped.")),
+            Incoming::Reply(Reply::Done(_)) => bail!(Unavailable, "The daemon has stopped."),
             _ => continue,
         };
         let is_for_approver = matches!(event, Event::CaughtUp | Event::Asking(_) | Event::Answered(_));

@@ -19,7 +19,7 @@ impl Listed for SandboxRow {
     }
 
     fn searched(&self) -> Option<String> {
-        Some(format!("{} {} {} {}", self.id, self.backend, self.state.label(), self.sessions.join(" ")))
+        Some(format!("{} {} {} {}", self.id, self.backend, self.state, self.sessions.join(" ")))
     }
 }
 
@@ -95,7 +95,7 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
             SandboxState::Stopped => ('○', FAINT),
             SandboxState::Gone => ('✗', BAD),
         };
-        let state = Span::styled(format!("{symbol} {}", row.state.label()), style).into();
+        let state = Span::styled(format!("{symbol} {}", row.state), style).into();
         let (id, backend, sessions) =
             (row.id.to_string().into(), row.backend.clone().into(), row.sessions.join(", ").into());
         vec![

@@ -207,6 +207,6 @@ pub fn ending(outcome: &Outcome) -> Line<'static> {
     theme::error(match (outcome.status, &outcome.message) {
         (Status::Exited, _) => format!("exit {}", outcome.exit_code),
         (_, Some(message)) => message.replace('\n', " "),
-        (status, None) => status.label().into(),
+        (status, None) => status.to_string(),
     })
 }

@@ -235,7 +235,7 @@ fn draw_choices(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
         let mark =
             Span::styled(if recommended == Some(&row.name) { "Recommended: " } else { "" }, ACCENT.bold());
         let best_for = vec![mark, Span::raw(row.provider.best_for.clone())];
-        let isolation = row.provider.isolation.label();
+        let isolation = row.provider.isolation.to_string();
         vec![name_cell(row), readiness(row.state).into(), isolation.into(), best_for.into()]
     };
     let columns = [Fixed("  NAME", 0), Fixed("STATE", 0), Fixed("ISOLATION", 1), Wide("BEST FOR")];

@@ -8,16 +8,16 @@ use super::keys::{Key, Keys, SUDO_PASSWORD, SUDO_PASSWORD_KEY, is_credential, un
 use crate::cli::{print, prompt};
 use crate::config::edit::{self, Change};
 use crate::config::{BACKENDS, BRIDGE, BRIDGED_BACKEND, Config, DEFAULT_BACKEND};
-use crate::failure::{Failure, OrFail, Result};
+use crate::failure::{OrFail, Result, bail, failure};
 use crate::text::visible;
 
 pub fn set(keys: &Keys<'_>, typed: &str, text: Option<String>, force: bool) -> Result<()> {
     if let Some((key, _)) = typed.split_once('=') {
-        return Err(Failure::new(format!("Put a space after {key}, not `=`: `config set KEY VALUE`.")));
+        bail!("Put a space after {key}, not `=`: `config set KEY VALUE`.");
     }
     let key = key_to_change(keys, typed);
     if let (Key::Path(path), false) = (&key, force) {
-        let advise = |failure| Failure::new(format!("{failure} To save it anyway, add --force."));
+        let advise = |failure| failure!("{failure} To save it anyway, add --force.");
         keys.check_known(path).map_err(advise)?;
     }
     let text = text.map_or_else(|| read_value(typed), Ok)?;
@@ -124,9 +124,9 @@ fn read_value(key: &str) -> Result<String> {
         std::io::read_to_string(std::io::stdin().take(1 << 20)).or_fail("read the value from stdin")?
     };
     match text.trim() {
-        "" => Err(Failure::new(format!(
+        "" => Err(failure!(
             "No value was given for {key}, so nothing changed. To remove it, use `config unset`."
-        ))),
+        )),
         value => Ok(value.into()),
     }
 }

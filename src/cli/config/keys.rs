@@ -7,7 +7,7 @@ use crate::config::{
     BACKENDS, BRIDGE, BRIDGED_BACKEND, Config, DEFAULT_BACKEND, Field, FieldKind, Overrides, common_fields,
     parse_yaml, secrets,
 };
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, failure};
 use crate::guard::{Policy, PolicySettings};
 use crate::providers::Catalog;
 use crate::setup::PROJECT;
@@ -142,7 +142,7 @@ impl<'a> Keys<'a> {
         };
         let hint =
             || self.suggestion(&backend_key(path).map_or(path.into(), |(_, key)| format!("terminal.{key}")));
-        if is_stray { Err(Failure::new(format!("`{path}` is not a setting.{}", hint()))) } else { Ok(()) }
+        if is_stray { Err(failure!("`{path}` is not a setting.{}", hint())) } else { Ok(()) }
     }
 
     /// A whole section can be read and removed, though not set.
@@ -227,7 +227,7 @@ fn untyped(path: &str, text: &str) -> Result<Value> {
         .filter(|value| is_bracketed || (!value.is_string() && value.to_string().eq(text)));
     let value = value.unwrap_or_else(|| text.into());
     if path == RULES {
-        let invalid = |fault| Failure::new(format!("{RULES} must be a list of rules: {fault}."));
+        let invalid = |fault| failure!("{RULES} must be a list of rules: {fault}.");
         let user_rules = serde_json::from_value(value.clone()).map_err(|error| invalid(error.to_string()))?;
         let (deny, allowlist, protected) = Default::default();
         Policy::new(PolicySettings { off: false, deny, allowlist, user_rules, protected })

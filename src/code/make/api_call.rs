@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::config::Config;
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail, failure};
 
 /// One entry of `hermes_sandbox.make.api_shells`.
 #[derive(Deserialize)]
@@ -37,9 +37,7 @@ pub struct ApiCall {
 impl ApiCall {
     pub fn allowed(config: &Config, request: &Value) -> Result<Self> {
         let wanted = Request::deserialize(request).map_err(|_| {
-            Failure::new(
-                "An API shell call takes a scenario's number and a path, and objects for qs and header.",
-            )
+            failure!("An API shell call takes a scenario's number and a path, and objects for qs and header.")
         })?;
         let (path, query) = wanted.path.split_once('?').unwrap_or((&wanted.path, ""));
         let method = wanted.method.to_uppercase();
@@ -61,10 +59,10 @@ impl ApiCall {
         if !is_plain
             || !config.read::<Vec<Allowed>>("hermes_sandbox.make.api_shells")?.iter().flatten().any(allows)
         {
-            return Err(Failure::new(format!(
+            bail!(
                 "Code may not call {method} {path} on scenario {}. The user can allow it under hermes_sandbox.make.api_shells.",
                 wanted.scenario_id
-            )));
+            );
         }
         let from_path = reqwest::Url::parse(&format!("http://query.invalid/?{query}"));
         let from_path = from_path.iter().flat_map(|url| url.query_pairs());

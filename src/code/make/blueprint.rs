@@ -3,7 +3,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, failure};
 
 const START: &str = "scenario-service:StartSubscenario";
 const RETURN: &str = "scenario-service:ReturnData";
@@ -116,10 +116,10 @@ impl Shape {
     /// Gives one line for each value that it changed.
     pub fn mend(&self, blueprint: &mut Value) -> Result<Vec<String>> {
         let foreign = || {
-            Failure::new(format!(
+            failure!(
                 "The scenario is not just a start, {} and a return. Mend it in Make, or run `make setup` for a new one.",
                 self.module
-            ))
+            )
         };
         let mut flow = flow_of(blueprint).clone();
         let [start, middle, end] = flow.as_array_mut().map(Vec::as_mut_slice).ok_or_else(foreign)? else {

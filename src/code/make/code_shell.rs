@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Make, saved_id};
 use crate::code::{CodeRun, Report};
 use crate::config::{Config, Env};
-use crate::failure::{Failure, FailureKind, Result};
+use crate::failure::{Failure, FailureKind, Result, bail, failure};
 use crate::http::items;
 
 pub struct CodeShell {
@@ -20,7 +20,7 @@ pub struct CodeShell {
 
 impl CodeShell {
     pub fn saved(config: &Config, env: &Env) -> Result<Self> {
-        let unset = || Failure::needs_setup("There is no Code Shell yet. Run `hermes-sandbox make setup`.");
+        let unset = || failure!(NeedsSetup, "There is no Code Shell yet. Run `hermes-sandbox make setup`.");
         Ok(Self {
             make: Make::connect(config, env)?,
             scenario: saved_id(config, "make.scenario_id")?.ok_or_else(unset)?,
@@ -78,11 +78,11 @@ impl CodeShell {
         let report = async {
             let faults = self.diagnose().await?.faults;
             if !faults.is_empty() {
-                return Err(Failure::new(format!(
+                bail!(
                     "Scenario {scenario} has been changed, as by an edit in Make. An old module id gives `data: null`, and \
                      a lost `account` gives `401: authorization header is missing`. `hermes-sandbox make repair` mends:\n  {}",
                     faults.join("\n  ")
-                )));
+                );
             }
             self.prove().await
         };
@@ -98,8 +98,8 @@ impl CodeShell {
         match self.run(&order, "python", "print(17 * 23)", Duration::from_secs(30)).await? {
             Report { error: Some(error), .. } => Err(Failure::new(error)),
             report if report.stdout.trim() == "391" => Ok(()),
-            _ => Err(Failure::new(
-                "The Code Shell ran and gave a wrong answer. See the scenario's history in Make.",
+            _ => Err(failure!(
+                "The Code Shell ran and gave a wrong answer. See the scenario's history in Make."
             )),
         }
     }

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 pub use crate::config::secrets::MAKE_TOKEN as TOKEN;
 use crate::config::{Config, Env, Overrides};
-use crate::failure::{Failure, FailureKind, Result};
+use crate::failure::{FailureKind, Result, bail, failure};
 use crate::http::{Effect, ErrorFormat, ErrorReply, Fault, Outcome, Service, items, plain_url, segment};
 
 const PAGE: usize = 50;
@@ -78,7 +78,7 @@ impl Make {
     pub fn connect(config: &Config, env: &Env) -> Result<Self> {
         match (saved_zone(config, env)?, saved_token(config, env), saved_id(config, "make.team_id")?) {
             (Some(zone), Some(token), Some(team)) => Self::new(config, env, &zone, &token.into(), team),
-            _ => Err(Failure::needs_setup("Make is not set up. Run `hermes-sandbox make setup`.")),
+            _ => Err(failure!(NeedsSetup, "Make is not set up. Run `hermes-sandbox make setup`.")),
         }
     }
 
@@ -133,17 +133,14 @@ impl Make {
                     tokio::time::sleep(next_pause()).await;
                 }
                 Err(fault) if fault.outcome == Outcome::Unknown => {
-                    return Err(Failure::new(format!(
-                        "{} It may have run, so it was not sent again.",
-                        fault.failure
-                    )));
+                    bail!("{} It may have run, so it was not sent again.", fault.failure);
                 }
                 started => break started?,
             }
         };
         let id = started["executionId"]
             .as_str()
-            .ok_or_else(|| Failure::new("Make started a run and gave no id for it."))?;
+            .ok_or_else(|| failure!("Make started a run and gave no id for it."))?;
         let path = format!("/scenarios/{scenario}/executions/{}", segment(id));
         began = Instant::now();
         while began.elapsed() < limit + SLACK {
@@ -151,7 +148,7 @@ impl Make {
             let state = match self.service.look_up::<Value>("follow the run", &path).await {
                 Err(fault) if fault.has_status(404) || fault.outcome != Outcome::Final => continue,
                 Err(fault) => {
-                    return Err(Failure::new(format!("{} Its run {id} may still be going.", fault.failure)));
+                    bail!("{} Its run {id} may still be going.", fault.failure);
                 }
                 Ok(state) => state,
             };
@@ -165,9 +162,9 @@ impl Make {
             return Ok(Execution { id: id.into(), data });
         }
         let _ = self.post("stop the run", &format!("{path}/stop"), json!({})).await;
-        Err(Failure::new(format!(
+        Err(failure!(
             "Make's run {id} did not end in time, and was not sent again. See the scenario's history."
-        )))
+        ))
     }
 
     /// Runs an API shell, and gives its data.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::blueprint::{E2B_MODULE, Shape, connection_of};
 use super::{CodeShell, Make};
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail, failure};
 use crate::http::{Effect, Fault, Tolerate, items, segment};
 
 const APP: &str = "e2b";
@@ -63,9 +63,7 @@ impl Make {
         let reply = self.post("request an E2B connection", "/credential-requests/actions/create", body).await;
         let reply = reply.map_err(|Fault { failure, .. }| {
             let page = format!("{}/{}/connections", self.site, self.team);
-            Failure::new(format!(
-                "{failure} Or add an E2B connection yourself at {page}, then run this again."
-            ))
+            failure!("{failure} Or add an E2B connection yourself at {page}, then run this again.")
         })?;
         let text = |value: &Value| value.as_str().map(String::from);
         Ok(Provisioned::Requested {
@@ -116,7 +114,7 @@ impl Make {
         let created = self.post("create the scenario", "/scenarios?confirmed=true", body).await?;
         let scenario = created["scenario"]["id"]
             .as_u64()
-            .ok_or_else(|| Failure::new("Make gave the new scenario no id."))?;
+            .ok_or_else(|| failure!("Make gave the new scenario no id."))?;
         self.put_to_work(scenario, &interface).await?;
         self.diagnose(scenario, shape, self.blueprint(scenario).await?).await
     }
@@ -195,7 +193,7 @@ impl CodeShell {
 
     fn bound_connection(&self, blueprint: &Value) -> Result<u64> {
         let unbound =
-            || Failure::needs_setup("The scenario has no E2B connection. Run `hermes-sandbox make setup`.");
+            || failure!(NeedsSetup, "The scenario has no E2B connection. Run `hermes-sandbox make setup`.");
         connection_of(blueprint).or(self.connection).ok_or_else(unbound)
     }
 }
@@ -207,12 +205,12 @@ pub fn tidy_key(pasted: &str) -> Result<SecretString> {
     let bare = bare.strip_prefix("Bearer ").or(bare.strip_prefix("bearer ")).unwrap_or(bare);
     let bare = bare.trim_matches(is_wrapping);
     if bare.starts_with("sk_e2b_") {
-        return Err(Failure::new(
-            "That is an E2B access token (sk_e2b_), the wrong kind. Copy the API key, which starts with e2b_.",
-        ));
+        bail!(
+            "That is an E2B access token (sk_e2b_), the wrong kind. Copy the API key, which starts with e2b_."
+        );
     }
     if !bare.starts_with("e2b_") || bare.contains(char::is_whitespace) {
-        return Err(Failure::new("That is not an E2B API key, which starts with e2b_. Nothing was changed."));
+        bail!("That is not an E2B API key, which starts with e2b_. Nothing was changed.");
     }
     Ok(bare.into())
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::Store;
 use crate::code::make::{self, Make};
 use crate::config::{Config, Env};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, bail, failure};
 use crate::http::segment;
 
 const FOLDER: &str = "application/vnd.google-apps.folder";
@@ -30,8 +30,9 @@ impl Drive {
     pub fn open(config: &Config, env: &Env) -> Result<Self> {
         let scenario = |role: &str| {
             make::saved_id(config, &format!("code.drive_{role}_scenario"))?.ok_or_else(|| {
-                Failure::needs_setup(
-                    "Drive storage is not set up. Run `hermes-sandbox make setup --drive-connection ID`.",
+                failure!(
+                    NeedsSetup,
+                    "Drive storage is not set up. Run `hermes-sandbox make setup --drive-connection ID`."
                 )
             })
         };
@@ -65,9 +66,9 @@ impl Drive {
     async fn child(&self, parent: &str, name: &str) -> Result<Option<Item>> {
         let mut found = self.children(parent, Some(name)).await?;
         if found.len() > 1 {
-            return Err(Failure::new(format!(
+            bail!(
                 "Drive has several items named {name} in one folder, on the way to an artifact. Rename one."
-            )));
+            );
         }
         Ok(found.pop())
     }
@@ -123,9 +124,9 @@ impl Drive {
 }
 
 fn unexpected(wanted: &str) -> Failure {
-    Failure::new(format!(
+    failure!(
         "A Drive shell did not return {wanted}. Run `hermes-sandbox make setup --drive-connection ID` again."
-    ))
+    )
 }
 
 #[async_trait]
@@ -160,7 +161,7 @@ impl Store for Drive {
 
     async fn write(&self, path: &str, content: &str) -> Result<()> {
         let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
-        let taken = || Failure::new(format!("{path} cannot be a file on Drive. Choose another path."));
+        let taken = || failure!("{path} cannot be a file on Drive. Choose another path.");
         let folder = self.find(folder, true).await?.filter(|folder| folder.is_folder).ok_or_else(taken)?;
         match self.child(&folder.id, name).await? {
             Some(found) if found.is_folder => Err(taken()),

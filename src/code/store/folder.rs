@@ -10,7 +10,7 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::Store;
 use crate::code::artifacts::LARGEST_ARTIFACT;
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, bail, failed_to};
 use crate::state::{resolve_links, write_atomically};
 
 pub struct Folder(pub PathBuf);
@@ -19,9 +19,7 @@ impl Folder {
     fn locate(&self, path: &str) -> Result<PathBuf> {
         let found = resolve_links(&self.0.join(path));
         if !found.starts_with(resolve_links(&self.0)) {
-            return Err(Failure::new(format!(
-                "{path} leads out of the Code folder through a link. Remove the link."
-            )));
+            bail!("{path} leads out of the Code folder through a link. Remove the link.");
         }
         Ok(found)
     }
@@ -58,8 +56,8 @@ impl Store for Folder {
         let mut text = String::new();
         let read = fs::File::open(&file)
             .and_then(|file| file.take(LARGEST_ARTIFACT as u64 + 1).read_to_string(&mut text));
-        if read.map_err(|error| Failure::file("read", &file, &error))? > LARGEST_ARTIFACT {
-            return Err(Failure::new(format!("{path} is over 1 MiB, the limit for an artifact.")));
+        if read.map_err(failed_to("read", &file))? > LARGEST_ARTIFACT {
+            bail!("{path} is over 1 MiB, the limit for an artifact.");
         }
         Ok(Some(text))
     }
@@ -67,7 +65,7 @@ impl Store for Folder {
     async fn write(&self, path: &str, content: &str) -> Result<()> {
         let file = self.locate(path)?;
         let parent = file.parent().unwrap_or(Path::new("/"));
-        fs::create_dir_all(parent).map_err(|error| Failure::file("create", parent, &error))?;
+        fs::create_dir_all(parent).map_err(failed_to("create", parent))?;
         write_atomically(&file, content.as_bytes(), 0o644)
     }
 }

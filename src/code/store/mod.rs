@@ -6,7 +6,7 @@ mod folder;
 use async_trait::async_trait;
 
 use crate::config::{Config, Env, expand_tilde};
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, failure};
 
 #[async_trait]
 pub trait Store: Send + Sync {
@@ -27,6 +27,6 @@ pub fn open(config: &Config, env: &Env) -> Result<Box<dyn Store>> {
                 config.text("hermes_sandbox.code.folder")?.unwrap_or_else(|| "knowledge/hermes/Code".into());
             Ok(Box::new(folder::Folder(config.home().join(expand_tilde(&folder, env)?))))
         }
-        Some(_) => Err(Failure::new("hermes_sandbox.code.store must be `folder` or `drive`.")),
+        Some(_) => Err(failure!("hermes_sandbox.code.store must be `folder` or `drive`.")),
     }
 }

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::Change;
 use crate::config::settings::variable_of;
 use crate::config::{BACKENDS, BRIDGE, Config, Env, Field, FieldKind, Overrides, common_fields};
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail, failure};
 use crate::text::visible;
 
 /// Saves a form: under `terminal` for a provider's own backend, else under the backend's name.
@@ -30,8 +30,7 @@ pub fn backend_changes(
     }
     for (key, text) in values.iter().filter(|(key, _)| *key != "backend") {
         let field = fields.iter().chain(common_fields()).find(|field| field.key == *key);
-        let field =
-            field.ok_or_else(|| Failure::new(format!("{provider} has no setting `{}`.", visible(key))))?;
+        let field = field.ok_or_else(|| failure!("{provider} has no setting `{}`.", visible(key)))?;
         let value = field.parse(text)?;
         let present = current.find(key).map_or(Ok(Value::Null), |found| field.kind.check(&found.value));
         if present.as_ref() == Ok(&value) {
@@ -54,17 +53,12 @@ pub fn backend_changes(
 pub fn remove_backend_changes(config: &Config, name: &str) -> Result<Vec<Change>> {
     let name = name.to_ascii_lowercase();
     if !config.named_backends().contains(&name) {
-        return Err(Failure::new(format!(
-            "`{}` is not one of the backends under {BACKENDS}.",
-            visible(&name)
-        )));
+        bail!("`{}` is not one of the backends under {BACKENDS}.", visible(&name));
     }
     // A provider's own backend outlives its entry.
     let is_renamed = config.settings(&name, Default::default(), &Overrides::new()).provider() != name;
     if is_renamed && config.default_backend(&Env::new())?.as_ref() == Some(&name) {
-        return Err(Failure::new(format!(
-            "`{name}` is the default backend. Make another the default first."
-        )));
+        bail!("`{name}` is the default backend. Make another the default first.");
     }
     Ok(vec![Change::Unset { path: format!("{BACKENDS}.{name}") }])
 }
@@ -75,8 +69,6 @@ pub fn check_backend_name(name: &str) -> Result<()> {
         && name.len() <= 64
         && !name.eq_ignore_ascii_case(BRIDGE);
     is_valid.then_some(()).ok_or_else(|| {
-        Failure::new(format!(
-            "A backend's name has up to 64 letters, digits, `-` and `_`, and is not `{BRIDGE}`."
-        ))
+        failure!("A backend's name has up to 64 letters, digits, `-` and `_`, and is not `{BRIDGE}`.")
     })
 }

@@ -7,7 +7,7 @@ use super::{Change, variables};
 use crate::config::files::{self, DOTENV, YAML};
 use crate::config::settings::variable_of;
 use crate::config::{BRIDGED_BACKEND, Config, DEFAULT_BACKEND, Env, Source, value, yaml};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, bail, failure};
 
 /// One file that would change. The text of `.env` holds secrets: mask it before showing it.
 pub struct Rewrite {
@@ -38,14 +38,11 @@ pub fn preview(home: &Path, changes: &[Change]) -> Result<Vec<Rewrite>> {
     for (rewrite, text) in rewrites.iter().zip(&mut texts) {
         if rewrite.after.len() > files::LARGEST {
             let file = rewrite.path.display();
-            return Err(Failure::new(format!(
-                "That would make {file} larger than 1 MiB. Nothing was written."
-            )));
+            bail!("That would make {file} larger than 1 MiB. Nothing was written.");
         }
         text.clone_from(&rewrite.after);
     }
-    Config::parse(home, &texts)
-        .map_err(|fault| Failure::new(format!("Nothing was written, since afterwards {fault}")))?;
+    Config::parse(home, &texts).map_err(|fault| failure!("Nothing was written, since afterwards {fault}"))?;
     Ok(rewrites.into_iter().filter(|rewrite| rewrite.before != rewrite.after).collect())
 }
 
@@ -120,10 +117,10 @@ impl Edits {
 
     fn check_unmanaged(&self, key: &str, source: Source) -> Result<()> {
         match source {
-            Source::File(file) if file.parent() != Some(self.config.home()) => Err(Failure::new(format!(
+            Source::File(file) if file.parent() != Some(self.config.home()) => Err(failure!(
                 "{key} is set by {}, which outranks your files. Ask its administrator.",
                 file.display()
-            ))),
+            )),
             _ => Ok(()),
         }
     }
@@ -131,9 +128,6 @@ impl Edits {
 
 impl Rewrite {
     fn refusal(&self, key: &str, why: &str) -> Failure {
-        Failure::new(format!(
-            "Could not change {key} in {}: {why}. Nothing was written.",
-            self.path.display()
-        ))
+        failure!("Could not change {key} in {}: {why}. Nothing was written.", self.path.display())
     }
 }

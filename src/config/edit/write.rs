@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::{Change, Rewrite, preview};
 use crate::config::files;
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail, failed_to};
 use crate::state::{lock, resolve_links, write_atomically};
 
 const PRIVATE: u32 = 0o600;
@@ -15,16 +15,12 @@ const PRIVATE: u32 = 0o600;
 /// Gives what was written.
 pub fn apply(home: &Path, changes: &[Change]) -> Result<Vec<Rewrite>> {
     if home.join(".managed").exists() || std::env::var_os("HERMES_MANAGED").is_some_and(|by| !by.is_empty()) {
-        return Err(Failure::new(format!(
+        bail!(
             "{} is managed by a package manager (HERMES_MANAGED or .managed says so). Change the setting there.",
             home.display()
-        )));
+        );
     }
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(home)
-        .map_err(|error| Failure::file("create", home, &error))?;
+    DirBuilder::new().recursive(true).mode(0o700).create(home).map_err(failed_to("create", home))?;
     // Profiles may link to one file, so it is the real folders that are locked, always in one order.
     let folder_of = |file| resolve_links(&home.join(file)).parent().map(Path::to_owned);
     let folders: BTreeSet<_> = [files::YAML, files::DOTENV].into_iter().filter_map(folder_of).collect();
@@ -49,10 +45,7 @@ fn replace(path: &Path, text: &str) -> Result<()> {
     let target = resolve_links(path);
     let old = target.metadata().ok();
     if old.as_ref().is_some_and(|old| !old.is_file() || old.permissions().readonly()) {
-        return Err(Failure::new(format!(
-            "{} is read-only. Make it a writable file first.",
-            target.display()
-        )));
+        bail!("{} is read-only. Make it a writable file first.", target.display());
     }
     let kept_mode = old.as_ref().filter(|_| !path.ends_with(files::DOTENV)).map(|old| old.mode() & 0o777);
     write_atomically(&target, text.as_bytes(), kept_mode.unwrap_or(PRIVATE))?;

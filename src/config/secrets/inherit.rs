@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use super::SHORTEST_SECRET;
 use crate::config::{Config, Env, Settings};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, bail, failure};
 use crate::text::is_variable_name;
 
 /// A shorter secret, such as the password `ubuntu`, may be in a value by chance.
@@ -66,8 +66,7 @@ pub fn check_passthrough(names: &[String], provider_keys: &[String]) -> Result<(
 
 pub fn check_forwarded(list: &str, names: &[String], provider_keys: &[String]) -> Result<()> {
     if let Some(position) = names.iter().position(|name| !is_variable_name(name)) {
-        let message = format!("Item {} of {list} is not a variable's name. List names only.", position + 1);
-        return Err(Failure::needs_setup(message));
+        bail!(NeedsSetup, "Item {} of {list} is not a variable's name. List names only.", position + 1);
     }
     match names.iter().find(|name| provider_keys.contains(name)) {
         Some(name) => Err(withheld(list, name, "a provider's secret")),
@@ -100,7 +99,7 @@ fn is_chance(config: &Config, value: &str, secret: &str) -> bool {
 }
 
 fn withheld(list: &str, name: &str, what: &str) -> Failure {
-    Failure::needs_setup(format!("{name} is {what}, which no run may inherit. Remove it from {list}."))
+    failure!(NeedsSetup, "{name} is {what}, which no run may inherit. Remove it from {list}.")
 }
 
 fn values_of(settings: &Settings, names: &[String]) -> Env {

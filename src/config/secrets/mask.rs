@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::SHORTEST_SECRET;
 use crate::config::{BRIDGE, Config, Env, value};
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, failure};
 
 pub const STARS: &str = "********";
 /// Fewer characters of a secret would match ordinary text too often.
@@ -144,7 +144,7 @@ impl Config {
     pub fn read<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
         self.value(path).map(T::deserialize).transpose().map_err(|error| {
             let message = format!("{path} in {} is not valid: {error}. Correct it there.", self.source(path));
-            Failure::needs_setup(Mask::new(self, &Env::new(), &[]).apply(&message))
+            failure!(NeedsSetup, "{}", Mask::new(self, &Env::new(), &[]).apply(&message))
         })
     }
 }

@@ -37,11 +37,8 @@ impl Tracked {
 
 /// The sandbox may have put anything there, such as a pipe that never opens.
 fn read(path: &Path) -> Option<Vec<u8>> {
-    let file = std::fs::File::options()
-        .read(true)
-        .custom_flags(OFlags::NONBLOCK.bits().cast_signed())
-        .open(path)
-        .ok()?;
+    let flags = OFlags::NONBLOCK.bits().cast_signed();
+    let file = std::fs::File::options().read(true).custom_flags(flags).open(path).ok()?;
     file.metadata().ok().filter(|status| status.is_file())?;
     let mut bytes = Vec::new();
     file.take(LARGEST_INDEX).read_to_end(&mut bytes).ok().map(|_| bytes)

@@ -12,11 +12,10 @@ use crate::text::{counted, size};
 pub fn describe(pattern: &Path, deadline: Instant) -> String {
     let (mut tracked, mut in_git, mut has_history) = (None, 0, false);
     let tally = walk::tally(pattern, deadline, |entry| {
-        let (tracked, is_folder) =
-            (tracked.get_or_insert_with(|| Tracked::around(entry.path())), entry.file_type().is_dir());
+        let tracked = tracked.get_or_insert_with(|| Tracked::around(entry.path()));
+        let is_folder = entry.file_type().is_dir();
         has_history |= is_folder && entry.file_name() == ".git";
-        in_git +=
-            u64::from(!is_folder && tracked.as_ref().is_some_and(|tracked| tracked.contains(entry.path())));
+        in_git += u64::from(!is_folder && tracked.as_ref().is_some_and(|all| all.contains(entry.path())));
     });
     let files = tally.unwrap_or_default().files;
     let git = match in_git {
@@ -30,12 +29,8 @@ pub fn describe(pattern: &Path, deadline: Instant) -> String {
 
 pub fn sentence(tally: Option<Tally>, whereabouts: &str) -> String {
     let Some(Tally { files, bytes, is_partial }) = tally else { return "does not exist".into() };
-    format!(
-        "{}{}, {}, {whereabouts}",
-        if is_partial { "at least " } else { "" },
-        counted(files, "file"),
-        size(bytes)
-    )
+    let least = if is_partial { "at least " } else { "" };
+    format!("{least}{}, {}, {whereabouts}", counted(files, "file"), size(bytes))
 }
 
 #[cfg(test)]

@@ -6,10 +6,11 @@ mod host;
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::executor::{Executor, Io};
+use super::copy::SandboxFiles;
+use crate::executor::Io;
 use crate::guard::{Judgement, RunContext};
 use crate::helper::message::{Answer, FileRequest};
-use crate::provider_api::Context;
+
 use crate::text::counted;
 
 const MOST_TARGETS: usize = 8;
@@ -20,8 +21,7 @@ const SANDBOX_TIME: Duration = Duration::from_secs(5);
 pub async fn of(
     judgement: &Judgement,
     place: RunContext<'_>,
-    executor: &dyn Executor,
-    context: &Context,
+    files: SandboxFiles<'_>,
 ) -> Vec<(String, String)> {
     let mut targets: Vec<&str> = Vec::new();
     for target in judgement.findings.iter().flat_map(|finding| &finding.deletes).take(1000) {
@@ -36,23 +36,21 @@ pub async fn of(
     let mut measured_inside = None;
     let mut lines = Vec::new();
     for target in targets {
-        let shown =
-            Path::new(target).strip_prefix(place.cwd).ok().filter(|rest| !rest.as_os_str().is_empty());
+        let shown = Path::new(target).strip_prefix(place.cwd).ok().filter(|rest| *rest != Path::new(""));
         let shown = shown.map_or_else(|| target.into(), |rest| rest.display().to_string());
         if let Some(path) = on_host(target, &place) {
             lines.push((shown, measure_on_host(path, deadline).await));
             continue;
         }
         if measured_inside.is_none() {
-            measured_inside = Some(measure_inside(&inside, executor, context).await.into_iter());
+            measured_inside = Some(measure_inside(&inside, files).await.into_iter());
         }
         let sentence = measured_inside.as_mut().and_then(Iterator::next);
         lines.push((shown, sentence.unwrap_or_else(|| "in the sandbox, not measured".into())));
         // A folder of the sandbox may have the host's folders mounted below it.
         let above = Path::new(target.strip_suffix("/*").unwrap_or(target));
-        for mount in
-            place.mounts.iter().filter(|mount| mount.writable && Path::new(&mount.inside).starts_with(above))
-        {
+        let writable = place.mounts.iter().filter(|mount| mount.writable);
+        for mount in writable.filter(|mount| Path::new(&mount.inside).starts_with(above)) {
             lines.push((mount.inside.clone(), measure_on_host(mount.host.clone().into(), deadline).await));
         }
     }
@@ -80,15 +78,10 @@ async fn measure_on_host(path: PathBuf, deadline: Instant) -> String {
     measuring.await.unwrap_or_else(|_| "on your host, not measured".into())
 }
 
-async fn measure_inside(targets: &[&str], executor: &dyn Executor, context: &Context) -> Vec<String> {
-    let walking = executor.file(
-        context,
-        FileRequest::Walk(targets.iter().map(|target| (*target).into()).collect()),
-        Io::default(),
-    );
-    let Ok(Ok(Answer::Tallies(tallies))) = tokio::time::timeout(SANDBOX_TIME, walking).await else {
-        return Vec::new();
-    };
+async fn measure_inside(targets: &[&str], files: SandboxFiles<'_>) -> Vec<String> {
+    let request = FileRequest::Walk(targets.iter().map(|target| (*target).into()).collect());
+    let walked = tokio::time::timeout(SANDBOX_TIME, files.request(request, Io::default())).await;
+    let Ok(Ok(Answer::Tallies(tallies))) = walked else { return Vec::new() };
     tallies.into_iter().map(|tally| host::sentence(tally, "in the sandbox")).collect()
 }
 

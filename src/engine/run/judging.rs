@@ -3,12 +3,13 @@
 use super::{Judged, Run, label, subject_of};
 use crate::config::Env;
 use crate::engine::approvals::Refusal;
+use crate::engine::copy::{SandboxFiles, Upload};
 use crate::engine::judge::GuardInput;
 use crate::engine::permission::{self, ApprovalRequest};
 use crate::engine::preview;
 use crate::engine::route::{Facts, absolute};
 use crate::engine::sandboxes::Connection;
-use crate::executor::{Executor, Io, SessionState};
+use crate::executor::{Io, SessionState};
 use crate::failure::Result;
 use crate::guard::{self, Judgement, Verdict};
 use crate::helper::message::{Answer, FileRequest};
@@ -26,6 +27,10 @@ fn for_guard(subject: &Subject) -> guard::Subject<'_> {
     }
 }
 
+fn denied(judgement: &Judgement, refusal: Refusal) -> Outcome {
+    permission::denied(&permission::objection(judgement), judgement.rules(), refusal)
+}
+
 impl Run<'_> {
     pub(super) fn judge(&mut self, facts: Option<&Facts>) -> Result<Judged> {
         let Self { engine, call, route, .. } = *self;
@@ -34,25 +39,20 @@ impl Run<'_> {
         let mut state = engine.sessions.recall(&route.key).map(|(state, _)| state).unwrap_or_else(|| {
             let mut state = SessionState { cwd: start.cwd.clone(), ..SessionState::default() };
             // The daemon's own mask is the usual one, so most runs need nothing set.
-            state.reset_prelude(
-                call.caller
-                    .umask
-                    .filter(|mask| *mask != 0o022 && route.backend.description.shares_host_files()),
-            );
+            let is_host = route.backend.description.shares_host_files();
+            state.reset_prelude(call.caller.umask.filter(|mask| *mask != 0o022 && is_host));
             state
         });
-        let cwd = request
-            .and_then(|request| request.cwd.as_deref())
-            .map(|cwd| absolute(cwd, &state.cwd, &start.home));
+        let cwd = request.and_then(|request| request.cwd.as_deref());
+        let cwd = cwd.map(|cwd| absolute(cwd, &state.cwd, &start.home));
         let mut subject = Some(subject_of(self.operation)).filter(|_| !self.entry.run.plumbing);
         if let Some(Subject::Read { path } | Subject::Write { path }) = &mut subject {
             *path = absolute(path, &state.cwd, &start.home);
             self.entry.run.command =
                 subject.as_ref().map(|subject| label(subject, &self.mask)).unwrap_or_default();
         }
-        if !matches!(subject, Some(Subject::Script(_) | Subject::Code { .. }))
-            && engine.sessions.recall(&route.key).is_some()
-        {
+        let is_command = matches!(subject, Some(Subject::Script(_) | Subject::Code { .. }));
+        if !is_command && engine.sessions.recall(&route.key).is_some() {
             state.reset_prelude(state.umask());
         }
         let policy = engine.policies.of(&self.catalog.config, &engine.places)?;
@@ -78,13 +78,9 @@ impl Run<'_> {
     }
 
     /// A folder's copy is judged as a write to the path in it that the guard objects to most.
-    pub(super) fn judge_gravest(
-        &self,
-        judged: &mut Judged,
-        paths: impl Iterator<Item = String>,
-    ) -> Result<()> {
+    pub(super) fn judge_gravest(&self, judged: &mut Judged, upload: &Upload) -> Result<()> {
         let mut gravest = None;
-        for path in paths {
+        for path in upload.written_paths() {
             judged.subject = Some(Subject::Write { path });
             self.judge_again(judged)?;
             if gravest.as_ref().is_none_or(|(verdict, _)| judged.judgement.verdict > *verdict) {
@@ -96,13 +92,11 @@ impl Run<'_> {
     }
 
     /// A path that looks disposable may lead, through a link, to one that is not.
-    pub(super) async fn follow_links(&self, executor: &dyn Executor, judged: &mut Judged) -> Result<()> {
+    pub(super) async fn follow_links(&self, files: SandboxFiles<'_>, judged: &mut Judged) -> Result<()> {
         let lookups = std::mem::take(&mut judged.judgement.lookups);
         let answer = match lookups.len() {
             0 => return Ok(()),
-            1..=MOST_LOOKUPS => {
-                executor.file(&self.context, FileRequest::Resolve(lookups.clone()), Io::default()).await?
-            }
+            1..=MOST_LOOKUPS => files.request(FileRequest::Resolve(lookups.clone()), Io::default()).await?,
             _ => Answer::Nothing,
         };
         match answer {
@@ -126,9 +120,7 @@ impl Run<'_> {
         }
         let is_unanswerable =
             judgement.verdict == Verdict::Ask && !self.engine.approvals.can_be_answered(self.call);
-        is_unanswerable.then(|| {
-            permission::denied(&permission::objection(judgement), judgement.rules(), Refusal::no_approver())
-        })
+        is_unanswerable.then(|| denied(judgement, Refusal::no_approver()))
     }
 
     /// The outcome, if the operation may not go ahead.
@@ -145,14 +137,12 @@ impl Run<'_> {
             return Ok(refused);
         };
         let place = judged.input.place();
-        let preview = Box::pin(preview::of(judgement, place, &*connection.executor, &self.context));
+        let preview = Box::pin(preview::of(judgement, place, self.files(connection)));
         let request =
             ApprovalRequest { key: &self.route.key, subject, place, judgement, mask: &self.mask, preview };
         let answer = self.engine.seek_approval(self.call, &self.catalog.config, request).await?;
         self.entry.rules = judgement.rules();
         self.entry.approved = answer.as_ref().ok().map(|reach| (*reach).into());
-        Ok(answer
-            .err()
-            .map(|refusal| permission::denied(&permission::objection(judgement), judgement.rules(), refusal)))
+        Ok(answer.err().map(|refusal| denied(judgement, refusal)))
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::Engine;
 use super::call::{Call, Inbox};
-use super::copy::{self, Upload};
+use super::copy::{SandboxFiles, Upload};
 use super::judge::{self, GuardInput};
 use super::reporting::{new_entry, shorten};
 use super::route::Route;
@@ -16,9 +16,9 @@ use super::sandboxes::{Connection, Lease};
 use crate::config::Env;
 use crate::config::secrets::Mask;
 use crate::executor::{SessionState, missing_directory};
-use crate::failure::{Failure, FailureKind, Result};
+use crate::failure::{Failure, FailureKind, Result, bail, failure};
 use crate::guard::{Judgement, Verdict};
-use crate::protocol::{LogEntry, Operation, Outcome, Reply, Role, RunRequest, Status, Subject};
+use crate::protocol::{LogEntry, Operation, Outcome, Reply, Role, RunRequest, Subject};
 use crate::provider_api::{Command, Context};
 use crate::providers::Catalog;
 use crate::text::{is_variable_name, visible};
@@ -71,27 +71,27 @@ impl Engine {
             let mut run = Run::new(self, call, &operation, &catalog, &route)?;
             self.enter(call, &run.entry);
             let outcome = run.carry_out(inbox).await;
-            Ok(self.leave(call, run.entry, outcome, &run.mask))
+            Ok::<_, Failure>(self.leave(call, run.entry, outcome, &run.mask))
         };
-        attempt.await.unwrap_or_else(|failure: Failure| Outcome::new(Status::Error, Some(failure.message)))
+        attempt.await.unwrap_or_else(Outcome::from)
     }
 }
 
 fn validate(operation: &Operation) -> Result<()> {
     if operation.target().ephemeral && operation.target().session.is_some() {
-        return Err(Failure::new("An ephemeral run cannot have a session. Choose one of the two."));
+        bail!("An ephemeral run cannot have a session. Choose one of the two.");
     }
     let Operation::Exec(request) = operation else { return Ok(()) };
     let words = match &request.command {
         Command::Script(script) => std::slice::from_ref(script),
-        Command::Argv(words) if words.is_empty() => return Err(Failure::new("There is no command to run.")),
+        Command::Argv(words) if words.is_empty() => bail!("There is no command to run."),
         Command::Argv(words) => words,
     };
     if words.iter().chain(request.env.values()).chain(&request.cwd).any(|text| text.contains('\0')) {
-        return Err(Failure::new("A command, its directory and its variables cannot hold a NUL byte."));
+        bail!("A command, its directory and its variables cannot hold a NUL byte.");
     }
     match request.env.keys().find(|name| !is_variable_name(name)) {
-        Some(name) => Err(Failure::new(format!("`{}` is not a variable's name.", visible(name)))),
+        Some(name) => Err(failure!("`{}` is not a variable's name.", visible(name))),
         None => Ok(()),
     }
 }
@@ -148,16 +148,18 @@ impl<'a> Run<'a> {
         if let Operation::Exec(request) = self.operation { Some(request) } else { None }
     }
 
+    fn files<'b>(&'b self, connection: &'b Connection) -> SandboxFiles<'b> {
+        SandboxFiles { executor: &*connection.executor, context: &self.context }
+    }
+
     async fn carry_out(&mut self, inbox: Inbox) -> Result<Outcome> {
         let Self { engine, route, .. } = *self;
         // Judged before a sandbox is made or woken, so that a refused command costs nothing.
         let known = engine.sandboxes.known_facts(route);
         let judged = self.judge(known.as_ref())?;
         let is_final = judged.judgement.verdict == Verdict::Block || !engine.sandboxes.is_connected(route);
-        if let Some(refused) = self
-            .refused_unasked(&judged.judgement)
-            .filter(|_| is_final && !matches!(self.operation, Operation::Upload { .. }))
-        {
+        let is_final = is_final && !matches!(self.operation, Operation::Upload { .. });
+        if let Some(refused) = self.refused_unasked(&judged.judgement).filter(|_| is_final) {
             return Ok(refused);
         }
         let lease = engine.lease(route, &self.context)?;
@@ -187,11 +189,11 @@ impl<'a> Run<'a> {
         inbox: Inbox,
     ) -> Result<Outcome> {
         let Self { engine, call, route, .. } = *self;
-        let upload =
-            match call.stop.run_until_cancelled(Box::pin(self.look_around(connection, &mut judged))).await {
-                Some(Err(failure)) => return Err(lease.check(connection, failure).await),
-                looked => looked.ok_or_else(|| Failure::new("Interrupted."))??,
-            };
+        let looking = Box::pin(self.look_around(connection, &mut judged));
+        let upload = match call.stop.run_until_cancelled(looking).await {
+            Some(Err(failure)) => return Err(lease.check(connection, failure).await),
+            looked => looked.ok_or_else(|| failure!("Interrupted."))??,
+        };
         let project =
             || route.key.project.as_ref()?.metadata().ok().map(|status| (status.dev(), status.ino()));
         let previewed = (judged.judgement.verdict == Verdict::Ask).then(project);
@@ -200,9 +202,9 @@ impl<'a> Run<'a> {
         }
         if self.entry.approved.is_some() {
             if previewed != Some(project()) {
-                return Err(Failure::new(
-                    "Another folder took the project's name during the wait, so nothing ran. Run it again.",
-                ));
+                bail!(
+                    "Another folder took the project's name during the wait, so nothing ran. Run it again."
+                );
             }
             // It may have been lost during the wait for an answer.
             *connection = lease.connect(&call.stop).await?;
@@ -212,36 +214,30 @@ impl<'a> Run<'a> {
             return engine.await_report(call, &self.entry, &self.mask, inbox).await;
         }
         self.tell_news(lease);
-        let syncing = async {
-            connection
-                .synced
-                .lock()
-                .await
-                .refresh(route, &connection.facts, &*connection.executor, &self.context)
-                .await
-        };
+        let (Connection { synced, facts, .. }, files) = (&**connection, self.files(connection));
+        let syncing = async { synced.lock().await.refresh(route, facts, files).await };
         call.stop.run_until_cancelled(syncing).await;
         self.perform(lease, connection, judged, upload, inbox).await
     }
 
     /// Asks the sandbox whatever the verdict depends on besides the text.
     async fn look_around(&mut self, connection: &Connection, judged: &mut Judged) -> Result<Option<Upload>> {
-        let (executor, cwd) = (&*connection.executor, judged.input.place().cwd.to_owned());
+        let cwd = judged.input.place().cwd;
         // A run checks its own directory as it starts, but nobody should be asked about one that is not there.
         let needs_directory = match subject_of(self.operation) {
             Subject::Read { path } | Subject::Write { path } => !path.starts_with(['/', '~']),
             _ => judged.judgement.verdict == Verdict::Ask || self.request().is_none(),
         };
-        if needs_directory && !copy::stat(executor, &self.context, vec![cwd.clone()]).await?[0].is_folder() {
-            return Err(missing_directory(&cwd));
+        if needs_directory && !self.files(connection).is_folder(cwd).await? {
+            return Err(missing_directory(cwd));
         }
         let mut upload = None;
         if let Operation::Upload { host, .. } = self.operation {
-            let planned = upload.insert(Upload::plan(executor, &self.context, host, judged.path()).await?);
+            let planned = upload.insert(self.files(connection).plan_upload(host, judged.path()).await?);
             self.entry.run.command = label(&Subject::Write { path: planned.to.clone() }, &self.mask);
-            tokio::task::block_in_place(|| self.judge_gravest(judged, planned.written_paths()))?;
+            tokio::task::block_in_place(|| self.judge_gravest(judged, planned))?;
         }
-        self.follow_links(executor, judged).await?;
+        self.follow_links(self.files(connection), judged).await?;
         Ok(upload)
     }
 
@@ -251,23 +247,19 @@ impl<'a> Run<'a> {
         let is_the_sessions = self.engine.sessions.recall(key).is_some_and(|(state, _)| state.cwd == gone);
         // Nobody reads the failure of plumbing, so the session would have moved unannounced.
         if !is_the_sessions || self.entry.run.plumbing {
-            return Failure::new(format!("{failure} Check the path."));
+            return failure!("{failure} Check the path.");
         }
-        let parents: Vec<String> = std::path::Path::new(&gone)
-            .ancestors()
-            .skip(1)
-            .map(|path| path.to_string_lossy().into())
-            .collect();
-        let entries =
-            copy::stat(&*connection.executor, &self.context, parents.clone()).await.unwrap_or_default();
+        let parents = std::path::Path::new(&gone).ancestors().skip(1);
+        let parents: Vec<String> = parents.map(|path| path.to_string_lossy().into()).collect();
+        let entries = self.files(connection).stat(&parents).await.unwrap_or_default();
         let parent =
             parents.iter().zip(entries).find(|(_, entry)| entry.is_folder()).map_or("/", |(path, _)| path);
         self.engine.sessions.relocate(key, &gone, parent);
         self.entry.cwd = Some(parent.into());
-        Failure::new(format!(
+        failure!(
             "{failure} The session is now in {}: check that your next command is meant for there.",
             visible(parent)
-        ))
+        )
     }
 
     /// What has happened to the session since its caller last heard.
@@ -277,16 +269,10 @@ impl<'a> Run<'a> {
         if sessions.recall(key).and_then(|(_, last)| last).is_some_and(|last| last != lease.id()) {
             tell("This session is now in a new sandbox, without the old one's files.".into());
         }
-        if let Some(lost) = self
-            .request()
-            .filter(|_| !self.entry.run.plumbing)
-            .map(|_| sessions.take_lost(key))
-            .filter(|lost| !lost.is_empty())
-        {
-            tell(format!(
-                "The daemon was restarted. This session kept its directory, and lost: {}.",
-                lost.join(", ")
-            ));
+        let is_read = self.request().is_some() && !self.entry.run.plumbing;
+        let lost = if is_read { sessions.take_lost(key).join(", ") } else { String::new() };
+        if !lost.is_empty() {
+            tell(format!("The daemon was restarted. This session kept its directory, and lost: {lost}."));
         }
     }
 }

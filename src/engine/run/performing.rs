@@ -4,19 +4,19 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustix::fs::FileType;
+use rustix::fs::{FileType, fstat};
 use tokio_util::sync::CancellationToken;
 
 use super::{Judged, Run};
 use crate::engine::call::Inbox;
-use crate::engine::copy::{self, Upload};
+use crate::engine::copy::Upload;
 use crate::engine::execution::{Execution, Recipient};
 use crate::engine::sandboxes::{Connection, Lease};
 use crate::engine::tap::Tap;
 use crate::executor::{Ending, ExecFailure, ExecRequest, Io, Job};
-use crate::failure::{Failure, FailureKind, Result};
+use crate::failure::{Failure, FailureKind, Result, failure};
 use crate::helper::message::{FileRequest, NewPath};
-use crate::protocol::{Event, Operation, Outcome, Reply, Role, RunRequest, Status, Streams};
+use crate::protocol::{Event, Operation, Outcome, Reply, Role, RunRequest, Streams};
 
 impl Run<'_> {
     pub(super) async fn perform(
@@ -33,8 +33,7 @@ impl Run<'_> {
         let is_job = request.is_some_and(|request| request.role == Role::Job);
         let job = is_job.then(|| engine.jobs.add(self.entry.run.clone(), lease.id(), call.stop.clone()));
         let end_job = |outcome: Result<Outcome>| {
-            let failed = |failure: Failure| Outcome::new(Status::Error, Some(failure.message));
-            job.iter().for_each(|job| job.end(outcome.clone().unwrap_or_else(failed)));
+            job.iter().for_each(|job| job.end(outcome.clone().unwrap_or_else(Outcome::from)));
             outcome
         };
         if let Err(failure) = engine.begin(call, &self.entry) {
@@ -48,12 +47,8 @@ impl Run<'_> {
             request.role != Role::Plumbing && !matches!(request.streams, Streams::Terminal(_))
         });
         let tap = is_shown.then(|| Tap::new(&engine.viewers, id, &self.mask));
-        let mut execution = Execution::new(
-            job.as_deref().map_or(Recipient::Caller(&call.outbox), Recipient::Job),
-            &call.stop,
-            timeout,
-            tap,
-        );
+        let recipient = job.as_deref().map_or(Recipient::Caller(&call.outbox), Recipient::Job);
+        let mut execution = Execution::new(recipient, &call.stop, timeout, tap);
         execution.uses_sudo = judged.judgement.uses_sudo;
 
         let has_input =
@@ -79,11 +74,8 @@ impl Run<'_> {
         };
         let took = began.elapsed();
 
-        let after = result
-            .as_mut()
-            .ok()
-            .filter(|_| execution.stopped.is_none())
-            .and_then(|ending| ending.state.take());
+        let finished = result.as_mut().ok().filter(|_| execution.stopped.is_none());
+        let after = finished.and_then(|ending| ending.state.take());
         let cwd = engine.sessions.end(key, id, &lease.id(), after.map(|after| (&judged.state, after)));
         let outcome = match result {
             Ok(ending) => {
@@ -96,12 +88,9 @@ impl Run<'_> {
                 let outcome = execution.outcome(&ending);
                 // A sandbox that is for this run alone goes with it, and so does the job.
                 let left = ending.job.filter(|_| !route.ephemeral || route.backend.description.is_host());
-                Ok(Outcome {
-                    job_id: left.map(|left| {
-                        (self.follow_job(left, lease, is_shown, outcome.exit_code), id.clone()).1
-                    }),
-                    ..outcome
-                })
+                let job_id = left.is_some().then(|| id.clone());
+                left.into_iter().for_each(|left| self.follow_job(left, lease, is_shown, outcome.exit_code));
+                Ok(Outcome { job_id, ..outcome })
             }
             Err(ExecFailure::Unsent(failure))
                 if execution.stopped.is_some() && failure.kind != FailureKind::Gone =>
@@ -111,10 +100,7 @@ impl Run<'_> {
             Err(ExecFailure::Unsent(failure)) => Err(lease.check(connection, failure).await),
             Err(ExecFailure::Sent(failure)) => {
                 let cause = lease.check(connection, failure).await;
-                Ok(Outcome::new(
-                    Status::Error,
-                    Some(format!("{cause} The command may have run in part, and was not repeated.")),
-                ))
+                Ok(failure!("{cause} The command may have run in part, and was not repeated.").into())
             }
         };
         end_job(outcome.map(|outcome| Outcome { cwd, duration_ms: took.as_millis() as u64, ..outcome }))
@@ -128,51 +114,39 @@ impl Run<'_> {
         timeout: Option<Duration>,
         io: Io,
     ) -> Result<Ending, ExecFailure> {
-        let (executor, context, path, umask) =
-            (&*connection.executor, &self.context, judged.path().to_owned(), judged.state.umask());
+        let (files, path, umask) = (self.files(connection), judged.path().to_owned(), judged.state.umask());
         let failed = |verb| {
             move |failure: Failure| Failure::of(failure.kind, format!("Could not {verb} the file: {failure}"))
         };
         match (self.operation, upload) {
             (Operation::Exec(request), _) => {
                 let rest = Io { output: io.output.clone(), stop: io.stop.clone(), ..Io::default() };
-                let mut ending =
-                    executor.exec(context, self.exec_request(request, judged, timeout), io).await?;
+                let exec = self.exec_request(request, judged, timeout);
+                let mut ending = connection.executor.exec(&self.context, exec, io).await?;
                 if let Some(left) = ending.job.take_if(|_| request.role == Role::Job) {
                     ending.survivors = left(rest).await.map_err(ExecFailure::Sent)?.survivors;
                 }
                 return Ok(ending);
             }
             (&Operation::Read { skipped, lines, .. }, _) => {
-                executor
-                    .file(context, FileRequest::Read { path, skipped, lines }, io)
+                files
+                    .request(FileRequest::Read { path, skipped, lines }, io)
                     .await
                     .map_err(failed("read"))?;
             }
             (&Operation::Write { size, .. }, _) => {
                 let to = NewPath { path, umask, makes_parents: true };
-                executor
-                    .file(
-                        context,
-                        FileRequest::Write { to, mode: 0o666, size: Some(size), modified: None },
-                        io,
-                    )
-                    .await
-                    .map_err(failed("write"))?;
+                let request = FileRequest::Write { to, mode: 0o666, size: Some(size), modified: None };
+                files.request(request, io).await.map_err(failed("write"))?;
             }
             (Operation::Download { path: written, host, .. }, _) => {
                 // `absolute` drops a lone dot, which here stands for a folder's contents.
-                let path = if [".", "~"].contains(&written.trim_end_matches('/')) {
-                    format!("{path}/.")
-                } else {
-                    path
-                };
-                copy::download(executor, context, path, host, self.call.caller.umask.unwrap_or(0o022), io)
-                    .await?;
+                let dot = if [".", "~"].contains(&written.trim_end_matches('/')) { "/." } else { "" };
+                files.download(path + dot, host, self.call.caller.umask.unwrap_or(0o022), io).await?;
             }
-            (_, Some(upload)) => upload.carry_out(executor, context, umask, io).await?,
+            (_, Some(upload)) => files.upload(upload, umask, io).await?,
             (Operation::Upload { .. } | Operation::Reported { .. }, None) => {
-                return Err(Failure::new("There is nothing to carry out.").into());
+                return Err(failure!("There is nothing to carry out.").into());
             }
         }
         Ok(Ending::default())
@@ -197,11 +171,10 @@ impl Run<'_> {
     fn timeout(&self) -> Result<Option<Duration>> {
         let is_copy = matches!(self.operation, Operation::Upload { .. } | Operation::Download { .. });
         let given = self.request().and_then(|request| request.timeout_seconds).or(is_copy.then_some(0.0));
-        match given
-            .map_or_else(|| self.route.backend.settings.number("timeout"), |seconds| Ok(Some(seconds)))?
-        {
+        let settings = &self.route.backend.settings;
+        match if given.is_some() { given } else { settings.number("timeout")? } {
             Some(seconds) if seconds.is_nan() || seconds < 0.0 => {
-                Err(Failure::new("A timeout must be a number of seconds, or 0 for no limit."))
+                Err(failure!("A timeout must be a number of seconds, or 0 for no limit."))
             }
             // Beyond a year there is no limit, which also keeps deadlines from overflowing.
             seconds => {
@@ -212,9 +185,8 @@ impl Run<'_> {
 
     /// A sandbox may hold the caller's pipes, but not its terminal, nor a file that it could then read.
     fn direct(&self, own_streams: Vec<OwnedFd>) -> [Option<OwnedFd>; 2] {
-        let is_safe = |descriptor: &OwnedFd| match rustix::fs::fstat(descriptor)
-            .map(|status| FileType::from_raw_mode(status.st_mode))
-        {
+        let kind = |descriptor: &OwnedFd| fstat(descriptor).map(|it| FileType::from_raw_mode(it.st_mode));
+        let is_safe = |descriptor: &OwnedFd| match kind(descriptor) {
             Ok(FileType::Fifo) => true,
             kind => kind == Ok(FileType::RegularFile) && self.route.backend.description.is_host(),
         };
@@ -233,15 +205,10 @@ impl Run<'_> {
             has_ended.cancelled().await;
             let tap = is_shown.then(|| Tap::new(&engine.viewers, &run.run_id, &mask));
             let mut execution = Execution::new(Recipient::Job(&job), &job.stop, None, tap);
-            let outcome = match execution
-                .drive(Io::default(), |io| Box::pin(async { left(io).await.map_err(ExecFailure::Sent) }))
-                .await
-            {
+            let following = |io| Box::pin(async { left(io).await.map_err(ExecFailure::Sent) }) as _;
+            let outcome = match execution.drive(Io::default(), following).await.map_err(Failure::from) {
                 Ok(ending) => execution.outcome(&Ending { exit_code, ..ending }),
-                Err(failure) => Outcome::new(
-                    Status::Error,
-                    Some(format!("The job's output is no longer kept. {}", Failure::from(failure))),
-                ),
+                Err(failure) => failure!("The job's output is no longer kept. {failure}").into(),
             };
             let outcome = Outcome { duration_ms: began.elapsed().as_millis() as u64, ..outcome };
             job.end(outcome.clone());

@@ -42,12 +42,9 @@ impl Engine {
     }
 
     /// What a provider is given when no caller is there.
-    pub(super) fn unattended(&self, backend: &Backend) -> Context {
-        Context {
-            settings: backend.settings.clone(),
-            places: self.places.clone(),
-            person: Arc::new(Nobody(None)),
-        }
+    pub(in crate::engine) fn unattended(&self, backend: &Backend) -> Context {
+        let (settings, places) = (backend.settings.clone(), self.places.clone());
+        Context { settings, places, person: Arc::new(Nobody(None)) }
     }
 
     async fn look_after(&self, slot: &Slot) {

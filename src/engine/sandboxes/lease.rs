@@ -11,10 +11,10 @@ use super::slot::{Connection, Link, Slot};
 use crate::engine::route::{Facts, Route, absolute};
 use crate::engine::{Engine, locked};
 use crate::executor::{self, ExecRequest, Io};
-use crate::failure::{Failure, FailureKind, Result};
+use crate::failure::{Failure, FailureKind, Result, bail, failure};
 use crate::ids::SandboxId;
 use crate::protocol::Event;
-use crate::provider_api::{Command, Context, Found, Sandbox, SandboxState, Transport, UNFINISHED};
+use crate::provider_api::{Command, Context, Found, Resumed, Sandbox, SandboxState, Transport, UNFINISHED};
 use crate::providers::Backend;
 
 pub struct Lease {
@@ -59,21 +59,14 @@ impl Engine {
         {
             let making = ExecRequest::new(Command::Argv(["mkdir", "-p", path].map(String::from).into()));
             if executor.exec(context, making, Io::default()).await?.exit_code != 0 {
-                return Err(Failure::new(format!(
-                    "Could not make {path} in the sandbox. Change the setting `cwd`."
-                )));
+                bail!("Could not make {path} in the sandbox. Change the setting `cwd`.");
             }
         }
         let workdir = chosen.unwrap_or_else(|| greeting.directory.clone());
         let facts = Facts { workdir, home: greeting.home.clone(), mounts: spec.plan.mounts };
         let (warn, warned) = tokio::sync::mpsc::channel(1);
-        Ok(Arc::new(Connection {
-            sandbox,
-            executor,
-            facts,
-            synced: Default::default(),
-            warnings: (warn, warned.into()),
-        }))
+        let (synced, warnings) = (Default::default(), (warn, warned.into()));
+        Ok(Arc::new(Connection { sandbox, executor, facts, synced, warnings }))
     }
 }
 
@@ -98,10 +91,8 @@ impl Lease {
             self.slot.lock().backend = Some(self.backend.clone());
             let replaced = self.slot.lock().record.replaced_folder();
             if let Some(folder) = replaced {
-                let folder = folder.display();
-                self.context
-                    .person
-                    .notice(format!("{folder} is another folder now. Restarting the sandbox to mount it."));
+                let news = format!("{} is another folder now.", folder.display());
+                self.context.person.notice(news + " Restarting the sandbox to mount it.");
                 Box::pin(self.engine.suspend(&self.slot, &self.backend, &self.context)).await?;
             }
             match self.slot.connected() {
@@ -110,7 +101,7 @@ impl Lease {
                 None => Box::pin(self.open()).await,
             }
         };
-        stop.run_until_cancelled(connecting).await.unwrap_or_else(|| Err(Failure::new("Interrupted.")))
+        stop.run_until_cancelled(connecting).await.unwrap_or_else(|| Err(failure!("Interrupted.")))
     }
 
     /// Gives up a connection that `failure` shows to be lost, so that the next run finds the sandbox anew.
@@ -129,12 +120,11 @@ impl Lease {
 
     /// Removes a sandbox that was for this run alone.
     pub async fn release(self) {
-        if self.wanted.tenancy == Tenancy::Run {
-            let _transition = self.slot.transition.lock().await;
-            if let Err(failure) =
-                Box::pin(self.engine.destroy(&self.slot, &self.backend, &self.context)).await
-            {
-                self.context
+        let Self { engine, slot, backend, context, wanted } = &self;
+        if wanted.tenancy == Tenancy::Run {
+            let _transition = slot.transition.lock().await;
+            if let Err(failure) = Box::pin(engine.destroy(slot, backend, context)).await {
+                context
                     .person
                     .notice(format!("{failure} `hermes-sandbox sandboxes prune` removes it later."));
             }
@@ -202,7 +192,7 @@ impl Lease {
     }
 
     /// An earlier caller left while it was being made. One that is queued or running is worth waiting for.
-    async fn take_up_pending(&self) -> Result<Option<Arc<dyn Sandbox>>> {
+    async fn take_up_pending(&self) -> Resumed {
         let Self { engine, slot, backend, context, wanted } = self;
         let record = slot.record();
         let is_usable = |found: &Found| {
@@ -219,7 +209,7 @@ impl Lease {
     }
 
     /// `None` when it is gone and the caller can be given a new one.
-    async fn resume(&self, was_told: bool) -> Result<Option<Arc<dyn Sandbox>>> {
+    async fn resume(&self, was_told: bool) -> Resumed {
         let Self { engine, slot, backend, context, .. } = self;
         let Record { spec, handle, state, .. } = slot.record();
         if state == SandboxState::Stopped {
@@ -238,9 +228,7 @@ impl Lease {
         let loss =
             format!("Sandbox {} of `{}` is gone: it has expired or was removed.", spec.id, backend.name);
         if spec.persistent {
-            return Err(Failure::gone(format!(
-                "{loss} Nothing was run. Run the command again to get a new one."
-            )));
+            bail!(Gone, "{loss} Nothing was run. Run the command again to get a new one.");
         }
         context.person.notice(format!("{loss} Making a new one."));
         Ok(None)

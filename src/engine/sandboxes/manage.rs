@@ -10,7 +10,7 @@ use super::slot::{Link, Slot};
 use crate::config::Overrides;
 use crate::engine::sessions::SessionKey;
 use crate::engine::{Call, Engine};
-use crate::failure::{Failure, FailureKind, Result};
+use crate::failure::{Failure, FailureKind, Result, bail, failure};
 use crate::protocol::{Event, Reply, SandboxRow};
 use crate::provider_api::{Context, SandboxState};
 use crate::providers::{Backend, Catalog};
@@ -28,21 +28,20 @@ impl Slot {
         let named = [&record.backend, &record.provider].map(|name| catalog.backend(name, &Overrides::new()));
         named.into_iter().flatten().find(reaches_it).or_else(|| self.lock().backend.clone()).ok_or_else(
             || {
-                Failure::needs_setup(format!(
+                failure!(
+                    NeedsSetup,
                     "Sandbox {} is at {}, where `{}` no longer leads. Put its settings back, then try again.",
-                    record.spec.id, record.spec.plan.endpoint, record.backend
-                ))
+                    record.spec.id,
+                    record.spec.plan.endpoint,
+                    record.backend
+                )
             },
         )
     }
 }
 
 impl Engine {
-    pub(in crate::engine) async fn stop_sandbox(
-        self: &Arc<Self>,
-        call: &Arc<Call>,
-        id: &str,
-    ) -> Result<SandboxRow> {
+    pub(in crate::engine) async fn stop_sandbox(&self, call: &Arc<Call>, id: &str) -> Result<SandboxRow> {
         let slot = self.named(id)?.ok_or_else(|| unknown(id))?;
         let backend = slot.backend_in(&self.last_good_catalog(&call.env).await?)?;
         let _transition = slot.transition.lock().await;
@@ -51,11 +50,7 @@ impl Engine {
         Ok(self.row(&slot.record()))
     }
 
-    pub(in crate::engine) async fn remove_sandbox(
-        self: &Arc<Self>,
-        call: &Arc<Call>,
-        id: &str,
-    ) -> Result<SandboxRow> {
+    pub(in crate::engine) async fn remove_sandbox(&self, call: &Arc<Call>, id: &str) -> Result<SandboxRow> {
         let catalog = self.last_good_catalog(&call.env).await?;
         let Some(slot) = self.named(id)? else {
             let removed = self.remove_leftovers(call, &catalog, |found| *found.id == *id).await;
@@ -64,11 +59,7 @@ impl Engine {
         self.remove(call, &catalog, &slot, |_| true).await?.ok_or_else(|| unknown(id))
     }
 
-    pub(in crate::engine) async fn prune(
-        self: &Arc<Self>,
-        call: &Arc<Call>,
-        all: bool,
-    ) -> Result<Vec<SandboxRow>> {
+    pub(in crate::engine) async fn prune(&self, call: &Arc<Call>, all: bool) -> Result<Vec<SandboxRow>> {
         self.sandboxes.require_records()?;
         let catalog = &self.last_good_catalog(&call.env).await?;
         let prune_one = |slot: Arc<Slot>| async move {
@@ -101,7 +92,7 @@ impl Engine {
     }
 
     pub(in crate::engine) async fn remove_session_sandboxes(
-        self: &Arc<Self>,
+        &self,
         call: &Arc<Call>,
         catalog: &Catalog,
         key: &SessionKey,
@@ -176,7 +167,7 @@ impl Engine {
 
     /// Removes the sandbox and closes its sessions, if `still_meant` holds once nothing else is being done to it.
     async fn remove(
-        self: &Arc<Self>,
+        &self,
         call: &Arc<Call>,
         catalog: &Catalog,
         slot: &Slot,
@@ -202,15 +193,12 @@ impl Engine {
         let mut slots = self.listed();
         slots.retain(|slot| !id.is_empty() && slot.lock().record.spec.id.starts_with(id));
         if slots.len() > 1 {
-            return Err(Failure::new(format!(
-                "Several sandboxes start with `{}`. Give more of the id.",
-                visible(id)
-            )));
+            bail!("Several sandboxes start with `{}`. Give more of the id.", visible(id));
         }
         Ok(slots.pop())
     }
 }
 
 fn unknown(id: &str) -> Failure {
-    Failure::new(format!("There is no sandbox `{}`. See `hermes-sandbox sandboxes list`.", visible(id)))
+    failure!("There is no sandbox `{}`. See `hermes-sandbox sandboxes list`.", visible(id))
 }

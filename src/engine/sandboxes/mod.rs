@@ -78,11 +78,11 @@ impl Sandboxes {
         let slots = locked(&self.slots);
         let slot = slots.iter().find(|slot| slot.lock().record.serves(route))?;
         let Record { state, workdir, home, spec, .. } = &slot.lock().record;
-        let is_made = matches!(state, SandboxState::Running | SandboxState::Stopped);
-        is_made.then(|| Facts {
-            workdir: workdir.clone(),
-            home: home.clone(),
-            mounts: spec.plan.mounts.clone(),
+        let (workdir, home, mounts) = (workdir.clone(), home.clone(), spec.plan.mounts.clone());
+        matches!(state, SandboxState::Running | SandboxState::Stopped).then_some(Facts {
+            workdir,
+            home,
+            mounts,
         })
     }
 

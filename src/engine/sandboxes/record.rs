@@ -45,19 +45,14 @@ pub enum Tenancy {
 impl Record {
     /// The record of a sandbox that does not exist yet.
     pub fn unmade(route: &Route) -> Self {
-        let Route { backend, key, plan, persistent, .. } = route;
+        let (Route { backend, key, .. }, persistent, plan) = (route, route.persistent, route.plan.clone());
         let project = key.project.clone().filter(|_| backend.description.abilities.project);
         let now = Timestamp::now();
         Self {
             backend: backend.name.clone(),
             provider: backend.description.name.clone(),
             tenancy: Tenancy::of(route),
-            spec: SandboxSpec {
-                id: SandboxId::random(),
-                project,
-                persistent: *persistent,
-                plan: plan.clone(),
-            },
+            spec: SandboxSpec { id: SandboxId::random(), project, persistent, plan },
             state: SandboxState::Gone,
             handle: Handle::new(),
             workdir: String::new(),
@@ -81,12 +76,8 @@ impl Record {
 
     pub fn folders_now(&self) -> BTreeMap<PathBuf, u64> {
         let folder = |mount: &Mount| mount.host.metadata().ok().filter(|status| status.is_dir());
-        self.spec
-            .plan
-            .mounts
-            .iter()
-            .filter_map(|mount| Some((mount.host.clone(), folder(mount)?.ino())))
-            .collect()
+        let mounts = self.spec.plan.mounts.iter();
+        mounts.filter_map(|mount| Some((mount.host.clone(), folder(mount)?.ino()))).collect()
     }
 
     /// A mount follows a folder that is moved away, and does not show the one that takes its name.
@@ -98,11 +89,8 @@ impl Record {
     /// The session that has it to itself.
     pub fn session(&self) -> Option<SessionKey> {
         let Tenancy::Session(name) = &self.tenancy else { return None };
-        Some(SessionKey {
-            backend: self.backend.clone(),
-            project: self.spec.project.clone(),
-            name: Some(name.clone()),
-        })
+        let (backend, project) = (self.backend.clone(), self.spec.project.clone());
+        Some(SessionKey { backend, project, name: Some(name.clone()) })
     }
 
     /// One line for each setting that is no longer as it was when the sandbox was made.
@@ -124,11 +112,8 @@ impl Record {
             lines.push(line("mounts", &describe(&old.mounts), &describe(&new.mounts)));
         }
         if self.spec.persistent != wanted.persistent && !old.shape.contains_key("container_persistent") {
-            lines.push(line(
-                "container_persistent",
-                &self.spec.persistent.to_string(),
-                &wanted.persistent.to_string(),
-            ));
+            let [was, is] = [&self.spec, wanted].map(|spec| spec.persistent.to_string());
+            lines.push(line("container_persistent", &was, &is));
         }
         lines
     }

@@ -51,11 +51,8 @@ pub struct Connection {
 impl State {
     /// The newest: a provider may change it while connected.
     pub fn handle(&self) -> Handle {
-        if let Link::Open(connection) = &self.link {
-            connection.sandbox.handle()
-        } else {
-            self.record.handle.clone()
-        }
+        let Link::Open(connection) = &self.link else { return self.record.handle.clone() };
+        connection.sandbox.handle()
     }
 
     pub fn is_open(&self, connection: &Arc<Connection>) -> bool {

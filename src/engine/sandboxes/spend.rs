@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Sandboxes;
 use super::record::Record;
 use crate::engine::locked;
-use crate::failure::{Failure, FailureKind, Result};
+use crate::failure::{Result, bail};
 use crate::ids::SandboxId;
 use crate::provider_api::{Context, SandboxConfig, SandboxState};
 
@@ -90,10 +90,10 @@ impl Sandboxes {
         let spent = self.spend_today();
         let standing = format!("An estimated ${spent:.2} of today's ${budget:.2} budget is spent");
         if spent >= budget {
-            let message = format!(
+            bail!(
+                Quota,
                 "{standing}, so no billed sandbox is started. Raise hermes_sandbox.daily_budget to go on."
             );
-            return Err(Failure::of(FailureKind::Quota, message));
         }
         if spent >= budget * WARNING_SHARE {
             context.person.notice(format!("{standing} (hermes_sandbox.daily_budget)."));

@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::executor::lines::{Decoder, Line};
 use crate::executor::request::Piece;
-use crate::failure::{Failure, OrFail, Result};
+use crate::failure::{Failure, OrFail, Result, failure};
 use crate::helper::frame::{self, HEADER, Header, Kind, PIECE, WINDOW};
 use crate::helper::message::{FromHelper, ToHelper};
 use crate::provider_api::{Chunk, Event, Process, Stdin, Stream};
@@ -83,15 +83,8 @@ impl Connection {
         routes.next_id += 1;
         routes.open.insert(id, Route { frames, unread: 0, sent: sent.clone() });
         let sender = Sender { connection: self.clone(), id, sent };
-        Channel {
-            sender,
-            received,
-            owed: 0,
-            is_done: id == GREETING,
-            has_exited: false,
-            is_only: false,
-            turn: None,
-        }
+        let is_done = id == GREETING;
+        Channel { sender, received, owed: 0, is_done, has_exited: false, is_only: false, turn: None }
     }
 }
 
@@ -100,7 +93,7 @@ pub fn message_frame(id: u32, message: &ToHelper) -> Result<Vec<u8>> {
 }
 
 pub fn broken(cause: impl std::fmt::Display) -> Failure {
-    Failure::gone(format!("The helper in the sandbox is broken: {cause}. The next run starts a new one."))
+    failure!(Gone, "The helper in the sandbox is broken: {cause}. The next run starts a new one.")
 }
 
 async fn write(
@@ -145,7 +138,7 @@ async fn read(
 ) -> Result<()> {
     let (mut lines, mut unread) = (Decoder::default(), BytesMut::new());
     let lost_output =
-        || Failure::unavailable("The connection to the sandbox broke, and some of the output was lost.");
+        || failure!(Unavailable, "The connection to the sandbox broke, and some of the output was lost.");
     let mut was_reattached = false;
     while let Some(event) = events.next().await {
         match event? {
@@ -166,8 +159,9 @@ async fn read(
         }
         locked(routes).deliver(&mut unread).map_err(broken)?;
     }
-    Err(Failure::gone(
-        "The connection to the sandbox was lost, or its helper was killed. The next run reconnects.",
+    Err(failure!(
+        Gone,
+        "The connection to the sandbox was lost, or its helper was killed. The next run reconnects."
     ))
 }
 
@@ -265,10 +259,8 @@ impl Channel {
                 Incoming::Output(Piece::Delivered(Chunk { stream, bytes }))
             }
             Kind::Message => match frame::decode(&bytes).map_err(broken)? {
-                FromHelper::Skipped(index, length) => Incoming::Output(Piece::Skipped(
-                    if index == 0 { Stream::Stdout } else { Stream::Stderr },
-                    length,
-                )),
+                FromHelper::Skipped(0, length) => Incoming::Output(Piece::Skipped(Stream::Stdout, length)),
+                FromHelper::Skipped(_, length) => Incoming::Output(Piece::Skipped(Stream::Stderr, length)),
                 message => {
                     self.is_done |= matches!(message, FromHelper::Done(_));
                     self.has_exited |= matches!(message, FromHelper::Exited { .. });

@@ -17,52 +17,43 @@ pub use start::HELPERS;
 use start::{NotStarted, START_DEADLINE, Start, start};
 use tokio::time::timeout;
 
-use super::request::{Ending, ExecFailure, ExecRequest, Io, Job, Piece};
+use super::request::{Ending, ExecFailure, ExecRequest, Io, Job, LONGEST_INLINE_REQUEST, Piece};
 use super::shell::ShellExecutor;
 use super::{Executor, session};
-use crate::failure::{Failure, FailureKind, Result};
-use crate::helper::message::{Answer, Exec, FileRequest, FromHelper, Greeting, Request, Streams, ToHelper};
-use crate::provider_api::{Chunk, Context, Launcher, Nobody, Stream, Transport};
+use crate::failure::{FailureKind, Result, failure};
+use crate::helper::message::{Answer, Exec, FileRequest, FromHelper, Greeting, Request, ToHelper};
+use crate::provider_api::{Chunk, Context, Nobody, Sandbox, Stream, Transport};
 use crate::text::visible;
 
-/// What fits in a launch's environment, as base64.
-const LONGEST_INLINE_REQUEST: usize = 32 << 10;
-/// How long a vendor or the helper waits beyond a run's limit.
-const GRACE: Duration = Duration::from_secs(60);
 /// How long a stopped transfer has to remove its draft.
 const TIDY_DEADLINE: Duration = Duration::from_secs(3);
 
 pub struct HelperExecutor {
-    launcher: Arc<dyn Launcher>,
+    sandbox: Arc<dyn Sandbox>,
     greeting: Greeting,
     lasting: Option<Arc<Connection>>,
 }
 
 impl HelperExecutor {
     /// The inner error says why the helper cannot be used there.
-    pub async fn connect(launcher: Arc<dyn Launcher>, context: &Context) -> Result<Result<Self, String>> {
-        let (is_text, mut reason) = (launcher.transport() == Transport::Api, String::new());
+    pub async fn connect(sandbox: Arc<dyn Sandbox>, context: &Context) -> Result<Result<Self, String>> {
+        let (is_text, mut reason) = (sandbox.transport() == Transport::Api, String::new());
         for is_fresh in [false, true] {
-            let process =
-                match start(&*launcher, context, Start { is_fresh, first_frames: &[], timeout: None }).await?
-                {
-                    Ok(process) => process,
-                    Err(NotStarted::Unable(reason)) => return Ok(Err(reason)),
-                    Err(NotStarted::Broken(cause)) => {
-                        reason = cause;
-                        continue;
-                    }
-                };
+            let how = Start { is_fresh, first_frames: &[], timeout: None };
+            let process = match start(&*sandbox, context, how).await? {
+                Ok(process) => process,
+                Err(NotStarted::Unable(reason)) => return Ok(Err(reason)),
+                Err(NotStarted::Broken(cause)) => {
+                    reason = cause;
+                    continue;
+                }
+            };
             let [mut first, _] = Connection::open(process, is_text);
-            if let Ok(Ok(Incoming::Message(FromHelper::Hello(mut greeting)))) =
-                timeout(START_DEADLINE, first.next()).await
-            {
-                greeting.shell = launcher.shell().unwrap_or(greeting.shell);
-                return Ok(Ok(Self {
-                    launcher,
-                    greeting,
-                    lasting: (!is_text).then(|| first.sender.connection.clone()),
-                }));
+            let heard = timeout(START_DEADLINE, first.next()).await;
+            if let Ok(Ok(Incoming::Message(FromHelper::Hello(mut greeting)))) = heard {
+                greeting.shell = sandbox.shell().unwrap_or(greeting.shell);
+                let lasting = (!is_text).then(|| first.sender.connection.clone());
+                return Ok(Ok(Self { sandbox, greeting, lasting }));
             }
             reason = "it sent no greeting".into();
         }
@@ -83,9 +74,8 @@ impl HelperExecutor {
         }
         let frame = message_frame(GREETING + 1, &ToHelper::Open(request))?;
         let (first_frames, rest) = frame.split_at(frame.len().min(LONGEST_INLINE_REQUEST));
-        let started =
-            start(&*self.launcher, context, Start { is_fresh: false, first_frames, timeout: limit }).await;
-        let process = match started {
+        let how = Start { is_fresh: false, first_frames, timeout: limit };
+        let process = match start(&*self.sandbox, context, how).await {
             Ok(Ok(process)) => process,
             Ok(Err(NotStarted::Unable(cause))) => return Err(broken(cause).into()),
             Ok(Err(NotStarted::Broken(cause))) => {
@@ -105,7 +95,7 @@ impl HelperExecutor {
         let (mut channel, stop) = (self.open(context, request, Vec::new(), None).await?, io.stop.clone());
         tokio::select! {
             last = follow(&mut channel, &mut io, false) => answer(last?),
-            _ = async { (stop.cancelled().await, tokio::time::sleep(TIDY_DEADLINE).await) } => Err(Failure::new("Interrupted.")),
+            _ = async { (stop.cancelled().await, tokio::time::sleep(TIDY_DEADLINE).await) } => Err(failure!("Interrupted.")),
         }
     }
 
@@ -117,7 +107,7 @@ impl HelperExecutor {
         mut exec: Exec,
         io: &mut Io,
     ) -> Result<Result<Ending, String>, ExecFailure> {
-        let limit = request.timeout.map(|timeout| timeout.saturating_add(GRACE));
+        let limit = request.vendor_timeout();
         let inode = |descriptor: &OwnedFd| rustix::fs::fstat(descriptor).ok().map(|status| status.st_ino);
         let descriptors =
             io.direct.iter().flatten().filter_map(|descriptor| descriptor.try_clone().ok()).collect();
@@ -127,17 +117,14 @@ impl HelperExecutor {
         let mut channel = self.open(context, Request::Exec(Box::new(exec)), descriptors, limit).await?;
 
         let following = async {
-            let (exit_code, report, has_job) =
-                match follow(&mut channel, io, matches!(request.streams, Streams::Terminal(_))).await? {
-                    FromHelper::Exited { code, report, has_job } => (code, report, has_job),
-                    FromHelper::Done(Ok(Answer::Unstarted(cause))) => return Ok(Err(cause)),
-                    last => {
-                        return Err(answer(last).map_or_else(
-                            |failure| Failure::new(format!("Lost the command: {failure}")),
-                            |_| broken("it gave no exit status"),
-                        ));
-                    }
-                };
+            let (exit_code, report, has_job) = match follow(&mut channel, io, request.is_terminal()).await? {
+                FromHelper::Exited { code, report, has_job } => (code, report, has_job),
+                FromHelper::Done(Ok(Answer::Unstarted(cause))) => return Ok(Err(cause)),
+                last => {
+                    answer(last).map_err(|failure| failure!("Lost the command: {failure}"))?;
+                    return Err(broken("it gave no exit status"));
+                }
+            };
             channel.turn = None;
             let (survivors, job) = if has_job && !io.stop.is_cancelled() {
                 (Vec::new(), Some(self.job(context, request, channel)))
@@ -155,14 +142,14 @@ impl HelperExecutor {
 
     /// A job outlives its helper, so a new helper takes it over, and it can still be killed.
     fn job(&self, context: &Context, request: &ExecRequest, mut channel: Channel) -> Job {
-        let (context, id) =
-            (Context { person: Arc::new(Nobody(None)), ..context.clone() }, request.id.to_string());
-        let launcher = self.lasting.as_ref().map(|_| self.launcher.clone());
+        let context = Context { person: Arc::new(Nobody(None)), ..context.clone() };
+        let id = request.id.to_string();
+        let sandbox = self.lasting.as_ref().map(|_| self.sandbox.clone());
         Box::new(move |mut io| {
             Box::pin(async move {
-                let last = match (follow(&mut channel, &mut io, false).await, launcher) {
-                    (Err(lost), Some(launcher)) => {
-                        let Ok(Ok(next)) = Self::connect(launcher, &context).await else { return Err(lost) };
+                let last = match (follow(&mut channel, &mut io, false).await, sandbox) {
+                    (Err(lost), Some(sandbox)) => {
+                        let Ok(Ok(next)) = Self::connect(sandbox, &context).await else { return Err(lost) };
                         let bytes = "[The connection was lost, so later output is not kept.]\n".into();
                         io.output.send(Piece::ForCaller(Chunk { stream: Stream::Stderr, bytes })).await;
                         let mut channel = next.open(&context, Request::Adopt(id), Vec::new(), None).await?;
@@ -222,9 +209,7 @@ fn survivors(last: FromHelper) -> Result<Vec<String>> {
 
 fn answer(last: FromHelper) -> Result<Answer> {
     match last {
-        FromHelper::Done(result) => {
-            result.map_err(|cause| Failure::new(format!("{:.2000}.", visible(&cause))))
-        }
+        FromHelper::Done(result) => result.map_err(|cause| failure!("{:.2000}.", visible(&cause))),
         _ => Err(broken("it answered out of turn")),
     }
 }
@@ -240,13 +225,11 @@ impl Executor for HelperExecutor {
     }
 
     async fn exec(&self, context: &Context, request: ExecRequest, mut io: Io) -> Result<Ending, ExecFailure> {
-        let transport = self.launcher.transport();
+        let transport = self.sandbox.transport();
         // A vendor's own terminal takes keys sooner than its calls for stdin do.
-        if transport == Transport::Api && matches!(request.streams, Streams::Terminal(_)) {
-            return ShellExecutor::connect(self.launcher.clone(), context)
-                .await?
-                .exec(context, request, io)
-                .await;
+        if transport == Transport::Api && request.is_terminal() {
+            let shell = ShellExecutor::connect(self.sandbox.clone(), context).await?;
+            return shell.exec(context, request, io).await;
         }
         // Whatever cannot be started directly is left to a shell, which runs it or says why not.
         if let Some(exec) =
@@ -258,14 +241,13 @@ impl Executor for HelperExecutor {
         let exec = program::in_shell(&request, &self.greeting, transport, io.input.is_some());
         match self.run(context, &request, exec, &mut io).await {
             Ok(started) => Ok(started.map_err(|cause| {
-                Failure::new(format!("Could not start a shell, so nothing ran: {}.", visible(&cause)))
+                failure!("Could not start a shell, so nothing ran: {}.", visible(&cause))
             })?),
             // A vendor does not tell the helper that we have gone.
             Err(ExecFailure::Sent(failure)) if transport == Transport::Api => {
                 let killed = self.ask(context, Request::Kill(request.id.to_string()), Io::default()).await;
-                Err(ExecFailure::Sent(
-                    killed.err().filter(|cause| cause.kind == FailureKind::Gone).unwrap_or(failure),
-                ))
+                let gone = killed.err().filter(|cause| cause.kind == FailureKind::Gone);
+                Err(ExecFailure::Sent(gone.unwrap_or(failure)))
             }
             Err(failure) => Err(failure),
         }
@@ -277,7 +259,7 @@ impl Executor for HelperExecutor {
 
     async fn has_jobs(&self, context: &Context) -> Result<bool> {
         // This machine's other processes are not this sandbox's.
-        Ok(self.launcher.transport() != Transport::Host
+        Ok(self.sandbox.transport() != Transport::Host
             && matches!(self.ask(context, Request::FindJobs, Io::default()).await?, Answer::HasJobs(true)))
     }
 }

@@ -37,17 +37,11 @@ pub fn direct(request: &ExecRequest) -> Option<Exec> {
 }
 
 pub fn in_shell(request: &ExecRequest, greeting: &Greeting, transport: Transport, has_input: bool) -> Exec {
-    let (is_host, is_terminal) =
-        (transport == Transport::Host, matches!(request.streams, Streams::Terminal(_)));
-    let bash = || {
-        [request.inherited.get("PATH").map(String::as_str), None]
-            .into_iter()
-            .find_map(|path| find_program("bash", path, "/"))
-    };
-    let path = is_host
-        .then(bash)
-        .flatten()
-        .map_or_else(|| greeting.shell.clone(), |bash| bash.to_string_lossy().into_owned());
+    let (is_host, is_terminal) = (transport == Transport::Host, request.is_terminal());
+    let bash = |path| find_program("bash", path, "/");
+    let bash =
+        is_host.then(|| bash(request.inherited.get("PATH").map(String::as_str)).or_else(|| bash(None)));
+    let path = bash.flatten().map_or_else(|| greeting.shell.clone(), |bash| bash.to_string_lossy().into());
     let waiting = if is_terminal { "" } else { "read -r _ || exit; " };
     let name = path.rsplit('/').next().unwrap_or_default();
     let argv = [name, "-c", &format!(r#"{waiting}. "$1"; {}"#, session::RUN), name].map(String::from).into();
@@ -63,9 +57,6 @@ pub fn in_shell(request: &ExecRequest, greeting: &Greeting, transport: Transport
     env.extend((!keeps_spare).then(|| (RUN_TAG.into(), request.id.to_string())));
     let stdin = if has_input { "" } else { "exec </dev/null\n" };
     let setup = Some(format!("{stdin}{}", session::setup(&rest, r#""$2"; set --"#)));
-    Exec {
-        setup,
-        keeps_spare,
-        ..exec(request, Program { path, argv, cwd: "/".into(), env, clears_env: is_host })
-    }
+    let program = Program { path, argv, cwd: "/".into(), env, clears_env: is_host };
+    Exec { setup, keeps_spare, ..exec(request, program) }
 }

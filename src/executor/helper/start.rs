@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use base64::Engine;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::{Bytes, BytesMut};
 use futures_util::{StreamExt, stream};
+use tokio::time::{Instant, timeout_at};
 
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, failure};
 use crate::helper::message::REQUEST_VARIABLE;
 use crate::helper::{BUILD, SERVE};
 use crate::ids::random_hex;
-use crate::provider_api::{Chunk, Context, Event, Input, Launch, Launcher, Process, Stream, Transport};
+use crate::provider_api::{Chunk, Context, Event, Input, Launch, Process, Sandbox, Stream, Transport};
 use crate::text::{compact_script, visible};
 
 macro_rules! embedded {
@@ -44,14 +45,14 @@ pub enum NotStarted {
 
 /// The process's events begin with the helper's first frame.
 pub async fn start(
-    launcher: &dyn Launcher,
+    sandbox: &dyn Sandbox,
     context: &Context,
     start: Start<'_>,
 ) -> Result<Result<Process, NotStarted>> {
     let marker = random_hex(8);
     let mut launch =
         Launch { may_linger: true, ..Launch::new(&[SERVE, &marker], Input::Open, start.timeout) };
-    if launcher.transport() != Transport::Host {
+    if sandbox.transport() != Transport::Host {
         let script = compact_script(include_str!("../../../assets/start-helper.sh"));
         let words = ["/bin/sh", "-c", &script, "sh", &marker, BUILD, if start.is_fresh { "1" } else { "" }];
         let built = HELPERS.iter().filter(|(.., program)| !program.is_empty());
@@ -59,19 +60,16 @@ pub async fn start(
             built.map(|(architecture, digest, program)| format!("{architecture}:{digest}:{}", program.len()));
         launch.argv = words.map(String::from).into_iter().chain(offers).collect();
     }
-    if launcher.transport() == Transport::Api {
-        launch.env.insert(
-            REQUEST_VARIABLE.into(),
-            base64::engine::general_purpose::STANDARD.encode(start.first_frames),
-        );
+    if sandbox.transport() == Transport::Api {
+        launch.env.insert(REQUEST_VARIABLE.into(), BASE64_STANDARD.encode(start.first_frames));
     }
-    let mut process = launcher.launch(context, launch).await?;
+    let mut process = sandbox.launch(context, launch).await?;
 
     let (mut unread, mut noise, mut uploads) = (BytesMut::new(), Vec::new(), 0);
-    let mut deadline = tokio::time::Instant::now() + START_DEADLINE;
+    let mut deadline = Instant::now() + START_DEADLINE;
     while noise.len() + unread.len() < MOST_NOISE {
         let Some(end) = memchr::memchr(b'\n', &unread) else {
-            let Ok(event) = tokio::time::timeout_at(deadline, process.events.next()).await else { break };
+            let Ok(event) = timeout_at(deadline, process.events.next()).await else { break };
             match event.transpose()? {
                 Some(Event::Output(Chunk { stream: Stream::Stdout, bytes })) => {
                     unread.extend_from_slice(&bytes)
@@ -86,25 +84,21 @@ pub async fn start(
         match line.strip_prefix(&marker).and_then(|said| said.trim().split_once(' ')) {
             Some(("ready", BUILD)) => {
                 let rest = Ok(Event::Output(Chunk { stream: Stream::Stdout, bytes: unread.freeze() }));
-                return Ok(Ok(Process {
-                    events: stream::iter([rest]).chain(process.events).boxed(),
-                    ..process
-                }));
+                let events = stream::iter([rest]).chain(process.events).boxed();
+                return Ok(Ok(Process { events, ..process }));
             }
             Some(("unable", reason)) => {
                 return Ok(Err(NotStarted::Unable(format!("{:.200}", visible(reason)))));
             }
             Some(("upload", wanted)) if uploads < 8 => {
-                (uploads, deadline) = (uploads + 1, tokio::time::Instant::now() + UPLOAD_DEADLINE);
+                (uploads, deadline) = (uploads + 1, Instant::now() + UPLOAD_DEADLINE);
                 let program =
                     HELPERS.iter().find(|(name, ..)| *name == wanted).map_or(&[][..], |helper| helper.2);
                 for piece in program.chunks(512 << 10) {
                     let Some(stdin) = &mut process.stdin else { break };
-                    let written =
-                        tokio::time::timeout_at(deadline, stdin.write(Bytes::from_static(piece), false))
-                            .await;
+                    let written = timeout_at(deadline, stdin.write(Bytes::from_static(piece), false)).await;
                     written.map_err(|_| {
-                        Failure::unavailable("The sandbox takes no input. Check your network.")
+                        failure!(Unavailable, "The sandbox takes no input. Check your network.")
                     })??;
                 }
             }
@@ -112,8 +106,6 @@ pub async fn start(
         }
     }
     let said = String::from_utf8_lossy(&noise);
-    Ok(Err(NotStarted::Broken(format!(
-        "it did not start ({:.200})",
-        visible(said.trim().lines().last().unwrap_or("no answer"))
-    ))))
+    let last = visible(said.trim().lines().last().unwrap_or("no answer"));
+    Ok(Err(NotStarted::Broken(format!("it did not start ({last:.200})"))))
 }

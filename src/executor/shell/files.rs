@@ -12,12 +12,8 @@ const SEPARATOR: &str = r"printf '\000'";
 pub fn script(request: &FileRequest) -> String {
     let prepare = |NewPath { path, umask, makes_parents }: &NewPath| {
         let umask = umask.map(|mask| format!("umask {mask:03o}; ")).unwrap_or_default();
-        let parents = if *makes_parents {
-            format!(r#"mkdir -p "$(dirname {})" && "#, quote(path))
-        } else {
-            String::new()
-        };
-        umask + &parents
+        let parents = format!(r#"mkdir -p "$(dirname {})" && "#, quote(path));
+        if *makes_parents { umask + &parents } else { umask }
     };
     let call = match request {
         FileRequest::Stat(paths) => format!("hs_stat {}", quote_all(paths)),
@@ -54,26 +50,16 @@ pub fn answer(request: &FileRequest, printed: &str) -> Answer {
                 let [size, seconds] = [(); 2].map(|()| status.next().and_then(number).unwrap_or(0));
                 Entry { mode, size, modified: (seconds.cast_signed(), 0), link }
             };
-            Answer::Entries(
-                printed
-                    .split('\0')
-                    .collect::<Vec<_>>()
-                    .chunks_exact(2)
-                    .take(paths.len())
-                    .map(entry)
-                    .collect(),
-            )
+            let fields: Vec<_> = printed.split('\0').collect();
+            Answer::Entries(fields.chunks_exact(2).take(paths.len()).map(entry).collect())
         }
         FileRequest::Resolve(patterns) => {
             Answer::Paths(patterns.iter().map(|_| group().into_iter().map(Into::into).collect()).collect())
         }
         FileRequest::Walk(patterns) => {
             let tally = |fields: Vec<&str>| {
-                Some(Tally {
-                    files: number(fields.first()?)?,
-                    bytes: number(fields.get(1)?)?.saturating_mul(1024),
-                    is_partial: false,
-                })
+                let (files, kilobytes) = (number(fields.first()?)?, number(fields.get(1)?)?);
+                Some(Tally { files, bytes: kilobytes.saturating_mul(1024), is_partial: false })
             };
             Answer::Tallies(patterns.iter().map(|_| tally(group())).collect())
         }
@@ -114,17 +100,12 @@ mod tests {
             std::fs::create_dir_all(file.parent().unwrap()).and_then(|()| std::fs::write(file, "")).unwrap();
         }
         let request = FileRequest::Walk(["[id]", "[id]/*", "[!0-9]", "[xy]"].map(String::from).into());
-        let printed = std::process::Command::new("sh")
-            .args(["-c", &script(&request)])
-            .current_dir(&folder)
-            .output()
-            .unwrap();
-        let Answer::Tallies(tallies) = answer(&request, str::from_utf8(&printed.stdout).unwrap()) else {
+        let mut shell = std::process::Command::new("sh");
+        let printed = shell.args(["-c", &script(&request)]).current_dir(&folder).output().unwrap().stdout;
+        let Answer::Tallies(all) = answer(&request, str::from_utf8(&printed).unwrap()) else {
             unreachable!()
         };
-        assert_eq!(
-            tallies.iter().map(|tally| Some(tally.as_ref()?.files)).collect::<Vec<_>>(),
-            [Some(2), Some(2), Some(1), None]
-        );
+        let files: Vec<_> = all.iter().map(|tally| Some(tally.as_ref()?.files)).collect();
+        assert_eq!(files, [Some(2), Some(2), Some(1), None]);
     }
 }

@@ -1,7 +1,7 @@
 //! The executor for a sandbox where the helper cannot run: a fresh shell for each operation.
 //!
 //! A run is one launch of `assets/oneshot.sh`, which prints both streams, the status and the session's state as
-//! lines. A large request, a kill, and stdin for a launcher that cannot stream it take more launches.
+//! lines. A large request, a kill, and stdin where a sandbox cannot stream it take more launches.
 
 mod files;
 mod script;
@@ -20,25 +20,21 @@ use tokio_util::sync::CancellationToken;
 
 use self::script::{Run, Survey};
 use super::lines::{Decoder, Line};
-use super::request::{Ending, ExecFailure, ExecRequest, Io, Output, Piece};
+use super::request::{Ending, ExecFailure, ExecRequest, GRACE, Io, LONGEST_INLINE_REQUEST, Output, Piece};
 use super::{Executor, session};
-use crate::failure::{Failure, FailureKind, Result};
+use crate::failure::{Failure, FailureKind, Result, bail, failure};
 use crate::helper::message::{Answer, FileRequest, Greeting, Streams};
 use crate::provider_api::{
-    Command, Context, Event, Launch, Launcher, Process, Stdin, Stream, TerminalSize, Transport,
+    Command, Context, Event, Launch, Process, Sandbox, Stdin, Stream, TerminalSize, Transport,
 };
 use crate::text::{quote, visible};
 
 /// The most that one request carries to a program's stdin.
 const PIECE: usize = 512 << 10;
-/// The most of a request that travels with its launch. Linux caps a variable at 128 KiB, and vendors sooner.
-const LONGEST_INLINE_SETUP: usize = 32 << 10;
-/// For our own short programs, and how long a vendor waits beyond a run's limit.
-const GRACE: Duration = Duration::from_secs(60);
 const KILL_ATTEMPTS: u64 = 3;
 
 pub struct ShellExecutor {
-    launcher: Arc<dyn Launcher>,
+    sandbox: Arc<dyn Sandbox>,
     survey: Survey,
 }
 
@@ -49,22 +45,20 @@ impl Executor for ShellExecutor {
     }
 
     async fn exec(&self, context: &Context, request: ExecRequest, mut io: Io) -> Result<Ending, ExecFailure> {
-        let mut run = Run::new(&request, &self.survey)?;
-        match io.stop.run_until_cancelled(self.prepare(context, &mut run, &mut io.input)).await {
+        let (shells, mut run) =
+            (Shells { sandbox: &*self.sandbox, context }, Run::new(&request, &self.survey)?);
+        match io.stop.clone().run_until_cancelled(shells.prepare(&mut run, &self.survey, &mut io)).await {
             Some(Ok(())) => {}
-            Some(Err(failure)) => return Err(self.abandon(context, &run, failure).await.into()),
-            None => return Ok(self.call(context, &run.kill_and_tidy()).await.map(killed)?),
+            Some(Err(failure)) => return Err(shells.abandon(&run, failure).await.into()),
+            None => return Ok(shells.call(&run.kill_and_tidy()).await.map(killed)?),
         }
         let ran = match request.streams {
-            Streams::Terminal(size) => self.run_on_terminal(context, &run, size, io).await,
-            _ => {
-                self.run(context, &run, request.timeout.map(|timeout| timeout.saturating_add(GRACE)), io)
-                    .await
-            }
+            Streams::Terminal(size) => shells.run_on_terminal(&run, size, io).await,
+            _ => shells.run(&run, request.vendor_timeout(), io).await,
         };
         match ran {
             Ok((ending, report)) => Ok(Ending { state: session::read_report(&request, &report)?, ..ending }),
-            Err(failure) => Err(ExecFailure::Sent(self.abandon(context, &run, failure).await)),
+            Err(failure) => Err(ExecFailure::Sent(shells.abandon(&run, failure).await)),
         }
     }
 
@@ -86,12 +80,12 @@ impl Executor for ShellExecutor {
         let [stdout, stderr] = printed.each_ref().map(|bytes| String::from_utf8_lossy(bytes));
         match ending?.exit_code {
             0 => Ok(files::answer(&request, &stdout)),
-            code => Err(Failure::new(format!("{:.2000} (exit code {code}).", visible(stderr.trim())))),
+            code => Err(failure!("{:.2000} (exit code {code}).", visible(stderr.trim()))),
         }
     }
 
     async fn has_jobs(&self, context: &Context) -> Result<bool> {
-        Ok(!self.call(context, "hs_list_jobs").await?.is_empty())
+        Ok(!Shells { sandbox: &*self.sandbox, context }.call("hs_list_jobs").await?.is_empty())
     }
 }
 
@@ -102,24 +96,25 @@ fn killed(report: Vec<u8>) -> Ending {
 }
 
 impl ShellExecutor {
-    pub async fn connect(launcher: Arc<dyn Launcher>, context: &Context) -> Result<Self> {
-        let mut shell = Self { launcher, survey: Survey::default() };
-        shell.survey = Survey::read(&shell.call(context, "hs_survey").await?);
-        shell.survey.greeting.shell = shell.launcher.shell().unwrap_or(shell.survey.greeting.shell);
-        Ok(shell)
+    pub async fn connect(sandbox: Arc<dyn Sandbox>, context: &Context) -> Result<Self> {
+        let mut survey = Survey::read(&Shells { sandbox: &*sandbox, context }.call("hs_survey").await?);
+        survey.greeting.shell = sandbox.shell().unwrap_or(survey.greeting.shell);
+        Ok(Self { sandbox, survey })
     }
+}
 
+/// The launches of one operation.
+struct Shells<'a> {
+    sandbox: &'a dyn Sandbox,
+    context: &'a Context,
+}
+
+impl Shells<'_> {
     /// Gives the run's report too.
-    async fn run(
-        &self,
-        context: &Context,
-        run: &Run,
-        timeout: Option<Duration>,
-        io: Io,
-    ) -> Result<(Ending, Vec<u8>)> {
+    async fn run(&self, run: &Run, timeout: Option<Duration>, io: Io) -> Result<(Ending, Vec<u8>)> {
         // Never cancelled: a launch that was dropped midway could still start, after the kill.
         let Process { events, stdin, turn: _turn } =
-            self.launch(context, &run.start("hs_run"), io.input.is_some(), timeout).await?;
+            self.launch(&run.start("hs_run"), io.input.is_some(), timeout).await?;
         let (mut decoder, is_over) = (Decoder::new(&run.marker_half), CancellationToken::new());
         let following = async {
             let _tell_the_killer = is_over.drop_guard_ref();
@@ -129,28 +124,23 @@ impl ShellExecutor {
                 () = is_over.cancelled() => Ok(None),
             }
         };
-        match tokio::try_join!(following, self.kill_when_stopped(context, run, &io.stop, &is_over))? {
+        match tokio::try_join!(following, self.kill_when_stopped(run, &io.stop, &is_over))? {
             (Some((exit_code, report)), None) if decoder.is_whole() => {
                 Ok((Ending { exit_code, ..Ending::default() }, report))
             }
-            (Some((exit_code, _)), None) => Err(Failure::unavailable(format!(
+            (Some((exit_code, _)), None) => Err(failure!(
+                Unavailable,
                 "The command exited with status {exit_code}, but the connection broke and some of its output was lost."
-            ))),
+            )),
             (_, report) => Ok((killed(report.unwrap_or_default()), Vec::new())),
         }
     }
 
-    async fn run_on_terminal(
-        &self,
-        context: &Context,
-        run: &Run,
-        size: TerminalSize,
-        mut io: Io,
-    ) -> Result<(Ending, Vec<u8>)> {
+    async fn run_on_terminal(&self, run: &Run, size: TerminalSize, mut io: Io) -> Result<(Ending, Vec<u8>)> {
         const HUNG_UP: i32 = 129;
-        let launch = script::launch(&run.start("hs_run_on_terminal"), self.launcher.transport(), true, None);
+        let launch = script::launch(&run.start("hs_run_on_terminal"), self.sandbox.transport(), true, None);
         let Process { mut events, stdin, turn: _turn } =
-            self.launcher.launch(context, Launch { terminal: Some(size), ..launch }).await?;
+            self.sandbox.launch(self.context, Launch { terminal: Some(size), ..launch }).await?;
         let showing = async {
             while let Some(event) = events.next().await {
                 match event? {
@@ -159,7 +149,7 @@ impl ShellExecutor {
                     Event::Exit(status) => return Ok(status),
                 }
             }
-            Err(Failure::gone("The terminal's connection was lost. Open it again."))
+            Err(failure!(Gone, "The terminal's connection was lost. Open it again."))
         };
         let typing = async {
             let (Some(mut stdin), Some(keys), Some(mut sizes)) = (stdin, io.input.take(), io.sizes.take())
@@ -179,13 +169,12 @@ impl ShellExecutor {
             }
         };
         let exit_code = tokio::select! { ended = showing => ended, ended = typing => ended }?;
-        Ok((Ending { exit_code, ..killed(self.call(context, &run.kill_and_tidy()).await?) }, Vec::new()))
+        Ok((Ending { exit_code, ..killed(self.call(&run.kill_and_tidy()).await?) }, Vec::new()))
     }
 
     /// The kill's report, if it had to kill. It never returns in the middle of one, and ends with `is_over` set.
     async fn kill_when_stopped(
         &self,
-        context: &Context,
         run: &Run,
         stop: &CancellationToken,
         is_over: &CancellationToken,
@@ -194,7 +183,7 @@ impl ShellExecutor {
         let mut report = None;
         // A kill can arrive before the command has started, so it is repeated until the end is seen.
         for attempt in (1..=KILL_ATTEMPTS).take_while(|_| stop.is_cancelled()) {
-            report = Some(self.call(context, &run.kill()).await?);
+            report = Some(self.call(&run.kill()).await?);
             if tokio::time::timeout(Duration::from_secs(attempt), is_over.cancelled()).await.is_ok() {
                 break;
             }
@@ -204,31 +193,25 @@ impl ShellExecutor {
     }
 
     /// Uploads whatever cannot travel with the launch.
-    async fn prepare(
-        &self,
-        context: &Context,
-        run: &mut Run,
-        input: &mut Option<mpsc::Receiver<Bytes>>,
-    ) -> Result<()> {
-        let transport = self.launcher.transport();
-        if let Some((path, setup)) =
-            run.take_setup_longer_than(if transport == Transport::Stream { 0 } else { LONGEST_INLINE_SETUP })
-        {
+    async fn prepare(&self, run: &mut Run, survey: &Survey, io: &mut Io) -> Result<()> {
+        let transport = self.sandbox.transport();
+        let longest = if transport == Transport::Stream { 0 } else { LONGEST_INLINE_REQUEST };
+        if let Some((path, setup)) = run.take_setup_longer_than(longest) {
             let (sender, receiver) = mpsc::channel(1);
             let _ = sender.try_send(setup.into());
             drop(sender);
-            self.upload(context, &path, receiver).await?;
+            self.upload(&path, receiver).await?;
         }
-        if let Some(input) = input.take_if(|_| transport == Transport::Command) {
-            self.upload(context, run.read_input_from_file(&self.survey), input).await?;
+        if let Some(input) = io.input.take_if(|_| transport == Transport::Command) {
+            self.upload(run.read_input_from_file(survey), input).await?;
         }
         Ok(())
     }
 
-    async fn upload(&self, context: &Context, path: &str, content: mpsc::Receiver<Bytes>) -> Result<()> {
+    async fn upload(&self, path: &str, content: mpsc::Receiver<Bytes>) -> Result<()> {
         let stage = format!("hs_stage {}", quote(path));
-        if self.launcher.transport() != Transport::Command {
-            let Process { events, stdin, turn: _turn } = self.launch(context, &stage, true, None).await?;
+        if self.sandbox.transport() != Transport::Command {
+            let Process { events, stdin, turn: _turn } = self.launch(&stage, true, None).await?;
             let (mut decoder, nowhere) = (Decoder::default(), Output::default());
             tokio::try_join!(read_to_end(events, &mut decoder, &nowhere), feed(stdin, Some(content)))?;
             return Ok(());
@@ -236,8 +219,7 @@ impl ShellExecutor {
         let mut pieces = Pieces::new(content);
         loop {
             let (piece, is_last) = pieces.next().await;
-            self.call(context, &format!("printf %s '{}' | base64 -d | {stage}", STANDARD.encode(piece)))
-                .await?;
+            self.call(&format!("printf %s '{}' | base64 -d | {stage}", STANDARD.encode(piece))).await?;
             if is_last {
                 return Ok(());
             }
@@ -245,35 +227,29 @@ impl ShellExecutor {
     }
 
     /// Leaves nothing running, if the sandbox can still be reached, of a run that we can no longer follow.
-    async fn abandon(&self, context: &Context, run: &Run, failure: Failure) -> Failure {
+    async fn abandon(&self, run: &Run, failure: Failure) -> Failure {
         if !matches!(failure.kind, FailureKind::Unavailable | FailureKind::Other) {
             return failure;
         }
-        match self.call(context, &run.kill_and_tidy()).await {
+        match self.call(&run.kill_and_tidy()).await {
             Err(cause) if cause.kind == FailureKind::Gone => cause,
             _ => failure,
         }
     }
 
     /// Runs one of our own short programs, and returns its report.
-    async fn call(&self, context: &Context, call: &str) -> Result<Vec<u8>> {
-        let process = self.launch(context, call, false, Some(GRACE)).await?;
+    async fn call(&self, call: &str) -> Result<Vec<u8>> {
+        let process = self.launch(call, false, Some(GRACE)).await?;
         let (mut decoder, nowhere) = (Decoder::default(), Output::default());
         match tokio::time::timeout(GRACE, read_to_end(process.events, &mut decoder, &nowhere)).await {
             Ok(end) => end.map(|(_, report)| report),
-            Err(_) => Err(Failure::unavailable("The sandbox does not answer. Try again, or remove it.")),
+            Err(_) => Err(failure!(Unavailable, "The sandbox does not answer. Try again, or remove it.")),
         }
     }
 
-    async fn launch(
-        &self,
-        context: &Context,
-        call: &str,
-        has_input: bool,
-        timeout: Option<Duration>,
-    ) -> Result<Process> {
-        let launch = script::launch(call, self.launcher.transport(), has_input, timeout);
-        self.launcher.launch(context, launch).await
+    async fn launch(&self, call: &str, has_input: bool, timeout: Option<Duration>) -> Result<Process> {
+        let launch = script::launch(call, self.sandbox.transport(), has_input, timeout);
+        self.sandbox.launch(self.context, launch).await
     }
 }
 
@@ -300,28 +276,27 @@ async fn read_to_end(
                 decoder.discard_partial_line();
             }
             Event::Exit(status) if was_reattached => {
-                return Err(Failure::unavailable(format!(
+                bail!(
+                    Unavailable,
                     "The command ran and exited with status {status}, but the connection broke and the end \
                      of its output was lost. Run it again if that is safe."
-                )));
+                );
             }
             Event::Exit(status) => {
                 let complaint = decoder.complaint();
                 let said = if complaint.is_empty() { "it said nothing".into() } else { visible(&complaint) };
-                return Err(Failure::new(format!(
+                bail!(
                     "The shell that runs commands in the sandbox ended early, with status {status} ({said}). \
                      Check that the image has sh and the basic utilities, and that its disk is not full."
-                )));
+                );
             }
         }
     }
-    let said = Some(decoder.complaint())
-        .filter(|said| !said.is_empty())
-        .map(|said| format!(" ({})", visible(&said)));
-    Err(Failure::gone(format!(
-        "The sandbox's output ended early{}. The next run reconnects.",
-        said.unwrap_or_default()
-    )))
+    let said = match decoder.complaint() {
+        said if said.is_empty() => said,
+        said => format!(" ({})", visible(&said)),
+    };
+    Err(failure!(Gone, "The sandbox's output ended early{said}. The next run reconnects."))
 }
 
 async fn feed(stdin: Option<Box<dyn Stdin>>, input: Option<mpsc::Receiver<Bytes>>) -> Result<()> {

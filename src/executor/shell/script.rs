@@ -8,7 +8,7 @@ use base64::engine::general_purpose::STANDARD;
 
 use crate::executor::request::ExecRequest;
 use crate::executor::session;
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail};
 use crate::helper::message::{Greeting, RUN_TAG};
 use crate::ids::random_hex;
 use crate::provider_api::{Input, Launch, Transport};
@@ -72,9 +72,7 @@ impl Run {
         let directory = format!("{}/.hermes-sandbox-{}", survey.scratch, random_hex(8));
         let setup = session::setup(request, &quote(&format!("{directory}/report")));
         if setup.contains('\0') {
-            return Err(Failure::new(
-                "A shell cannot take a NUL in a command or a variable. Send it on stdin.",
-            ));
+            bail!("A shell cannot take a NUL in a command or a variable. Send it on stdin.");
         }
         let (id, shell) = (request.id.to_string(), survey.greeting.shell.clone());
         // Its length is a multiple of three, so that its base64 does not depend on what follows.

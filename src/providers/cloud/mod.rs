@@ -17,17 +17,15 @@ pub use prices::Usage;
 use secrecy::SecretString;
 pub use tail::{Message, Tail, follow};
 pub use token::{claims, has_expired};
-pub use vendor::{
-    Account, Client, Creation, KeyLogin, Labels, Listed, Machine, Page, Resumed, Sizing, Vendor,
-};
+pub use vendor::{Account, Client, Creation, KeyLogin, Labels, Listed, Machine, Page, Sizing, Vendor};
 
 use self::sandbox::CloudSandbox;
 use super::common::{announce, container, flag};
 use crate::config::{Field, FieldKind, Settings};
-use crate::failure::{Failure, FailureKind, Result};
+use crate::failure::{FailureKind, Result, bail, failure};
 use crate::ids::SandboxId;
 use crate::provider_api::{
-    Abilities, Check, Context, Description, Found, Handle, Isolation, Probe, Provider, Sandbox,
+    Abilities, Check, Context, Description, Found, Handle, Isolation, Probe, Provider, Resumed, Sandbox,
     SandboxConfig, SandboxSpec,
 };
 
@@ -63,17 +61,16 @@ pub fn description(name: &str, title: &str, mut fields: Vec<Field>) -> Descripti
 /// The secret in the variable `name`, which a person can get at `source`.
 pub fn credential(settings: &Settings, name: &str, source: &str) -> Result<SecretString> {
     settings.secret(name).ok_or_else(|| {
-        Failure::needs_setup(format!(
-            "{name} is not set. Get one at {source}, then run `hermes-sandbox setup`."
-        ))
+        failure!(NeedsSetup, "{name} is not set. Get one at {source}, then run `hermes-sandbox setup`.")
     })
 }
 
 /// One entry of a stored handle.
 pub fn recorded<'a>(handle: &'a Handle, key: &str) -> Result<&'a str> {
-    handle.get(key).map(String::as_str).ok_or_else(|| {
-        Failure::new(format!("The sandbox's record has no `{key}`. Run `hermes-sandbox sandboxes prune`."))
-    })
+    handle
+        .get(key)
+        .map(String::as_str)
+        .ok_or_else(|| failure!("The sandbox's record has no `{key}`. Run `hermes-sandbox sandboxes prune`."))
 }
 
 /// The handle of a sandbox that the vendor's id alone leads back to.
@@ -100,7 +97,7 @@ where
         tokio::time::sleep(pause).await;
     }
     let limit = crate::text::span(limit);
-    Err(Failure::unavailable(format!("Gave up waiting for {awaited} after {limit}. Try again later.")))
+    Err(failure!(Unavailable, "Gave up waiting for {awaited} after {limit}. Try again later."))
 }
 
 pub struct Cloud {
@@ -142,9 +139,7 @@ fn expiry(settings: &Settings) -> Result<Duration> {
     let seconds = settings.integer(EXPIRY_KEY)?.filter(|seconds| EXPIRY_SECONDS.contains(seconds));
     seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs())).ok_or_else(|| {
         let (least, most) = EXPIRY_SECONDS.into_inner();
-        Failure::needs_setup(format!(
-            "Set {EXPIRY_KEY} to between {least} and {most}: every sandbox expires."
-        ))
+        failure!(NeedsSetup, "Set {EXPIRY_KEY} to between {least} and {most}: every sandbox expires.")
     })
 }
 
@@ -193,12 +188,7 @@ impl Provider for Cloud {
         Ok(CloudSandbox::on(machine, creation.expiry))
     }
 
-    async fn resume(
-        &self,
-        context: &Context,
-        spec: &SandboxSpec,
-        handle: &Handle,
-    ) -> Result<Option<Arc<dyn Sandbox>>> {
+    async fn resume(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Resumed {
         let creation = Self::creation(context, spec)?;
         let machine = self.vendor.client(context, Some(handle))?.resume(context, &creation, handle).await?;
         Ok(machine.map(|machine| CloudSandbox::on(machine, creation.expiry)))
@@ -220,8 +210,7 @@ impl Provider for Cloud {
                 Some(next) if seen_cursors.insert(next.clone()) => {}
                 Some(_) => {
                     let title = &self.description.title;
-                    let message = format!("{title}'s list of sandboxes repeats a page. Try again later.");
-                    return Err(Failure::unavailable(message));
+                    bail!(Unavailable, "{title}'s list of sandboxes repeats a page. Try again later.");
                 }
             }
         }

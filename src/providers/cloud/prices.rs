@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use crate::config::Settings;
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail};
 use crate::text::{suggestion, visible};
 
 const OVERRIDES: &str = "hermes_sandbox.prices";
@@ -54,7 +54,7 @@ fn total(vendor: &str, usage: &Usage, own: &Rates) -> Result<Option<f64>> {
             continue;
         };
         let item = visible(item);
-        return Err(Failure::needs_setup(format!("{OVERRIDES}.{vendor}.{item} in config.yaml {problem}")));
+        bail!(NeedsSetup, "{OVERRIDES}.{vendor}.{item} in config.yaml {problem}");
     }
     // A GPU's name is written in capitals everywhere else.
     let own = |item: &str| own.iter().find(|(name, _)| name.eq_ignore_ascii_case(item)).map(|(_, rate)| rate);

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::vendor::Machine;
 use crate::failure::Result;
-use crate::provider_api::{Context, Handle, Launch, Launcher, Process, Sandbox, Transport};
+use crate::provider_api::{Context, Handle, Launch, Process, Sandbox, Transport};
 
 /// With a very short expiry, a renewal that is merely late must not end the renewing.
 const SHORTEST_LAPSE: Duration = Duration::from_secs(300);
@@ -28,7 +28,7 @@ impl CloudSandbox {
 }
 
 #[async_trait]
-impl Launcher for CloudSandbox {
+impl Sandbox for CloudSandbox {
     fn transport(&self) -> Transport {
         self.machine.transport()
     }
@@ -36,10 +36,7 @@ impl Launcher for CloudSandbox {
     async fn launch(&self, context: &Context, launch: Launch) -> Result<Process> {
         self.machine.launch(context, launch).await
     }
-}
 
-#[async_trait]
-impl Sandbox for CloudSandbox {
     fn handle(&self) -> Handle {
         self.machine.handle()
     }

@@ -9,7 +9,7 @@ use futures_util::stream::{self, BoxStream};
 use reqwest::Response;
 use tokio::time::Instant;
 
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail};
 use crate::provider_api::Event;
 
 const MOST_FRUITLESS_STREAMS: u32 = 5;
@@ -74,9 +74,10 @@ impl TailReader {
             let was_healthy = self.attached.elapsed() > HEALTHY_STREAM;
             self.fruitless_streams = if was_healthy { 0 } else { self.fruitless_streams + 1 };
             if self.fruitless_streams > MOST_FRUITLESS_STREAMS {
-                return Err(Failure::unavailable(
-                    "The stream of the command's output keeps breaking. Check your network and proxy.",
-                ));
+                bail!(
+                    Unavailable,
+                    "The stream of the command's output keeps breaking. Check your network and proxy."
+                );
             }
             tokio::time::sleep(Duration::from_millis(200) * self.fruitless_streams.saturating_sub(1)).await;
             if !self.tail.resumes_exactly() {

@@ -12,7 +12,7 @@ use crate::config::Settings;
 use crate::failure::Result;
 use crate::ids::short_digest;
 use crate::provider_api::{
-    Context, Description, Handle, Launch, Process, SandboxSpec, SandboxState, Transport,
+    Context, Description, Handle, Launch, Process, Resumed, SandboxSpec, SandboxState, Transport,
 };
 
 /// Keys and values are made of `[a-z0-9_-]`, which every vendor accepts and none needs escaped.
@@ -32,9 +32,6 @@ pub trait Vendor: Send + Sync + 'static {
     fn client(&self, context: &Context, handle: Option<&Handle>) -> Result<Box<dyn Client>>;
 }
 
-/// `None` when the sandbox's files are gone.
-pub type Resumed = Result<Option<Arc<dyn Machine>>>;
-
 /// The calls on one account. It is made anew for each, as a credential may have been replaced.
 #[async_trait]
 pub trait Client: Send + Sync {
@@ -45,7 +42,7 @@ pub trait Client: Send + Sync {
     async fn create(&self, context: &Context, creation: &Creation) -> Result<Arc<dyn Machine>>;
 
     /// Wakes it if need be, and leaves it at least `creation.expiry` to live.
-    async fn resume(&self, context: &Context, creation: &Creation, handle: &Handle) -> Resumed;
+    async fn resume(&self, context: &Context, creation: &Creation, handle: &Handle) -> Resumed<dyn Machine>;
 
     /// One page of the sandboxes that carry `label`. It may hold others too: labels are checked again.
     async fn list(&self, label: (&str, &str), cursor: Option<&str>) -> Result<Page>;
@@ -64,7 +61,7 @@ pub trait Machine: Send + Sync {
         Transport::Api
     }
 
-    /// As [`crate::provider_api::Launcher::launch`].
+    /// As [`crate::provider_api::Sandbox::launch`].
     async fn launch(&self, context: &Context, launch: Launch) -> Result<Process>;
 
     fn handle(&self) -> Handle;

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::config::Settings;
-use crate::failure::{Failure, FailureKind, Result};
+use crate::failure::{FailureKind, Result, bail};
 use crate::http::{Effect, ErrorFormat, ErrorReply, Fault, Outcome, Service, Tolerate, base_url, segment};
 use crate::ids::short_digest;
 use crate::provider_api::{Context, SandboxState};
@@ -61,10 +61,11 @@ pub fn login(settings: &Settings) -> Result<KeyLogin> {
         && let Some((name, url)) = older
         && !url.starts_with("https://app.daytona.io/")
     {
-        return Err(Failure::needs_setup(format!(
+        bail!(
+            NeedsSetup,
             "{name} names a server of Daytona's older API, and this backend speaks v2. \
              Unset it, or set {ADDRESS}."
-        )));
+        );
     }
     Ok(KeyLogin { address: base_url(settings, ADDRESS, "https://api.daytona.com")?, key })
 }
@@ -128,7 +129,7 @@ impl Api {
         let image: Value =
             match self.service.call(&step, Effect::Repeatable, self.service.post("/images", &body)).await {
                 Err(fault) if fault.has_status(400) && !fault.code.starts_with("IMAGE_") => {
-                    return Err(Failure::new(format!("{} {IMAGE_ADVICE}", fault.failure)));
+                    bail!("{} {IMAGE_ADVICE}", fault.failure);
                 }
                 reply => reply?,
             };

@@ -12,13 +12,13 @@ use serde_json::{Value, json};
 use self::api::{ADDRESS, Api, KEY, KEY_SOURCE, LONGEST_TRANSITION, Listing, Record};
 use self::toolbox::Toolbox;
 use super::cloud::{
-    self, Account, Client, Creation, Listed, Machine, Page, Resumed, Sizing, Vendor, id_handle, recorded_id,
+    self, Account, Client, Creation, Listed, Machine, Page, Sizing, Vendor, id_handle, recorded_id,
 };
 use super::common::{DEFAULT_IMAGE, secret, text};
 use crate::config::Settings;
 use crate::failure::Result;
 use crate::http::{Effect, Fault, Tolerate};
-use crate::provider_api::{Context, Description, Handle, SandboxSpec};
+use crate::provider_api::{Context, Description, Handle, Resumed, SandboxSpec};
 use crate::text::visible;
 
 const IMAGE: &str = "daytona_image";
@@ -149,7 +149,7 @@ impl Client for Api {
         machine
     }
 
-    async fn resume(&self, context: &Context, creation: &Creation, handle: &Handle) -> Resumed {
+    async fn resume(&self, context: &Context, creation: &Creation, handle: &Handle) -> Resumed<dyn Machine> {
         let record = match self.settled(recorded_id(handle)?).await? {
             None => return Ok(None),
             Some(record) if record.status == "stopped" => self.transit(&record, "start").await?,

@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::endpoint::Endpoint;
 use super::tunnel::{self, Tunnel};
 use crate::config::Settings;
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, FailureKind, Result, failure};
 use crate::http::Route;
 
 /// Until a reply's first byte. It never limits a run or a pull.
@@ -48,7 +48,7 @@ impl Api {
         let mut api = Self::open(&endpoint, settings).map_err(|error| unreachable(&endpoint, &error))?;
         let about = api.get("/version").await.map_err(|error| unreachable(&endpoint, &error))?;
         api.version = pinned.or_else(|| negotiate(&about)).ok_or_else(|| {
-            Failure::unavailable(format!("{} is not a Docker engine. Check DOCKER_HOST.", endpoint.host))
+            failure!(Unavailable, "{} is not a Docker engine. Check DOCKER_HOST.", endpoint.host)
         })?;
         api.is_podman = about["Components"].to_string().contains("Podman");
         let name = if api.is_podman { "Podman" } else { "Docker" };
@@ -160,7 +160,7 @@ impl Api {
     /// `step` completes "Could not …".
     pub fn failure(&self, step: &str, error: &Error) -> Failure {
         match refusal(error) {
-            Some(message) => Failure::new(format!("Could not {step}. {} says: {message}.", self.title)),
+            Some(message) => failure!("Could not {step}. {} says: {message}.", self.title),
             None => unreachable(&self.endpoint, error),
         }
     }
@@ -184,7 +184,7 @@ pub fn is_not_found(error: &Error) -> bool {
 fn pinned_version(settings: &Settings) -> Result<Option<String>> {
     let Some(written) = settings.variable("DOCKER_API_VERSION") else { return Ok(None) };
     let (major, minor) = parse_version(written.trim().trim_start_matches('v')).ok_or_else(|| {
-        Failure::needs_setup("DOCKER_API_VERSION is not a version. Write it like 1.43, or unset it.")
+        failure!(NeedsSetup, "DOCKER_API_VERSION is not a version. Write it like 1.43, or unset it.")
     })?;
     Ok(Some(format!("{major}.{minor}")))
 }
@@ -210,7 +210,7 @@ fn unreachable(endpoint: &Endpoint, error: &Error) -> Failure {
     }
     let kind = cause.downcast_ref().map(io::Error::kind);
     let host = &endpoint.host;
-    Failure::unavailable(match (error, &endpoint.tls) {
+    let message = match (error, &endpoint.tls) {
         (Error::SocketNotFoundError(path), _) => {
             format!(
                 "No Docker engine is listening at {path}. Start Docker or Podman's socket, or set DOCKER_HOST."
@@ -227,5 +227,6 @@ fn unreachable(endpoint: &Endpoint, error: &Error) -> Failure {
             folder.display()
         ),
         _ => format!("Could not reach the Docker engine at {host}: {cause}. Start it, or check DOCKER_HOST."),
-    })
+    };
+    Failure::of(FailureKind::Unavailable, message)
 }

@@ -6,7 +6,7 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::api::Api;
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, failure};
 use crate::http::{items, segment};
 use crate::provider_api::SandboxState;
 
@@ -59,7 +59,7 @@ impl Container {
         let mut looks_left = 20;
         let state = loop {
             match self.inspect().await.map(|details| details.unwrap_or_default()["State"].take()) {
-                Err(unreachable) => return Some(Failure::gone(unreachable.message)),
+                Err(unreachable) => return Some(failure!(Gone, "{unreachable}")),
                 Ok(state) if state["Status"] != "running" => break state,
                 Ok(_) if looks_left == 0 => return None,
                 Ok(_) => looks_left -= 1,
@@ -73,15 +73,16 @@ impl Container {
             Some("paused") => "is paused. The next run wakes it".into(),
             _ if state["OOMKilled"] == true => "ran out of memory and stopped. Raise container_memory".into(),
             _ if ended_at_once(&state) => {
-                return Some(Failure::needs_setup(
-                    "The container ended as soon as it started. Choose a docker_image that has /bin/sh and suits this machine; if Docker is a snap, set docker_snap_compat.",
+                return Some(failure!(
+                    NeedsSetup,
+                    "The container ended as soon as it started. Choose a docker_image that has /bin/sh and suits this machine; if Docker is a snap, set docker_snap_compat."
                 ));
             }
             Some(status) => {
                 format!("has stopped ({status}, code {}). The next run starts it again", state["ExitCode"])
             }
         };
-        Some(Failure::gone(format!("The container {:.12} {fate}.", self.id)))
+        Some(failure!(Gone, "The container {:.12} {fate}.", self.id))
     }
 }
 

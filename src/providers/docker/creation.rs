@@ -12,7 +12,7 @@ use super::container::{Container, ID_LABEL, OWNER_LABEL, PERSISTENT_LABEL};
 use super::engine_info::{EngineInfo, GUEST_HOME, is_default_disk, no_disk_quota};
 use super::reaper::reap;
 use super::volume::Volume;
-use crate::failure::{Failure, OrFail, Result};
+use crate::failure::{OrFail, Result, bail};
 use crate::http::segment;
 use crate::ids::SandboxId;
 use crate::provider_api::{Context, Input, Launch, Sandbox, SandboxSpec, WORKSPACE};
@@ -111,12 +111,12 @@ async fn check_binds(container: &Container, blueprint: &Blueprint) -> Result<()>
         let is_missing =
             container.api.request(Method::HEAD, &path, None).await.is_err_and(|error| is_not_found(&error));
         if is_missing && host.join(name).exists() {
-            return Err(Failure::new(format!(
+            bail!(
                 "{}: the engine at {} does not see the files in {}. Share that folder with its machine, or copy them with `hermes-sandbox cp`.",
                 volume.origin,
                 container.api.endpoint.host,
                 host.display()
-            )));
+            );
         }
     }
     Ok(())

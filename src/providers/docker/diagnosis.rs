@@ -6,7 +6,7 @@ use super::api::Api;
 use super::blueprint::{Blueprint, given_variables};
 use super::engine_info::EngineInfo;
 use crate::config::Settings;
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, failure};
 use crate::provider_api::{Check, Context, Probe};
 use crate::text::size;
 
@@ -14,7 +14,7 @@ use crate::text::size;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn probe(settings: &Settings) -> Probe {
-    let silent = |_| Err(Failure::unavailable("The Docker engine does not answer. Restart it."));
+    let silent = |_| Err(failure!(Unavailable, "The Docker engine does not answer. Restart it."));
     let found = tokio::time::timeout(PROBE_TIMEOUT, summary(settings)).await.unwrap_or_else(silent);
     found.map_or_else(Probe::from, Probe::ready)
 }

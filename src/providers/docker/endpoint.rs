@@ -8,7 +8,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use crate::config::Settings;
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, bail, failure};
 use crate::ids::hex;
 use crate::provider_api::Handle;
 
@@ -93,9 +93,10 @@ impl Endpoint {
                 Ok(Self { host: format!("tcp://{}:{port}", authority.host()), tls })
             }
             // The value is not shown, as it may hold a password.
-            _ => Err(Failure::needs_setup(format!(
+            _ => Err(failure!(
+                NeedsSetup,
                 "{source} is not an engine's address. Use unix:///PATH, tcp://HOST:PORT or ssh://USER@HOST."
-            ))),
+            )),
         }
     }
 
@@ -103,10 +104,11 @@ impl Endpoint {
         let digest = hex(&Sha256::digest(name));
         let meta = read_json(&config.join("contexts/meta").join(&digest).join("meta.json"))?;
         let Some(host) = meta["Endpoints"]["docker"]["Host"].as_str() else {
-            return Err(Failure::needs_setup(format!(
+            bail!(
+                NeedsSetup,
                 "There is no Docker context `{name}` in {}. Choose one from `docker context ls`.",
                 config.display()
-            )));
+            );
         };
         let tls = config.join("contexts/tls").join(digest).join("docker");
         Self::new(host, tls.is_dir().then_some(tls), &format!("The host of Docker context `{name}`"))
@@ -145,7 +147,7 @@ pub fn read_json(path: &Path) -> Result<Value> {
     match std::fs::read(path) {
         Ok(bytes) if bytes.trim_ascii().is_empty() => Ok(Value::Null),
         Ok(bytes) => serde_json::from_slice(&bytes).map_err(|error| {
-            Failure::needs_setup(format!("{} is not valid JSON ({error}). Mend it.", path.display()))
+            failure!(NeedsSetup, "{} is not valid JSON ({error}). Mend it.", path.display())
         }),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Value::Null),
         Err(error) => Err(Failure::file("read", path, &error)),

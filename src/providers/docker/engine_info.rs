@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::api::Api;
 use super::blueprint::{Blueprint, PROCESS_LIMIT};
 use crate::config::common_fields;
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, bail, failure};
 use crate::http::items;
 
 /// The home of a user whom the image does not know.
@@ -58,9 +58,10 @@ impl EngineInfo {
             if limit > 0 && !(has_cgroups && self.0[ability] != false) {
                 // Hermes writes its defaults into the config, so only another value was asked for.
                 if limit != default_of(setting).unwrap_or(PROCESS_LIMIT) * unit {
-                    return Err(Failure::needs_setup(format!(
+                    bail!(
+                        NeedsSetup,
                         "{setting} asks for a limit on {what} that this engine cannot enforce. Set it to 0, or give the engine cgroups."
-                    )));
+                    );
                 }
                 blueprint.field(field).take();
                 dropped.push(what);
@@ -68,9 +69,7 @@ impl EngineInfo {
         }
         let cpus = self.0["NCPU"].as_i64().unwrap_or(i64::MAX);
         if blueprint.field("NanoCpus").as_i64().is_some_and(|asked| asked > cpus.saturating_mul(ONE_CPU)) {
-            return Err(Failure::needs_setup(format!(
-                "container_cpu is more than the engine's {cpus} CPUs. Lower it."
-            )));
+            bail!(NeedsSetup, "container_cpu is more than the engine's {cpus} CPUs. Lower it.");
         }
         if blueprint.disk > 0 && self.has_disk_quotas() {
             *blueprint.field("StorageOpt") = json!({"size": format!("{}m", blueprint.disk)});
@@ -119,8 +118,9 @@ pub fn is_default_disk(blueprint: &Blueprint) -> bool {
 }
 
 pub fn no_disk_quota() -> Failure {
-    Failure::needs_setup(
-        "container_disk asks for a limit that this engine's storage cannot enforce: that takes btrfs, ZFS, or XFS with pquota. Set it to 0.",
+    failure!(
+        NeedsSetup,
+        "container_disk asks for a limit that this engine's storage cannot enforce: that takes btrfs, ZFS, or XFS with pquota. Set it to 0."
     )
 }
 

@@ -17,8 +17,7 @@ use super::container::Container;
 use crate::config::Settings;
 use crate::failure::{Failure, Result};
 use crate::provider_api::{
-    Chunk, Context, Event, Handle, Input, Launch, Launcher, Process, Sandbox, Stdin, Stream, TerminalSize,
-    Transport,
+    Chunk, Context, Event, Handle, Input, Launch, Process, Sandbox, Stdin, Stream, TerminalSize, Transport,
 };
 
 /// Detaching cannot be turned off, and the default keys would swallow a shell's Ctrl-P.
@@ -28,6 +27,14 @@ const SIZE_FIRST: &str = r#"case $(stty size 2>/dev/null) in ''|'0 0') stty rows
 
 #[async_trait]
 impl Sandbox for Container {
+    fn transport(&self) -> Transport {
+        Transport::Stream
+    }
+
+    async fn launch(&self, _: &Context, launch: Launch) -> Result<Process> {
+        self.exec(launch, None).await
+    }
+
     fn handle(&self) -> Handle {
         self.api.endpoint.handle(&self.id)
     }
@@ -41,17 +48,6 @@ impl Sandbox for Container {
     }
 }
 
-#[async_trait]
-impl Launcher for Container {
-    fn transport(&self) -> Transport {
-        Transport::Stream
-    }
-
-    async fn launch(&self, _: &Context, launch: Launch) -> Result<Process> {
-        self.exec(launch, None).await
-    }
-}
-
 impl Container {
     pub async fn exec(&self, launch: Launch, user: Option<&str>) -> Result<Process> {
         match self.try_exec(launch, user).await {
@@ -62,19 +58,13 @@ impl Container {
         }
     }
 
-    async fn try_exec(
-        &self,
-        Launch { mut argv, input, terminal, .. }: Launch,
-        user: Option<&str>,
-    ) -> Result<Process, Error> {
+    async fn try_exec(&self, launch: Launch, user: Option<&str>) -> Result<Process, Error> {
+        let Launch { mut argv, input, terminal, .. } = launch;
         let has_stdin = matches!(input, Input::Open);
         let mut options = json!({"AttachStdin": has_stdin, "AttachStdout": true, "AttachStderr": true, "DetachKeys": DETACH_KEYS});
         if let Some(TerminalSize { columns, rows }) = terminal {
-            argv.splice(
-                ..0,
-                ["/bin/sh", "-c", SIZE_FIRST, "sh", &rows.to_string(), &columns.to_string()]
-                    .map(String::from),
-            );
+            let sizing = ["/bin/sh", "-c", SIZE_FIRST, "sh", &rows.to_string(), &columns.to_string()];
+            argv.splice(..0, sizing.map(String::from));
             (options["Tty"], options["ConsoleSize"]) = (true.into(), json!([rows, columns]));
         }
         (options["Cmd"], options["User"]) = (argv.into(), user.unwrap_or_default().into());
@@ -90,18 +80,13 @@ impl Container {
         let output = output.scan((), |(), frame| {
             let stream =
                 if matches!(frame, Ok(LogOutput::StdErr { .. })) { Stream::Stderr } else { Stream::Stdout };
-            std::future::ready(
-                frame.ok().map(|frame| Ok(Event::Output(Chunk { stream, bytes: frame.into_bytes() }))),
-            )
+            let chunk = frame.ok().map(|frame| Chunk { stream, bytes: frame.into_bytes() });
+            std::future::ready(chunk.map(Event::Output))
         });
         let (api, path) = (self.api.clone(), format!("/exec/{id}"));
-        let exit = stream::iter(terminal.map(|_| (api.clone(), path.clone())))
-            .filter_map(exit_code)
-            .map(|code| Ok(Event::Exit(code)));
-        Ok(Process::new(
-            output.chain(exit).boxed(),
-            has_stdin.then(|| Box::new(Writer { input, api, path }) as _),
-        ))
+        let exit = stream::iter(terminal.map(|_| (api.clone(), path.clone()))).filter_map(exit_code);
+        let stdin = has_stdin.then(|| Box::new(Writer { input, api, path }) as _);
+        Ok(Process::new(output.chain(exit.map(Event::Exit)).map(Ok).boxed(), stdin))
     }
 }
 

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::api::{Api, refusal};
 use super::login::{self, DOCKER_HUB};
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail, failure};
 use crate::provider_api::{Context, Progress};
 
 pub struct Image {
@@ -32,9 +32,10 @@ impl Image {
     pub fn new(name: String) -> Result<Self> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-/:@[]".contains(&byte);
         if name.is_empty() || !name.bytes().all(is_plain) || name.contains("..") || name.contains("//") {
-            return Err(Failure::needs_setup(format!(
+            bail!(
+                NeedsSetup,
                 "docker_image `{name}` is not an image's name. Write it like debian:12 or ghcr.io/me/tools."
-            )));
+            );
         }
         Ok(Self { name, platform: String::new(), policy: PullPolicy::Missing })
     }
@@ -52,17 +53,19 @@ impl Image {
             return Ok(());
         }
         if self.policy == PullPolicy::Never {
-            return Err(Failure::needs_setup(format!(
+            bail!(
+                NeedsSetup,
                 "The engine has no image {}, and docker_extra_args says --pull never. Load it, or change docker_image.",
                 self.name
-            )));
+            );
         }
         self.pull(api, context).await.map_err(|error| match refusal(&error) {
-            Some(message) => Failure::needs_setup(format!(
+            Some(message) => failure!(
+                NeedsSetup,
                 "Could not pull {}: {message}. Check docker_image; if it is private, run `docker login {}`.",
                 self.name,
                 self.registry()
-            )),
+            ),
             None => api.failure("pull the image", &error),
         })
     }

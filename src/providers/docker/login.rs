@@ -11,7 +11,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::endpoint::{config_folder, read_json};
 use crate::config::{Env, Settings};
-use crate::failure::{Failure, OrFail, Result};
+use crate::failure::{OrFail, Result, failure};
 use crate::provider_api::Context;
 
 pub const DOCKER_HUB: &str = "docker.io";
@@ -54,11 +54,8 @@ async fn read(file: &Path, server: &str, env: &Env) -> Result<Option<DockerCrede
 }
 
 fn entry<'a>(by_registry: &'a Value, server: &str) -> Option<&'a Value> {
-    by_registry
-        .as_object()?
-        .iter()
-        .find(|(key, _)| normalized(key) == normalized(server))
-        .map(|(_, entry)| entry)
+    let mut entries = by_registry.as_object()?.iter();
+    entries.find(|(key, _)| normalized(key) == normalized(server)).map(|(_, entry)| entry)
 }
 
 fn normalized(key: &str) -> &str {
@@ -104,7 +101,7 @@ async fn ask_helper(program: &str, server: &str, env: &Env) -> Result<Option<Doc
     match (answer["Username"].as_str(), answer["Secret"].as_str()) {
         (Some(name), Some(secret)) => Ok((!secret.is_empty()).then(|| login(name, secret))),
         _ if String::from_utf8_lossy(&output.stdout).contains("credentials not found") => Ok(None),
-        _ => Err(Failure::new(format!("Could not {step}: it gave none ({}).", output.status))),
+        _ => Err(failure!("Could not {step}: it gave none ({}).", output.status)),
     }
 }
 

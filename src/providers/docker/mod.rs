@@ -29,8 +29,8 @@ use crate::config::{Env, Settings};
 use crate::failure::Result;
 use crate::ids::SandboxId;
 use crate::provider_api::{
-    Check, Context, Description, Found, Handle, Probe, Provider, Sandbox, SandboxConfig, SandboxSpec,
-    SandboxState, UNFINISHED,
+    Check, Context, Description, Found, Handle, Probe, Provider, Resumed, Sandbox, SandboxConfig,
+    SandboxSpec, SandboxState, UNFINISHED,
 };
 
 pub struct Docker;
@@ -70,12 +70,7 @@ impl Provider for Docker {
         creation::create(context, spec).await
     }
 
-    async fn resume(
-        &self,
-        context: &Context,
-        spec: &SandboxSpec,
-        handle: &Handle,
-    ) -> Result<Option<Arc<dyn Sandbox>>> {
+    async fn resume(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Resumed {
         let Some((container, status)) = locate(context, &spec.id, handle).await? else { return Ok(None) };
         if container::state(&status) == SandboxState::Gone {
             return Ok(None);

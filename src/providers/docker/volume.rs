@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use crate::config::{Env, expand_tilde};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, bail, failure};
 use crate::provider_api::Mount;
 use crate::state::StateDirs;
 
@@ -29,13 +29,8 @@ pub enum Source {
 
 impl Volume {
     pub fn bind(host: &Path, inside: &str, origin: &'static str) -> Self {
-        Self {
-            source: Source::Host(host.into()),
-            inside: inside.into(),
-            writable: true,
-            options: Vec::new(),
-            origin,
-        }
+        let source = Source::Host(host.into());
+        Self { source, inside: inside.into(), writable: true, options: Vec::new(), origin }
     }
 
     pub fn anonymous(inside: &str) -> Self {
@@ -72,9 +67,10 @@ impl Volume {
                 ("target" | "destination" | "dst", value) => inside = value,
                 ("readonly" | "ro", value) => writable = matches!(value, "false" | "0"),
                 (key, _) => {
-                    return Err(Failure::needs_setup(format!(
+                    bail!(
+                        NeedsSetup,
                         "{origin}: this `{key}` of --mount is not supported. Use a plain bind or volume, or --tmpfs."
-                    )));
+                    );
                 }
             }
         }
@@ -96,10 +92,11 @@ impl Volume {
         if is_sound && self.inside.starts_with('/') {
             return Ok(self);
         }
-        Err(Failure::needs_setup(format!(
+        Err(failure!(
+            NeedsSetup,
             "{}: `{spec}` is not a mount. Write /host/path:/path/inside or NAME:/path/inside, with :ro for read-only.",
             self.origin
-        )))
+        ))
     }
 
     pub fn host(&self) -> Option<&Path> {
@@ -110,7 +107,7 @@ impl Volume {
     pub fn mount(&self) -> Result<Option<Mount>> {
         let host = match &self.source {
             Source::Host(path) => path.canonicalize().map_err(|error| {
-                Failure::needs_setup(format!("{}: {}", self.origin, Failure::file("mount", path, &error)))
+                failure!(NeedsSetup, "{}: {}", self.origin, Failure::file("mount", path, &error))
             })?,
             Source::Named(name) => format!("volume:{name}").into(),
             Source::Anonymous => return Ok(None),
@@ -121,7 +118,7 @@ impl Volume {
     /// Covering our files up would not do: a run could rename their parent and put its own in their place.
     pub fn refuse_our_state(&self, places: &StateDirs) -> Result<()> {
         let Some(host) = self.host() else { return Ok(()) };
-        places.refuse_mount(host).map_err(|failure| Failure::new(format!("{}: {failure}", self.origin)))
+        places.refuse_mount(host).map_err(|failure| failure!("{}: {failure}", self.origin))
     }
 
     /// Its key in `HostConfig` and its entry there. `Binds` alone takes options, but makes up a missing source.

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::config::Settings;
-use crate::failure::{Failure, FailureKind, Result};
+use crate::failure::{FailureKind, Result, failure};
 use crate::http::{Effect, ErrorFormat, ErrorReply, Fault, Outcome, Service, Tolerate, base_url, segment};
 use crate::providers::cloud::{KeyLogin, Labels, credential};
 
@@ -53,7 +53,7 @@ pub fn domain(settings: &Settings) -> Result<String> {
     let is_host = domain.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-:".contains(&byte));
     is_host
         .then_some(domain)
-        .ok_or_else(|| Failure::needs_setup("Set E2B_DOMAIN to a bare domain, like e2b.app."))
+        .ok_or_else(|| failure!(NeedsSetup, "Set E2B_DOMAIN to a bare domain, like e2b.app."))
 }
 
 pub fn login(settings: &Settings) -> Result<KeyLogin> {

@@ -12,7 +12,7 @@ use tokio::sync::RwLock;
 
 use super::api::{Access, ERRORS, domain};
 use crate::config::Settings;
-use crate::failure::{Failure, FailureKind, Result};
+use crate::failure::{FailureKind, Result, bail, failure};
 use crate::http::{Effect, Fault, Outcome, Service, Tolerate, base_url};
 use crate::provider_api::{Chunk, Event, Input, Launch, Process, Stdin, Stream, TerminalSize};
 use crate::providers::cloud::{Message, Tail, follow};
@@ -118,9 +118,10 @@ impl Envd {
         let said = error["message"].as_str().unwrap_or_default();
         match error["code"].as_str() {
             None | Some("unavailable" | "canceled" | "deadline_exceeded") => Ok(Message::Broken),
-            Some("not_found") if self.is_reattached => Err(Failure::unavailable(
+            Some("not_found") if self.is_reattached => Err(failure!(
+                Unavailable,
                 "The connection to E2B broke and the command is no longer running, so its output and status \
-                 are lost. It may have run, and was not sent again.",
+                 are lost. It may have run, and was not sent again."
             )),
             Some(_) => Err(ERRORS.failure(FailureKind::Other, "run the command", said, &[])),
         }
@@ -140,9 +141,7 @@ fn check_version(version: &str) -> Result<()> {
     let numbers: Result<Vec<u32>, _> = version.split('.').map(str::parse).collect();
     if numbers.is_ok_and(|numbers| numbers < vec![0, 5, 2]) {
         let advice = "Build the template again, or set e2b_template to another.";
-        return Err(Failure::needs_setup(format!(
-            "This E2B template has envd {version}; 0.5.2 is needed. {advice}"
-        )));
+        bail!(NeedsSetup, "This E2B template has envd {version}; 0.5.2 is needed. {advice}");
     }
     Ok(())
 }

@@ -13,13 +13,13 @@ use serde_json::{Value, json};
 use self::api::{Api, KEY, KEY_SOURCE};
 use self::machine::E2bMachine;
 use super::cloud::{
-    self, Account, Client, Creation, Listed, Machine, Page, Resumed, Sizing, Vendor, id_handle, recorded_id,
+    self, Account, Client, Creation, Listed, Machine, Page, Sizing, Vendor, id_handle, recorded_id,
 };
 use super::common::{secret, text};
 use crate::config::{Field, FieldKind, Settings};
 use crate::failure::Result;
 use crate::http::{Effect, Fault, Tolerate, segment};
-use crate::provider_api::{Context, Description, Handle, SandboxSpec, SandboxState};
+use crate::provider_api::{Context, Description, Handle, Resumed, SandboxSpec, SandboxState};
 use crate::text::visible;
 
 const TEMPLATE: &str = "e2b_template";
@@ -107,7 +107,7 @@ impl Client for Api {
         ))
     }
 
-    async fn resume(&self, _: &Context, creation: &Creation, handle: &Handle) -> Resumed {
+    async fn resume(&self, _: &Context, creation: &Creation, handle: &Handle) -> Resumed<dyn Machine> {
         Ok(self.connect(recorded_id(handle)?, creation.expiry).await?.map(E2bMachine::reached_by))
     }
 

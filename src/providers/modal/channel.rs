@@ -14,7 +14,7 @@ use tower::ServiceExt;
 
 use super::profile::Profile;
 use crate::config::Settings;
-use crate::failure::{Failure, OrFail, Result};
+use crate::failure::{OrFail, Result, failed_to, failure};
 use crate::http::Route;
 
 /// A reader that has stalled holds one stream's window, so the connection's has room for many.
@@ -35,8 +35,7 @@ pub fn open(settings: &Settings, profile: &Profile, url: &str) -> Result<Channel
         .initial_connection_window_size(CONNECTION_WINDOW);
     if endpoint.uri().scheme_str() == Some("https") {
         Route::install_crypto();
-        let read =
-            |path| std::fs::read(path).map_err(|error| Failure::file("read the CA file", path, &error));
+        let read = |path| std::fs::read(path).map_err(failed_to("read the CA file", path));
         let modals_own = profile.extra_certificates.as_deref().map(read).transpose()?;
         let extra = [route.extra_authorities()?, modals_own].into_iter().flatten().map(Certificate::from_pem);
         let tls = ClientTlsConfig::new().with_native_roots().ca_certificates(extra);
@@ -58,9 +57,10 @@ fn proxy_for(route: &Route, target: &Uri) -> Result<Option<Intercept>> {
     let is_usable =
         |proxy: &Intercept| matches!(proxy.uri().scheme_str(), Some("http" | "socks5" | "socks5h"));
     through(proxy).filter(is_usable).map(Some).ok_or_else(|| {
-        Failure::needs_setup(
+        failure!(
+            NeedsSetup,
             "Modal needs a proxy written as http://host:port or socks5://host:port. Correct HTTPS_PROXY or \
-             ALL_PROXY, or set MODAL_DISABLE_API_PROXY=1.",
+             ALL_PROXY, or set MODAL_DISABLE_API_PROXY=1."
         )
     })
 }

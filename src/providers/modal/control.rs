@@ -11,7 +11,7 @@ use super::channel;
 use super::grpc::{ERRORS, Method, Stub, Wire, if_found};
 use super::profile::Profile;
 use super::wire::{self, Outcome, RouterAccess, Text};
-use crate::failure::{Failure, FailureKind, Result};
+use crate::failure::{FailureKind, Result, failure};
 use crate::http::{Effect, Fault, retry};
 use crate::ids::random_uuid;
 use crate::provider_api::Context;
@@ -242,7 +242,7 @@ impl Control {
 
     fn server(&self) -> Result<&Stub> {
         let server = self.servers.iter().cycle().nth(self.failovers.load(Relaxed));
-        server.ok_or_else(|| Failure::needs_setup("MODAL_SERVER_URL names no server. Unset it."))
+        server.ok_or_else(|| failure!(NeedsSetup, "MODAL_SERVER_URL names no server. Unset it."))
     }
 }
 

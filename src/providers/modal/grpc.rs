@@ -4,6 +4,7 @@ use std::error::Error;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use percent_encoding::percent_decode;
 use prost::Message;
 use secrecy::{ExposeSecret, SecretString};
 use tonic::client::Grpc;
@@ -87,7 +88,7 @@ impl Stub {
         let reply = reply.unwrap_or_else(|_| Err(Status::deadline_exceeded("no reply in time")));
         let reply = reply.map_err(|status| self.fault(method, &status))?;
         for warning in reply.metadata().get_all("x-modal-warning") {
-            warn(context, percent_decoded(warning.as_encoded_bytes()));
+            warn(context, percent_decode(warning.as_encoded_bytes()).decode_utf8_lossy().into());
         }
         Ok(reply.into_inner())
     }
@@ -162,25 +163,4 @@ fn requested_pause(details: &[u8]) -> Option<Duration> {
     let policy =
         details.into_iter().find(|detail| detail.type_url.ends_with("modal.client.RPCRetryPolicy"))?;
     Duration::try_from_secs_f32(RetryPolicy::decode(policy.value).ok()?.retry_after_secs).ok()
-}
-
-fn percent_decoded(mut text: &[u8]) -> String {
-    let mut bytes = Vec::new();
-    while let Some((&first, rest)) = text.split_first() {
-        let digits = rest.get(..2).filter(|_| first == b'%').and_then(|digits| str::from_utf8(digits).ok());
-        let escaped = digits.and_then(|digits| u8::from_str_radix(digits, 16).ok());
-        bytes.push(escaped.unwrap_or(first));
-        text = rest.get(if escaped.is_some() { 2 } else { 0 }..).unwrap_or_default();
-    }
-    String::from_utf8_lossy(&bytes).into()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn decodes_a_warning_and_keeps_a_stray_percent_sign() {
-        assert_eq!(percent_decoded(b"caf%C3%A9%20at 100% or 9%"), "café at 100% or 9%");
-    }
 }

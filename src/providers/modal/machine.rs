@@ -16,8 +16,8 @@ use super::router::Router;
 use super::settings::ModalSettings;
 use super::wire;
 use crate::failure::{FailureKind, Result};
-use crate::provider_api::{Context, Handle, Launch, Process, SandboxSpec, SandboxState};
-use crate::providers::cloud::{Client, Creation, Listed, Machine, Page, Resumed};
+use crate::provider_api::{Context, Handle, Launch, Process, Resumed, SandboxSpec, SandboxState};
+use crate::providers::cloud::{Client, Creation, Listed, Machine, Page};
 use crate::providers::common::announce;
 use crate::text::visible;
 
@@ -46,7 +46,7 @@ impl Client for Control {
         Ok(ModalMachine::over(creation, boot(self, creation, Handle::new()).await?))
     }
 
-    async fn resume(&self, context: &Context, creation: &Creation, handle: &Handle) -> Resumed {
+    async fn resume(&self, context: &Context, creation: &Creation, handle: &Handle) -> Resumed<dyn Machine> {
         let mut cause_of_end = None;
         if let Some(id) = handle.get(SANDBOX) {
             cause_of_end = self.cause_of_end(id).await?;

@@ -8,7 +8,7 @@ use secrecy::SecretString;
 use toml::{Table, Value};
 
 use crate::config::Settings;
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, bail, failure};
 use crate::http::plain_url;
 
 pub const TOKEN_ID: &str = "x-modal-token-id";
@@ -43,7 +43,7 @@ impl Profile {
 
     fn resolve(variable: &dyn Fn(&str) -> Option<String>, text: &str, path: &Path) -> Result<Self> {
         let (name, table) = chosen_table(variable("MODAL_PROFILE"), text)
-            .map_err(|fault| Failure::needs_setup(format!("{} {fault}", path.display())))?;
+            .map_err(|fault| failure!(NeedsSetup, "{} {fault}", path.display()))?;
         let from_variable = |key: &str| variable(&format!("MODAL_{}", key.to_uppercase()));
         let value = |key: &str| {
             from_variable(key).or_else(|| match table.get(key)? {
@@ -61,9 +61,10 @@ impl Profile {
             }
             (None, None, Some(token)) => vec![("x-modal-access-token", token.into())],
             (_, _, Some(_)) => {
-                return Err(Failure::needs_setup(
-                    "Modal has both a token and an access token. Unset MODAL_ACCESS_TOKEN or the other.",
-                ));
+                bail!(
+                    NeedsSetup,
+                    "Modal has both a token and an access token. Unset MODAL_ACCESS_TOKEN or the other."
+                );
             }
             (id, secret, None) => {
                 let missing = match (id, secret) {
@@ -71,9 +72,10 @@ impl Profile {
                     (_, Some(_)) => "MODAL_TOKEN_ID",
                     _ => "MODAL_TOKEN_ID and MODAL_TOKEN_SECRET",
                 };
-                return Err(Failure::needs_setup(format!(
+                bail!(
+                    NeedsSetup,
                     "Modal has no token yet. Set {missing} with `hermes-sandbox setup`, or run `modal token new`."
-                )));
+                );
             }
         };
         let source = match from_variable("token_id").or_else(|| from_variable("access_token")) {

@@ -3,7 +3,7 @@
 use super::lifetime::{LIFETIME_KEY, Lifetime};
 use super::wire::{Gpu, Resources};
 use crate::config::{Field, Settings};
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail, failure};
 use crate::providers::cloud::Sizing;
 use crate::providers::common::{DEFAULT_IMAGE, text};
 use crate::text::visible;
@@ -33,9 +33,7 @@ impl ModalSettings {
         let image = settings.text("modal_image")?.unwrap_or_default();
         // It becomes a line of a Dockerfile.
         if image.is_empty() || !image.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(Failure::needs_setup(
-                "modal_image is not an image's name. Write it like python:3.13.",
-            ));
+            bail!(NeedsSetup, "modal_image is not an image's name. Write it like python:3.13.");
         }
         let cpu = settings.number("container_cpu")?.unwrap_or_default();
         let memory_mb =
@@ -84,10 +82,7 @@ fn parse_gpu(text: &str) -> Result<Gpu> {
         !kind.is_empty() && kind.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-!+".contains(&byte));
     match count.parse() {
         Ok(count @ 1..) if is_name => Ok(Gpu { kind: kind.to_uppercase(), count }),
-        _ => Err(Failure::needs_setup(format!(
-            "modal_gpu is `{}`. Write it like T4 or H100:2.",
-            visible(text)
-        ))),
+        _ => Err(failure!(NeedsSetup, "modal_gpu is `{}`. Write it like T4 or H100:2.", visible(text))),
     }
 }
 

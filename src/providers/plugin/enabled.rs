@@ -12,7 +12,7 @@ use super::process::PluginProcess;
 use super::{Manifest, Shared, program};
 use crate::config::secrets::Mask;
 use crate::config::{BRIDGE, Config, Env, Field, FieldKind};
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, failure};
 use crate::provider_api::{Abilities, Description, Isolation, Probe};
 use crate::state::locked;
 use crate::text::is_variable_name;
@@ -150,7 +150,7 @@ impl Plugin {
             json!({"protocol": PROTOCOL, "settings": settings.unwrap_or(&json!({})), "terminal": terminal});
         let greeting: Greeting = host.call("initialize", hello, self.time_limit()).await?;
         let providers = judge(greeting.protocol, greeting.providers)
-            .map_err(|fault| Failure::unavailable(format!("The plugin {name} {}.", host.quote(&fault))))?;
+            .map_err(|fault| failure!(Unavailable, "The plugin {name} {}.", host.quote(&fault)))?;
         let names = providers.iter().map(|provider| provider.name.clone()).collect();
         self.note(|known| (known.stamp, known.providers) = (self.stamp.clone(), providers));
         Ok((host, names))
@@ -173,7 +173,7 @@ impl Plugin {
         };
         let Some((_, hang)) = self.known.hang.as_ref().filter(|(stamp, _)| *stamp == self.stamp) else {
             // Apart from the caller, whose own deadline would keep a hang from being noted.
-            let lost = |_| Err(Failure::unavailable("The plugin's probe was cut short. Try again."));
+            let lost = |_| Err(failure!(Unavailable, "The plugin's probe was cut short. Try again."));
             return tokio::spawn(probing).await.unwrap_or_else(lost);
         };
         if locked(&self.shared.retrying).insert(self.stamp.clone()) {

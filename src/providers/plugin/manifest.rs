@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::config::secrets::looks_secret;
 use crate::config::{BRIDGE_PLUGIN, Config, Field, FieldKind, parse_yaml};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, bail, failure};
 use crate::http::items;
 use crate::ids::short_digest;
 use crate::text::is_variable_name;
@@ -55,23 +55,20 @@ impl Manifest {
     /// Fails for a folder that holds no backend plugin.
     pub fn read(folder: &Path) -> Result<Self> {
         let path = Self::file(folder)
-            .ok_or_else(|| Failure::new("It has no plugin.yaml. Name the folder that holds that file."))?;
+            .ok_or_else(|| failure!("It has no plugin.yaml. Name the folder that holds that file."))?;
         let key = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let mut manifest = Self { name: key.clone(), key, folder: folder.into(), ..Self::default() };
         let parsed = fs::read_to_string(&path).map_err(|error| error.to_string());
         let filled = match parsed.and_then(|text| parse_yaml(&text)) {
             Ok(yaml) if yaml["kind"] != "backend" => {
-                return Err(Failure::new(
-                    "Its plugin.yaml does not say `kind: backend`, so it is no provider.",
-                ));
+                bail!("Its plugin.yaml does not say `kind: backend`, so it is no provider.");
             }
             parsed => parsed.and_then(|yaml| manifest.fill(&yaml)),
         };
         if manifest.is_named(BRIDGE_PLUGIN) {
-            return Err(Failure::new("That is our own bridge. Use `hermes-sandbox integrate hermes`."));
+            bail!("That is our own bridge. Use `hermes-sandbox integrate hermes`.");
         }
-        manifest.fault =
-            filled.err().map(|cause| Failure::unavailable(format!("Mend {}: {cause}.", path.display())));
+        manifest.fault = filled.err().map(|cause| failure!(Unavailable, "Mend {}: {cause}.", path.display()));
         Ok(manifest)
     }
 

@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::codec::{FramedRead, LinesCodec};
 
 use crate::config::secrets::Mask;
-use crate::failure::{Failure, FailureKind, Result};
+use crate::failure::{Failure, FailureKind, Result, failure};
 use crate::providers::process::exit_code;
 use crate::state::locked;
 use crate::text::{span, visible};
@@ -79,7 +79,7 @@ impl PluginProcess {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let child = command.process_group(0).kill_on_drop(true).spawn().map_err(|error| {
             let program = command.as_std().get_program().display();
-            Failure::unavailable(format!("Could not start {program} for the plugin {plugin}: {error}."))
+            failure!(Unavailable, "Could not start {program} for the plugin {plugin}: {error}.")
         })?;
         let link = Arc::new(Link {
             plugin: plugin.into(),

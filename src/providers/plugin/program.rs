@@ -8,7 +8,7 @@ use tokio::process::Command;
 
 use super::Manifest;
 use crate::config::Env;
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, failure};
 use crate::ids::short_digest;
 use crate::providers::process::find_program;
 use crate::state::{StateDirs, create_private_directory, write_atomically};
@@ -49,7 +49,7 @@ fn python(home: &Path, env: &Env) -> Result<PathBuf> {
         .or_else(|| interpreter_of(&find_program("hermes", env)?))
         .or_else(|| checked_out.find(|path| path.is_file()))
         .or_else(|| find_program("python3", env))
-        .ok_or_else(|| Failure::needs_setup("This plugin needs Python 3. Install it, or set HERMES_PYTHON."))
+        .ok_or_else(|| failure!(NeedsSetup, "This plugin needs Python 3. Install it, or set HERMES_PYTHON."))
 }
 
 fn interpreter_of(script: &Path) -> Option<PathBuf> {

@@ -13,10 +13,10 @@ use super::Plugin;
 use super::process::PluginProcess;
 use super::sandbox::PluginSandbox;
 use crate::config::{Env, Settings, common_fields, secrets};
-use crate::failure::{Failure, FailureKind, Result};
+use crate::failure::{Failure, FailureKind, Result, failure};
 use crate::ids::SandboxId;
 use crate::provider_api::{
-    Check, Context, Description, Found, Handle, Probe, Provider, Sandbox, SandboxConfig, SandboxSpec,
+    Check, Context, Description, Handle, Probe, Provider, Resumed, Sandbox, SandboxConfig, SandboxSpec,
     UNLISTED, configured_directory,
 };
 use crate::providers::common::announce;
@@ -53,7 +53,7 @@ impl PluginProvider {
             return Ok(host);
         }
         let (plugin, names) = (&self.plugin.manifest.name, names.join(", "));
-        Err(Failure::needs_setup(format!("The plugin {plugin} provides {names}. Choose that backend.")))
+        Err(failure!(NeedsSetup, "The plugin {plugin} provides {names}. Choose that backend."))
     }
 
     /// Makes the sandbox, or attaches to the one that `handle` leads to.
@@ -154,7 +154,7 @@ impl Provider for PluginProvider {
             let rows: Vec<Row> = host.call("check", json!({"provider": self.own_name}), CALL_LIMIT).await?;
             let check = |row: Row| {
                 let detail = host.quote(&row.detail);
-                let result = if row.ok { Ok(detail) } else { Err(Failure::needs_setup(detail)) };
+                let result = if row.ok { Ok(detail) } else { Err(failure!(NeedsSetup, "{detail}")) };
                 Check::new(&host.quote(&row.label), result)
             };
             Ok::<Vec<Check>, Failure>(rows.into_iter().map(check).collect())
@@ -176,12 +176,7 @@ impl Provider for PluginProvider {
         self.connect(context, &spec.id, mark.into_iter().collect()).await
     }
 
-    async fn resume(
-        &self,
-        context: &Context,
-        spec: &SandboxSpec,
-        handle: &Handle,
-    ) -> Result<Option<Arc<dyn Sandbox>>> {
+    async fn resume(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Resumed {
         if !spec.persistent {
             return Ok(None);
         }
@@ -190,11 +185,6 @@ impl Provider for PluginProvider {
             let _ = lost.call::<Value>("close", json!({"remove": false}), CALL_LIMIT).await;
         }
         self.connect(context, &spec.id, handle.clone()).await.map(Some)
-    }
-
-    /// A plugin cannot list its sandboxes, so only our records know them.
-    async fn find(&self, _context: &Context) -> Result<Vec<Found>> {
-        Ok(Vec::new())
     }
 
     async fn stop(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Result<Handle> {

@@ -7,9 +7,9 @@ use futures_util::{StreamExt, stream};
 use serde_json::json;
 
 use super::process::{Answer, Call, PluginProcess};
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, failure};
 use crate::provider_api::{
-    Chunk, Context, Event, Handle, Input, Launch, Launcher, Process, Sandbox, Stream, Transport,
+    Chunk, Context, Event, Handle, Input, Launch, Process, Sandbox, Stream, Transport,
 };
 use crate::text::{is_variable_name, quote_all};
 
@@ -20,18 +20,8 @@ pub struct PluginSandbox {
     pub unwanted: Vec<String>,
 }
 
-impl Sandbox for PluginSandbox {
-    fn handle(&self) -> Handle {
-        self.handle.clone()
-    }
-
-    fn is_connected(&self) -> bool {
-        self.host.is_alive()
-    }
-}
-
 #[async_trait]
-impl Launcher for PluginSandbox {
+impl Sandbox for PluginSandbox {
     fn transport(&self) -> Transport {
         Transport::Command
     }
@@ -48,6 +38,14 @@ impl Launcher for PluginSandbox {
         let events = stream::try_unfold(Some(self.host.request("execute", params)), next_event);
         Ok(Process::new(events.boxed(), None))
     }
+
+    fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    fn is_connected(&self) -> bool {
+        self.host.is_alive()
+    }
 }
 
 async fn next_event(call: Option<Call>) -> Result<Option<(Event, Option<Call>)>> {
@@ -58,8 +56,7 @@ async fn next_event(call: Option<Call>) -> Result<Option<(Event, Option<Call>)>>
         }
         Answer::Done(result) => {
             let code = result["exit_code"].as_i64().and_then(|code| i32::try_from(code).ok());
-            let wrong =
-                || Failure::new("The plugin answered `execute` without an exit_code. Tell its author.");
+            let wrong = || failure!("The plugin answered `execute` without an exit_code. Tell its author.");
             (Event::Exit(code.ok_or_else(wrong)?), None)
         }
     }))

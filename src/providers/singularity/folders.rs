@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::config::Settings;
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, failure};
 use crate::provider_api::Context;
 use crate::text::visible;
 
@@ -18,10 +18,9 @@ pub fn data_folder(context: &Context) -> Result<PathBuf> {
 /// A relative path would be the daemon's or the runtime's, and neither is in the caller's directory.
 pub fn full_path(settings: &Settings, key: &str) -> Result<Option<PathBuf>> {
     match settings.path(key)? {
-        Some(path) if path.is_relative() => Err(Failure::needs_setup(format!(
-            "{key} is `{}`. Give a full path.",
-            visible(&path.to_string_lossy())
-        ))),
+        Some(path) if path.is_relative() => {
+            Err(failure!(NeedsSetup, "{key} is `{}`. Give a full path.", visible(&path.to_string_lossy())))
+        }
         path => Ok(path),
     }
 }

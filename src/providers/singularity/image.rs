@@ -1,6 +1,5 @@
 //! The image: a file or folder that is used as it is, or a reference that is built into a SIF file once.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::process::Stdio;
 
@@ -10,7 +9,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use super::folders::data_folder;
 use super::runtime::{REGISTRY_PASSWORDS, Runtime};
 use crate::config::Settings;
-use crate::failure::{Failure, OrFail, Result};
+use crate::failure::{OrFail, Result, failed_to, failure};
 use crate::ids::short_digest;
 use crate::provider_api::Context;
 use crate::providers::common::announce;
@@ -20,18 +19,11 @@ use crate::text::visible;
 const KEY: &str = "singularity_image";
 const LOCAL_SCHEMES: [&str; 4] = ["docker-daemon:", "docker-archive:", "oci-archive:", "oci:"];
 
+#[derive(derive_more::Display)]
 pub enum Image {
+    #[display("{}", _0.display())]
     Path(PathBuf),
     Reference(String),
-}
-
-impl fmt::Display for Image {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Path(path) => path.display().fmt(formatter),
-            Self::Reference(reference) => reference.fmt(formatter),
-        }
-    }
 }
 
 impl Image {
@@ -42,17 +34,18 @@ impl Image {
         }
         settings.path(KEY)?.filter(|path| path.is_absolute()).map(Self::Path).ok_or_else(|| {
             let text = visible(&text);
-            Failure::needs_setup(format!(
+            failure!(
+                NeedsSetup,
                 "{KEY} is `{text}`. Give a full path, or a reference such as docker://{text}."
-            ))
+            )
         })
     }
 
     pub fn check(&self) -> Result<()> {
         match self {
-            Self::Path(path) if !path.exists() => Err(Failure::needs_setup(format!(
-                "The image {self} does not exist. Build it, or change {KEY}."
-            ))),
+            Self::Path(path) if !path.exists() => {
+                Err(failure!(NeedsSetup, "The image {self} does not exist. Build it, or change {KEY}."))
+            }
             _ => Ok(()),
         }
     }
@@ -78,13 +71,12 @@ impl Builder {
         let _turn = self.turn.lock().await;
         if !built.exists() {
             create_private_directory(&folder)?;
-            let draft =
-                tempfile::tempdir_in(&folder).map_err(|error| Failure::file("write in", &folder, &error))?;
+            let draft = tempfile::tempdir_in(&folder).map_err(failed_to("write in", &folder))?;
             let draft = draft.path().join("image.sif");
             let mut command = runtime.command(context);
             command.arg("build").arg(&draft).arg(reference);
             build(context, runtime, command, reference).await?;
-            std::fs::rename(&draft, &built).map_err(|error| Failure::file("write", &built, &error))?;
+            std::fs::rename(&draft, &built).map_err(failed_to("write", &built))?;
         }
         Ok(built)
     }

@@ -14,7 +14,7 @@ use crate::failure::{Failure, OrFail, Result};
 use crate::http::items;
 use crate::ids::SandboxId;
 use crate::provider_api::{
-    Context, Handle, Launch, Launcher, Process, Sandbox, Transport, WORKSPACE, configured_directory,
+    Context, Handle, Launch, Process, Sandbox, Transport, WORKSPACE, configured_directory,
 };
 use crate::providers::process;
 use crate::state::create_private_directory;
@@ -128,7 +128,7 @@ impl Instance {
 }
 
 #[async_trait]
-impl Launcher for Instance {
+impl Sandbox for Instance {
     fn transport(&self) -> Transport {
         Transport::Stream
     }
@@ -139,6 +139,25 @@ impl Launcher for Instance {
         command.args(["--silent", "exec", "--cleanenv", &self.home_argument(), "--pwd", HOME]);
         command.arg(format!("instance://{}", self.name)).args(&launch.argv);
         process::start(command, &launch)
+    }
+
+    fn handle(&self) -> Handle {
+        Handle::from([
+            ("instance".into(), self.name.clone()),
+            ("program".into(), self.runtime.program.display().to_string()),
+            ("list".into(), self.runtime.list_folder.clone()),
+            ("folder".into(), self.folder.display().to_string()),
+        ])
+    }
+
+    /// A `cwd` in the caller's home is meant for the host's backend, unless a bind puts it in the instance too.
+    fn workdir(&self, settings: &Settings) -> Result<Option<String>> {
+        if self.has_project {
+            return Ok(Some(WORKSPACE.into()));
+        }
+        let mounts = Options::read(settings, None)?.mounts;
+        let is_bound = |cwd: &String| mounts.iter().any(|mount| Path::new(cwd).starts_with(&mount.inside));
+        Ok(settings.text("cwd")?.filter(is_bound).or(configured_directory(settings)?).or(Some(HOME.into())))
     }
 }
 
@@ -174,25 +193,4 @@ fn make_removable(folder: &Path) {
     entries
         .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
         .for_each(|entry| make_removable(&entry.path()));
-}
-
-impl Sandbox for Instance {
-    fn handle(&self) -> Handle {
-        Handle::from([
-            ("instance".into(), self.name.clone()),
-            ("program".into(), self.runtime.program.display().to_string()),
-            ("list".into(), self.runtime.list_folder.clone()),
-            ("folder".into(), self.folder.display().to_string()),
-        ])
-    }
-
-    /// A `cwd` in the caller's home is meant for the host's backend, unless a bind puts it in the instance too.
-    fn workdir(&self, settings: &Settings) -> Result<Option<String>> {
-        if self.has_project {
-            return Ok(Some(WORKSPACE.into()));
-        }
-        let mounts = Options::read(settings, None)?.mounts;
-        let is_bound = |cwd: &String| mounts.iter().any(|mount| Path::new(cwd).starts_with(&mount.inside));
-        Ok(settings.text("cwd")?.filter(is_bound).or(configured_directory(settings)?).or(Some(HOME.into())))
-    }
 }

@@ -19,8 +19,8 @@ use crate::config::Settings;
 use crate::failure::{FailureKind, Result};
 use crate::ids::SandboxId;
 use crate::provider_api::{
-    Check, Context, Description, Found, Handle, Probe, Provider, Sandbox, SandboxConfig, SandboxSpec,
-    SandboxState,
+    Check, Context, Description, Found, Handle, Probe, Provider, Resumed, Sandbox, SandboxConfig,
+    SandboxSpec, SandboxState,
 };
 
 const DEFAULT_IMAGE: &str = "docker://nikolaik/python-nodejs:python3.11-nodejs20";
@@ -111,12 +111,7 @@ impl Provider for Singularity {
         started.map(|()| Arc::new(Instance { has_project: spec.project.is_some(), ..instance }) as _)
     }
 
-    async fn resume(
-        &self,
-        context: &Context,
-        spec: &SandboxSpec,
-        handle: &Handle,
-    ) -> Result<Option<Arc<dyn Sandbox>>> {
+    async fn resume(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Resumed {
         let instance = Instance::recall(context, &spec.id, handle)?;
         if !instance.folder.exists() {
             return instance.destroy(context).await.map(|()| None);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::folders::full_path;
 use super::image::Image;
 use crate::config::Settings;
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail, failure};
 use crate::provider_api::{Mount, SandboxConfig, WORKSPACE};
 use crate::text::visible;
 
@@ -42,9 +42,7 @@ impl Options {
                     }
                 }
                 Some("MOUNT") => {
-                    return Err(Failure::needs_setup(format!(
-                        "{name} is not supported. Use APPTAINER_BIND or singularity_binds."
-                    )));
+                    bail!(NeedsSetup, "{name} is not supported. Use APPTAINER_BIND or singularity_binds.");
                 }
                 _ => {}
             }
@@ -106,10 +104,7 @@ impl Options {
 pub fn plain(path: &Path) -> Result<&str> {
     path.to_str().filter(|text| !text.contains([':', ',', '"', '\\', '\n'])).ok_or_else(|| {
         let path = path.to_string_lossy();
-        Failure::new(format!(
-            "Apptainer cannot mount {}, as the path holds one of : , \" \\. Rename it.",
-            visible(&path)
-        ))
+        failure!("Apptainer cannot mount {}, as the path holds one of : , \" \\. Rename it.", visible(&path))
     })
 }
 
@@ -135,9 +130,7 @@ fn parse_bind(origin: &str, bind: &str, home: &str) -> Result<Mount> {
         || !matches!(mode, "ro" | "rw")
     {
         let bind = visible(bind);
-        return Err(Failure::needs_setup(format!(
-            "{origin} has `{bind}`. Write HOST[:INSIDE[:ro]], with full paths."
-        )));
+        bail!(NeedsSetup, "{origin} has `{bind}`. Write HOST[:INSIDE[:ro]], with full paths.");
     }
     Ok(Mount { host: host.into(), inside: inside.into(), writable: mode == "rw" })
 }

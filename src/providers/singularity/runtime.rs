@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::process::Command;
 
 use crate::config::{Env, Settings};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, failure};
 use crate::provider_api::Context;
 use crate::providers::process;
 use crate::text::visible;
@@ -62,8 +62,9 @@ impl Runtime {
         let program = process::find_program("apptainer", env)
             .or_else(|| process::find_program("singularity", env))
             .ok_or_else(|| {
-                Failure::needs_setup(
-                    "Neither apptainer nor singularity is on PATH. Install Apptainer, or load its module.",
+                failure!(
+                    NeedsSetup,
+                    "Neither apptainer nor singularity is on PATH. Install Apptainer, or load its module."
                 )
             })?;
         Ok(Self { program, list_folder: list_folder(env) })
@@ -121,7 +122,7 @@ impl Runtime {
             complaint.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("INFO:"));
         let lines: Vec<_> = lines.take(8).collect();
         let name = self.program.file_name().unwrap_or_default().display();
-        Failure::unavailable(format!("Could not {step}. {name}{SAID}{}", visible(&lines.join(" "))))
+        failure!(Unavailable, "Could not {step}. {name}{SAID}{}", visible(&lines.join(" ")))
     }
 }
 

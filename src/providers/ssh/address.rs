@@ -1,6 +1,6 @@
 //! A host as a person writes it, checked so that it is neither a flag nor shell syntax.
 
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, failure};
 
 /// `[user@]host[:port]`, where the host may be an alias.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -12,7 +12,7 @@ pub struct Address {
 
 impl Address {
     pub fn parse(text: &str) -> Result<Self> {
-        let bad = || Failure::needs_setup(format!("{text:?} is not an SSH host. Write [user@]host[:port]."));
+        let bad = || failure!(NeedsSetup, "{text:?} is not an SSH host. Write [user@]host[:port].");
         let rest = text.strip_prefix("ssh://").unwrap_or(text);
         let (user, rest) = rest.rsplit_once('@').map_or((None, rest), |(user, rest)| (Some(user), rest));
         let (host, port) = match rest.rsplit_once(':') {

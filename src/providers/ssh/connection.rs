@@ -13,7 +13,7 @@ use super::host::SshHost;
 use super::known_hosts::KnownHost;
 use super::link::{KeySender, Link, Session};
 use super::login::log_in;
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, failure};
 use crate::provider_api::{Check, Person};
 
 /// A busy sshd drops new connections (`MaxStartups`), so the handshake is retried.
@@ -76,9 +76,10 @@ async fn handshake(
         let said = stderr_line.lock().ok().filter(|said| !said.is_empty());
         let said = said.map(|said| format!(" Its ProxyCommand said {:?}.", *said)).unwrap_or_default();
         let label = host.label();
-        Failure::unavailable(format!(
+        failure!(
+            Unavailable,
             "Could not reach {label}: {why}.{said} Check ssh_host, ssh_port and the network."
-        ))
+        )
     };
     let longest_stall = config.keepalive_interval.unwrap_or_default() * (config.keepalive_max as u32 + 1);
     let mut pauses = RETRY_PAUSES_MS.into_iter();

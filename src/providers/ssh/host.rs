@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::address::{Address, is_plain_name};
 use super::options::Options;
 use crate::config::Settings;
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail, failure};
 
 /// More than this is a `ProxyJump` that leads back to itself.
 const MOST_JUMPS: usize = 8;
@@ -27,15 +27,15 @@ pub struct SshHost {
 impl SshHost {
     /// The host that `settings` name, without asking OpenSSH.
     pub fn address(settings: &Settings) -> Result<Address> {
-        let unset = || Failure::needs_setup("No host yet. Set ssh_host, or run `hermes-sandbox setup`.");
+        let unset = || failure!(NeedsSetup, "No host yet. Set ssh_host, or run `hermes-sandbox setup`.");
         let mut address = Address::parse(&settings.text("ssh_host")?.ok_or_else(unset)?)?;
         address.user = address.user.or(settings.text("ssh_user")?);
         if let Some(user) = address.user.as_ref().filter(|user| !is_plain_name(user)) {
-            return Err(Failure::needs_setup(format!("{user:?} is not a user name. Correct ssh_user.")));
+            bail!(NeedsSetup, "{user:?} is not a user name. Correct ssh_user.");
         }
         // Hermes writes 22 where nobody chose a port, and then lets the alias's own apply.
         if let Some(port) = settings.integer("ssh_port")?.filter(|port| *port != 22) {
-            let bad = || Failure::needs_setup(format!("ssh_port is {port}. Set it between 1 and 65535."));
+            let bad = || failure!(NeedsSetup, "ssh_port is {port}. Set it between 1 and 65535.");
             address.port.get_or_insert(u16::try_from(port).ok().filter(|port| *port > 0).ok_or_else(bad)?);
         }
         Ok(address)
@@ -47,13 +47,13 @@ impl SshHost {
 
     fn resolve(address: Address, settings: &Settings, is_jump: bool) -> Result<Self> {
         let env = settings.env();
-        let no_home = || Failure::needs_setup("HOME is not set, so ~/.ssh cannot be found. Set it.");
+        let no_home = || failure!(NeedsSetup, "HOME is not set, so ~/.ssh cannot be found. Set it.");
         let home = PathBuf::from(env.get("HOME").ok_or_else(no_home)?);
         let options = Options::of(&address, &home, env)?;
         let user = options.text("user").or(local_user(settings)).map(String::from);
         Ok(Self {
             name: options.text("hostname").unwrap_or(&address.host).to_lowercase(),
-            user: user.ok_or_else(|| Failure::needs_setup("No user to log in as. Set ssh_user."))?,
+            user: user.ok_or_else(|| failure!(NeedsSetup, "No user to log in as. Set ssh_user."))?,
             port: options.number("port").and_then(|port| port.try_into().ok()).unwrap_or(22),
             alias: address.host,
             options,
@@ -72,9 +72,7 @@ impl SshHost {
             }
             if jumps.len() > MOST_JUMPS {
                 let alias = &self.alias;
-                return Err(Failure::needs_setup(format!(
-                    "ProxyJump for {alias} loops. Mend ~/.ssh/config."
-                )));
+                bail!(NeedsSetup, "ProxyJump for {alias} loops. Mend ~/.ssh/config.");
             }
         }
         Ok(jumps)

@@ -15,7 +15,7 @@ use russh::keys::{Algorithm, Certificate, HashAlg, PublicKey, PublicKeyOrCertifi
 
 use super::host::SshHost;
 use super::patterns::matches_patterns;
-use crate::failure::{Failure, OrFail, Result};
+use crate::failure::{Failure, OrFail, Result, bail, failure};
 use crate::provider_api::Person;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -59,7 +59,7 @@ impl KnownHost {
             match fs::read(&path) {
                 Ok(bytes) => texts.push((path, String::from_utf8_lossy(&bytes).into_owned())),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                Err(error) => return Err(Failure::needs_setup(Failure::file("read", &path, &error).message)),
+                Err(error) => bail!(NeedsSetup, "{}", Failure::file("read", &path, &error)),
             }
         }
         let named = |name: &str| -> Vec<_> {
@@ -118,8 +118,7 @@ impl KnownHost {
         let (key, name) = (shown.public_key(), &self.name);
         let print = format!("{} {}", key.algorithm(), key.fingerprint(HashAlg::Sha256));
         let signer = shown.certificate().map(Certificate::signature_key);
-        let refuse =
-            |why: String| Err(Failure::needs_setup(format!("The host key of {name} ({print}) {why}")));
+        let refuse = |why: String| Err(failure!(NeedsSetup, "The host key of {name} ({print}) {why}"));
         if let Some(entry) =
             signer.into_iter().chain([key.key_data()]).find_map(|key| self.find(Role::Revoked, key))
         {

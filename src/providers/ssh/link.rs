@@ -125,14 +125,11 @@ impl AsyncWrite for Link {
         let limit = self.longest_stall;
         if poll.is_ready() {
             self.stall = None;
-        } else if self
-            .stall
-            .get_or_insert_with(|| Box::pin(tokio::time::sleep(limit)))
-            .as_mut()
-            .poll(context)
-            .is_ready()
-        {
-            return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+        } else {
+            let stall = self.stall.get_or_insert_with(|| Box::pin(tokio::time::sleep(limit)));
+            if stall.as_mut().poll(context).is_ready() {
+                return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+            }
         }
         self.unless_cut(context, poll)
     }

@@ -17,7 +17,7 @@ use tokio::net::UnixStream;
 use super::host::SshHost;
 use super::link::Session;
 use super::{JUMP_PASSWORD, PASSPHRASE, PASSWORD};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, bail, failure};
 
 const DEFAULT_KEYS: [&str; 3] = ["~/.ssh/id_rsa", "~/.ssh/id_ecdsa", "~/.ssh/id_ed25519"];
 /// An agent may be waiting for a person to confirm, or to touch a key.
@@ -61,7 +61,7 @@ impl Credential {
 
 /// Returns the credential's name.
 pub async fn log_in(session: &mut Session, host: &SshHost) -> Result<String> {
-    let lost = || Failure::unavailable(format!("{} hung up or went silent during the login.", host.label()));
+    let lost = || failure!(Unavailable, "{} hung up or went silent during the login.", host.label());
     let greeting = tokio::time::timeout(host.timeout(), session.authenticate_none(&host.user)).await;
     let mut wanted = match greeting.ok().and_then(Result::ok).ok_or_else(lost)? {
         AuthResult::Success => return Ok("no credential".into()),
@@ -93,13 +93,14 @@ pub async fn log_in(session: &mut Session, host: &SshHost) -> Result<String> {
     }
     let methods: Vec<&str> = offered.iter().map(Into::into).collect();
     let key_advice = if host.is_jump { "an IdentityFile" } else { "ssh_user and ssh_key" };
-    Err(Failure::needs_setup(format!(
+    Err(failure!(
+        NeedsSetup,
         "Could not log in to {}: {}. It takes {}. Check {key_advice}, your agent, or {} in .env.",
         host.label(),
         notes.join("; "),
         methods.join(", "),
-        password_variable(host)?,
-    )))
+        password_variable(host)?
+    ))
 }
 
 fn password_variable(host: &SshHost) -> Result<String> {
@@ -212,19 +213,19 @@ async fn offer(
         Credential::Agent { held, certificate } => {
             let key = held.public_key().into_owned();
             let hash = rsa_hash(session, key.key_data()).await;
-            let mut signer = Signer { agent: agent.ok_or_else(|| Failure::new("the agent has gone"))?, held };
+            let mut signer = Signer { agent: agent.ok_or_else(|| failure!("the agent has gone"))?, held };
             let answer = match certificate {
                 Some(certificate) => {
                     session.authenticate_certificate_with(user, certificate, hash, &mut signer).await
                 }
                 None => session.authenticate_publickey_with(user, key, hash, &mut signer).await,
             };
-            return answer.map_err(|_| Failure::new("the agent would not sign"));
+            return answer.map_err(|_| failure!("the agent would not sign"));
         }
         Credential::File { path, certificate } => {
             let passphrase = host.settings.secret(PASSPHRASE);
             let key = tokio::task::spawn_blocking(move || unlock(&path, passphrase.as_ref())).await;
-            let key = key.map_err(|_| Failure::new("a key could not be read"))??;
+            let key = key.map_err(|_| failure!("a key could not be read"))??;
             let hash = rsa_hash(session, key.public_key().key_data()).await;
             let key = PrivateKeyWithHashAlg::new(Arc::new(key), hash);
             match certificate {
@@ -239,11 +240,11 @@ async fn offer(
 }
 
 fn hung_up(_: russh::Error) -> Failure {
-    Failure::new("the host hung up")
+    failure!("the host hung up")
 }
 
 fn unlock(path: &Path, passphrase: Option<&SecretString>) -> Result<PrivateKey> {
-    let failed = |why: String| Failure::new(format!("{} {why}", path.display()));
+    let failed = |why: String| failure!("{} {why}", path.display());
     let text = SecretString::from(
         fs::read_to_string(path).map_err(|error| failed(format!("cannot be read ({error})")))?,
     );
@@ -274,7 +275,7 @@ async fn answer_prompts(session: &mut Session, user: String, password: SecretStr
             (Exchange::Success, _) => return Ok(AuthResult::Success),
             (Exchange::InfoRequest { prompts, .. }, _) => prompts,
             (_, Some(prompt)) => {
-                return Err(Failure::new(format!("it asks {prompt:?}, which needs a person")));
+                bail!("it asks {prompt:?}, which needs a person");
             }
             (Exchange::Failure { remaining_methods, partial_success }, None) => {
                 return Ok(AuthResult::Failure { remaining_methods, partial_success });

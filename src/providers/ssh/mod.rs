@@ -23,10 +23,10 @@ use pool::Pool;
 
 use super::common::{secret, text};
 use crate::config::{Field, FieldKind, Settings};
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail, failure};
 use crate::ids::{SandboxId, short_digest};
 use crate::provider_api::{
-    Abilities, Check, Context, Description, Found, Handle, Isolation, Probe, Provider, Sandbox,
+    Abilities, Check, Context, Description, Found, Handle, Isolation, Probe, Provider, Resumed, Sandbox,
     SandboxConfig, SandboxSpec, SandboxState, Stream,
 };
 
@@ -87,10 +87,7 @@ impl Provider for Ssh {
         let probe = || {
             let address = SshHost::address(settings)?;
             if let Some(key) = settings.path("ssh_key")?.filter(|key| key.is_absolute() && !key.is_file()) {
-                return Err(Failure::needs_setup(format!(
-                    "There is no key at {}. Correct ssh_key.",
-                    key.display()
-                )));
+                bail!(NeedsSetup, "There is no key at {}. Correct ssh_key.", key.display());
             }
             Ok(Probe::ready(address.user.map(|user| user + "@").unwrap_or_default() + &address.host))
         };
@@ -127,12 +124,7 @@ impl Provider for Ssh {
         Ok(Arc::new(Pool::new(&context.settings, script(context, "enter", &spec.id)?, None)?))
     }
 
-    async fn resume(
-        &self,
-        context: &Context,
-        spec: &SandboxSpec,
-        _: &Handle,
-    ) -> Result<Option<Arc<dyn Sandbox>>> {
+    async fn resume(&self, context: &Context, spec: &SandboxSpec, _: &Handle) -> Resumed {
         self.create(context, spec).await.map(Some)
     }
 
@@ -181,5 +173,5 @@ async fn manage(context: &Context, verb: &str, id: &str) -> Result<String> {
         return Ok(stdout);
     }
     let cause = stderr.lines().last().unwrap_or("no answer");
-    Err(Failure::unavailable(format!("Could not {verb} sandboxes on the SSH host: {cause}. Try again.")))
+    Err(failure!(Unavailable, "Could not {verb} sandboxes on the SSH host: {cause}. Try again."))
 }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use super::address::Address;
 use crate::config::{Env, Stamp, stamp};
-use crate::failure::{Failure, OrFail, Result};
+use crate::failure::{OrFail, Result, bail};
 use crate::state::locked;
 
 const SYSTEM_CONFIG: &str = "/etc/ssh/ssh_config";
@@ -77,7 +77,7 @@ impl Options {
         if !has_succeeded {
             let is_complaint = |line: &&str| !line.starts_with("debug") && !line.starts_with("OpenSSH");
             let error = log.lines().find(is_complaint).unwrap_or("`ssh -G` failed");
-            return Err(Failure::needs_setup(format!("Mend your SSH configuration: {error}.")));
+            bail!(NeedsSetup, "Mend your SSH configuration: {error}.");
         }
         // The first file is our own, which only includes the others.
         let mut files =

@@ -16,10 +16,9 @@ use tokio::sync::Semaphore;
 use super::connection::Connection;
 use super::host::SshHost;
 use crate::config::Settings;
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail, failure};
 use crate::provider_api::{
-    self, Chunk, Context, Event, Handle, Input, Launch, Launcher, Sandbox, Stdin, Stream, TerminalSize,
-    Transport,
+    self, Chunk, Context, Event, Input, Launch, Sandbox, Stdin, Stream, TerminalSize, Transport,
 };
 use crate::state::locked;
 use crate::text::quote_all;
@@ -48,12 +47,8 @@ fn live(connections: &Connections) -> MutexGuard<'_, Vec<Arc<Connection>>> {
 impl Pool {
     pub fn new(settings: &Settings, prefix: Vec<String>, first: Option<Connection>) -> Result<Self> {
         let connections = Arc::new(Mutex::new(first.into_iter().map(Arc::new).collect()));
-        Ok(Self {
-            prefix,
-            shell: settings.text("ssh_shell")?,
-            connections,
-            logins: Semaphore::new(LOGINS_AT_ONCE),
-        })
+        let shell = settings.text("ssh_shell")?;
+        Ok(Self { prefix, shell, connections, logins: Semaphore::new(LOGINS_AT_ONCE) })
     }
 
     pub async fn start(
@@ -75,12 +70,10 @@ impl Pool {
                 Ok(Some(ChannelMsg::Success)) => replies -= 1,
                 Ok(Some(ChannelMsg::Failure)) => {
                     let what = if replies > 1 { "a terminal" } else { "to run commands" };
-                    return Err(Failure::unavailable(format!(
-                        "The SSH host refuses {what}. Ask its administrator."
-                    )));
+                    bail!(Unavailable, "The SSH host refuses {what}. Ask its administrator.");
                 }
                 Ok(Some(_)) => {}
-                _ => return Err(Failure::gone("The SSH connection was lost. Try again.")),
+                _ => bail!(Gone, "The SSH connection was lost. Try again."),
             }
         }
         Ok(process)
@@ -98,9 +91,8 @@ impl Pool {
         let failure = match Connection::open(&host, &*context.person, &mut Vec::new()).await.map(Arc::new) {
             Ok(connection) => {
                 live(&self.connections).push(connection.clone());
-                let refused = || {
-                    Failure::unavailable(format!("{} opens no session. Ask its administrator.", host.label()))
-                };
+                let refused =
+                    || failure!(Unavailable, "{} opens no session. Ask its administrator.", host.label());
                 return self.on(connection).await.ok_or_else(refused);
             }
             Err(failure) => failure,
@@ -134,20 +126,8 @@ impl Pool {
     }
 }
 
-impl Sandbox for Pool {
-    fn handle(&self) -> Handle {
-        Handle::new()
-    }
-
-    fn workdir(&self, settings: &Settings) -> Result<Option<String>> {
-        Ok(settings
-            .text("cwd")?
-            .map(|cwd| if cwd.starts_with(['/', '~']) { cwd } else { format!("~/{cwd}") }))
-    }
-}
-
 #[async_trait]
-impl Launcher for Pool {
+impl Sandbox for Pool {
     fn transport(&self) -> Transport {
         Transport::Stream
     }
@@ -166,6 +146,12 @@ impl Launcher for Pool {
             Some((Ok(output.or_else(|| process.exit_code.take().map(Event::Exit))?), process))
         });
         Ok(provider_api::Process::new(events.fuse().boxed(), is_open.then_some(stdin as _)))
+    }
+
+    fn workdir(&self, settings: &Settings) -> Result<Option<String>> {
+        Ok(settings
+            .text("cwd")?
+            .map(|cwd| if cwd.starts_with(['/', '~']) { cwd } else { format!("~/{cwd}") }))
     }
 }
 

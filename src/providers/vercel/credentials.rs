@@ -5,7 +5,7 @@ use std::path::Path;
 use secrecy::SecretString;
 
 use crate::config::Settings;
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, failure};
 use crate::providers::cloud::{claims, has_expired};
 
 const OIDC_TOKEN: &str = "VERCEL_OIDC_TOKEN";
@@ -36,10 +36,11 @@ impl Credentials {
                 let absent = names.into_iter().zip([token.is_none(), team.is_none(), project.is_none()]);
                 let absent: Vec<_> =
                     absent.filter_map(|(name, is_absent)| is_absent.then_some(name)).collect();
-                Err(Failure::needs_setup(format!(
+                Err(failure!(
+                    NeedsSetup,
                     "Vercel needs {}, or else VERCEL_OIDC_TOKEN. Run `hermes-sandbox setup`.",
                     absent.join(", ")
-                )))
+                ))
             }
         }
     }
@@ -52,9 +53,10 @@ impl Credentials {
             None => "names no team and project",
             Some((team, project)) => return Ok(Self { token, is_oidc: true, team, project }),
         };
-        Err(Failure::needs_setup(format!(
+        Err(failure!(
+            NeedsSetup,
             "The token in {variable} {fault}. Get a new one with `vercel env pull`, or unset {variable} to \
              use VERCEL_TOKEN."
-        )))
+        ))
     }
 }

@@ -17,14 +17,12 @@ use serde_json::json;
 use self::api::Api;
 use self::credentials::Credentials;
 use self::machine::{NAME, VercelMachine};
-use super::cloud::{
-    self, Account, Client, Creation, Listed, Machine, Page, Resumed, Sizing, Vendor, recorded,
-};
+use super::cloud::{self, Account, Client, Creation, Listed, Machine, Page, Sizing, Vendor, recorded};
 use super::common::{secret, text};
 use crate::config::Settings;
-use crate::failure::{Failure, FailureKind, Result};
+use crate::failure::{FailureKind, Result, failure};
 use crate::http::{Effect, Fault, Tolerate};
-use crate::provider_api::{Context, Description, Handle, SandboxSpec};
+use crate::provider_api::{Context, Description, Handle, Resumed, SandboxSpec};
 use crate::text::visible;
 
 const MEMORY_MB_PER_VCPU: f64 = 2048.0;
@@ -119,7 +117,7 @@ impl Client for Api {
         machine
     }
 
-    async fn resume(&self, context: &Context, creation: &Creation, handle: &Handle) -> Resumed {
+    async fn resume(&self, context: &Context, creation: &Creation, handle: &Handle) -> Resumed<dyn Machine> {
         let name = recorded(handle, NAME)?;
         let boot = match self.settled(name).await? {
             Some(boot) if boot.status() == "running" => Some(boot),
@@ -172,11 +170,9 @@ fn image(settings: &Settings) -> Result<String> {
     let Some(runtime) = runtime else { return Ok(image) };
     let version = runtime.strip_prefix("node").filter(|version| version.parse::<u8>().is_ok());
     version.map(|version| format!("vercel/sandbox/node:{version}")).ok_or_else(|| {
-        Failure::needs_setup(format!(
-            "Vercel has replaced runtimes with images, and none matches vercel_runtime: {}. Set vercel_image, \
+        failure!(NeedsSetup, "Vercel has replaced runtimes with images, and none matches vercel_runtime: {}. Set vercel_image, \
              for example to vercel/sandbox/python:3.14.",
-            visible(&runtime)
-        ))
+            visible(&runtime))
     })
 }
 

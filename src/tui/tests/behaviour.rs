@@ -1,7 +1,7 @@
 //! What keys do, and what they must never do.
 
 use super::*;
-use crate::failure::Failure;
+use crate::failure::{Failure, failure};
 use crate::protocol::{Action, Decision, Scope};
 use crate::provider_api::Readiness;
 use crate::tui::effect::Answer;
@@ -121,7 +121,7 @@ fn a_proof_offers_only_the_keys_that_work() {
     let mut ui = Harness::connected();
     assert_eq!(hints(ui.press("w enter ctrl-s")), "esc back   q cancel");
     assert_eq!((ui.press("enter r").app.trials_begun, ui.saves()), (1, 0));
-    ui.send(Message::Reply(Ticket::Trial(1), Err(Failure::new("No such image."))));
+    ui.send(Message::Reply(Ticket::Trial(1), Err(failure!("No such image."))));
     assert_eq!(hints(&mut ui), "r try again   esc back   q cancel");
     ui.press("r").app.trial.as_mut().unwrap().proven = Some("It ran.".into());
     assert_eq!(hints(&mut ui), "enter save   esc back   q cancel");

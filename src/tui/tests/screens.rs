@@ -1,7 +1,7 @@
 //! Every screen, at 80×24 and wide. After a change, run with `INSTA_UPDATE=always` and read the diff.
 
 use super::*;
-use crate::failure::Failure;
+use crate::failure::failure;
 use crate::protocol::Approval;
 use crate::provider_api::Progress;
 
@@ -22,7 +22,7 @@ impl Harness {
 
 #[test]
 fn home() {
-    let lost = Message::Lost(Failure::unavailable("It was killed."));
+    let lost = Message::Lost(failure!(Unavailable, "It was killed."));
     Harness::starting().snapshot("first_frame").send(lost).snapshot("reconnecting");
     let mut ui = Harness::connected();
     ui.snapshot("home_empty").run("pwd", true, "/workspace\n");
@@ -105,5 +105,5 @@ fn wizard() {
         .press("ctrl-s");
     let pulling = Progress { step: "Pulling debian:12".into(), done: 20_000_000, total: Some(50_000_000) };
     ui.send(Message::Reply(Ticket::Trial(1), Ok(Reply::Progress(pulling)))).snapshot("wizard_pulling");
-    ui.send(Message::Reply(Ticket::Trial(1), Err(Failure::new("No such image.")))).snapshot("wizard_failed");
+    ui.send(Message::Reply(Ticket::Trial(1), Err(failure!("No such image.")))).snapshot("wizard_failed");
 }

@@ -50,5 +50,5 @@ pub fn readiness(state: Option<Readiness>) -> Span<'static> {
         Readiness::NeedsSetup => ('◐', CAUTION),
         Readiness::Unavailable => ('○', BAD),
     };
-    Span::styled(format!("{symbol} {}", state.label()), style)
+    Span::styled(format!("{symbol} {state}"), style)
 }

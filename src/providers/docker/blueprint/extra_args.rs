@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Blueprint, push};
 use crate::config::{Env, Settings};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, bail, failure};
 use crate::providers::docker::volume::Volume;
 use crate::text::suggestion;
 
@@ -92,9 +92,7 @@ pub fn apply(settings: &Settings, blueprint: &mut Blueprint) -> Result<String> {
             Effect::Volume => blueprint.volumes.push(Volume::parse(&value, settings.env(), KEY)?),
             Effect::Mount => blueprint.volumes.push(Volume::parse_long(&value, KEY)?),
             _ => translate(effect, &value, blueprint).ok_or_else(|| {
-                Failure::needs_setup(format!(
-                    "{KEY}: `{value}` is not a value that {name} takes. Correct it."
-                ))
+                failure!(NeedsSetup, "{KEY}: `{value}` is not a value that {name} takes. Correct it.")
             })?,
         }
         applied.push(format!("{name} {value}"));
@@ -119,9 +117,8 @@ pub fn read_seccomp_profiles(blueprint: &mut Blueprint) -> Result<()> {
     for option in blueprint.field("SecurityOpt").as_array_mut().into_iter().flatten() {
         let profile = option.as_str().and_then(|option| option.strip_prefix("seccomp="));
         let Some(path) = profile.filter(|profile| profile.starts_with('/')).map(Path::new) else { continue };
-        let profile = std::fs::read_to_string(path).map_err(|error| {
-            Failure::needs_setup(format!("{KEY}: {}", Failure::file("read", path, &error)))
-        })?;
+        let profile = std::fs::read_to_string(path)
+            .map_err(|error| failure!(NeedsSetup, "{KEY}: {}", Failure::file("read", path, &error)))?;
         *option = format!("seccomp={profile}").into();
     }
     Ok(())
@@ -140,24 +137,18 @@ fn parse(arguments: &[String]) -> Result<Vec<Flag>> {
                 (name, Some(value.trim_start_matches(['=', ' '])).filter(|value| !value.is_empty()))
             }
             _ => {
-                return Err(Failure::needs_setup(format!(
-                    "{KEY}: item {} is not a flag. Remove it.",
-                    index + 1
-                )));
+                bail!(NeedsSetup, "{KEY}: item {} is not a flag. Remove it.", index + 1);
             }
         };
         let Some((name, effect)) = known().find(|(name, _)| *name == written) else {
             let suggestion = suggestion(written, known().map(|(name, _)| name).filter(|name| name.len() > 2));
-            return Err(Failure::needs_setup(format!(
-                "{KEY}: {written} is not supported. Remove it.{suggestion}"
-            )));
+            bail!(NeedsSetup, "{KEY}: {written} is not supported. Remove it.{suggestion}");
         };
         let value = match effect {
             Effect::Switch(_) => attached.or(Some("true")),
             _ => attached.or_else(|| rest.next().map(|(_, value)| value.as_str())),
         };
-        let value =
-            value.ok_or_else(|| Failure::needs_setup(format!("{KEY}: {name} needs a value. Add one.")))?;
+        let value = value.ok_or_else(|| failure!(NeedsSetup, "{KEY}: {name} needs a value. Add one."))?;
         flags.push(Flag { name, effect, value: value.into() });
     }
     Ok(flags)

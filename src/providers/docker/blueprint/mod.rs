@@ -11,7 +11,7 @@ use super::endpoint::Endpoint;
 use super::image::Image;
 use super::volume::Volume;
 use crate::config::{Env, Settings};
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail, failure};
 use crate::http::items;
 use crate::provider_api::{Mount, SandboxConfig, WORKSPACE, configured_directory};
 use crate::text::is_variable_name;
@@ -47,7 +47,7 @@ impl Blueprint {
         let shared_memory =
             settings.text("docker_shm_size")?.map_or(Some(0), |size| extra_args::bytes(&size));
         let shared_memory = shared_memory.ok_or_else(|| {
-            Failure::needs_setup("docker_shm_size is not a size. Write it like 512m or 1g.")
+            failure!(NeedsSetup, "docker_shm_size is not a size. Write it like 512m or 1g.")
         })?;
         // Snap's AppArmor profile lets nothing start under either an init or no-new-privileges.
         let is_snap = settings.flag("docker_snap_compat")?;
@@ -148,9 +148,10 @@ impl Blueprint {
     fn settle(&mut self, has_network: bool) -> Result<()> {
         if !has_network {
             if self.field("NetworkMode").as_str().is_some_and(|network| network != "none") {
-                return Err(Failure::needs_setup(
-                    "docker_network is false, but docker_extra_args names a --network. Remove one of them.",
-                ));
+                bail!(
+                    NeedsSetup,
+                    "docker_network is false, but docker_extra_args names a --network. Remove one of them."
+                );
             }
             *self.field("NetworkMode") = "none".into();
         }
@@ -166,12 +167,12 @@ impl Blueprint {
         }
         for volume in self.volumes.clone() {
             if let Some(host) = volume.host().filter(|_| self.endpoint.is_remote()) {
-                return Err(Failure::new(format!(
+                bail!(
                     "{}: {} cannot be mounted, as the engine at {} is on another machine. Copy the files with `hermes-sandbox cp`.",
                     volume.origin,
                     host.display(),
                     self.endpoint.host
-                )));
+                );
             }
             if let Some(temporary) = self.field("Tmpfs").as_object_mut() {
                 temporary.remove(volume.inside.trim_end_matches('/'));
@@ -192,14 +193,16 @@ pub fn push(list: &mut Value, item: Value) {
 
 fn refuse_unsupported(settings: &Settings) -> Result<()> {
     if settings.text("docker_shared_container_key")?.is_some() {
-        return Err(Failure::needs_setup(
-            "docker_shared_container_key is not supported: a sandbox belongs to one Hermes home. Unset it, and share files through docker_volumes.",
-        ));
+        bail!(
+            NeedsSetup,
+            "docker_shared_container_key is not supported: a sandbox belongs to one Hermes home. Unset it, and share files through docker_volumes."
+        );
     }
     if !settings.flag("docker_persist_across_processes")? && settings.flag("container_persistent")? {
-        return Err(Failure::needs_setup(
-            "docker_persist_across_processes is false, but the container holds the files that container_persistent keeps. Give both keys the same value.",
-        ));
+        bail!(
+            NeedsSetup,
+            "docker_persist_across_processes is false, but the container holds the files that container_persistent keeps. Give both keys the same value."
+        );
     }
     Ok(())
 }
@@ -213,8 +216,7 @@ pub fn implied_project(settings: &Settings, caller_cwd: Option<&Path>) -> Result
     let configured = settings
         .path("cwd")?
         .filter(|path| path.is_absolute() && path.is_dir() && path != Path::new(WORKSPACE));
-    let gone =
-        || Failure::new(format!("{KEY} is set, but your current directory is gone. Change to another."));
+    let gone = || failure!("{KEY} is set, but your current directory is gone. Change to another.");
     configured.or(caller_cwd.map(Into::into)).map(Some).ok_or_else(gone)
 }
 
@@ -226,9 +228,7 @@ pub fn given_variables(settings: &Settings) -> Result<Env> {
         [("docker_env", settings.map("docker_env")?), (extra_args::KEY, extra_args::variables(settings)?.0)]
     {
         if let Some(name) = values.keys().find(|name| !is_variable_name(name)) {
-            return Err(Failure::needs_setup(format!(
-                "{key}: `{name}` is not a variable's name. Rename it."
-            )));
+            bail!(NeedsSetup, "{key}: `{name}` is not a variable's name. Rename it.");
         }
         given.extend(values);
     }

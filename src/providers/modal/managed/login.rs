@@ -4,7 +4,7 @@ use secrecy::SecretString;
 use serde_json::Value;
 
 use crate::config::Settings;
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, bail, failure};
 use crate::http::base_url;
 use crate::providers::cloud::{claims, has_expired};
 
@@ -32,13 +32,15 @@ impl Login {
 
     pub fn current(settings: &Settings) -> Result<Self> {
         match Self::find(settings) {
-            None => Err(Failure::needs_setup(format!(
+            None => Err(failure!(
+                NeedsSetup,
                 "Managed Modal needs a Nous subscription. Log in with `hermes model`, or set {TOKEN_VARIABLE}."
-            ))),
+            )),
             // Refreshing it would replace the refresh token under Hermes, which owns the login.
-            Some(login) if has_expired(&login.claims) => Err(Failure::needs_setup(format!(
+            Some(login) if has_expired(&login.claims) => Err(failure!(
+                NeedsSetup,
                 "The Nous token has expired. Start Hermes, which refreshes its login, or set a new {TOKEN_VARIABLE}."
-            ))),
+            )),
             Some(login) => Ok(login),
         }
     }
@@ -64,9 +66,7 @@ pub fn origin(settings: &Settings) -> Result<String> {
     let (scheme, domain) =
         (part("TOOL_GATEWAY_SCHEME", "https"), part("TOOL_GATEWAY_DOMAIN", "nousresearch.com"));
     if !matches!(scheme.as_str(), "http" | "https") {
-        return Err(Failure::needs_setup(
-            "TOOL_GATEWAY_SCHEME must be http or https. Correct it, or unset it.",
-        ));
+        bail!(NeedsSetup, "TOOL_GATEWAY_SCHEME must be http or https. Correct it, or unset it.");
     }
     base_url(settings, "MODAL_GATEWAY_URL", &format!("{scheme}://modal-gateway.{domain}"))
 }

@@ -8,10 +8,10 @@ use async_trait::async_trait;
 use serde_json::json;
 
 use super::gateway::{Gateway, HOME};
-use crate::failure::{Failure, FailureKind, Result};
+use crate::failure::{FailureKind, Result, bail, failure};
 use crate::ids::random_hex;
-use crate::provider_api::{Context, Handle, Launch, Process, SandboxSpec, Transport, UNLISTED};
-use crate::providers::cloud::{Client, Creation, Machine, Page, Resumed, recorded};
+use crate::provider_api::{Context, Handle, Launch, Process, Resumed, SandboxSpec, Transport, UNLISTED};
+use crate::providers::cloud::{Client, Creation, Machine, Page, recorded};
 use crate::providers::modal::lifetime::{Lifetime, short_script};
 use crate::providers::modal::settings::ModalSettings;
 
@@ -41,7 +41,7 @@ impl Client for ManagedClient {
         Ok(ManagedMachine::over(creation, boot(context, creation, handle).await?))
     }
 
-    async fn resume(&self, context: &Context, creation: &Creation, handle: &Handle) -> Resumed {
+    async fn resume(&self, context: &Context, creation: &Creation, handle: &Handle) -> Resumed<dyn Machine> {
         if handle.contains_key(SANDBOX) && succeeds(context, handle, "true").await?.is_some() {
             return Ok(Some(ManagedMachine::over(creation, handle.clone())));
         }
@@ -78,7 +78,7 @@ impl ManagedMachine {
 
     async fn start(&self, context: &Context, launch: Launch) -> Result<Process> {
         let handle = self.handle();
-        let stopped = || Failure::gone("The sandbox has stopped. Run the command again.");
+        let stopped = || failure!(Gone, "The sandbox has stopped. Run the command again.");
         let id = handle.get(SANDBOX).ok_or_else(stopped)?;
         let longest = self.lifetime.remaining().max(SHORTEST_IDLE_TIME);
         Gateway::new(&context.settings)?.launch(id, launch, longest).await
@@ -93,9 +93,7 @@ impl Machine for ManagedMachine {
 
     async fn launch(&self, context: &Context, launch: Launch) -> Result<Process> {
         if launch.terminal.is_some() {
-            return Err(Failure::new(
-                "The gateway has no terminal. Use `hermes-sandbox exec`, or modal_mode: direct.",
-            ));
+            bail!("The gateway has no terminal. Use `hermes-sandbox exec`, or modal_mode: direct.");
         }
         self.lifetime.admit(context, launch, |launch| self.start(context, launch)).await
     }

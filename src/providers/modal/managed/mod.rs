@@ -7,7 +7,7 @@ mod machine;
 use self::login::{Login, TOKEN_VARIABLE};
 use super::settings::ModalSettings;
 use crate::config::Settings;
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, failure};
 use crate::ids::short_digest;
 use crate::provider_api::{Abilities, Context, Description, Handle};
 use crate::providers::cloud::{self, Account, Client, NETWORK_KEY, Sizing, Vendor};
@@ -36,9 +36,10 @@ fn refuse_unsupported(settings: &Settings) -> Result<()> {
         ),
     ];
     match requests.into_iter().find(|(is_requested, _)| *is_requested) {
-        Some((_, lack)) => Err(Failure::needs_setup(format!(
+        Some((_, lack)) => Err(failure!(
+            NeedsSetup,
             "Managed Modal {lack}, or use the backend modal with modal_mode: direct."
-        ))),
+        )),
         None => Ok(()),
     }
 }
