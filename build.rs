@@ -16,6 +16,13 @@ fn main() -> io::Result<()> {
     let build = digest(&sources.iter().map(fs::read).collect::<io::Result<Vec<_>>>()?.concat());
     println!("cargo::rustc-env=HELPER_BUILD={build}");
 
+    // Every command starts this program, and relocating it would be a fifth of a warm `exec`.
+    if variable("TARGET").ends_with("linux-gnu")
+        && !variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static")
+    {
+        println!("cargo::rustc-link-arg-bins=-no-pie");
+    }
+
     let out = PathBuf::from(variable("OUT_DIR"));
     let mut has_any = false;
     for architecture in ["x86_64", "aarch64"] {
