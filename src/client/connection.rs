@@ -21,7 +21,7 @@ use crate::protocol::{Action, Followup, Hello, Outcome, Reply};
 use crate::provider_api::Chunk;
 
 const GREETING_DEADLINE: Duration = Duration::from_secs(20);
-const LARGEST_INPUT_FRAME: usize = 256 << 10;
+pub const LARGEST_INPUT_FRAME: usize = 256 << 10;
 
 pub enum Incoming {
     Reply(Reply),
@@ -121,7 +121,8 @@ impl Sender {
         }
     }
 
-    /// Waits while the command is not reading. Send input only after [`Reply::Started`].
+    /// Waits while the command is not reading. Before [`Reply::Started`] the daemon has room for one frame,
+    /// and more would hold up a decision behind it.
     pub async fn input(&self, bytes: &[u8]) -> Result<()> {
         self.0.has_sent_input.store(true, Ordering::Relaxed);
         for part in bytes.chunks(LARGEST_INPUT_FRAME) {

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::connection::LARGEST_INPUT_FRAME;
 use super::{Capture, Captured, Connection, Incoming, Sender, decode};
 use crate::failure::Result;
 use crate::protocol::{Approval, Followup, Outcome, Reply, RunInfo};
@@ -29,9 +30,21 @@ pub enum Step {
 }
 
 impl Follower {
-    /// `input` is sent once the run has started. `limit` is as for [`Capture::new`].
+    /// `limit` is as for [`Capture::new`].
     pub fn new(connection: Connection, input: Option<Bytes>, limit: usize) -> Self {
-        Self { connection, input, feeding: None, capture: Capture::new(limit), limit }
+        let mut follower = Self { connection, input, feeding: None, capture: Capture::new(limit), limit };
+        if follower.input.as_ref().is_some_and(|input| input.len() <= LARGEST_INPUT_FRAME) {
+            follower.feed();
+        }
+        follower
+    }
+
+    fn feed(&mut self) {
+        let (Some(input), sender) = (self.input.take(), self.sender()) else { return };
+        self.feeding = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            sender.input(&input).await?;
+            sender.send(Followup::InputEnd).await
+        })));
     }
 
     pub fn sender(&self) -> Sender {
@@ -59,13 +72,7 @@ impl Follower {
             Reply::Answered => Step::Answered,
             Reply::Done(outcome) => Step::Done(decode(outcome)?),
             Reply::Started(run) => {
-                let sender = self.sender();
-                self.feeding = self.input.take().map(|input| {
-                    AbortOnDropHandle::new(tokio::spawn(async move {
-                        sender.input(&input).await?;
-                        sender.send(Followup::InputEnd).await
-                    }))
-                });
+                self.feed();
                 Step::Started(*run)
             }
             Reply::Notice(text) => {

@@ -87,7 +87,7 @@ impl SandboxFiles<'_> {
 
     pub async fn upload(self, upload: Upload, umask: Option<u32>, io: Io) -> Result<()> {
         let Upload { from, status, listing, to } = upload;
-        let at = |path| NewPath { path, umask, makes_parents: false };
+        let at = |path| NewPath { path, umask, parents_under: None };
         if status.is_dir() {
             let sizes = listing.iter().filter(|(_, status)| status.is_file()).map(|(_, status)| status.len());
             let total = Some(sizes.sum());

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::config::{expand_tilde, hermes_home};
+use crate::config::expand_tilde;
 use crate::failure::{Result, bail, failure};
 use crate::protocol::{Caller, Target};
 use crate::providers::Backend;
@@ -43,8 +43,8 @@ impl Project {
             |folder: &&Path| [".git", ".jj", ".hg"].iter().any(|mark| folder.join(mark).exists());
         let repository = candidates().find(is_repository);
         // Keys and tokens live in the Hermes home and in the home's hidden folders, so no container gets one unasked.
-        let hermes_home = resolve_links(&hermes_home(settings.env())?);
         let holds_secrets = |folder: &Path| {
+            let hermes_home = resolve_links(settings.config().home());
             let is_hidden = |path: &Path| path.as_os_str().as_encoded_bytes().starts_with(b".");
             let in_home = folder.strip_prefix(&home).ok().filter(|path| is_hidden(path));
             hermes_home.starts_with(folder)

@@ -49,7 +49,10 @@ impl Synced {
         if self.next_look.is_some_and(|next| began < next) {
             return;
         }
-        let files = tokio::task::block_in_place(|| list(&sandbox.context.settings));
+        let look = || list(&sandbox.context.settings);
+        // Handing this thread's other work over takes longer than a look at a few files.
+        let is_few = self.next_look.is_some() && self.sent.as_ref().is_none_or(|sent| sent.len() < 100);
+        let files = if is_few { look() } else { tokio::task::block_in_place(look) };
         // Looking may take a hundredth of the time between runs.
         self.next_look = Some(began + (began.elapsed() * 100).min(LONGEST_PAUSE));
         if files.as_ref().is_ok_and(|files| files == self.sent.as_ref().unwrap_or(&Files::new())) {
@@ -70,7 +73,7 @@ impl Synced {
     }
 
     async fn send(&mut self, files: Files, base: &str, sandbox: SandboxFiles<'_>) -> Result<()> {
-        let private = |path: String| NewPath { path, umask: Some(0o077), makes_parents: true };
+        let private = |path: String| NewPath { path, umask: Some(0o077), parents_under: Some("/".into()) };
         let sent = match self.sent.take() {
             Some(sent) => sent,
             None => {

@@ -91,7 +91,8 @@ pub struct NewPath {
     pub path: String,
     /// In place of the sandbox's own.
     pub umask: Option<u32>,
-    pub makes_parents: bool,
+    /// Its missing parents are made, provided that this folder exists.
+    pub parents_under: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

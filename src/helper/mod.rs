@@ -15,6 +15,7 @@ mod run;
 mod server;
 mod supervisor;
 pub mod walk;
+mod workers;
 mod write_order;
 
 pub use server::SERVE;

@@ -18,6 +18,7 @@ use super::frame::{self, Kind};
 use super::message::{
     Answer, FileRequest, FromHelper, Greeting, NewPath, REQUEST_VARIABLE, Request, ToHelper,
 };
+use super::workers::Workers;
 use super::{archive, child, files, processes, run, walk};
 
 pub const SERVE: &str = "__serve";
@@ -45,8 +46,8 @@ pub fn serve(marker: &str, build: &str) -> io::Result<()> {
     let serves_once = first.is_some();
     let first = BASE64_STANDARD.decode(first.unwrap_or_default()).unwrap_or_default();
     let mut stdin = BufReader::new(first.chain(WithDescriptors(io::stdin(), Vec::new())));
-    let (streams, spares) =
-        (Arc::new(Mutex::new(HashMap::<u32, Stream>::new())), Arc::new(child::Spares::default()));
+    let streams = Arc::new(Mutex::new(HashMap::<u32, Stream>::new()));
+    let (spares, workers) = (Arc::new(child::Spares::default()), Workers::default());
     while let Ok(Some((header, payload))) = frame::read(&mut stdin) {
         let (id, mut open) = (header.stream, locked(&streams));
         let message = if header.kind == Kind::Message { Some(frame::decode(&payload)?) } else { None };
@@ -111,7 +112,7 @@ pub fn serve(marker: &str, build: &str) -> io::Result<()> {
             locked(&all).remove(&id);
             spare.into_iter().for_each(|shell| spares.start(shell));
         };
-        if let Err(error) = thread::Builder::new().spawn(work) {
+        if let Err(error) = workers.run(Box::new(work)) {
             locked(&streams).remove(&id);
             let cause = format!("the sandbox has no room for another process ({error})");
             outbound.tell(&FromHelper::Done(Err(cause)));
@@ -131,9 +132,14 @@ pub fn serve(marker: &str, build: &str) -> io::Result<()> {
 }
 
 fn serve_file(request: FileRequest, transfer: Transfer, own_umask: u32) -> io::Result<Answer> {
-    let prepare = |NewPath { path, umask, makes_parents }| {
+    let prepare = |NewPath { path, umask, parents_under }| {
         let (path, umask) = (PathBuf::from(path), umask.unwrap_or(own_umask));
-        makes_parents.then(|| files::make_parents(&path, umask)).transpose().map_err(about(&path))?;
+        if let Some(folder) = parents_under {
+            Path::new(&folder)
+                .metadata()
+                .and_then(|_| files::make_parents(&path, umask))
+                .map_err(about(&path))?;
+        }
         io::Result::Ok((path, umask))
     };
     match request {

@@ -41,7 +41,9 @@ pub async fn serve(client: Client, mut target: Target) -> Result<()> {
     target.session = Some(format!("mcp-{}", random_hex(2)));
     let server =
         Arc::new(Server { client, target, backends_used: Mutex::default(), jobs: jobs::Jobs::default() });
-    let running = server.clone().serve(rmcp::transport::stdio()).await.or_fail("greet the MCP client")?;
+    // Each read of stdin is a hop to another thread.
+    let streams = (tokio::io::BufReader::with_capacity(1 << 20, tokio::io::stdin()), tokio::io::stdout());
+    let running = server.clone().serve(streams).await.or_fail("greet the MCP client")?;
     let mut ends = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())
         .or_fail("listen for signals")?;
     tokio::select! {

@@ -222,14 +222,11 @@ impl<'a> Run<'a> {
 
     /// Asks the sandbox whatever the verdict depends on besides the text.
     async fn look_around(&mut self, connection: &Connection, judged: &mut Judged) -> Result<Option<Upload>> {
-        let cwd = judged.input.place().cwd;
-        // A run checks its own directory as it starts, but nobody should be asked about one that is not there.
-        let needs_directory = match subject_of(self.operation) {
-            Subject::Read { path } | Subject::Write { path } => !path.starts_with(['/', '~']),
-            _ => judged.judgement.verdict == Verdict::Ask || self.request().is_none(),
-        };
-        if needs_directory && !self.files(connection).is_folder(cwd).await? {
-            return Err(missing_directory(cwd));
+        // These find a missing directory for themselves, but nobody should be asked about one that is not there.
+        let finds_out =
+            matches!(self.operation, Operation::Exec(_) | Operation::Read { .. } | Operation::Write { .. });
+        if !finds_out || judged.judgement.verdict == Verdict::Ask {
+            self.require_directory(self.files(connection), judged).await?;
         }
         let mut upload = None;
         if let Operation::Upload { host, .. } = self.operation {
@@ -239,6 +236,21 @@ impl<'a> Run<'a> {
         }
         self.follow_links(self.files(connection), judged).await?;
         Ok(upload)
+    }
+
+    /// `None` for a read or a write whose path does not depend on it.
+    fn base_directory<'b>(&self, judged: &'b Judged) -> Option<&'b str> {
+        match subject_of(self.operation) {
+            Subject::Read { path } | Subject::Write { path } if path.starts_with(['/', '~']) => None,
+            _ => Some(judged.input.place().cwd),
+        }
+    }
+
+    async fn require_directory(&self, files: SandboxFiles<'_>, judged: &Judged) -> Result<()> {
+        match self.base_directory(judged) {
+            Some(cwd) if !files.is_folder(cwd).await? => Err(missing_directory(cwd)),
+            _ => Ok(()),
+        }
     }
 
     /// Moves a session whose directory has gone to the nearest parent, where its next command is then judged.

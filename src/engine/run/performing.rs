@@ -9,12 +9,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Judged, Run};
 use crate::engine::call::Inbox;
-use crate::engine::copy::Upload;
+use crate::engine::copy::{SandboxFiles, Upload};
 use crate::engine::execution::{Execution, Recipient};
 use crate::engine::sandboxes::{Connection, Lease};
 use crate::engine::tap::Tap;
 use crate::executor::{Ending, ExecFailure, ExecRequest, Io, Job};
-use crate::failure::{Failure, FailureKind, Result, failure};
+use crate::failure::{Failure, FailureKind, Result, bail, failure};
 use crate::helper::message::{FileRequest, NewPath};
 use crate::protocol::{Event, Operation, Outcome, Reply, Role, RunRequest, Streams};
 
@@ -114,42 +114,54 @@ impl Run<'_> {
         timeout: Option<Duration>,
         io: Io,
     ) -> Result<Ending, ExecFailure> {
-        let (files, path, umask) = (self.files(connection), judged.path().to_owned(), judged.state.umask());
-        let failed = |verb| {
-            move |failure: Failure| Failure::of(failure.kind, format!("Could not {verb} the file: {failure}"))
+        let Some(request) = self.request() else {
+            let files = self.files(connection);
+            let Err(failure) = self.transfer(files, judged, upload, io).await else {
+                return Ok(Ending::default());
+            };
+            // Looked at only now, which saves every other transfer a round trip.
+            let directory = self.require_directory(files, judged).await.err();
+            return Err(directory
+                .filter(|it| it.kind == FailureKind::MissingDirectory)
+                .unwrap_or(failure)
+                .into());
         };
-        match (self.operation, upload) {
-            (Operation::Exec(request), _) => {
-                let rest = Io { output: io.output.clone(), stop: io.stop.clone(), ..Io::default() };
-                let exec = self.exec_request(request, judged, timeout);
-                let mut ending = connection.executor.exec(&self.context, exec, io).await?;
-                if let Some(left) = ending.job.take_if(|_| request.role == Role::Job) {
-                    ending.survivors = left(rest).await.map_err(ExecFailure::Sent)?.survivors;
-                }
-                return Ok(ending);
-            }
+        let rest = Io { output: io.output.clone(), stop: io.stop.clone(), ..Io::default() };
+        let exec = self.exec_request(request, judged, timeout);
+        let mut ending = connection.executor.exec(&self.context, exec, io).await?;
+        if let Some(left) = ending.job.take_if(|_| request.role == Role::Job) {
+            ending.survivors = left(rest).await.map_err(ExecFailure::Sent)?.survivors;
+        }
+        Ok(ending)
+    }
+
+    async fn transfer(
+        &self,
+        files: SandboxFiles<'_>,
+        judged: &Judged,
+        upload: Option<Upload>,
+        io: Io,
+    ) -> Result<()> {
+        let (path, umask) = (judged.path().to_owned(), judged.state.umask());
+        let (verb, request) = match (self.operation, upload) {
             (&Operation::Read { skipped, lines, .. }, _) => {
-                files
-                    .request(FileRequest::Read { path, skipped, lines }, io)
-                    .await
-                    .map_err(failed("read"))?;
+                ("read", FileRequest::Read { path, skipped, lines })
             }
             (&Operation::Write { size, .. }, _) => {
-                let to = NewPath { path, umask, makes_parents: true };
-                let request = FileRequest::Write { to, mode: 0o666, size: Some(size), modified: None };
-                files.request(request, io).await.map_err(failed("write"))?;
+                let base = self.base_directory(judged).unwrap_or("/");
+                let to = NewPath { path, umask, parents_under: Some(base.into()) };
+                ("write", FileRequest::Write { to, mode: 0o666, size: Some(size), modified: None })
             }
             (Operation::Download { path: written, host, .. }, _) => {
                 // `absolute` drops a lone dot, which here stands for a folder's contents.
                 let dot = if [".", "~"].contains(&written.trim_end_matches('/')) { "/." } else { "" };
-                files.download(path + dot, host, self.call.caller.umask.unwrap_or(0o022), io).await?;
+                return files.download(path + dot, host, self.call.caller.umask.unwrap_or(0o022), io).await;
             }
-            (_, Some(upload)) => files.upload(upload, umask, io).await?,
-            (Operation::Upload { .. } | Operation::Reported { .. }, None) => {
-                return Err(failure!("There is nothing to carry out.").into());
-            }
-        }
-        Ok(Ending::default())
+            (_, Some(upload)) => return files.upload(upload, umask, io).await,
+            (_, None) => bail!("There is nothing to carry out."),
+        };
+        let Err(failure) = files.request(request, io).await else { return Ok(()) };
+        Err(Failure::of(failure.kind, format!("Could not {verb} the file: {failure}")))
     }
 
     fn exec_request(&self, request: &RunRequest, judged: &Judged, timeout: Option<Duration>) -> ExecRequest {

@@ -10,10 +10,10 @@ use crate::text::{compact_script, quote, quote_all};
 const SEPARATOR: &str = r"printf '\000'";
 
 pub fn script(request: &FileRequest) -> String {
-    let prepare = |NewPath { path, umask, makes_parents }: &NewPath| {
+    let prepare = |NewPath { path, umask, parents_under }: &NewPath| {
         let umask = umask.map(|mask| format!("umask {mask:03o}; ")).unwrap_or_default();
-        let parents = format!(r#"mkdir -p "$(dirname {})" && "#, quote(path));
-        if *makes_parents { umask + &parents } else { umask }
+        let Some(folder) = parents_under else { return umask };
+        format!(r#"{umask}cd {} && mkdir -p "$(dirname {})" && "#, quote(folder), quote(path))
     };
     let call = match request {
         FileRequest::Stat(paths) => format!("hs_stat {}", quote_all(paths)),
