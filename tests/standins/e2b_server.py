@@ -173,8 +173,8 @@ class E2b(StandIn):
         yield frame({"event": {"start": {"pid": process.pid}}}) + frame({"event": {"keepalive": {}}})
         for _, name, data in process.follow(position):
             name = name if process.terminal is None else "pty"
-            # After the command's own first output, so that a test knows what came before the cut.
-            is_cut = b"hs:o:" in data and self.take_fault("stream", "cut")
+            # Line 0 is the helper's greeting. With the command's first output, a test knows what came before.
+            is_cut = b"hs:o:1:" in data and self.take_fault("stream", "cut")
             yield frame({"event": {"data": {name: base64.b64encode(data).decode()}}})
             if is_cut:
                 raise HangUp
