@@ -132,7 +132,7 @@ impl SandboxFiles<'_> {
         let write = move |from: &mut Source| {
             match size {
                 None => archive::unpack(&to, umask, from)?,
-                Some(_) => files::write(&to, attributes, from).map_err(about(&to))?,
+                Some(_) => files::write(&to, attributes, from).map(drop).map_err(about(&to))?,
             }
             let Some(link) = link else { return Ok(()) };
             fs::remove_file(&link).and_then(|()| fs::rename(&to, &link)).map_err(about(&link))

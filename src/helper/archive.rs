@@ -119,7 +119,7 @@ fn fill(root: &Path, is_draft: bool, umask: u32, source: impl Read) -> io::Resul
                     let exactly = (&mut entry).chain(EndedEarly).take(size);
                     let mut content = BufReader::with_capacity(size.min(PIECE as u64) as usize, exactly);
                     if !is_draft {
-                        return files::replace(folder, name, attributes, &mut content, true);
+                        return files::replace(folder, name, attributes, &mut content, true).map(drop);
                     }
                     let mut file = files::create(folder, name)?;
                     files::pour(&mut content, &mut file).and_then(|()| attributes.apply(&file))

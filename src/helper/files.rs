@@ -96,11 +96,14 @@ impl Attributes {
     }
 }
 
+/// The file that had the name before. Closing it frees its blocks, which takes as long as the write.
+pub type Replaced = Option<File>;
+
 /// Follows links and keeps the mode of a file that exists, as a shell's `>` does.
-pub fn write(path: &Path, attributes: Attributes, content: impl Read) -> io::Result<()> {
+pub fn write(path: &Path, attributes: Attributes, content: impl Read) -> io::Result<Replaced> {
     let mut content = BufReader::with_capacity(PIECE, content);
     if fs::metadata(path).is_ok_and(|status| !status.is_file()) {
-        return pour(&mut content, &mut File::options().write(true).open(path)?);
+        return pour(&mut content, &mut File::options().write(true).open(path)?).map(|()| None);
     }
     let follow = |path: &PathBuf| Some(path.parent()?.join(fs::read_link(path).ok()?));
     let mut links = std::iter::successors(Some(path.to_owned()), follow);
@@ -123,7 +126,7 @@ pub fn replace(
     attributes: Attributes,
     content: &mut impl BufRead,
     is_forced: bool,
-) -> io::Result<()> {
+) -> io::Result<Replaced> {
     let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let old = match rustix::fs::openat(folder, name, flags, Mode::empty()).map(File::from) {
         Ok(old) => Some(old.metadata()?).filter(fs::Metadata::is_file).map(|status| (old, status)),
@@ -138,17 +141,17 @@ pub fn replace(
         attributes.apply(&draft.file)?;
         io::Result::Ok(rustix::fs::renameat(&draft.folder, &draft.name, folder, name)?)
     };
-    let Some((mut old, status)) = old else { return rename(attributes) };
+    let Some((mut old, status)) = old else { return rename(attributes).map(|()| None) };
     let attributes =
         Attributes { mode: if is_forced { attributes.mode } else { status.mode() & 0o7777 }, ..attributes };
     // Another name for it, its owner, its ACL or a mount on it would not pass to a new file.
     let has_acl = rustix::fs::fgetxattr(&old, "system.posix_acl_access", &mut [0_u8; 0]).is_ok();
     let has_owner = std::os::unix::fs::fchown(&draft.file, Some(status.uid()), Some(status.gid())).is_ok();
     if is_forced && status.nlink() > 1 {
-        return rename(attributes);
+        return rename(attributes).map(|()| None);
     }
     if status.nlink() == 1 && !has_acl && has_owner && rename(attributes).is_ok() {
-        return Ok(());
+        return Ok(Some(old));
     }
     // What goes past the old end is written first, so that a full disk leaves the old content as it was.
     let (mut new, length) = (&draft.file, draft.file.metadata()?.len());
@@ -157,7 +160,7 @@ pub fn replace(
     io::copy(&mut new, &mut old).inspect_err(|_| _ = old.set_len(status.len()))?;
     new.rewind().and(old.rewind())?;
     io::copy(&mut new.take(status.len()), &mut old)?;
-    old.set_len(length).and_then(|()| attributes.apply(&old))
+    old.set_len(length).and_then(|()| attributes.apply(&old)).map(|()| None)
 }
 
 /// A file that is removed unless it has been renamed.

@@ -9,7 +9,7 @@ mod child;
 pub mod files;
 pub mod frame;
 pub mod message;
-mod processes;
+pub mod processes;
 mod relay;
 mod run;
 mod server;

@@ -1,4 +1,4 @@
-//! Finds and kills processes, through `/proc` where there is one, and `ps` elsewhere.
+//! Finds and kills processes, through `/proc` on Linux, and `ps` elsewhere.
 
 use std::collections::HashSet;
 use std::fs;
@@ -19,10 +19,33 @@ pub struct Process {
     pub parent: i32,
     pub group: i32,
     pub session: i32,
+    /// In ticks since the machine started. Zero where that is not known.
+    pub started: u64,
+    pub is_dead: bool,
     name: String,
 }
 
 impl Process {
+    /// `fields` are those of `/proc/PID/stat` that follow the name.
+    fn parse(id: i32, name: &str, fields: &str) -> Option<Self> {
+        let mut fields = fields.split_whitespace();
+        let is_dead = fields.next()?.starts_with('Z');
+        let [parent, group, session] =
+            [(); 3].map(|()| fields.next().and_then(|it| it.parse().ok()).unwrap_or(0));
+        let started = fields.nth(15).and_then(|ticks| ticks.parse().ok()).unwrap_or(0);
+        Some(Self { id, parent, group, session, started, is_dead, name: name.into() })
+    }
+
+    pub fn find(id: i32) -> Option<Self> {
+        if !cfg!(target_os = "linux") {
+            return all().into_iter().find(|process| process.id == id);
+        }
+        let stat = String::from_utf8_lossy(&fs::read(format!("/proc/{id}/stat")).ok()?).into_owned();
+        // The name may hold anything, parentheses too.
+        let (name, fields) = stat.split_once(" (")?.1.rsplit_once(") ")?;
+        Self::parse(id, name, fields)
+    }
+
     /// Whether it was started by a run whose id starts with `run`.
     pub fn has_tag(&self, run: &str) -> bool {
         self.has_variable(&format!("{RUN_TAG}={run}"))
@@ -34,36 +57,26 @@ impl Process {
     }
 }
 
-/// Every living process but this one.
-fn table() -> Vec<Process> {
-    let parse = |id: &str, name: &str, fields: &str| {
-        let mut fields = fields.split_whitespace();
-        fields.next().filter(|state| !state.starts_with('Z'))?;
-        let [parent, group, session] =
-            [(); 3].map(|()| fields.next().and_then(|field| field.parse().ok()).unwrap_or(0));
-        let id = id.trim().parse().ok().filter(|id| *id != std::process::id().cast_signed())?;
-        Some(Process { id, parent, group, session, name: name.into() })
-    };
-    if fs::exists("/proc/self/stat").unwrap_or(false) {
-        let read = |entry: fs::DirEntry| {
-            let stat = String::from_utf8_lossy(&fs::read(entry.path().join("stat")).ok()?).into_owned();
-            // The name may hold anything, parentheses too.
-            let ((id, _), (head, fields)) = (stat.split_once(" (")?, stat.rsplit_once(") ")?);
-            parse(id, head.get(id.len() + 2..)?, fields)
-        };
-        let is_process =
-            |entry: &fs::DirEntry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit);
+pub fn all() -> Vec<Process> {
+    if cfg!(target_os = "linux") {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        return entries.filter(is_process).filter_map(read).collect();
+        return entries
+            .filter_map(|entry| Process::find(entry.file_name().to_str()?.parse().ok()?))
+            .collect();
     }
     let listed = std::process::Command::new("/bin/ps").args(["-Ao", "pid=,state=,ppid=,pgid="]).output();
+    let row = |(id, fields): (&str, &str)| Process::parse(id.parse().ok()?, "", fields);
     let listed = listed.map(|output| output.stdout).unwrap_or_default();
-    let row = |line: &str| line.trim().split_once(' ').and_then(|(id, rest)| parse(id, "", rest));
-    String::from_utf8_lossy(&listed).lines().filter_map(row).collect()
+    String::from_utf8_lossy(&listed).lines().filter_map(|line| row(line.trim().split_once(' ')?)).collect()
+}
+
+/// Every living process but this one.
+fn living() -> impl Iterator<Item = Process> {
+    all().into_iter().filter(|process| !process.is_dead && process.id != std::process::id().cast_signed())
 }
 
 pub fn any(is_meant: impl Fn(&Process) -> bool) -> bool {
-    table().iter().any(is_meant)
+    living().any(|process| is_meant(&process))
 }
 
 pub fn any_job() -> bool {
@@ -76,7 +89,7 @@ pub fn kill(is_meant: impl Fn(&Process) -> bool) -> Vec<String> {
     let (began, mut known) = (Instant::now(), HashSet::new());
     loop {
         let (mut found, mut others): (Vec<_>, Vec<_>) =
-            table().into_iter().partition(|process| known.contains(&process.id) || is_meant(process));
+            living().partition(|process| known.contains(&process.id) || is_meant(process));
         let mut next = 0;
         while let Some(parent) = found.get(next).map(|process| process.id) {
             found.extend(others.extract_if(.., |process| process.parent == parent));

@@ -13,7 +13,7 @@ use std::{env, thread};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::channel::{Inbound, Outbound, Received, Transfer, Wire, WithDescriptors, locked};
-use super::files::{Attributes, about};
+use super::files::{Attributes, Replaced, about};
 use super::frame::{self, Kind};
 use super::message::{
     Answer, FileRequest, FromHelper, Greeting, NewPath, REQUEST_VARIABLE, Request, ToHelper,
@@ -86,7 +86,7 @@ pub fn serve(marker: &str, build: &str) -> io::Result<()> {
         let inbound = Inbound { items, outbound: outbound.clone(), owed: 0 };
         let (all, spares, replies) = (streams.clone(), spares.clone(), outbound.clone());
         let work = move || {
-            let mut spare = None;
+            let (mut spare, mut replaced) = (None, None);
             let answer = match request {
                 Request::Exec(exec) => {
                     spare = exec.keeps_spare.then(|| exec.program.clone());
@@ -102,7 +102,7 @@ pub fn serve(marker: &str, build: &str) -> io::Result<()> {
                 Request::FindJobs => Ok(Answer::HasJobs(processes::any_job())),
                 Request::File(request) => {
                     let transfer = Transfer { inbound, piece: io::Cursor::default(), has_ended: false };
-                    serve_file(request, transfer, umask)
+                    serve_file(request, transfer, umask, &mut replaced)
                 }
             };
             replies.tell(&FromHelper::Done(answer.map_err(|error| error.to_string())));
@@ -131,15 +131,16 @@ pub fn serve(marker: &str, build: &str) -> io::Result<()> {
     Ok(())
 }
 
-fn serve_file(request: FileRequest, transfer: Transfer, own_umask: u32) -> io::Result<Answer> {
-    let prepare = |NewPath { path, umask, parents_under }| {
-        let (path, umask) = (PathBuf::from(path), umask.unwrap_or(own_umask));
-        if let Some(folder) = parents_under {
-            Path::new(&folder)
-                .metadata()
-                .and_then(|_| files::make_parents(&path, umask))
-                .map_err(about(&path))?;
-        }
+fn serve_file(
+    request: FileRequest,
+    transfer: Transfer,
+    umask: u32,
+    old: &mut Replaced,
+) -> io::Result<Answer> {
+    let prepare = |to: NewPath| {
+        let (path, umask) = (PathBuf::from(to.path), to.umask.unwrap_or(umask));
+        let make_parents = |base| std::fs::metadata(base).and_then(|_| files::make_parents(&path, umask));
+        to.parents_under.map(make_parents).transpose().map_err(about(&path))?;
         io::Result::Ok((path, umask))
     };
     match request {
@@ -166,8 +167,8 @@ fn serve_file(request: FileRequest, transfer: Transfer, own_umask: u32) -> io::R
         FileRequest::Write { to, mode, modified, .. } => {
             let (path, umask) = prepare(to)?;
             refuse_stream(&path)?;
-            files::write(&path, Attributes { mode: mode & !umask, modified }, transfer)
-                .map_err(about(&path))?;
+            let attributes = Attributes { mode: mode & !umask, modified };
+            *old = files::write(&path, attributes, transfer).map_err(about(&path))?;
         }
         FileRequest::Unpack(to) => {
             prepare(to).and_then(|(path, umask)| archive::unpack(&path, umask, transfer))?

@@ -119,9 +119,14 @@ fn nothing_runs_in_place_of_a_directory_that_has_gone(scratch: &Scratch) {
         scratch.exec(SESSION, script).fails(125, &[&build, "nothing ran"]);
         assert_eq!(scratch.exec(SESSION, "pwd; cat README.md").success().stdout, format!("{folder}\nkept\n"));
     }
-    lose_directory();
-    let written = mcp.call("write_file", json!({"session": "s", "path": "README.md", "content": "lost"}));
-    assert!(written["failed"] == true && written["text"].as_str().unwrap().contains(&build), "{written}");
+    for (tool, arguments) in [
+        ("read_file", json!({"session": "s", "path": "README.md"})),
+        ("write_file", json!({"session": "s", "path": "README.md", "content": "lost"})),
+    ] {
+        lose_directory();
+        let reply = mcp.call(tool, arguments);
+        assert!(reply["failed"] == true && reply["text"].as_str().unwrap().contains(&build), "{reply}");
+    }
     assert_eq!(scratch.exec(SESSION, "cat README.md; ls").success().stdout, "kept\nREADME.md\n");
 }
 
