@@ -2,12 +2,12 @@
 //! Whatever the sandbox sends, nothing is written outside the destination.
 
 use std::fs;
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_blocking;
 
@@ -216,19 +216,27 @@ struct Source {
 
 impl Read for Source {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.fill_buf()?.read(buffer).inspect(|length| self.consume(*length))
+    }
+}
+
+impl BufRead for Source {
+    fn consume(&mut self, length: usize) {
+        self.piece.advance(self.meter.add(length));
+    }
+
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
         while self.piece.is_empty() {
             match self.pieces.blocking_recv() {
                 Some(Piece::ForCaller(chunk)) => self.piece = chunk.bytes,
                 Some(_) => {}
                 None if self.success.take().is_none_or(|success| success.blocking_recv() == Ok(true)) => {
-                    return Ok(0);
+                    break;
                 }
-                None => return EndedEarly.read(buffer),
+                None => _ = EndedEarly.read(&mut [])?,
             }
         }
-        let piece = self.piece.split_to(buffer.len().min(self.piece.len()));
-        buffer[..piece.len()].copy_from_slice(&piece);
-        Ok(self.meter.add(piece.len()))
+        Ok(&self.piece)
     }
 }
 

@@ -82,7 +82,7 @@ pub fn unpack(root: &Path, umask: u32, source: impl Read) -> io::Result<()> {
 
 fn fill(root: &Path, is_draft: bool, umask: u32, source: impl Read) -> io::Result<()> {
     let root = File::open(root)?;
-    let mut archive = tar::Archive::new(BufReader::with_capacity(PIECE, source));
+    let mut archive = tar::Archive::new(source);
     let (mut new_folders, mut last) = (Vec::new(), (PathBuf::new(), root.try_clone()?));
     for entry in archive.entries()? {
         let mut entry = entry?;

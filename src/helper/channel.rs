@@ -1,7 +1,7 @@
 //! Streams within one connection, each with a window, and descriptors that travel beside frames.
 
 use std::fs::File;
-use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::io::{self, BufRead, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
@@ -114,6 +114,16 @@ pub struct Transfer {
 
 impl Read for Transfer {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.fill_buf()?.read(buffer).inspect(|length| self.consume(*length))
+    }
+}
+
+impl BufRead for Transfer {
+    fn consume(&mut self, length: usize) {
+        self.piece.consume(length);
+    }
+
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
         while !self.has_ended && self.piece.position() == self.piece.get_ref().len() as u64 {
             match self.inbound.next() {
                 Received::Data(bytes) => self.piece = io::Cursor::new(bytes),
@@ -121,7 +131,7 @@ impl Read for Transfer {
                 _ => return Err(io::Error::other("it was interrupted")),
             }
         }
-        self.piece.read(buffer)
+        self.piece.fill_buf()
     }
 }
 

@@ -100,8 +100,7 @@ impl Attributes {
 pub type Replaced = Option<File>;
 
 /// Follows links and keeps the mode of a file that exists, as a shell's `>` does.
-pub fn write(path: &Path, attributes: Attributes, content: impl Read) -> io::Result<Replaced> {
-    let mut content = BufReader::with_capacity(PIECE, content);
+pub fn write(path: &Path, attributes: Attributes, mut content: impl BufRead) -> io::Result<Replaced> {
     if fs::metadata(path).is_ok_and(|status| !status.is_file()) {
         return pour(&mut content, &mut File::options().write(true).open(path)?).map(|()| None);
     }

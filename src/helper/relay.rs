@@ -171,7 +171,7 @@ fn splice(_from: &File, _to: &OwnedFd, _length: usize) -> rustix::io::Result<usi
     Err(Errno::NOSYS)
 }
 
-fn widen(_pipe: impl std::os::fd::AsFd) {
+pub fn widen(_pipe: impl std::os::fd::AsFd) {
     #[cfg(target_os = "linux")]
     let _ = rustix::pipe::fcntl_setpipe_size(_pipe, WIDE_PIPE);
 }

@@ -19,7 +19,7 @@ use super::message::{
     Answer, FileRequest, FromHelper, Greeting, NewPath, REQUEST_VARIABLE, Request, ToHelper,
 };
 use super::workers::Workers;
-use super::{archive, child, files, processes, run, walk};
+use super::{archive, child, files, processes, relay, run, walk};
 
 pub const SERVE: &str = "__serve";
 
@@ -42,6 +42,8 @@ pub fn serve(marker: &str, build: &str) -> io::Result<()> {
     let wire = Arc::new(Mutex::new(Wire { file, next_line: first.as_ref().map(|_| 0) }));
     Outbound::new(wire.clone(), 0).tell(&FromHelper::Hello(greeting()));
     let umask = files::umask();
+    // An engine relays these in small pieces, and each wait for room is a switch between processes.
+    [io::stdin().as_fd(), io::stdout().as_fd()].into_iter().for_each(relay::widen);
 
     let serves_once = first.is_some();
     let first = BASE64_STANDARD.decode(first.unwrap_or_default()).unwrap_or_default();

@@ -174,6 +174,7 @@ impl Routes {
                 return Err(std::io::Error::other("it answered a request that was never made"));
             }
             if unread.len() < HEADER + length {
+                unread.reserve(HEADER + length - unread.len());
                 break;
             }
             unread.advance(HEADER);

@@ -71,7 +71,8 @@ impl Container {
         let created = self.api.post(&format!("/containers/{}/exec", self.id), Some(&options)).await?;
         let id = created["Id"].as_str().unwrap_or_default();
         // Frames even for a terminal, as bollard would take raw output that opens with a NUL for one.
-        let start = StartExecOptions { detach: false, tty: false, output_capacity: Some(1 << 18) };
+        // It clears its buffer before every read, so a larger one is slower.
+        let start = StartExecOptions { detach: false, tty: false, output_capacity: Some(1 << 16) };
         let StartExecResults::Attached { input, output } =
             self.api.docker.start_exec(id, Some(start)).await?
         else {
