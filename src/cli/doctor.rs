@@ -96,11 +96,8 @@ async fn examine(client: &Client, globals: &Globals, report: &mut Report) -> Res
 
 fn loose_modes(client: &Client) -> Vec<String> {
     let home = client.home();
-    let files = [
-        (home.join(".env"), 0o077, "600"),
-        (home.join("config.yaml"), 0o022, "go-w"),
-        (home.into(), 0o002, "o-w"),
-    ];
+    let (secrets, settings) = (home.join(".env"), home.join("config.yaml"));
+    let files = [(secrets, 0o077, "600"), (settings, 0o022, "go-w"), (home.into(), 0o002, "o-w")];
     let loose = files
         .into_iter()
         .filter(|(path, bits, _)| path.metadata().is_ok_and(|status| status.mode() & bits != 0));

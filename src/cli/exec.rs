@@ -108,11 +108,8 @@ async fn stream(client: &Client, request: RunRequest, mut capture: Option<&mut C
                 (Incoming::Output(chunk), Some(capture)) => capture.push(&chunk),
                 (Incoming::Output(chunk), None) => match stdio::write(chunk).await {
                     Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                        return Ok(Outcome {
-                            exit_code: BROKEN_PIPE,
-                            message: None,
-                            ..Outcome::interrupted()
-                        });
+                        let interrupted = Outcome::interrupted();
+                        return Ok(Outcome { exit_code: BROKEN_PIPE, message: None, ..interrupted });
                     }
                     written => written.or_fail("write the command's output")?,
                 },

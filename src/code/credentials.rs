@@ -232,11 +232,8 @@ mod tests {
             "url = 'postgres://me:hunter2@db/app'".into(),
             "from google_auth_oauthlib.flow import InstalledAppFlow".into(),
         ] {
-            assert_eq!(
-                find(&format!("# 工具\n{code}\n"), &Mask::default()).map(|(line, _)| line),
-                Some(2),
-                "{code}"
-            );
+            let found = find(&format!("# 工具\n{code}\n"), &Mask::default());
+            assert_eq!(found.map(|(line, _)| line), Some(2), "{code}");
         }
     }
 

@@ -81,12 +81,8 @@ pub fn assignments(text: &str) -> Result<Vec<Assignment<'_>>, String> {
         }
         rest = after.strip_prefix("\r\n").or_else(|| after.strip_prefix(is_line_break)).unwrap_or(after);
         if let Some((value, written)) = assigned {
-            found.push(Assignment {
-                name: name.trim_matches('\''),
-                value,
-                written,
-                lines: start..offset(rest),
-            });
+            let name = name.trim_matches('\'');
+            found.push(Assignment { name, value, written, lines: start..offset(rest) });
         }
     }
     Ok(found)

@@ -160,13 +160,8 @@ pub fn common_fields() -> &'static [Field] {
             Field::new("container_persistent", "Keep files", Flag, "Files outlive sessions and restarts.")
                 .default_to("true"),
             Field::new("env_passthrough", "Variables to pass", List, "Names of variables that runs inherit."),
-            Field::new(
-                "credential_files",
-                "Credential files",
-                List,
-                "Files of the Hermes home that sandboxes get.",
-            )
-            .advanced(),
+            Field::new("credential_files", "Credential files", List, "Hermes home files for sandboxes.")
+                .advanced(),
         ]
     });
     &FIELDS

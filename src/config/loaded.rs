@@ -1,6 +1,5 @@
 //! The parsed files, and the keys that are not a backend's.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -41,23 +40,16 @@ pub(super) struct Content {
 }
 
 /// Where a value came from.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, derive_more::Display)]
 pub enum Source {
+    #[display("the values given")]
     Override,
+    #[display("{}", _0.display())]
     File(PathBuf),
+    #[display("the environment")]
     Environment,
+    #[display("the defaults")]
     Default,
-}
-
-impl fmt::Display for Source {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Override => formatter.write_str("the values given"),
-            Self::File(path) => path.display().fmt(formatter),
-            Self::Environment => formatter.write_str("the environment"),
-            Self::Default => formatter.write_str("the defaults"),
-        }
-    }
 }
 
 impl Config {

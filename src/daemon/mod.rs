@@ -43,12 +43,8 @@ pub fn serve(home: &Path) -> Result<()> {
     // Only our own events: a library's could quote a secret.
     let ours =
         tracing_subscriber::filter::filter_fn(|event| event.target().starts_with(env!("CARGO_CRATE_NAME")));
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_max_level(tracing::Level::WARN)
-        .finish()
-        .with(ours)
-        .init();
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(tracing::Level::WARN);
+    log.finish().with(ours).init();
     let mut sessions = Vec::new();
     let _ = std::io::stdin().read_to_end(&mut sessions);
     let sessions = serde_json::from_slice(&sessions).unwrap_or_default();

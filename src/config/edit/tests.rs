@@ -85,23 +85,9 @@ fn any_value_at_any_key_changes_nothing_else() {
         .map(|(path, _)| path)
         .collect();
     paths.extend(["terminal.new", "quick_commands.new", "new.a.b", "approvals.new"].map(String::from));
-    let awkward = [
-        "",
-        "no",
-        "8_192",
-        "1:30",
-        "~",
-        "a: b",
-        "a #b",
-        "*x",
-        "- a",
-        "'",
-        "\"",
-        "a\nb",
-        "\u{85}",
-        "2020-01-01",
-    ];
-    let text = prop_oneof![".{0,12}", prop::sample::select(awkward.to_vec()).prop_map(String::from)];
+    let awkward = "|no|8_192|1:30|~|a: b|a #b|*x|- a|'|\"|a\nb|\u{85}|2020-01-01".split('|');
+    let text =
+        prop_oneof![".{0,12}", prop::sample::select(awkward.collect::<Vec<_>>()).prop_map(String::from)];
     let value = prop_oneof![
         text.clone().prop_map(Value::from),
         any::<i32>().prop_map(Value::from),

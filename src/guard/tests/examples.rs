@@ -95,11 +95,8 @@ fn the_session_cannot_hide_what_runs() {
     ];
     assert_verdicts(&settings(), &place, &expected);
     // An allowlist entry covers the program, and not a function that took its name.
-    assert_verdicts(
-        &PolicySettings { allowlist: vec!["ls *".into()], ..settings() },
-        &place,
-        &[("ls d", Ask)],
-    );
+    let allowing = PolicySettings { allowlist: vec!["ls *".into()], ..settings() };
+    assert_verdicts(&allowing, &place, &[("ls d", Ask)]);
 
     let variables = [("BASH_ENV".to_owned(), "/opt/modules/init".to_owned())].into();
     let requested = RunContext { variables: &variables, ..host() };

@@ -79,11 +79,8 @@ fn nothing_is_waived_that_can_reach_a_writable_mount() {
     for waive_persistent in [false, true] {
         let place = RunContext { waive_persistent, ..container(&mounts) };
         assert_verdicts(&settings(), &place, &expected);
-        assert_verdicts(
-            &settings(),
-            &place,
-            &[("rm -rf /opt/own", if waive_persistent { Allow } else { Ask })],
-        );
+        let expected = if waive_persistent { Allow } else { Ask };
+        assert_verdicts(&settings(), &place, &[("rm -rf /opt/own", expected)]);
         let edit = judge_with(settings(), &place, "touch /tmp/shared/home/.hermes/config.yaml");
         assert!(edit.rules().contains(&"own-policy".into()));
     }

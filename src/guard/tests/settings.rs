@@ -22,11 +22,8 @@ fn granted(grants: &[Grant], command: &str, place: &RunContext) -> Verdict {
 #[test]
 fn off_lifts_every_ask_and_no_block() {
     let off = PolicySettings { off: true, ..settings() };
-    assert_verdicts(
-        &off,
-        &host(),
-        &[("sudo rm -rf a; $X", Allow), ("rm -rf /", Block), ("echo x | sudo -S id", Block)],
-    );
+    let expected = [("sudo rm -rf a; $X", Allow), ("rm -rf /", Block), ("echo x | sudo -S id", Block)];
+    assert_verdicts(&off, &host(), &expected);
     assert!(judge_with(off, &host(), "sudo id").uses_sudo);
     assert!(!judge("echo sudo").uses_sudo);
 }
@@ -97,11 +94,8 @@ fn users_add_their_own_rules() {
         ("git push", Allow),
     ];
     assert_verdicts(&rules, &host(), &expected);
-    assert_verdicts(
-        &with_rules("[{verdict: allow, command: '*'}]"),
-        &host(),
-        &[("reboot", Block), ("$X", Ask)],
-    );
+    let allowing_all = with_rules("[{verdict: allow, command: '*'}]");
+    assert_verdicts(&allowing_all, &host(), &[("reboot", Block), ("$X", Ask)]);
     for wrong in ["command: ''", "command: a | b", "command: a, name: sudo"] {
         let problem = Policy::new(with_rules(&format!("[{{verdict: ask, {wrong}}}]"))).unwrap_err();
         assert!(problem.starts_with("rule 1 "), "{problem}");
@@ -162,11 +156,8 @@ fn wider_grants_stop_at_their_program_folder_and_rule() {
         ("sudo rm -rf a", Ask, Ask),
         ("rm -rf ~", Block, Block),
     ] {
-        assert_eq!(
-            (granted(program, command, &host()), granted(rule, command, &host())),
-            (by_program, by_rule),
-            "{command}"
-        );
+        let found = (granted(program, command, &host()), granted(rule, command, &host()));
+        assert_eq!(found, (by_program, by_rule), "{command}");
     }
 }
 

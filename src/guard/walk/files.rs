@@ -291,11 +291,8 @@ impl<'a> Walker<'a> {
         self.transfer_access(is_network, destination, Access::Write);
         for source in sources {
             if program.operands != Operands::Linked {
-                self.transfer_access(
-                    is_network,
-                    source,
-                    if is_upload { Access::Upload } else { Access::Read },
-                );
+                let access = if is_upload { Access::Upload } else { Access::Read };
+                self.transfer_access(is_network, source, access);
             }
             if moves || arguments.may_have(["--remove-source-files"]) {
                 // Where it goes is kept no longer than the sandbox is.
@@ -313,17 +310,10 @@ impl<'a> Walker<'a> {
             let separator = if destination.ends_with(':') { "" } else { "/" };
             let landing = format!("{destination}{separator}{leaf}");
             let is_named = !leaf.contains([UNKNOWN, '*']);
-            self.transfer_access(
-                is_network,
-                &landing,
-                if is_tree && is_named { Access::WriteTree } else { Access::Write },
-            );
-            if *name == "rsync"
-                && arguments.may_have(
-                    "--delete-before --delete-during --delete-delay --delete-after --delete-excluded"
-                        .split(' '),
-                )
-            {
+            let access = if is_tree && is_named { Access::WriteTree } else { Access::Write };
+            self.transfer_access(is_network, &landing, access);
+            let deleting = "--delete-before --delete-during --delete-delay --delete-after --delete-excluded";
+            if *name == "rsync" && arguments.may_have(deleting.split(' ')) {
                 self.transfer_access(true, &landing, Access::DeleteTree);
             }
             self.remember_transfer(source, destination, &landing, program.operands == Operands::Linked);

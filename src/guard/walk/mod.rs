@@ -337,16 +337,8 @@ impl<'a> Walker<'a> {
             harm.paths.extend(path.map(str::to_owned));
             harm.is_doubtful |= is_doubtful;
         } else {
-            let paths = path.map(str::to_owned).into_iter().collect();
-            self.harms.push(Harm {
-                rule,
-                site: self.site.clone(),
-                paths,
-                deletes,
-                cwd,
-                is_doubtful,
-                reason: None,
-            });
+            let (paths, site) = (path.map(str::to_owned).into_iter().collect(), self.site.clone());
+            self.harms.push(Harm { rule, site, paths, deletes, cwd, is_doubtful, reason: None });
         }
     }
 

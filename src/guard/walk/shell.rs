@@ -365,11 +365,8 @@ impl Walker<'_> {
         let (outer, outer_parameters) = (self.site.clone(), self.scope.get(Space::Variable, "@").to_vec());
         // The body may have been parsed from other text, so findings point at the call.
         (self.site.is_nested, self.site.is_hidden) = (true, true);
-        self.functions.push(Activation {
-            name: name.clone(),
-            forks: self.forks,
-            conditions: self.conditions,
-        });
+        let activation = Activation { name: name.clone(), forks: self.forks, conditions: self.conditions };
+        self.functions.push(activation);
         self.set(Space::Variable, "@", parameters.to_vec());
         let mark = self.scope.mark();
         let output = self.command(body, input);

@@ -126,11 +126,8 @@ impl Walker<'_> {
             Grammar { takes_value: &takes_value, single_dash: false, most_operands: usize::MAX },
         );
         for command in arguments.values(["--to-command", "--checkpoint-action", "--use-compress-program"]) {
-            self.shell_script(
-                command.strip_prefix("exec=").unwrap_or(command),
-                &[],
-                &Input::Text(value::unknown().into()),
-            );
+            let script = command.strip_prefix("exec=").unwrap_or(command);
+            self.shell_script(script, &[], &Input::Text(value::unknown().into()));
         }
         let packs = arguments.may_have(["-c", "-r", "-u", "--create", "--append"]);
         for archive in arguments.values(["-f", "--file"]).filter(|archive| *archive != "-") {

@@ -161,10 +161,8 @@ impl Api {
         path: &str,
         body: Option<Value>,
     ) -> Result<Value, Fault> {
-        let mut request = self.service.request(method, &format!("/sandboxes/{}{path}", segment(id)));
-        if let Some(body) = body {
-            request = request.json(&body);
-        }
+        let request = self.service.request(method, &format!("/sandboxes/{}{path}", segment(id)));
+        let request = body.iter().fold(request, |request, body| request.json(body));
         self.service.call(step, Effect::Repeatable, request).await
     }
 

@@ -33,11 +33,7 @@ fn fields() -> Vec<Field> {
     let advanced = [
         Field::new("docker_env", "Variables", FieldKind::Map, "Values that every run gets."),
         list("docker_extra_args", "Extra flags", "Flags of `docker run`."),
-        flag(
-            "docker_mount_cwd_to_workspace",
-            "Mount the directory",
-            "As --project, for the caller's directory.",
-        ),
+        flag("docker_mount_cwd_to_workspace", "Mount the directory", "As --project, for the caller's own."),
         flag("docker_run_as_host_user", "Run as you", "Files written to mounts belong to you."),
         flag("docker_persist_across_processes", "Reuse", "The container outlives our restarts.")
             .default_to("true"),

@@ -24,16 +24,11 @@ struct Limit {
 
 const LIMITS: [Limit; 3] = [
     Limit { what: "CPU", field: "NanoCpus", ability: "CpuCfsQuota", setting: "container_cpu", unit: ONE_CPU },
-    Limit {
-        what: "memory",
-        field: "Memory",
-        ability: "MemoryLimit",
-        setting: "container_memory",
-        unit: 1 << 20,
-    },
+    Limit { what: "memory", field: "Memory", ability: "MemoryLimit", setting: "container_memory", unit: MB },
     Limit { what: "processes", field: "PidsLimit", ability: "PidsLimit", setting: "--pids-limit", unit: 1 },
 ];
 const ONE_CPU: i64 = 1_000_000_000;
+const MB: i64 = 1 << 20;
 
 /// The engine's answer to `/info`.
 pub struct EngineInfo(Value);

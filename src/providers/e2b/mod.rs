@@ -95,9 +95,7 @@ impl Client for Api {
             body["pausedRetentionSeconds"] = Value::Null;
         }
         for (key, field, _) in SIZES {
-            if let Some(amount) = settings.integer(key)? {
-                body[field] = amount.into();
-            }
+            settings.integer(key)?.into_iter().for_each(|amount| body[field] = amount.into());
         }
         let service = self.0.clone().header("idempotency-key", &creation.name)?;
         let step = format!("create a sandbox from the template {}", visible(&template));

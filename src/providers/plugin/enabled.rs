@@ -72,12 +72,8 @@ impl Plugin {
         let mut descriptions = self.known.providers.clone();
         if descriptions.is_empty() {
             let name = self.manifest.name.to_lowercase();
-            descriptions.push(Description {
-                name,
-                is_remote: true,
-                is_container: true,
-                ..Description::default()
-            });
+            let assumed = Description { name, is_remote: true, is_container: true, ..Description::default() };
+            descriptions.push(assumed);
         }
         descriptions.into_iter().map(|said| self.complete(said)).collect()
     }

@@ -107,16 +107,10 @@ impl PluginProvider {
     }
 
     /// A sandbox whose process is gone is opened again first, as only the plugin can reach it.
-    async fn close(
-        &self,
-        context: &Context,
-        id: &SandboxId,
-        handle: &Handle,
-        remove: bool,
-    ) -> Result<Handle> {
+    async fn close(&self, context: &Context, id: &SandboxId, old: &Handle, remove: bool) -> Result<Handle> {
         let (host, mut handle) = match self.take_host(id) {
-            Some(host) => (host, handle.clone()),
-            None => self.open(context, id, handle.clone()).await.map(|(host, it)| (Arc::new(host), it))?,
+            Some(host) => (host, old.clone()),
+            None => self.open(context, id, old.clone()).await.map(|(host, it)| (Arc::new(host), it))?,
         };
         let answer: Value = host.call("close", json!({"remove": remove}), CALL_LIMIT).await?;
         if let Some(notice) = answer["notice"].as_str() {

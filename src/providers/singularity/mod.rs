@@ -44,27 +44,15 @@ impl Singularity {
 impl Provider for Singularity {
     fn describe(&self) -> Arc<Description> {
         let fields = vec![
-            text(
-                "singularity_image",
-                "Image",
-                "A SIF file, a folder, or a docker:// reference, which is built once.",
-            )
-            .default_to(DEFAULT_IMAGE),
+            text("singularity_image", "Image", "A SIF file, a folder, or a docker:// reference, built once.")
+                .default_to(DEFAULT_IMAGE),
             list("singularity_binds", "Binds", "Host folders to mount, each as HOST[:INSIDE[:ro]]."),
             flag("singularity_nv", "NVIDIA GPUs", "Passes --nv.").default_to("false"),
-            text(
-                "singularity_overlay",
-                "Overlay",
-                "An overlay image of your own, or tmpfs, where a folder cannot be one.",
-            )
-            .advanced(),
-            flag(
-                "singularity_fakeroot",
-                "Act as root",
-                "Passes --fakeroot, so that packages can be installed.",
-            )
-            .default_to("false")
-            .advanced(),
+            text("singularity_overlay", "Overlay", "Your own image, or tmpfs, where a folder cannot be one.")
+                .advanced(),
+            flag("singularity_fakeroot", "Act as root", "Passes --fakeroot, for installing packages.")
+                .default_to("false")
+                .advanced(),
         ];
         Arc::new(Description {
             aliases: vec!["apptainer".into()],

@@ -162,11 +162,8 @@ impl KnownHost {
         let mut salt = [0; 20];
         getrandom::fill(&mut salt).or_fail("get random bytes")?;
         let name = if is_hashed { hashed(&salt, &self.name) } else { None };
-        Ok(format!(
-            "{} {}\n",
-            name.as_ref().unwrap_or(&self.name),
-            key.to_openssh().or_fail("encode a host key")?
-        ))
+        let key = key.to_openssh().or_fail("encode a host key")?;
+        Ok(format!("{} {key}\n", name.as_ref().unwrap_or(&self.name)))
     }
 }
 

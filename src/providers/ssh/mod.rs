@@ -60,12 +60,8 @@ static DESCRIPTION: LazyLock<Arc<Description>> = LazyLock::new(|| {
             secret(PASSPHRASE, "Key passphrase", "For a locked key that is not in your agent."),
             secret(PASSWORD, "Password", "For a host that takes no key."),
             secret(JUMP_PASSWORD, "Jump password", "For a ProxyJump host that takes no key.").advanced(),
-            text(
-                "ssh_password_from",
-                "Password variable",
-                "A variable of .env with this host's own password.",
-            )
-            .advanced(),
+            text("ssh_password_from", "Password variable", "The one in .env with this host's password.")
+                .advanced(),
             text("ssh_shell", "Shell", "Runs the commands. Unset, it is bash, or else sh.").advanced(),
         ],
         typical_latency_ms: Some(25.0),

@@ -119,12 +119,8 @@ fn ask_ssh(address: &Address, config: &Path, env: &Env) -> io::Result<(bool, Str
     command.args(["-G", "-v", "-T", "-o", "ControlPath=%d", "-F"]).arg(both.path());
     command.args(address.user.iter().flat_map(|user| ["-l", user]));
     command.args(address.port.map(|port| format!("-p{port}"))).args(["--", &address.host]);
-    command
-        .env_clear()
-        .envs(env)
-        .stdin(Stdio::null())
-        .stdout(stdout.try_clone()?)
-        .stderr(stderr.try_clone()?);
+    command.env_clear().envs(env);
+    command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
     let (mut child, start) = (command.spawn()?, Instant::now());
     let status = loop {
         if let Some(status) = child.try_wait()? {

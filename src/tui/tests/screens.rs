@@ -27,12 +27,9 @@ fn home() {
     let mut ui = Harness::connected();
     ui.snapshot("home_empty").run("pwd", true, "/workspace\n");
     ui.run("cat notes.txt", false, "每一個沙箱 🚀\n10%\r100%\n\x1b[31mred\x1b[0m\tdone").snapshot("home");
-    ui.press("?")
-        .snapshot("help")
-        .press("esc k d")
-        .snapshot("weaker_isolation")
-        .press("esc c")
-        .snapshot("check");
+    ui.press("?").snapshot("help");
+    ui.press("esc k d").snapshot("weaker_isolation");
+    ui.press("esc c").snapshot("check");
     ui.press("esc tab enter ctrl-f 沙箱").snapshot("search");
 }
 
@@ -40,11 +37,8 @@ fn home() {
 fn approvals() {
     let mut ui = Harness::connected();
     ui.ask(approval("a", "rm -rf build 資料 \x1b[2J\u{202e}")).snapshot("approval_settling").wait(1000);
-    ui.snapshot("approval")
-        .press("a ↓")
-        .snapshot("approval_scope")
-        .press("esc m no")
-        .snapshot("approval_message");
+    ui.snapshot("approval").press("a ↓").snapshot("approval_scope");
+    ui.press("esc m no").snapshot("approval_message");
     let script: String = (2..=40).map(|line| format!("\necho {line}")).collect();
     Harness::connected()
         .ask(approval("a", &format!("rm -rf x{script}")))
@@ -98,11 +92,8 @@ fn forms() {
 fn wizard() {
     let mut ui = Harness::connected();
     ui.press("w").snapshot("wizard_backend").press("j enter").snapshot("wizard_settings");
-    ui.press("esc home enter")
-        .snapshot("wizard_host")
-        .press("esc j enter")
-        .snapshot("wizard_access")
-        .press("ctrl-s");
+    ui.press("esc home enter").snapshot("wizard_host");
+    ui.press("esc j enter").snapshot("wizard_access").press("ctrl-s");
     let pulling = Progress { step: "Pulling debian:12".into(), done: 20_000_000, total: Some(50_000_000) };
     ui.send(Message::Reply(Ticket::Trial(1), Ok(Reply::Progress(pulling)))).snapshot("wizard_pulling");
     ui.send(Message::Reply(Ticket::Trial(1), Err(failure!("No such image.")))).snapshot("wizard_failed");
