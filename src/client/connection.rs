@@ -121,8 +121,8 @@ impl Sender {
         }
     }
 
-    /// Waits while the command is not reading. Before [`Reply::Started`] the daemon has room for one frame,
-    /// and more would hold up a decision behind it.
+    /// Waits while the command is not reading. Before [`Reply::Started`] the daemon holds only a few frames,
+    /// and more would hold up a decision behind them.
     pub async fn input(&self, bytes: &[u8]) -> Result<()> {
         self.0.has_sent_input.store(true, Ordering::Relaxed);
         for part in bytes.chunks(LARGEST_INPUT_FRAME) {

@@ -39,6 +39,7 @@ type Files = BTreeMap<String, String>;
 pub struct Synced {
     sent: Option<Files>,
     next_look: Option<Instant>,
+    has_few: bool,
 }
 
 impl Synced {
@@ -51,8 +52,8 @@ impl Synced {
         }
         let look = || list(&sandbox.context.settings);
         // Handing this thread's other work over takes longer than a look at a few files.
-        let is_few = self.next_look.is_some() && self.sent.as_ref().is_none_or(|sent| sent.len() < 100);
-        let files = if is_few { look() } else { tokio::task::block_in_place(look) };
+        let files = if self.has_few { look() } else { tokio::task::block_in_place(look) };
+        self.has_few = files.as_ref().is_ok_and(|files| files.len() < 100);
         // Looking may take a hundredth of the time between runs.
         self.next_look = Some(began + (began.elapsed() * 100).min(LONGEST_PAUSE));
         if files.as_ref().is_ok_and(|files| files == self.sent.as_ref().unwrap_or(&Files::new())) {

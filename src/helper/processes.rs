@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
@@ -38,7 +39,7 @@ impl Process {
 
     pub fn find(id: i32) -> Option<Self> {
         if !cfg!(target_os = "linux") {
-            return all().into_iter().find(|process| process.id == id);
+            return from_ps(&["-p", &id.to_string()]).pop();
         }
         let stat = String::from_utf8_lossy(&fs::read(format!("/proc/{id}/stat")).ok()?).into_owned();
         // The name may hold anything, parentheses too.
@@ -64,7 +65,11 @@ pub fn all() -> Vec<Process> {
             .filter_map(|entry| Process::find(entry.file_name().to_str()?.parse().ok()?))
             .collect();
     }
-    let listed = std::process::Command::new("/bin/ps").args(["-Ao", "pid=,state=,ppid=,pgid="]).output();
+    from_ps(&["-A"])
+}
+
+fn from_ps(which: &[&str]) -> Vec<Process> {
+    let listed = Command::new("/bin/ps").args(which).args(["-o", "pid=,state=,ppid=,pgid="]).output();
     let row = |(id, fields): (&str, &str)| Process::parse(id.parse().ok()?, "", fields);
     let listed = listed.map(|output| output.stdout).unwrap_or_default();
     String::from_utf8_lossy(&listed).lines().filter_map(|line| row(line.trim().split_once(' ')?)).collect()

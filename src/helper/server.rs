@@ -6,7 +6,7 @@ use std::io::{self, BufReader, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Mutex, Once, mpsc};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -42,8 +42,6 @@ pub fn serve(marker: &str, build: &str) -> io::Result<()> {
     let wire = Arc::new(Mutex::new(Wire { file, next_line: first.as_ref().map(|_| 0) }));
     Outbound::new(wire.clone(), 0).tell(&FromHelper::Hello(greeting()));
     let umask = files::umask();
-    // An engine relays these in small pieces, and each wait for room is a switch between processes.
-    [io::stdin().as_fd(), io::stdout().as_fd()].into_iter().for_each(relay::widen);
 
     let serves_once = first.is_some();
     let first = BASE64_STANDARD.decode(first.unwrap_or_default()).unwrap_or_default();
@@ -53,6 +51,12 @@ pub fn serve(marker: &str, build: &str) -> io::Result<()> {
     while let Ok(Some((header, payload))) = frame::read(&mut stdin) {
         let (id, mut open) = (header.stream, locked(&streams));
         let message = if header.kind == Kind::Message { Some(frame::decode(&payload)?) } else { None };
+        // Wide pipes save wake-ups, but count against their user's allowance, so only heavy use gets them.
+        if header.length >= frame::PIECE || matches!(message, Some(ToHelper::Credit(_))) {
+            static WIDENED: Once = Once::new();
+            WIDENED
+                .call_once(|| [io::stdin().as_fd(), io::stdout().as_fd()].into_iter().for_each(relay::widen));
+        }
         let Some(ToHelper::Open(request)) = message else {
             let Some(stream) = open.get_mut(&id) else { continue };
             let item = match message {

@@ -122,6 +122,7 @@ fn nothing_runs_in_place_of_a_directory_that_has_gone(scratch: &Scratch) {
     for (tool, arguments) in [
         ("read_file", json!({"session": "s", "path": "README.md"})),
         ("write_file", json!({"session": "s", "path": "README.md", "content": "lost"})),
+        ("write_file", json!({"session": "s", "path": "~notes", "content": "lost"})),
     ] {
         lose_directory();
         let reply = mcp.call(tool, arguments);

@@ -240,8 +240,9 @@ impl<'a> Run<'a> {
 
     /// `None` for a read or a write whose path does not depend on it.
     fn base_directory<'b>(&self, judged: &'b Judged) -> Option<&'b str> {
+        let is_absolute = |path: &str| matches!(path.split('/').next(), Some("" | "~"));
         match subject_of(self.operation) {
-            Subject::Read { path } | Subject::Write { path } if path.starts_with(['/', '~']) => None,
+            Subject::Read { path } | Subject::Write { path } if is_absolute(&path) => None,
             _ => Some(judged.input.place().cwd),
         }
     }

@@ -115,16 +115,15 @@ impl Run<'_> {
         io: Io,
     ) -> Result<Ending, ExecFailure> {
         let Some(request) = self.request() else {
-            let files = self.files(connection);
+            let (files, stop) = (self.files(connection), io.stop.clone());
             let Err(failure) = self.transfer(files, judged, upload, io).await else {
                 return Ok(Ending::default());
             };
             // Looked at only now, which saves every other transfer a round trip.
-            let directory = self.require_directory(files, judged).await.err();
-            return Err(directory
-                .filter(|it| it.kind == FailureKind::MissingDirectory)
-                .unwrap_or(failure)
-                .into());
+            return Err(match stop.run_until_cancelled(self.require_directory(files, judged)).await {
+                Some(Err(missing)) if missing.kind == FailureKind::MissingDirectory => missing.into(),
+                _ => failure.into(),
+            });
         };
         let rest = Io { output: io.output.clone(), stop: io.stop.clone(), ..Io::default() };
         let exec = self.exec_request(request, judged, timeout);

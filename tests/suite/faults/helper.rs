@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::Write;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use crate::support::backends::{docker, on};
@@ -97,6 +97,22 @@ mod transfers {
     }
 
     on!([local, docker, noexec, ssh]: an_interrupted_upload_leaves_the_old_file);
+
+    #[test]
+    fn an_interrupt_does_not_wait_for_a_stalled_sandbox() {
+        let scratch = Scratch::new();
+        let helper = scratch.exec(&[], &format!("{HELPER}; mkfifo source; echo $helper")).success().stdout;
+        let helper = Pid::from_raw(helper.trim().parse().unwrap()).unwrap();
+        let copying = scratch.spawn(["cp", "source", ":copy"]);
+        let _source = fs::File::options().write(true).open(scratch.work().join("source")).unwrap();
+        kill_process(helper, Signal::STOP).unwrap();
+        copying.signal(Signal::INT);
+        let finished = copying.finish();
+        kill_process(helper, Signal::CONT).unwrap();
+        finished.fails(130, &[]);
+        let entry = scratch.listing(&["log", "--search", "write "]).pop().unwrap();
+        assert_eq!(entry["status"], "interrupted", "{entry}");
+    }
 
     #[test]
     fn an_interrupted_folder_leaves_each_file_old_or_new() {
