@@ -163,6 +163,13 @@ pub fn send_with(socket: impl AsFd, bytes: &[u8], descriptors: &[impl AsFd]) -> 
 /// Reads a socket or a pipe, and keeps the descriptors that arrive.
 pub struct WithDescriptors<T>(pub T, pub Vec<OwnedFd>);
 
+impl<T> WithDescriptors<T> {
+    pub fn take_descriptor(&mut self, inode: u64) -> Option<OwnedFd> {
+        let is_it = |descriptor: &_| rustix::fs::fstat(descriptor).is_ok_and(|status| status.st_ino == inode);
+        Some(self.1.remove(self.1.iter().position(is_it)?))
+    }
+}
+
 impl<T: AsFd> Read for WithDescriptors<T> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         #[cfg(target_os = "linux")]

@@ -37,13 +37,14 @@ struct Run<'a> {
 
 pub fn run(
     exec: &Exec,
+    child: io::Result<Child>,
     spares: &Spares,
     inbound: Inbound,
     stopped: io::PipeReader,
     direct: [Option<OwnedFd>; 2],
 ) -> io::Result<Answer> {
     let outbound = inbound.outbound.clone();
-    let Child { supervisor, stdin, outputs, files } = match spares.child_for(exec) {
+    let Child { supervisor, stdin, outputs, files } = match child {
         Ok(child) => child,
         Err(error) => return Ok(Answer::Unstarted(error.to_string())),
     };

@@ -26,6 +26,9 @@ pub const SERVE: &str = "__serve";
 const WALK_TIME: Duration = Duration::from_secs(3);
 const ADOPTED_JOB_POLL: Duration = Duration::from_secs(1);
 
+/// It is given a place for what should be closed only after its answer has gone.
+type Task = Box<dyn FnOnce(&mut Replaced) -> io::Result<Answer> + Send>;
+
 struct Stream {
     outbound: Arc<Outbound>,
     input: mpsc::Sender<Received>,
@@ -82,35 +85,32 @@ pub fn serve(marker: &str, build: &str) -> io::Result<()> {
         let is_transfer = matches!(request, Request::File(_));
         open.insert(id, Stream { outbound: outbound.clone(), input, stop: Some(stop), is_transfer });
         drop(open);
-        let arrived = &mut stdin.get_mut().get_mut().1.1;
-        let direct = if let Request::Exec(exec) = &request { exec.direct } else { [None; 2] }.map(|inode| {
-            let is_it = |descriptor: &_| {
-                rustix::fs::fstat(descriptor).is_ok_and(|status| Some(status.st_ino) == inode)
-            };
-            arrived.iter().position(is_it).map(|index| arrived.remove(index))
-        });
-        let inbound = Inbound { items, outbound: outbound.clone(), owed: 0 };
+        let (inbound, mut spare) = (Inbound { items, outbound: outbound.clone(), owed: 0 }, None);
+        let kill = |run: &str| Ok(Answer::Survivors(processes::kill(|process| process.has_tag(run))));
+        let task: Task = match request {
+            Request::Exec(exec) => {
+                // Started here, so that the command does not wait for a worker to wake.
+                let (child, spares) = (spares.child_for(&exec), spares.clone());
+                let direct = exec.direct.map(|inode| stdin.get_mut().get_mut().1.take_descriptor(inode?));
+                spare = exec.keeps_spare.then(|| exec.program.clone());
+                Box::new(move |_| run::run(&exec, child, &spares, inbound, stopped, direct))
+            }
+            Request::Kill(run) => Box::new(move |_| kill(&run)),
+            Request::Adopt(run) => Box::new(move |_| {
+                let (items, is_alive) = (inbound.items, || processes::any(|process| process.has_tag(&run)));
+                while is_alive() && items.recv_timeout(ADOPTED_JOB_POLL).is_err() {}
+                kill(&run)
+            }),
+            Request::FindJobs => Box::new(|_| Ok(Answer::HasJobs(processes::any_job()))),
+            Request::File(request) => {
+                let transfer = Transfer { inbound, piece: io::Cursor::default(), has_ended: false };
+                Box::new(move |replaced| serve_file(request, transfer, umask, replaced))
+            }
+        };
         let (all, spares, replies) = (streams.clone(), spares.clone(), outbound.clone());
         let work = move || {
-            let (mut spare, mut replaced) = (None, None);
-            let answer = match request {
-                Request::Exec(exec) => {
-                    spare = exec.keeps_spare.then(|| exec.program.clone());
-                    run::run(&exec, &spares, inbound, stopped, direct)
-                }
-                Request::Kill(run) => Ok(Answer::Survivors(processes::kill(|process| process.has_tag(&run)))),
-                Request::Adopt(run) => {
-                    while processes::any(|process| process.has_tag(&run))
-                        && inbound.items.recv_timeout(ADOPTED_JOB_POLL).is_err()
-                    {}
-                    Ok(Answer::Survivors(processes::kill(|process| process.has_tag(&run))))
-                }
-                Request::FindJobs => Ok(Answer::HasJobs(processes::any_job())),
-                Request::File(request) => {
-                    let transfer = Transfer { inbound, piece: io::Cursor::default(), has_ended: false };
-                    serve_file(request, transfer, umask, &mut replaced)
-                }
-            };
+            let mut replaced = None;
+            let answer = task(&mut replaced);
             replies.tell(&FromHelper::Done(answer.map_err(|error| error.to_string())));
             if serves_once {
                 std::process::exit(0);
