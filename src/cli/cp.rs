@@ -1,5 +1,6 @@
 //! `cp`: files and folders to and from a sandbox, with the meaning that `cp -R` gives them.
 
+use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
 use tokio::io::AsyncWriteExt;
@@ -39,10 +40,15 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
         (Some((target, path)), None) => {
             let host = Path::new(&args.destination);
             // Such as /dev/stdout, which means something else to the daemon.
-            if host.starts_with("/dev") && host.exists() && !host.is_dir() && !host.starts_with("/dev/shm") {
-                let device = tokio::fs::File::options().append(true).open(host).await;
+            let is_device = host.starts_with("/dev") && !host.is_dir() && !host.starts_with("/dev/shm");
+            if host.metadata().is_ok_and(|status| is_device || status.file_type().is_fifo()) {
+                let stream = tokio::fs::File::options().append(true).open(host).await;
                 let read = Operation::Read { target, path, skipped: 0, lines: None };
-                perform(&client, read, Some(device.map_err(failed_to("write", host))?)).await?
+                tokio::select! {
+                    outcome = perform(&client, read, Some(stream.map_err(failed_to("write", host))?)) => outcome?,
+                    // A write waits for as long as its reader does.
+                    _ = tokio::signal::ctrl_c() => return Ok(130),
+                }
             } else {
                 let host = absolute(&args.destination)?;
                 perform(&client, Operation::Download { target, path, host }, None).await?

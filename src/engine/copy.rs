@@ -3,11 +3,13 @@
 
 use std::fs;
 use std::io::{self, BufRead, Read, Write};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
+use tokio::net::unix::pipe;
+use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_blocking;
 
@@ -103,7 +105,11 @@ impl SandboxFiles<'_> {
         let size = Some(status.len()).filter(|size| *size > 0);
         let modified = Some((status.mtime(), status.mtime_nsec() as u32));
         let request = FileRequest::Write { to: at(to), mode: status.mode() & 0o777, size, modified };
-        self.send(request, io, size, move |to| files::read(&from, 0, None, to).map_err(about(&from))).await
+        let read = move |to: &mut Sink| {
+            if status.file_type().is_fifo() { read_pipe(&from, to) } else { files::read(&from, 0, None, to) }
+                .map_err(about(&from))
+        };
+        self.send(request, io, size, read).await
     }
 
     /// `path` is absolute, and ends as the caller wrote it.
@@ -186,6 +192,18 @@ impl SandboxFiles<'_> {
             self.context.person.notice(format!("Left out {name}, which is not a file, folder or link."));
         }
     }
+}
+
+/// Ends with the request. A blocked read would outlast it, and take bytes meant for the pipe's next reader.
+fn read_pipe(path: &Path, to: &mut Sink) -> io::Result<()> {
+    use tokio::io::AsyncReadExt;
+    let (mut pipe, mut piece) = (pipe::OpenOptions::new().open_receiver(path)?, vec![0; PIECE]);
+    while let length @ 1.. = Handle::current().block_on(async {
+        tokio::select! { biased; () = to.0.closed() => Ok(0), read = pipe.read(&mut piece) => read }
+    })? {
+        to.write_all(&piece[..length])?;
+    }
+    Ok(())
 }
 
 fn in_sandbox(failure: Failure) -> Failure {

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, Mode, OFlags, Timespec, Timestamps};
@@ -30,6 +30,16 @@ pub fn stat(path: impl AsRef<Path>) -> Entry {
     let Ok(status) = fs::metadata(path) else { return Entry { link, ..Entry::default() } };
     let modified = (status.mtime(), status.mtime_nsec() as u32);
     Entry { mode: status.mode(), size: status.len(), modified, link }
+}
+
+/// It could block for ever, or be the helper's own connection, as `/dev/stdin` is.
+pub fn refuse_stream(path: &Path) -> io::Result<()> {
+    match path.metadata().map(|status| status.file_type()) {
+        Ok(kind) if kind.is_fifo() || kind.is_socket() => {
+            Err(io::Error::other("it is a pipe or a socket, not a file. Use a command for it"))
+        }
+        _ => Ok(()),
+    }
 }
 
 pub fn read(path: &Path, skipped: u64, lines: Option<u64>, to: impl Write) -> io::Result<()> {
@@ -102,6 +112,7 @@ pub type Replaced = Option<File>;
 /// Follows links and keeps the mode of a file that exists, as a shell's `>` does.
 pub fn write(path: &Path, attributes: Attributes, mut content: impl BufRead) -> io::Result<Replaced> {
     if fs::metadata(path).is_ok_and(|status| !status.is_file()) {
+        refuse_stream(path)?;
         return pour(&mut content, &mut File::options().write(true).open(path)?).map(|()| None);
     }
     let follow = |path: &PathBuf| Some(path.parent()?.join(fs::read_link(path).ok()?));

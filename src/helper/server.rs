@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Once, mpsc};
 use std::time::{Duration, Instant};
@@ -167,12 +166,11 @@ fn serve_file(
             return archive::pack(root.as_ref(), &listing, transfer).map(|()| Answer::LeftOut(left_out));
         }
         FileRequest::Read { path, skipped, lines } => {
-            refuse_stream(path.as_ref())?;
+            files::refuse_stream(path.as_ref()).map_err(about(&path))?;
             files::read(path.as_ref(), skipped, lines, transfer).map_err(about(&path))?
         }
         FileRequest::Write { to, mode, modified, .. } => {
             let (path, umask) = prepare(to)?;
-            refuse_stream(&path)?;
             let attributes = Attributes { mode: mode & !umask, modified };
             *old = files::write(&path, attributes, transfer).map_err(about(&path))?;
         }
@@ -185,16 +183,6 @@ fn serve_file(
         }
     }
     Ok(Answer::Nothing)
-}
-
-/// It could block for ever, or be this helper's own connection, as `/dev/stdin` is.
-fn refuse_stream(path: &Path) -> io::Result<()> {
-    match path.metadata().map(|status| status.file_type()) {
-        Ok(kind) if kind.is_fifo() || kind.is_socket() => {
-            Err(about(path)(io::Error::other("it is a pipe or a socket, not a file. Use a command for it")))
-        }
-        _ => Ok(()),
-    }
 }
 
 fn greeting() -> Greeting {

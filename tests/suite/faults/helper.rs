@@ -1,8 +1,9 @@
 //! Faults of the helper, and of a transfer under way.
 
 use std::fs;
-use std::io::Write;
+use std::io::{Read, Write};
 
+use rustix::fs::{Mode, OFlags, open};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
@@ -93,10 +94,41 @@ mod transfers {
             copying.signal(signal);
             copying.finish().fails(if signal == Signal::INT { 130 } else { -9 }, &[]);
             wait_for("the draft to go", || listed() == "old\n1\n");
+            // A reader that stayed would take bytes from the next copy.
+            wait_for("the pipe to have no reader", || {
+                open(scratch.work().join("source"), OFlags::WRONLY | OFlags::NONBLOCK, Mode::empty()).is_err()
+            });
         }
     }
 
     on!([local, docker, noexec, ssh]: an_interrupted_upload_leaves_the_old_file);
+
+    #[test]
+    fn a_pipe_on_the_host_is_copied_from_and_into() {
+        let scratch = Scratch::new();
+        scratch.exec(&[], "mkdir folder; mkfifo pipe folder/file").success();
+        let (pipe, text) = (scratch.work().join("pipe"), "line\n".repeat(200_000));
+        let copying = scratch.spawn(["cp", "pipe", ":file"]);
+        fs::write(&pipe, &text).unwrap();
+        copying.finish().success();
+        let copying = scratch.spawn(["cp", ":file", "pipe"]);
+        assert!(fs::read_to_string(&pipe).unwrap() == text);
+        copying.finish().success();
+        scratch.spawn(["cp", ":file", "folder"]).finish().fails(125, &["folder/file", "a pipe"]);
+    }
+
+    #[test]
+    fn an_interrupt_ends_a_download_into_a_pipe_that_is_not_read() {
+        let scratch = Scratch::new();
+        scratch.exec(&[], "mkfifo pipe; head -c 9000000 /dev/zero >file").success();
+        let copying = scratch.spawn(["cp", ":file", "pipe"]);
+        let mut pipe = fs::File::open(scratch.work().join("pipe")).unwrap();
+        pipe.read_exact(&mut [0]).unwrap();
+        copying.signal(Signal::INT);
+        copying.finish().fails(130, &[]);
+        let rest = std::io::copy(&mut pipe, &mut std::io::sink()).unwrap();
+        assert!(rest < 2_000_000, "{rest} bytes came after the interrupt");
+    }
 
     #[test]
     fn an_interrupt_does_not_wait_for_a_stalled_sandbox() {
