@@ -3,6 +3,10 @@
 
 hs_exists() { [ -e "$1" ] || [ -h "$1" ]; }
 
+hs_refuse_stream() {
+  if [ -p "$1" ] || [ -S "$1" ]; then printf '%s: it is a pipe or a socket, not a file. Use a command for it' "$1" >&2; exit 1; fi
+}
+
 # For each path: its mode in hexadecimal, size and time; and its link.
 hs_stat() {
   for path; do
@@ -21,6 +25,7 @@ hs_walk() {
 
 # hs_read PATH FIRST [COUNT]
 hs_read() {
+  hs_refuse_stream "$1"
   [ "$2$3" != 1 ] || exec cat "$1"
   head -c 1 "$1" >/dev/null || exit
   if [ -n "$3" ]; then tail -n "+$2" "$1" | head -n "$3"; else tail -n "+$2" "$1"; fi
@@ -28,6 +33,7 @@ hs_read() {
 
 # hs_write PATH MODE SIZE TIME
 hs_write() {
+  hs_refuse_stream "$1"
   if [ -e "$1" ] && [ ! -f "$1" ]; then cat >"$1"; exit; fi
   [ -h "$1" ] && path=$(readlink -f "$1") || path=$1
   [ ! -e "$path" ] || true >>"$path" || exit

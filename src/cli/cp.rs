@@ -43,7 +43,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
             let is_device = host.starts_with("/dev") && !host.is_dir() && !host.starts_with("/dev/shm");
             if host.metadata().is_ok_and(|status| is_device || status.file_type().is_fifo()) {
                 let stream = tokio::fs::File::options().append(true).open(host).await;
-                let read = Operation::Read { target, path, skipped: 0, lines: None };
+                let read = Operation::Read { target, path, skipped: 0, lines: None, is_copy: true };
                 tokio::select! {
                     outcome = perform(&client, read, Some(stream.map_err(failed_to("write", host))?)) => outcome?,
                     // A write waits for as long as its reader does.

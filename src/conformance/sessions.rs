@@ -75,7 +75,7 @@ pub async fn files(trial: &Trial) -> Result<()> {
     let sender = writing.connection.sender();
     sender.input(content.as_bytes()).await.and(sender.send(Followup::InputEnd).await)?;
     writing.finish().await?.printed("")?;
-    let read = Operation::Read { target, path, skipped: 1, lines: None };
+    let read = Operation::Read { target, path, skipped: 1, lines: None, is_copy: false };
     let read = Running::start(&trial.client, read).await?.finish().await?;
     trial.session_script("unalias cat tail").await?.printed("").and(read.printed(&content[4..]))
 }

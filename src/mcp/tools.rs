@@ -109,8 +109,8 @@ pub async fn call(call: &ToolCall<'_>, name: &str, arguments: Value) -> Result<C
         }
         "read_file" => {
             let ReadFile { path, offset, limit, place } = parse(arguments)?;
-            let skipped = offset.unwrap_or(1).saturating_sub(1);
-            let read = Operation::Read { target: target(call, place), path, skipped, lines: limit };
+            let (target, skipped) = (target(call, place), offset.unwrap_or(1).saturating_sub(1));
+            let read = Operation::Read { target, path, skipped, lines: limit, is_copy: false };
             Ok(text_result(on_file(call, read, None).await?.stdout))
         }
         "write_file" => {

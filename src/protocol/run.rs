@@ -39,6 +39,8 @@ pub enum Operation {
         path: String,
         skipped: u64,
         lines: Option<u64>,
+        /// A copy has no time limit.
+        is_copy: bool,
     },
     /// The input replaces the file, once all `size` bytes have arrived. Its folders are made.
     Write {

@@ -180,7 +180,8 @@ impl Run<'_> {
     }
 
     fn timeout(&self) -> Result<Option<Duration>> {
-        let is_copy = matches!(self.operation, Operation::Upload { .. } | Operation::Download { .. });
+        use Operation::{Download, Read, Upload};
+        let is_copy = matches!(self.operation, Upload { .. } | Download { .. } | Read { is_copy: true, .. });
         let given = self.request().and_then(|request| request.timeout_seconds).or(is_copy.then_some(0.0));
         let settings = &self.route.backend.settings;
         match if given.is_some() { given } else { settings.number("timeout")? } {

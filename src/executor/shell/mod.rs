@@ -116,11 +116,12 @@ impl Shells<'_> {
         let Process { events, stdin, turn: _turn } =
             self.launch(&run.start("hs_run"), io.input.is_some(), timeout).await?;
         let (mut decoder, is_over) = (Decoder::new(&run.marker_half), CancellationToken::new());
+        let input = io.input.map(|input| Pieces::new(input, &io.stop));
         let following = async {
             let _tell_the_killer = is_over.drop_guard_ref();
             tokio::select! {
                 end = read_to_end(events, &mut decoder, &io.output) => end.map(Some),
-                Err(failure) = feed(stdin, io.input) => Err(failure),
+                Err(failure) = feed(stdin, input) => Err(failure),
                 () = is_over.cancelled() => Ok(None),
             }
         };
@@ -156,7 +157,7 @@ impl Shells<'_> {
             else {
                 return Ok(HUNG_UP);
             };
-            let mut keys = Pieces::new(keys);
+            let mut keys = Pieces::new(keys, &io.stop);
             loop {
                 tokio::select! {
                     (bytes, is_last) = keys.next() => if is_last { return Ok(HUNG_UP) } else { stdin.write(bytes, false).await? },
@@ -200,23 +201,22 @@ impl Shells<'_> {
             let (sender, receiver) = mpsc::channel(1);
             let _ = sender.try_send(setup.into());
             drop(sender);
-            self.upload(&path, receiver).await?;
+            self.upload(&path, Pieces::new(receiver, &io.stop)).await?;
         }
         if let Some(input) = io.input.take_if(|_| transport == Transport::Command) {
-            self.upload(run.read_input_from_file(survey), input).await?;
+            self.upload(run.read_input_from_file(survey), Pieces::new(input, &io.stop)).await?;
         }
         Ok(())
     }
 
-    async fn upload(&self, path: &str, content: mpsc::Receiver<Bytes>) -> Result<()> {
+    async fn upload(&self, path: &str, mut pieces: Pieces) -> Result<()> {
         let stage = format!("hs_stage {}", quote(path));
         if self.sandbox.transport() != Transport::Command {
             let Process { events, stdin, turn: _turn } = self.launch(&stage, true, None).await?;
             let (mut decoder, nowhere) = (Decoder::default(), Output::default());
-            tokio::try_join!(read_to_end(events, &mut decoder, &nowhere), feed(stdin, Some(content)))?;
+            tokio::try_join!(read_to_end(events, &mut decoder, &nowhere), feed(stdin, Some(pieces)))?;
             return Ok(());
         }
-        let mut pieces = Pieces::new(content);
         loop {
             let (piece, is_last) = pieces.next().await;
             self.call(&format!("printf %s '{}' | base64 -d | {stage}", STANDARD.encode(piece))).await?;
@@ -299,9 +299,8 @@ async fn read_to_end(
     Err(failure!(Gone, "The sandbox's output ended early{said}. The next run reconnects."))
 }
 
-async fn feed(stdin: Option<Box<dyn Stdin>>, input: Option<mpsc::Receiver<Bytes>>) -> Result<()> {
-    let (Some(mut stdin), Some(input)) = (stdin, input) else { return Ok(()) };
-    let mut pieces = Pieces::new(input);
+async fn feed(stdin: Option<Box<dyn Stdin>>, input: Option<Pieces>) -> Result<()> {
+    let (Some(mut stdin), Some(mut pieces)) = (stdin, input) else { return Ok(()) };
     loop {
         let (piece, is_last) = pieces.next().await;
         if !stdin.write(piece, is_last).await? || is_last {
@@ -314,11 +313,12 @@ async fn feed(stdin: Option<Box<dyn Stdin>>, input: Option<mpsc::Receiver<Bytes>
 struct Pieces {
     input: mpsc::Receiver<Bytes>,
     waiting: BytesMut,
+    stop: CancellationToken,
 }
 
 impl Pieces {
-    fn new(input: mpsc::Receiver<Bytes>) -> Self {
-        Self { input, waiting: BytesMut::new() }
+    fn new(input: mpsc::Receiver<Bytes>, stop: &CancellationToken) -> Self {
+        Self { input, waiting: BytesMut::new(), stop: stop.clone() }
     }
 
     /// A piece, and whether it is the last.
@@ -329,10 +329,23 @@ impl Pieces {
             let limit = if self.waiting.is_empty() { Duration::MAX } else { LINGER };
             match tokio::time::timeout(limit, self.input.recv()).await {
                 Ok(Some(bytes)) => self.waiting.extend_from_slice(&bytes),
+                // The kill is on its way. An end before it would make a part look whole.
+                Ok(None) if self.stop.is_cancelled() => std::future::pending().await,
                 Ok(None) => return (self.waiting.split().freeze(), true),
                 Err(_) => break,
             }
         }
         (self.waiting.split_to(self.waiting.len().min(PIECE)).freeze(), false)
     }
+}
+
+#[cfg(test)]
+#[tokio::test]
+async fn input_has_no_end_after_a_stop() {
+    use futures_util::FutureExt;
+    let stop = CancellationToken::new();
+    let mut pieces = Pieces::new(mpsc::channel(1).1, &stop);
+    assert_eq!(pieces.next().await, (Bytes::new(), true));
+    stop.cancel();
+    assert_eq!(pieces.next().now_or_never(), None);
 }

@@ -7,7 +7,7 @@ use rustix::fs::{Mode, OFlags, open};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
-use crate::support::backends::{docker, on};
+use crate::support::backends::{docker, noexec, on};
 use crate::support::{Mcp, Scratch, files_under, wait_for};
 
 /// A run's parent is its supervisor, whose parent is the helper.
@@ -101,7 +101,39 @@ mod transfers {
         }
     }
 
-    on!([local, docker, noexec, ssh]: an_interrupted_upload_leaves_the_old_file);
+    fn a_pipe_in_the_sandbox_is_refused(scratch: &Scratch) {
+        let folder = scratch.exec(&[], r#"cd "$(mktemp -d)" && mkfifo pipe && pwd"#).success().stdout;
+        let pipe = format!(":{}/pipe", folder.trim());
+        scratch.write("file", "text");
+        for (from, to) in [("file", &*pipe), (&pipe, "file")] {
+            scratch.run(["cp", from, to]).fails(125, &["/pipe: it is a pipe"]);
+        }
+    }
+
+    on!([local, docker, noexec, ssh]: an_interrupted_upload_leaves_the_old_file, a_pipe_in_the_sandbox_is_refused);
+
+    #[test]
+    #[ignore = "needs the docker rig: run tests/run"]
+    fn the_fallback_keeps_the_old_file_when_a_source_cannot_be_read() {
+        let scratch = noexec();
+        scratch.exec(&[], "echo old >/tmp/file").success();
+        // It has no size, and its first read fails.
+        scratch.run(["cp", "/proc/self/mem", ":/tmp/file"]).fails(125, &["Could not read"]);
+        assert_eq!(scratch.exec(&[], "cat /tmp/file").success().stdout, "old\n");
+    }
+
+    #[test]
+    fn a_download_waits_for_a_slow_reader_past_the_time_limit() {
+        let scratch = Scratch::new().config("terminal: {timeout: 1}");
+        crate::support::Finished::of(scratch.program("mkfifo").arg("pipe")).success();
+        fs::File::create(scratch.write("file", "")).unwrap().set_len(100 << 20).unwrap();
+        let copying = scratch.spawn(["cp", ":file", "pipe"]);
+        let mut pipe = fs::File::open(scratch.work().join("pipe")).unwrap();
+        pipe.read_exact(&mut [0]).unwrap();
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        assert_eq!(std::io::copy(&mut pipe, &mut std::io::sink()).unwrap() + 1, 100 << 20);
+        copying.finish().success();
+    }
 
     #[test]
     fn a_pipe_on_the_host_is_copied_from_and_into() {
