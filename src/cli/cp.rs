@@ -8,6 +8,7 @@ use tokio::io::AsyncWriteExt;
 use super::attended::Attended;
 use super::{Globals, print, prompt};
 use crate::client::{Client, Incoming, decode};
+use crate::engine::own_name;
 use crate::failure::{OrFail, Result, bail, failed_to, failure};
 use crate::protocol::{Followup, Operation, Outcome, Reply, Target};
 
@@ -39,7 +40,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
         }
         (Some((target, path)), None) => {
             let host = Path::new(&args.destination);
-            // Such as /dev/stdout, which means something else to the daemon.
+            // Opened here: /dev/stdout means something else to the daemon, and a pipe could block it.
             let is_device = host.starts_with("/dev") && !host.is_dir() && !host.starts_with("/dev/shm");
             if host.metadata().is_ok_and(|status| is_device || status.file_type().is_fifo()) {
                 let stream = tokio::fs::File::options().append(true).open(host).await;
@@ -57,9 +58,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
         (Some((source, from)), Some((target, path))) => {
             let folder = tempfile::tempdir().or_fail("make a temporary folder")?;
             let between = folder.path().display().to_string();
-            let name =
-                from.trim_end_matches('/').rsplit('/').next().filter(|name| !["", "..", "~"].contains(name));
-            let host = format!("{between}/{}", name.unwrap_or("."));
+            let host = format!("{between}/{}", own_name(&from).unwrap_or("."));
             let download = Operation::Download { target: source, path: from, host: between };
             let (fetched, upload) =
                 (perform(&client, download, None).await?, Operation::Upload { target, host, path });

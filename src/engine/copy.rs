@@ -33,7 +33,7 @@ pub struct SandboxFiles<'a> {
 }
 
 /// The name that a source takes inside a folder. One written as `.` or `…/.` has none: it stands for its contents.
-fn own_name(source: &str) -> Option<&str> {
+pub fn own_name(source: &str) -> Option<&str> {
     source.trim_end_matches('/').rsplit('/').next().filter(|name| !["", ".", "..", "~"].contains(name))
 }
 

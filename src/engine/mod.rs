@@ -30,6 +30,7 @@ use std::time::{Duration, Instant};
 
 pub use call::{Call, Inbox, Outbox, Outgoing};
 pub use copy::COPYING;
+pub use copy::own_name;
 use jiff::Timestamp;
 pub use judge::Checker;
 use serde::Serialize;

@@ -5,6 +5,7 @@ use std::path::Path;
 use super::project::Project;
 use super::sessions::SessionKey;
 use crate::failure::{Result, bail, failure};
+use crate::guard::below;
 use crate::protocol::{Caller, Target};
 use crate::provider_api::{Mount, SandboxConfig, WORKSPACE};
 use crate::providers::{Backend, Catalog};
@@ -111,8 +112,8 @@ pub fn backend_name(catalog: &Catalog, caller: &Caller, target: &Target) -> Resu
 
 /// `path` as the sandbox would read it from `cwd`. Nothing is looked up on our side.
 pub fn absolute(path: &str, cwd: &str, home: &str) -> String {
-    match path.strip_prefix('~') {
-        Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("{home}{rest}"),
+    match below("~", path) {
+        Some(rest) => format!("{home}{rest}"),
         _ if path.starts_with('/') => path.into(),
         _ if path == "." => cwd.into(),
         _ => format!("{}/{path}", cwd.trim_end_matches('/')),

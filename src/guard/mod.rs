@@ -24,5 +24,6 @@ mod walk;
 pub use context::{Mount, RunContext, Subject};
 pub use grant::{Grant, GrantScope};
 pub use judgement::{Finding, Judgement};
+pub use paths::below;
 pub use policy::{Policy, PolicySettings};
 pub use rules::Verdict;

@@ -17,7 +17,7 @@ use crate::config::Env;
 use crate::config::secrets::Mask;
 use crate::executor::{SessionState, missing_directory};
 use crate::failure::{Failure, FailureKind, Result, bail, failure};
-use crate::guard::{Judgement, Verdict};
+use crate::guard::{Judgement, Verdict, below};
 use crate::protocol::{LogEntry, Operation, Outcome, Reply, Role, RunRequest, Subject};
 use crate::provider_api::{Command, Context};
 use crate::providers::Catalog;
@@ -240,7 +240,7 @@ impl<'a> Run<'a> {
 
     /// `None` for a read or a write whose path does not depend on it.
     fn base_directory<'b>(&self, judged: &'b Judged) -> Option<&'b str> {
-        let is_absolute = |path: &str| matches!(path.split('/').next(), Some("" | "~"));
+        let is_absolute = |path: &str| path.starts_with('/') || below("~", path).is_some();
         match subject_of(self.operation) {
             Subject::Read { path } | Subject::Write { path } if is_absolute(&path) => None,
             _ => Some(judged.input.place().cwd),
