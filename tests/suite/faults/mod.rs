@@ -4,6 +4,7 @@
 mod container;
 mod helper;
 mod instance;
+mod transfers;
 
 use std::fs;
 use std::io::{Read, Write};
