@@ -97,6 +97,44 @@ fn every_tool_runs_in_docker_and_the_person_is_asked_once() {
     assert!(scratch.listing(&["sessions"]).is_empty() && !scratch.work().join("build").exists());
 }
 
+fn writes_reads_and_asks_on(backend: &str, scratch: &Scratch) {
+    scratch.run(["integrate", "hermes"]).says(&[&format!("run on {backend}")]);
+    // This starts the daemon outside Hermes's namespace, where it can reach the rig.
+    let approver = Approver::attach(scratch);
+    let folder = format!("build{}", scratch.root().file_name().unwrap().display());
+    let (note, delete) = (format!("{folder}/note.txt"), format!("rm -rf {folder}"));
+    let steps = json!([
+        ["write_file", {"path": note, "content": "hello 世界\n"}],
+        ["terminal", {"command": delete}],
+        ["read_file", {"path": note}],
+        ["terminal", {"command": format!("cat {note} && {delete} && test ! -e {folder}")}],
+    ]);
+    let chat = chat(scratch, &steps, "--yolo");
+    let asked = approver.answer(&["deny", "-m", "keep it"]);
+    assert_eq!([&asked["command"], &asked["backend"]], [&delete, backend]);
+    approver.approve();
+    let told = told(scratch, chat);
+    assert_mentions(&told[1], &["keep it", "\"exit_code\":126"]);
+    assert_mentions(&told[2], &["hello 世界"]);
+    assert_mentions(&told[3], &["hello 世界", "\"exit_code\":0"]);
+}
+
+#[test]
+#[ignore = "needs the hermes, docker and ssh rigs: run tests/run"]
+fn writes_reads_and_asks_over_ssh() {
+    writes_reads_and_asks_on("ssh", &crate::support::ssh::ready(&with_hermes("ssh")));
+}
+
+#[test]
+#[ignore = "needs the hermes, docker and apptainer rigs: run tests/run"]
+fn writes_reads_and_asks_in_apptainer() {
+    let scratch = with_hermes("singularity").with_rig("apptainer");
+    // Under Hermes, an image that only the environment names gives way to the default one.
+    let image = scratch.variable("TERMINAL_SINGULARITY_IMAGE");
+    scratch.config(format!("{MODEL}terminal:\n  backend: singularity\n  singularity_image: {image}\n"));
+    writes_reads_and_asks_on("singularity", &scratch);
+}
+
 #[test]
 #[ignore = "needs the hermes and docker rigs: run tests/run"]
 fn a_background_process_is_a_job_and_its_kill_ends_the_tree() {

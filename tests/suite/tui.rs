@@ -5,7 +5,7 @@ use std::fs;
 use alacritty_terminal::term::TermMode;
 use rustix::process::Signal;
 
-use crate::support::{Scratch, Terminal, wait_for};
+use crate::support::{Scratch, Terminal, backends, wait_for};
 
 const LOCAL: &str = "terminal:\n  backend: local  # mine\n";
 /// The buttons appear once keys count.
@@ -48,6 +48,28 @@ fn denies_then_approves_on_the_host() {
 fn denies_then_approves_in_docker() {
     let scratch = Scratch::new().with_rig("docker").config("terminal:\n  backend: docker\n");
     denies_then_approves(&scratch, &["--project", "."]);
+}
+
+#[test]
+#[ignore = "needs the apptainer rig: run tests/run"]
+fn denies_then_approves_in_apptainer() {
+    denies_then_approves(&backends::singularity(), &["--project", "."]);
+}
+
+#[test]
+#[ignore = "needs the ssh rig: run tests/run"]
+fn denies_then_approves_over_ssh() {
+    let scratch = backends::ssh();
+    let folder = scratch.exec(&[], "mktemp -d ~/build.XXXXXX").success().stdout;
+    let tui = attached(&scratch);
+    for (key, status, is_kept) in [("n", 126, true), ("y", 0, false)] {
+        let caller = scratch.spawn(["exec", "--", "rm", "-rf", folder.trim()]);
+        tui.wait_for_text(ARMED);
+        tui.send(key);
+        assert_eq!(caller.finish().code, status);
+        tui.wait_until("the modal to close", |screen| !screen.contains(ARMED));
+        assert_eq!(scratch.run(["exec", "--", "test", "-d", folder.trim()]).code == 0, is_kept);
+    }
 }
 
 #[test]
