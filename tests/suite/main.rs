@@ -2,6 +2,7 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod agents;
 mod approvals;
 mod cloud;
 mod code;
@@ -17,11 +18,14 @@ mod losses;
 mod mcp;
 mod operations;
 mod plugins;
+mod previews;
 mod sandboxes;
+mod shells;
 mod singularity;
 mod ssh;
 mod stored;
 mod structure;
 mod support;
 mod tui;
+mod typing;
 mod wizard;

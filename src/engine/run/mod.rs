@@ -2,6 +2,7 @@
 
 mod judging;
 mod performing;
+mod transfers;
 
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;

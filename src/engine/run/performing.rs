@@ -9,13 +9,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Judged, Run};
 use crate::engine::call::Inbox;
-use crate::engine::copy::{SandboxFiles, Upload};
+use crate::engine::copy::Upload;
 use crate::engine::execution::{Execution, Recipient};
 use crate::engine::sandboxes::{Connection, Lease};
 use crate::engine::tap::Tap;
 use crate::executor::{Ending, ExecFailure, ExecRequest, Io, Job};
-use crate::failure::{Failure, FailureKind, Result, bail, failure};
-use crate::helper::message::{FileRequest, NewPath};
+use crate::failure::{Failure, FailureKind, Result, failure};
 use crate::protocol::{Event, Operation, Outcome, Reply, Role, RunRequest, Streams};
 
 impl Run<'_> {
@@ -132,35 +131,6 @@ impl Run<'_> {
             ending.survivors = left(rest).await.map_err(ExecFailure::Sent)?.survivors;
         }
         Ok(ending)
-    }
-
-    async fn transfer(
-        &self,
-        files: SandboxFiles<'_>,
-        judged: &Judged,
-        upload: Option<Upload>,
-        io: Io,
-    ) -> Result<()> {
-        let (path, umask) = (judged.path().to_owned(), judged.state.umask());
-        let (verb, request) = match (self.operation, upload) {
-            (&Operation::Read { skipped, lines, .. }, _) => {
-                ("read", FileRequest::Read { path, skipped, lines })
-            }
-            (&Operation::Write { size, .. }, _) => {
-                let base = self.base_directory(judged).unwrap_or("/");
-                let to = NewPath { path, umask, parents_under: Some(base.into()) };
-                ("write", FileRequest::Write { to, mode: 0o666, size: Some(size), modified: None })
-            }
-            (Operation::Download { path: written, host, .. }, _) => {
-                // `absolute` drops a lone dot, which here stands for a folder's contents.
-                let dot = if [".", "~"].contains(&written.trim_end_matches('/')) { "/." } else { "" };
-                return files.download(path + dot, host, self.call.caller.umask.unwrap_or(0o022), io).await;
-            }
-            (_, Some(upload)) => return files.upload(upload, umask, io).await,
-            (_, None) => bail!("There is nothing to carry out."),
-        };
-        let Err(failure) = files.request(request, io).await else { return Ok(()) };
-        Err(Failure::of(failure.kind, format!("Could not {verb} the file: {failure}")))
     }
 
     fn exec_request(&self, request: &RunRequest, judged: &Judged, timeout: Option<Duration>) -> ExecRequest {

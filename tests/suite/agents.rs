@@ -1,0 +1,1 @@
+//! An agent cannot answer an approval, even from a terminal.

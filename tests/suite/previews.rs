@@ -1,0 +1,1 @@
+//! What an approval says would be lost.

@@ -1,0 +1,1 @@
+//! A session behaves as one shell would, whatever that shell and its start-up files.

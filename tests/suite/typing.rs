@@ -1,0 +1,1 @@
+//! Commands and values as people type them.
