@@ -60,6 +60,11 @@ impl ErrorReply {
         Self { status, headers, body: json, code, message, kind, outcome, retry_after, advice: None }
     }
 
+    /// Whether its message holds `words`, which are in lower case.
+    pub fn mentions(&self, words: &str) -> bool {
+        self.message.to_lowercase().contains(words)
+    }
+
     /// Sets `kind`, and rules out a retry.
     pub fn settle(&mut self, kind: FailureKind) {
         (self.kind, self.outcome) = (kind, Outcome::Final);

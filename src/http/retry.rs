@@ -4,16 +4,21 @@ use std::time::Duration;
 
 use crate::failure::{Failure, FailureKind};
 
+/// Unless the service is only busy. A broken network or server is reported within seconds.
 const MOST_ATTEMPTS: u32 = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
-/// A longer total wait is reported as a failure.
-const MOST_WAITING: Duration = Duration::from_secs(90);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// Outlasts a rate limit that is counted by the minute. A longer total wait is reported as a failure.
+const MOST_WAITING: Duration = Duration::from_secs(120);
 
 /// What sending a request twice would do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Effect {
     /// Nothing new: a read, a delete, or a call with an idempotency key.
     Repeatable,
+    /// A create with a key that the vendor's own client sends again after an error reply. With no reply,
+    /// the caller looks for what it made.
+    Keyed,
     /// It would act twice: a create, a run, a write to stdin.
     Once,
 }
@@ -23,8 +28,10 @@ pub enum Effect {
 pub enum Outcome {
     /// Another try would get the same answer.
     Final,
-    /// It was never acted on: throttled, or not even connected.
+    /// It was never acted on, as the service is busy: throttled, or out of room.
     Postponed,
+    /// It never reached what would act on it: there was no connection, or a token had expired.
+    Unsent,
     /// It may have been acted on: a server error, or a lost reply.
     Unknown,
 }
@@ -57,6 +64,14 @@ impl Fault {
 
     pub fn is_gone(&self) -> bool {
         self.failure.kind == FailureKind::Gone
+    }
+
+    fn allows_another(&self, effect: Effect) -> bool {
+        match (self.outcome, effect) {
+            (Outcome::Final, _) | (Outcome::Unknown, Effect::Once) => false,
+            (Outcome::Unknown, Effect::Keyed) => self.status.is_some(),
+            _ => true,
+        }
     }
 }
 
@@ -98,7 +113,7 @@ where
             tokio::time::sleep(pause).await;
             continue;
         }
-        if (effect, fault.outcome) == (Effect::Once, Outcome::Unknown) {
+        if fault.outcome == Outcome::Unknown && !fault.allows_another(effect) {
             fault.failure.message += " It may have taken effect, so it was not sent again.";
         }
         return Err(fault);
@@ -108,23 +123,23 @@ where
 #[derive(Default)]
 struct Backoff {
     failures: u32,
+    /// The failures that were not the service being busy.
+    breakdowns: u32,
     waited: Duration,
 }
 
 impl Backoff {
     fn pause_after(&mut self, effect: Effect, fault: &Fault) -> Option<Duration> {
         self.failures += 1;
-        let is_safe = match fault.outcome {
-            Outcome::Final => false,
-            Outcome::Postponed => true,
-            Outcome::Unknown => effect == Effect::Repeatable,
-        };
+        let is_busy = fault.outcome == Outcome::Postponed || fault.has_status(503);
+        self.breakdowns += u32::from(!is_busy);
         // Jitter keeps runs that were throttled together from returning together.
         let jitter = 1.0 + f64::from(getrandom::u32().unwrap_or(0) % 250) / 1000.0;
-        let doubled = FIRST_PAUSE.mul_f64(jitter) * (1 << (self.failures - 1));
-        let pause = fault.retry_after.map_or(doubled, |asked| asked.max(FIRST_PAUSE));
+        let doubled = (FIRST_PAUSE * 2u32.saturating_pow(self.failures - 1)).min(LONGEST_PAUSE);
+        let pause = doubled.mul_f64(jitter).max(fault.retry_after.unwrap_or_default());
         self.waited = self.waited.saturating_add(pause);
-        (is_safe && self.failures < MOST_ATTEMPTS && self.waited <= MOST_WAITING).then_some(pause)
+        let has_patience = self.breakdowns < MOST_ATTEMPTS && self.waited <= MOST_WAITING;
+        (has_patience && fault.allows_another(effect)).then_some(pause)
     }
 }
 
@@ -132,27 +147,43 @@ impl Backoff {
 mod tests {
     use super::*;
 
-    fn pauses(effect: Effect, outcome: Outcome, retry_after: Option<Duration>) -> Vec<Duration> {
-        let fault = Fault { retry_after, ..Fault::new(outcome, Failure::new("no")) };
+    fn fault(outcome: Outcome, status: Option<u16>) -> Fault {
+        Fault { status, ..Fault::new(outcome, Failure::new("no")) }
+    }
+
+    fn pauses(effect: Effect, fault: Fault) -> Vec<Duration> {
         let mut backoff = Backoff::default();
         std::iter::from_fn(|| backoff.pause_after(effect, &fault)).collect()
     }
 
     #[test]
     fn repeats_only_what_cannot_act_twice() {
-        let retries = |effect, outcome| pauses(effect, outcome, None).len();
-        assert_eq!(retries(Effect::Once, Outcome::Unknown), 0);
-        assert_eq!(retries(Effect::Repeatable, Outcome::Final), 0);
-        assert_eq!(retries(Effect::Once, Outcome::Postponed), 4);
-        assert_eq!(retries(Effect::Repeatable, Outcome::Unknown), 4);
+        let retries = |effect, outcome, status| pauses(effect, fault(outcome, status)).len();
+        assert_eq!(retries(Effect::Once, Outcome::Unknown, Some(503)), 0);
+        assert_eq!(retries(Effect::Repeatable, Outcome::Final, Some(503)), 0);
+        assert_eq!(retries(Effect::Once, Outcome::Unsent, None), 4);
+        assert_eq!(retries(Effect::Repeatable, Outcome::Unknown, None), 4);
+        assert_eq!(retries(Effect::Keyed, Outcome::Unknown, None), 0);
+        assert_eq!(retries(Effect::Keyed, Outcome::Unknown, Some(502)), 4);
     }
 
     #[test]
-    fn backs_off_unless_the_service_names_a_pause() {
-        let growing = pauses(Effect::Once, Outcome::Postponed, None);
-        assert!(growing.is_sorted_by(|earlier, later| earlier < later));
-        let asked = |seconds| pauses(Effect::Once, Outcome::Postponed, Some(Duration::from_secs(seconds)));
-        assert_eq!(asked(40), [Duration::from_secs(40); 2]);
-        assert!(asked(u64::MAX).is_empty());
+    fn a_busy_service_gets_well_over_a_minute_and_few_calls() {
+        let throttled = pauses(Effect::Once, fault(Outcome::Postponed, Some(429)));
+        let overloaded = pauses(Effect::Repeatable, fault(Outcome::Unknown, Some(503)));
+        for pauses in [throttled, overloaded] {
+            assert!((100..=120).contains(&pauses.iter().sum::<Duration>().as_secs()), "{pauses:?}");
+            assert!(pauses.len() < 20 && pauses[..6].is_sorted(), "{pauses:?}");
+        }
+    }
+
+    #[test]
+    fn a_pause_is_never_shorter_than_the_service_asks() {
+        let asked = |seconds| {
+            let retry_after = Some(Duration::from_secs(seconds));
+            pauses(Effect::Once, Fault { retry_after, ..fault(Outcome::Postponed, Some(429)) })
+        };
+        assert_eq!(asked(40), [Duration::from_secs(40); 3]);
+        assert!(asked(0).len() < 20 && asked(u64::MAX).is_empty());
     }
 }

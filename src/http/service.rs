@@ -177,7 +177,7 @@ impl Service {
                 let cause = causes.last().map(ToString::to_string).unwrap_or_default();
                 match error.is_connect() {
                     true if cause.contains("peer certificate") => (Outcome::Final, cause),
-                    true => (Outcome::Postponed, cause),
+                    true => (Outcome::Unsent, cause),
                     false => (Outcome::Unknown, cause),
                 }
             }

@@ -20,6 +20,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import ClassVar
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from box import Box
@@ -101,7 +102,14 @@ class StandIn:
     """A vendor subclasses this with its routes. One that is not HTTP overrides `listen` too."""
 
     home = "/root"
-    quota = Refusal(402, "quota", "the quota is exhausted")
+    # The injected faults that refuse a call, by kind. A vendor has its own `quota`, and may add kinds.
+    refusals: ClassVar = {
+        "throttle": Refusal(429, "RATE_LIMITED", "slow down", {"Retry-After": str(RETRY_AFTER)}),
+        "bare_throttle": Refusal(429, "RATE_LIMITED", "slow down"),
+        "overload": Refusal(503, "SERVICE_UNAVAILABLE", "no capacity"),
+        "outage": Refusal(502, "bad_gateway", "the upstream server failed"),
+        "quota": Refusal(402, "quota", "the quota is exhausted"),
+    }
 
     def __init__(self, folder: Path):
         self.folder = folder
@@ -152,12 +160,8 @@ class StandIn:
     def enter(self, operation: str) -> None:
         """Counts a call, and refuses it if a fault says so."""
         self.calls.append({"operation": operation, "time": time.time()})
-        if kind := self.take_fault(operation, "throttle", "outage", "quota"):
-            raise {
-                "throttle": Refusal(429, "RATE_LIMITED", "slow down", {"Retry-After": str(RETRY_AFTER)}),
-                "outage": Refusal(502, "bad_gateway", "the upstream server failed"),
-                "quota": self.quota,
-            }[kind]
+        if kind := self.take_fault(operation, *self.refusals):
+            raise self.refusals[kind]
 
     def dispatch(self, method: str, path: str, request: Request) -> Reply:
         for name in dir(type(self)):

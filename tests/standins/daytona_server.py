@@ -9,6 +9,16 @@ from box import Box, Process
 from common import KEY, UNKNOWN_IMAGE, HangUp, Refusal, Reply, Request, StandIn, checked, require, route
 
 LONG_AGO = "2026-01-01T00:00:00Z"
+LEAST_MEMORY_MIB, MEMORY_MIB_PER_CORE = 512, 4096
+# No plan's own cap is published. This is that of Daytona's older platform.
+PLAN_DISK_MIB = 10240
+REGIONS, REGION_GROUPS = {"eu-1", "us-1"}, {"earth", "eu", "us"}
+PERMISSIONS = {
+    **dict.fromkeys(["create", "start", "stop", "renew"], "write:sandboxes"),
+    **dict.fromkeys(["get", "list"], "read:sandboxes"),
+    "delete": "delete:sandboxes",
+    "import": "write:images",
+}
 Number = int | float | None
 POLICY = {
     "timeout_seconds": int | None,
@@ -33,15 +43,30 @@ START = {
 }
 
 
+def check_size(body: dict) -> None:
+    """A floor is raised to the platform's minimum, and refused if it then passes its ceiling."""
+    memory, most_cores = max(body.get("memory_mib", 0), LEAST_MEMORY_MIB), body.get("cores_max", 16)
+    require(most_cores % 0.5 == 0 < most_cores, "bad cores_max")
+    require(memory <= body.get("memory_max_mib", memory), "memory_max_mib is below the minimum")
+    require(max(body.get("cpu", 0), memory / MEMORY_MIB_PER_CORE) <= most_cores, "cores_max is too low")
+    if body.get("disk_max_mib", 0) > PLAN_DISK_MIB:
+        raise Refusal(400, "BAD_REQUEST", "disk_max_mib exceeds the plan's limit")
+
+
 class Daytona(StandIn):
-    quota = Refusal(429, "LIMIT_EXCEEDED", "the organization has reached its limit of cores")
+    refusals = StandIn.refusals | {
+        "quota": Refusal(429, "LIMIT_EXCEEDED", "the organization has reached its limit of cores"),
+        "no_stdin": Refusal(409, "STDIN_UNAVAILABLE", "stdin is unavailable"),
+    }
 
     def __init__(self, folder):
         super().__init__(folder)
         self.images: dict[str, dict] = {}
         self.creates: dict[str, tuple[dict, Box]] = {}
         self.tokens: dict[str, str] = {}
-        self.has_search = True
+        self.search_status = 200
+        self.permissions = sorted(set(PERMISSIONS.values()))
+        self.has_room = True
 
     def variables(self):
         return {"DAYTONA_API_KEY": KEY, "DAYTONA_V2_API_URL": self.url}
@@ -60,16 +85,31 @@ class Daytona(StandIn):
             raise Refusal(401, "UNAUTHORIZED", f"invalid credential {token}")
         return super().dispatch(method, path, request)
 
+    def enter(self, operation):
+        super().enter(operation)
+        if operation in PERMISSIONS and PERMISSIONS[operation] not in self.permissions:
+            raise Refusal(403, "FORBIDDEN", "forbidden")
+
+    def control(self, order):
+        """`end_queue` is `placed` or `timed_out`, and ends every start that waits for room."""
+        ending = order.pop("end_queue", None)
+        for box in self.live_boxes():
+            if ending and box.record.get("start_pending"):
+                box.record["start_pending"] = False
+                self.boot(box) if ending == "placed" else box.record.update(last_error="QUEUE_TIMEOUT")
+        return super().control(order)
+
     @route("GET", "/api-keys/current", "check")
     def current_key(self, request: Request):
         context = {"org_id": "org_1", "org_name": "Org", "project_name": "Default"}
-        key = {"id": "key_1", "name": "test", "project_id": "prj_1", "project_permissions": []}
+        key = {"id": "key_1", "name": "test", "project_id": "prj_1", "project_permissions": self.permissions}
         return key | {"created_at": LONG_AGO, "sync_to_v0": True, "context": context}
 
     @route("POST", "/images", "import")
     def import_image(self, request: Request):
         body = request.json(source=dict, name=str | None, region_id=str | None)
         require(checked(body["source"], type=str, ref=str)["type"] == "registry", "unknown source type")
+        require(body.get("region_id") not in REGION_GROUPS, "an image needs a region that is not a group")
         for image in self.images.values():
             if body.get("name") and image["name"] == body["name"]:
                 require(image["source"] == body["source"], "IMAGE_NAME_TAKEN")
@@ -102,10 +142,13 @@ class Daytona(StandIn):
 
     def describe(self, box: Box) -> dict:
         """A change of status is seen half done once, so that a client has to wait."""
-        status = box.record.pop("passing", None) or {"gone": "deleted"}.get(box.state, box.state)
+        resting = "deleted" if box.state == "gone" else "failed" if "error" in box.record else box.state
+        status = box.record.pop("passing", None) or resting
         record = {"id": box.id, "name": box.record.get("name", box.id), "status": status, "class": "linux"}
         record |= {"cpu": 1, "cores_max": 1, "memory_mib": 1024, "disk_mib": 10240, "region_id": "earth"}
         record |= {"port_map": [], "labels": box.labels, "persistent": box.record.get("persistent", False)}
+        record |= {"start_pending": box.record.get("start_pending", False)}
+        record |= {"last_error": box.record.get("last_error"), "error": box.record.get("error")}
         return record | {"toolbox_proxy_url": f"{self.url}/toolbox"}
 
     def mint(self, box: Box) -> str:
@@ -125,7 +168,9 @@ class Daytona(StandIn):
     @route("POST", "/sandboxes", "create")
     def create(self, request: Request):
         body, key = request.json(**CREATE), request.headers.get("Idempotency-Key")
-        require(body.get("cores_max", 1) % 0.5 == 0 < body.get("cores_max", 1), "bad cores_max")
+        check_size(body)
+        if body.get("region_id", "earth") not in REGIONS | REGION_GROUPS:
+            raise Refusal(400, "BAD_REQUEST", "unknown region")
         network = checked(body.get("network_policy", {}), block_all=bool | None)
         if "image" in body and self.images.get(body["image"], {}).get("status") != "ready":
             raise Refusal(404, "IMAGE_NOT_FOUND", "no such image")
@@ -135,6 +180,7 @@ class Daytona(StandIn):
             return self.describe(box) | {"wait_cap_seconds": 30, "access_token": None}
         box = self.new_box(body.get("labels", {}))
         box.record = body | {"passing": "booting", "is_offline": network.get("block_all", False)}
+        box.record |= {} if self.has_room else {"passing": "queued", "error": "queue_timed_out"}
         self.creates[key or box.id] = (body, box)
         self.apply_policy(box, body.get("lifecycle_policy", {}))
         return Reply(self.describe(box) | {"wait_cap_seconds": 30, "access_token": self.mint(box)}, 201)
@@ -147,8 +193,8 @@ class Daytona(StandIn):
 
     @route("GET", "/sandboxes/search", "list")
     def by_search(self, request: Request):
-        if not self.has_search:
-            raise Refusal(501, "SEARCH_NOT_CONFIGURED", "search is not configured")
+        if code := {501: "SEARCH_NOT_CONFIGURED", 404: "NOT_FOUND"}.get(self.search_status):
+            raise Refusal(self.search_status, code, "there is no search")
         return self.listing(request.query("labels", "cursor", "limit"))
 
     @route("GET", "/sandboxes", "list")
@@ -174,23 +220,33 @@ class Daytona(StandIn):
 
     @route("POST", "/sandboxes/{}/start", "start")
     def start(self, request: Request, id: str):
-        box = self.box(id)
-        require(box.state == "stopped", "the sandbox is not stopped")
+        """With no room it is accepted all the same, and waits as `stopped`, by default for a day."""
+        box, body = self.box(id), request.json(queue_timeout_seconds=int | None)
+        require(box.state == "stopped" and not box.record.get("start_pending"), "the sandbox is not at rest")
+        box.record |= {"queue_timeout_seconds": 86400, **body}
+        box.record |= {"start_pending": not self.has_room, "last_error": None}
+        if not self.has_room:
+            return {"id": id, "status": "stopped"}
+        self.boot(box)
+        return {"id": id, "status": "pending"}
+
+    def boot(self, box: Box) -> None:
+        box.record["passing"] = "booting"
         box.start()
         self.apply_policy(box, {})
-        box.record["passing"] = "booting"
-        return {"id": id, "status": "pending"}
 
     @route("POST", "/sandboxes/{}/stop", "stop")
     def stop(self, request: Request, id: str):
         box = self.box(id)
         require(box.record.get("persistent"), "only a persistent sandbox can stop")
         box.stop()
-        box.record["passing"] = "stopping"
+        box.record |= {"passing": "stopping", "start_pending": False}
         return {"id": id, "status": "stopping"}
 
     @route("PATCH", "/sandboxes/{}/lifecycle-policy", "renew")
     def lifecycle_policy(self, request: Request, id: str):
+        if id in self.boxes and self.boxes[id].state == "gone":
+            raise Refusal(409, "CONFLICT", "the sandbox is deleted")
         self.apply_policy(box := self.box(id), request.json(**POLICY))
         return {"id": id, "lifecycle_policy": {"wake_on_request": False} | box.record["policy"]}
 

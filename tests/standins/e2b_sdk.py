@@ -18,6 +18,7 @@ except CommandExitException as failure:
 
 reader = sandbox.commands.run("cat", stdin=True, background=True)
 reader.disconnect()
+assert [process.pid for process in sandbox.commands.list()] == [reader.pid]
 reader = sandbox.commands.connect(reader.pid)
 sandbox.commands.send_stdin(reader.pid, "piped")
 sandbox.commands.close_stdin(reader.pid)

@@ -14,6 +14,7 @@ from urllib.parse import parse_qsl, unquote
 from box import Box, Process
 from common import KEY, UNKNOWN_IMAGE, HangUp, Refusal, Reply, Request, StandIn, checked, require, route
 
+HOBBY_RUN = 3600
 CREATE = {
     "templateID": str,
     **dict.fromkeys(["timeout", "cpuCount", "memoryMB", "pausedRetentionSeconds"], int | None),
@@ -42,13 +43,17 @@ def size_of(pty: dict) -> tuple[int, int]:
 
 class E2b(StandIn):
     home = "/home/user"
-    quota = Refusal(429, "", "you have reached the maximum number of concurrent E2B sandboxes (20)")
+    refusals = StandIn.refusals | {
+        "quota": Refusal(429, "", "you have reached the maximum number of concurrent E2B sandboxes (20)"),
+        "crowded": Refusal(429, "", "The sandbox has too many concurrent incoming connections (limit: 9)"),
+        "transition": Refusal(409, "", "The sandbox is still transitioning. Try again in a moment."),
+    }
 
     def __init__(self, folder):
         super().__init__(folder)
         self.creates: dict[str, Box] = {}
         self.pids = itertools.count(1000)
-        self.longest_run = 3600
+        self.longest_run = HOBBY_RUN
 
     def variables(self):
         return {"E2B_API_KEY": KEY, "E2B_API_URL": self.url, "E2B_SANDBOX_URL": self.url}
@@ -96,7 +101,8 @@ class E2b(StandIn):
     def create(self, request: Request):
         body, key = request.json(**CREATE), request.headers.get("Idempotency-Key", secrets.token_hex())
         require(re.fullmatch("[a-z0-9-]{1,255}", key), "malformed idempotency key")
-        require(body.get("timeout", 300) <= 3600, "the timeout is above the plan's maximum")
+        if body.get("timeout", 300) > HOBBY_RUN:
+            raise Refusal(400, "", "Timeout cannot be greater than 1 hours")
         require(body.get("memoryMB", 128) % 128 == 0, "memory comes in steps of 128")
         checked(body.get("network", {}), allowPublicTraffic=bool | None)
         if body["templateID"] == UNKNOWN_IMAGE:
@@ -161,12 +167,14 @@ class E2b(StandIn):
 
     @staticmethod
     def select(request: Request, body: dict) -> Process:
-        """A tag finds only a live process; a pid also finds how one ended."""
+        """A pid also finds one that has ended. envd's search by tag stops at the first other tag."""
         selector = checked(body["process"], pid=int | None, tag=str | None)
         require(len(selector) == 1, "give a pid or a tag")
         for process in list(request.box.processes.values()):
             if selector in ({"pid": process.pid}, None if process.has_ended else {"tag": process.tag}):
                 return process
+            if "tag" in selector and process.tag and not process.has_ended:
+                break
         raise Refusal(404, "not_found", "process not found")
 
     def events(self, box: Box, process: Process, position: int):
@@ -200,6 +208,13 @@ class E2b(StandIn):
         process.pid, process.tag = next(self.pids), body.get("tag")
         request.box.processes[process.pid] = process
         return stream(self.events(request.box, process, 0))
+
+    @route("POST", "/process.Process/List", "find")
+    def list_processes(self, request: Request):
+        request.json()
+        live = [process for process in list(request.box.processes.values()) if not process.has_ended]
+        listed = [{"pid": one.pid, "config": {}} | ({"tag": one.tag} if one.tag else {}) for one in live]
+        return {"processes": listed} if listed else {}
 
     @route("POST", "/process.Process/Connect", "stream")
     def reattach(self, request: Request):

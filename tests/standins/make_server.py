@@ -27,6 +27,8 @@ state = {
     "drive": {},
     "drive_is_full": False,
     "faults": [],
+    # How many more calls are over the rate limit. Make names no pause.
+    "throttled_calls": 0,
     "delay": 0,
     "key": None,
 }
@@ -183,6 +185,9 @@ def on_scenario(scenario, method, action, body):
 
 
 def answer(method, path, query, body):
+    if state["throttled_calls"]:
+        state["throttled_calls"] -= 1
+        raise Refused(429, "Requests limit for organization exceeded, please try again later.")
     if found := re.fullmatch(r"/scenarios/(\d+)(.*)", path):
         return on_scenario(state["scenarios"][int(found[1])], method, found[2], body)
     if method == "GET" and path in ("/scenarios", "/connections"):
@@ -251,7 +256,6 @@ class Handler(BaseHTTPRequestHandler):
         except (KeyError, TypeError) as error:
             status, reply = 400, {"message": "Validation failed", "detail": repr(error), "code": "SC400"}
         self.send_response(status)
-        self.send_header("Retry-After", "0")
         self.end_headers()
         self.wfile.write(json.dumps(reply).encode())
 

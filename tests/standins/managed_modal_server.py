@@ -38,7 +38,6 @@ class Gateway(StandIn):
             cwd=str,
             cpu=NUMBER,
             memoryMiB=NUMBER,
-            diskMiB=NUMBER | None,
             timeoutMs=int,
             idleTimeoutMs=int,
             persistentFilesystem=bool,

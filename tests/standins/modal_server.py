@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import re
 import secrets
 import shutil
 import socket
@@ -12,7 +13,7 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
-from common import KEY, RETRY_AFTER, UNKNOWN_IMAGE, HangUp, Refusal, StandIn, Violation, require
+from common import KEY, UNKNOWN_IMAGE, HangUp, Refusal, StandIn, Violation, require
 from google.protobuf import message_factory
 from google.protobuf.unknown_fields import UnknownFieldSet
 from grpclib import GRPCError, Status
@@ -41,6 +42,7 @@ STATUSES = {
     409: Status.FAILED_PRECONDITION,
     429: Status.RESOURCE_EXHAUSTED,
     502: Status.UNAVAILABLE,
+    503: Status.UNAVAILABLE,
 }
 Result = api.GenericResult
 
@@ -59,6 +61,12 @@ def require_known_fields(message) -> None:
                 require_known_fields(inner)
 
 
+def new_listener() -> socket.socket:
+    listener = socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+    listener.bind(("127.0.0.1", 0))
+    return listener
+
+
 class Details(StatusDetailsCodecBase):
     def encode(self, status, message, details):
         encoded = api.RPCStatus(code=status.value, message=message)
@@ -73,7 +81,9 @@ class Details(StatusDetailsCodecBase):
 class Modal(StandIn):
     """A method named after an RPC answers it."""
 
-    quota = Refusal(402, "quota", "the workspace has reached its spend limit")
+    refusals = StandIn.refusals | {
+        "quota": Refusal(402, "quota", "the workspace has reached its spend limit")
+    }
 
     def __init__(self, folder):
         super().__init__(folder)
@@ -83,12 +93,17 @@ class Modal(StandIn):
         self.images = {}
         self.snapshots = {}
         self.warning = ""
+        self.is_booting = False
+        # While sandboxes boot, their router is at this port, which refuses connections.
+        self.late_listener = new_listener()
 
     def variables(self):
         token = {"MODAL_TOKEN_ID": TOKEN_ID, "MODAL_TOKEN_SECRET": KEY}
         return {"MODAL_SERVER_URL": self.url, **token}
 
     def control(self, order):
+        if order.get("is_booting") is False:
+            asyncio.run_coroutine_threadsafe(self.serve(self.late_listener), self.loop).result()
         return super().control(order) | {
             "snapshot_ttls": list(self.snapshots.values()),
             "proxy": self.proxy_url,
@@ -99,18 +114,16 @@ class Modal(StandIn):
     def listen(self):
         self.loop, self.threads = asyncio.new_event_loop(), ThreadPoolExecutor(512)
         threading.Thread(target=self.loop.run_forever, daemon=True).start()
-        asyncio.run_coroutine_threadsafe(self.serve(), self.loop).result()
+        asyncio.run_coroutine_threadsafe(self.serve(new_listener()), self.loop).result()
 
     def listen_with_tls(self):
         """From now on the router and the proxy lead here too."""
         context, certificate = self.new_certificate()
         context.set_alpn_protocols(["h2"])
-        asyncio.run_coroutine_threadsafe(self.serve(context), self.loop).result()
+        asyncio.run_coroutine_threadsafe(self.serve(new_listener(), context), self.loop).result()
         self.tls = {"url": self.url, "ca_file": certificate}
 
-    async def serve(self, tls=None):
-        listener = socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
-        listener.bind(("127.0.0.1", 0))
+    async def serve(self, listener, tls=None):
         self.port = listener.getsockname()[1]
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
         self.server = Server([self], status_details_codec=Details())
@@ -166,7 +179,8 @@ class Modal(StandIn):
         except Refusal as refusal:
             if isinstance(refusal, Violation):
                 self.violations.append(f"{method.name}: {refusal.message}")
-            details = [api.RPCRetryPolicy(retry_after_secs=RETRY_AFTER)] if refusal.status == 429 else None
+            pause = float(refusal.headers.get("Retry-After", 0.1))
+            details = [api.RPCRetryPolicy(retry_after_secs=pause)] if refusal.status == 429 else None
             raise GRPCError(STATUSES[refusal.status], refusal.message, details) from None
 
     def handle(self, method, request, metadata):
@@ -192,6 +206,8 @@ class Modal(StandIn):
     def admit(self, method, metadata):
         require(metadata.get("x-modal-client-type") == "1", "unknown client type")
         require(metadata.get("x-modal-client-version") == "1.7.1", "unknown client version")
+        if not re.fullmatch(r"3\.\d+\.\d+", metadata.get("x-modal-python-version", "")):
+            raise Violation("Missing x-modal-python-version header", 409)
         require(metadata.get("x-modal-host") == "127.0.0.1", "wrong host")
         require(method.server_streaming or metadata.get("x-idempotency-key"), "no idempotency key")
         if (metadata.get("x-modal-token-id"), metadata.get("x-modal-token-secret")) != (TOKEN_ID, KEY):
@@ -309,7 +325,8 @@ class Modal(StandIn):
     def access(self, box):
         token = jwt(box.id)
         self.router_tokens[f"Bearer {token}"] = box
-        return {"jwt": token, "url": self.url}
+        late_url = f"http://127.0.0.1:{self.late_listener.getsockname()[1]}"
+        return {"jwt": token, "url": late_url if self.is_booting else self.url}
 
     def SandboxGetTaskId(self, request, is_v2=False):
         """The first answer is that no machine has taken it yet."""
@@ -357,7 +374,10 @@ class Modal(StandIn):
     # The router.
 
     def TaskExecStart(self, request, box):
-        require(request.exec_id and request.exec_id not in box.processes, "the exec id is not new")
+        """A second start with the same id starts nothing."""
+        require(request.exec_id, "no exec id")
+        if earlier := box.processes.get(request.exec_id):
+            return require(earlier.request == request, "the exec id was used for another command")
         require(0 < sum(map(len, request.command_args)) <= 65536, "the arguments are too long")
         require((request.stdout_config, request.stderr_config) == (1, 1), "output would be discarded")
         env = {
@@ -370,7 +390,7 @@ class Modal(StandIn):
         )
         size = (pty.winsz_cols, pty.winsz_rows) if pty.enabled else None
         process = box.spawn(list(request.command_args), env, request.workdir or None, True, timeout, size)
-        process.written = 0
+        process.request, process.written = request, 0
         box.processes[request.exec_id] = process
 
     def process(self, request, box):

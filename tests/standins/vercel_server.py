@@ -17,6 +17,8 @@ from wsproto.utilities import LocalProtocolError
 TEAM, PROJECT = "team_standin", "prj_standin"
 SESSION = "/v2/sandboxes/sessions/{}"
 DAY = 86_400_000
+LONGEST_COMMAND = 5 * 3_600_000
+HOBBY_BOOT, HOBBY_VCPUS = 45 * 60_000, 4
 NDJSON = {"Content-Type": "application/x-ndjson"}
 CLAIMS = json.dumps({"owner_id": TEAM, "project_id": PROJECT, "exp": int(time.time()) + 43200})
 OIDC_TOKEN = f"e30.{base64.urlsafe_b64encode(CLAIMS.encode()).decode().rstrip('=')}.standin"
@@ -32,12 +34,14 @@ def line(record: dict) -> bytes:
 
 class Vercel(StandIn):
     home = "/vercel"
-    quota = Refusal(402, "payment_required", "the plan's sandbox usage is exhausted")
+    refusals = StandIn.refusals | {
+        "quota": Refusal(402, "payment_required", "the plan's sandbox usage is exhausted"),
+    }
 
     def __init__(self, folder):
         super().__init__(folder)
         self.sessions = {}
-        self.longest_boot = DAY
+        self.longest_boot = HOBBY_BOOT
         self.end = "stopped"
         self.has_snapshots = True
 
@@ -112,10 +116,12 @@ class Vercel(StandIn):
             "bad project or name",
         )
         require(all(box.record.get("name") != body["name"] for box in self.live_boxes()), "the name is taken")
-        require(
-            1000 <= body["timeout"] <= self.longest_boot and len(body["tags"]) <= 5, "bad timeout or tags"
-        )
-        require(1 <= checked(body["resources"], vcpus=int)["vcpus"] <= 32, "bad vcpus")
+        require(body["timeout"] >= 1000 and len(body["tags"]) <= 5, "bad timeout or tags")
+        vcpus = checked(body["resources"], vcpus=int)["vcpus"]
+        require(vcpus == 1 or (vcpus > 0 and vcpus % 2 == 0), "vcpus must be 1 or even")
+        if vcpus > HOBBY_VCPUS or body["timeout"] > self.longest_boot:
+            excess = "resources.vcpus" if vcpus > HOBBY_VCPUS else "timeout"
+            raise Refusal(400, "bad_request", f"`{excess}` exceeds the plan's maximum")
         require(checked(body["networkPolicy"], mode=str)["mode"] in ("allow-all", "deny-all"), "bad mode")
         require(not 0 < body.get("snapshotExpiration", 0) < DAY, "snapshots would expire too soon")
         if "keepLastSnapshots" in body:
@@ -189,6 +195,8 @@ class Vercel(StandIn):
         )
         require(request.query("wait", "logs") == {"wait": "true", "logs": "true"}, "only streams are served")
         argv, timeout = [body["command"], *body["args"]], body.get("timeout")
+        require((timeout or 0) <= LONGEST_COMMAND, "a command's timeout is at most 5 hours")
+        box.record["command_timeouts"] = [*box.record.get("command_timeouts", []), timeout]
         has_stdin = body.get("attachStdin", False)
         process = box.spawn(argv, body.get("env"), body.get("cwd"), has_stdin, timeout and timeout / 1000)
         id, process.written = f"cmd_{secrets.token_hex(8)}", 0

@@ -253,6 +253,15 @@ fn an_edit_in_make_and_a_malformed_key_are_diagnosed_and_repaired() {
 
 #[test]
 #[ignore = "needs the python rig: run tests/run"]
+fn a_repair_waits_out_a_rate_limit_that_names_no_pause() {
+    let make = Make::ready();
+    make.steer(json!({"throttled_calls": 5}));
+    make.scratch.run(["make", "repair"]).success();
+    assert_eq!(make.steer(json!({}))["throttled_calls"], 0);
+}
+
+#[test]
+#[ignore = "needs the python rig: run tests/run"]
 fn a_busy_throttled_slow_or_unanswered_run_is_never_sent_twice() {
     let make = Make::ready();
     let before = make.runs();

@@ -27,7 +27,8 @@ const BUSY: &str = "already being executed";
 
 static ERRORS: ErrorFormat = ErrorFormat {
     title: "Make",
-    key_advice: "Check the token, its scopes, the zone and the team with `hermes-sandbox make setup`.",
+    key_advice: "Check the token, its scopes, the zone and the team with `hermes-sandbox make setup`. \
+                 Make's API needs a paid plan.",
     interpret,
 };
 
@@ -38,6 +39,8 @@ fn interpret(refusal: &mut ErrorReply) {
     refusal.message = [vec![refusal.message.as_str()], more].concat().join(": ");
     if refusal.message.contains(BUSY) {
         refusal.outcome = Outcome::Final;
+    } else if refusal.kind == FailureKind::Quota {
+        refusal.advice = Some("Check the organization's plan and credits in Make.");
     } else if refusal.kind == FailureKind::Other {
         refusal.advice = Some("Run `hermes-sandbox make doctor`.");
     }

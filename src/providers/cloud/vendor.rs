@@ -36,7 +36,7 @@ pub trait Vendor: Send + Sync + 'static {
 #[async_trait]
 pub trait Client: Send + Sync {
     /// Proves the credential with a call that starts nothing, and says whose it is.
-    async fn verify(&self) -> Result<String>;
+    async fn verify(&self, context: &Context) -> Result<String>;
 
     /// After a failure of kind `Unavailable`, the sandbox is looked for by label in case it was made.
     async fn create(&self, context: &Context, creation: &Creation) -> Result<Arc<dyn Machine>>;

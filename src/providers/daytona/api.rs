@@ -16,13 +16,16 @@ use crate::providers::common::announce;
 use crate::text::visible;
 
 pub const KEY: &str = "DAYTONA_API_KEY";
-pub const KEY_SOURCE: &str = "https://app.daytona.io";
+pub const KEY_SOURCE: &str = "https://app.daytona.com";
 pub const ADDRESS: &str = "DAYTONA_V2_API_URL";
 /// Where the SDK looks for a server of the older API, in its order.
 const OLDER_ADDRESSES: [&str; 3] = ["DAYTONA_V0_API_URL", "DAYTONA_API_URL", "DAYTONA_SERVER_URL"];
 const IMAGE_ADVICE: &str = "Set daytona_image to a public registry image, or to the id of one of yours.";
 const LONGEST_IMPORT: Duration = Duration::from_secs(1800);
-pub const LONGEST_TRANSITION: Duration = Duration::from_secs(600);
+const LONGEST_TRANSITION: Duration = Duration::from_secs(600);
+/// These end before we give up, and bound what we leave behind: Daytona's default for each is a day.
+pub const CREATE_SECONDS: u64 = 540;
+const QUEUE_SECONDS: u64 = 300;
 
 pub static ERRORS: ErrorFormat = ErrorFormat {
     title: "Daytona",
@@ -40,6 +43,12 @@ fn interpret(refusal: &mut ErrorReply) {
         "PROJECT_BUDGET_EXCEEDED" | "INSUFFICIENT_BALANCE" | "ORG_SUSPENDED" => {
             refusal.advice = Some("Check the balance and the project's budget in Daytona's dashboard.");
         }
+        "FORBIDDEN" => {
+            refusal.advice = Some(
+                "DAYTONA_API_KEY needs read:sandboxes, write:sandboxes, delete:sandboxes and write:images. \
+                 `hermes-sandbox backends --check` says which it lacks.",
+            );
+        }
         // Each is a 403 to a key that is good.
         "FEATURE_NOT_ENABLED" | "ENTITLEMENT_REQUIRED" | "SANDBOX_ABUSE_HOLD" | "USER_SUSPENDED" => {
             refusal.settle(FailureKind::Other);
@@ -48,6 +57,14 @@ fn interpret(refusal: &mut ErrorReply) {
         code if code.starts_with("IMAGE_") => refusal.advice = Some(IMAGE_ADVICE),
         "OVERLOADED" | "PLACEMENT_UNAVAILABLE" | "SANDBOX_WAKING" | "SANDBOX_TRANSITION_IN_PROGRESS" => {
             refusal.outcome = Outcome::Postponed;
+        }
+        _ if refusal.kind == FailureKind::Other && refusal.mentions("region") => {
+            refusal.advice =
+                Some("Check daytona_region, or else DAYTONA_TARGET, against `daytona region list`.");
+        }
+        _ if refusal.status == 400 && ["cores_max", "_max_mib"].iter().any(|size| refusal.mentions(size)) => {
+            refusal.advice =
+                Some("Change container_cpu, container_memory or container_disk to fit your plan.");
         }
         _ => {}
     }
@@ -70,6 +87,10 @@ pub fn login(settings: &Settings) -> Result<KeyLogin> {
     Ok(KeyLogin { address: base_url(settings, ADDRESS, "https://api.daytona.com")?, key })
 }
 
+pub fn is_image_id(reference: &str) -> bool {
+    reference.starts_with("img_")
+}
+
 #[derive(Deserialize)]
 pub struct Record {
     pub id: String,
@@ -79,17 +100,31 @@ pub struct Record {
     pub access_token: Option<String>,
     pub labels: Option<Labels>,
     pub error: Option<String>,
+    /// A start that waits for room leaves the status as it was.
+    start_pending: Option<bool>,
+    /// Why the last start came to nothing.
+    last_error: Option<String>,
 }
 
 impl Record {
     pub fn state(&self) -> SandboxState {
         match self.status.as_str() {
             "running" => SandboxState::Running,
+            "paused" | "stopped" if self.is_waking() => SandboxState::Pending,
             // One that has failed still has to be deleted, and may hold files.
             "pausing" | "paused" | "stopping" | "stopped" | "failed" | "lost" => SandboxState::Stopped,
             "deleting" | "deleted" => SandboxState::Gone,
             _ => SandboxState::Pending,
         }
+    }
+
+    pub fn found_no_room(&self) -> bool {
+        self.last_error.as_deref() == Some("QUEUE_TIMEOUT")
+            || self.error.as_deref() == Some("queue_timed_out")
+    }
+
+    fn is_waking(&self) -> bool {
+        self.start_pending == Some(true)
     }
 
     fn is_settled(&self) -> bool {
@@ -115,17 +150,15 @@ impl Api {
     }
 
     /// The id of the image for a registry reference, which is imported once and then found by its name.
-    pub async fn image(&self, context: &Context, reference: &str, region: Option<&str>) -> Result<String> {
-        if reference.starts_with("img_") {
+    /// It serves in every region, and an import would refuse a region that is a group of others.
+    pub async fn image(&self, context: &Context, reference: &str) -> Result<String> {
+        if is_image_id(reference) {
             return Ok(reference.into());
         }
         let step = format!("import the image {}", visible(reference));
         let refuse = |said: &str| self.service.advise(FailureKind::Other, &step, said, IMAGE_ADVICE);
-        let digest = short_digest(&[reference.as_bytes(), region.unwrap_or_default().as_bytes()]);
-        let mut body = json!({"name": format!("hermes-sandbox-{digest}"), "source": {"type": "registry", "ref": reference}});
-        if let Some(region) = region {
-            body["region_id"] = region.into();
-        }
+        let digest = short_digest(&[reference.as_bytes()]);
+        let body = json!({"name": format!("hermes-sandbox-{digest}"), "source": {"type": "registry", "ref": reference}});
         let image: Value =
             match self.service.call(&step, Effect::Repeatable, self.service.post("/images", &body)).await {
                 Err(fault) if fault.has_status(400) && !fault.code.starts_with("IMAGE_") => {
@@ -171,7 +204,7 @@ impl Api {
         self.once(id, Record::is_settled).await
     }
 
-    async fn once(&self, id: &str, is_ready: impl Fn(&Record) -> bool) -> Result<Option<Record>> {
+    pub async fn once(&self, id: &str, is_ready: impl Fn(&Record) -> bool) -> Result<Option<Record>> {
         let path = format!("/sandboxes/{}", segment(id));
         wait_until("the sandbox on Daytona", LONGEST_TRANSITION, || async {
             let found =
@@ -182,17 +215,48 @@ impl Api {
         .await
     }
 
-    /// Asks for `verb` (`start`, `resume`, `stop`), and waits until it has happened.
-    pub async fn transit(&self, record: &Record, verb: &str) -> Result<Option<Record>> {
+    /// Asks for `verb` (`start`, `resume`), and waits until it has happened or come to nothing.
+    pub async fn wake(&self, record: &Record, verb: &str) -> Result<Option<Record>> {
+        let body = json!({"queue_timeout_seconds": QUEUE_SECONDS});
         let step = format!("{verb} the sandbox");
-        match self.act(&step, Method::POST, &record.id, &format!("/{verb}"), None).await {
-            Ok(_) => self.once(&record.id, |now| now.is_settled() && now.status != record.status).await,
-            // It may be there already, by an attempt whose reply was lost or by its own timeout.
-            Err(fault) => match self.settled(&record.id).await? {
-                Some(now) if now.status == record.status => Err(fault.into()),
-                now => Ok(now),
+        let has_moved = |now: &Record| now.status != record.status;
+        let woken = match self.act(&step, Method::POST, &record.id, &format!("/{verb}"), Some(body)).await {
+            Ok(_) => {
+                self.once(&record.id, |now| now.is_settled() && (has_moved(now) || now.last_error.is_some()))
+                    .await
+            }
+            // It may be on its way already, by an attempt whose reply was lost.
+            Err(fault) => match self.settled(&record.id).await {
+                Ok(Some(now)) if !has_moved(&now) => return Err(fault.into()),
+                now => now,
+            },
+        };
+        if woken.is_err() {
+            // Otherwise it would boot later, and be billed with nobody there.
+            let _ = self.ask_to_stop(&record.id).await;
+        }
+        woken
+    }
+
+    /// Stops it, or cancels a start that is under way.
+    pub async fn halt(&self, id: &str) -> Result<()> {
+        let is_awake = |record: &Record| record.status == "running" || record.is_waking();
+        let record = self.once(id, |now| now.is_settled() || now.is_waking()).await?;
+        if !record.as_ref().is_some_and(is_awake) {
+            return Ok(());
+        }
+        match self.ask_to_stop(id).await {
+            Ok(_) => self.once(id, |now| now.is_settled() && !is_awake(now)).await.map(drop),
+            // It may have stopped already, by an attempt whose reply was lost or by its own timeout.
+            Err(fault) => match self.settled(id).await? {
+                Some(now) if is_awake(&now) => Err(fault.into()),
+                _ => Ok(()),
             },
         }
+    }
+
+    async fn ask_to_stop(&self, id: &str) -> Result<Value, Fault> {
+        self.act("stop the sandbox", Method::POST, id, "/stop", None).await
     }
 }
 
@@ -204,7 +268,7 @@ mod tests {
     fn only_a_bad_key_is_blamed_on_the_key() {
         use FailureKind::{NeedsSetup, Other, Quota};
         for (status, code, kind, advice) in [
-            (403, "FORBIDDEN", NeedsSetup, ""),
+            (403, "FORBIDDEN", NeedsSetup, "write:images"),
             (403, "ENTITLEMENT_REQUIRED", Other, "support"),
             (402, "PROJECT_BUDGET_EXCEEDED", Quota, "budget"),
             (404, "IMAGE_NOT_FOUND", Other, "daytona_image"),

@@ -66,6 +66,15 @@ impl Toolbox {
         let advice = "Check daytona_image, or remove the sandbox with `hermes-sandbox sandboxes rm`.";
         let unusable = |said: &str| api.service.advise(FailureKind::Other, "start the sandbox", said, advice);
         let record = record.ok_or_else(|| unusable("it was deleted while it started"))?;
+        if record.status != "running" && record.found_no_room() {
+            let advice = "Try again later, or in another daytona_region.";
+            return Err(api.service.advise(
+                FailureKind::Unavailable,
+                "start the sandbox",
+                "it had no room in time",
+                advice,
+            ));
+        }
         if record.status != "running" {
             let reason = record.error.as_deref().unwrap_or("no reason was given");
             return Err(unusable(&format!("its status is {} ({reason})", record.status)));
@@ -120,8 +129,14 @@ impl Machine for Toolbox {
 
     async fn renew(&self, context: &Context, expiry: Duration) -> Result<()> {
         let (api, policy) = (Api::new(&context.settings)?, json!({"timeout_seconds": expiry.as_secs()}));
-        api.act("renew the sandbox", Method::PATCH, &self.sandbox, "/lifecycle-policy", Some(policy)).await?;
-        Ok(())
+        const STEP: &str = "renew the sandbox";
+        match api.act(STEP, Method::PATCH, &self.sandbox, "/lifecycle-policy", Some(policy)).await {
+            // A deleted sandbox gives a plain conflict, as other things may.
+            Err(fault) if fault.has_status(409) && api.once(&self.sandbox, |_| true).await?.is_none() => {
+                Err(api.service.failure(FailureKind::Gone, STEP, "it no longer exists"))
+            }
+            reply => Ok(reply.map(drop)?),
+        }
     }
 }
 
@@ -200,7 +215,8 @@ impl Remote {
 
     /// False if the process no longer listens.
     async fn tell(&self, effect: Effect, action: &str, body: Value) -> Result<bool> {
-        const DEAF: [&str; 3] = ["PROCESS_TERMINAL", "PROCESS_NOT_FOUND", "STDIN_CLOSED"];
+        const DEAF: [&str; 4] =
+            ["PROCESS_TERMINAL", "PROCESS_NOT_FOUND", "STDIN_CLOSED", "STDIN_UNAVAILABLE"];
         let reply = self.authorised(|service| {
             let request = service.post(&format!("{}/{action}", self.path), &body);
             async move { service.without_timeout().fetch("send input to the command", effect, request).await }

@@ -23,11 +23,15 @@ pub static ERRORS: ErrorFormat = ErrorFormat {
 
 /// Reads the control API, the proxy in front of a sandbox, and envd behind that.
 fn interpret(refusal: &mut ErrorReply) {
-    let says = |words: &str| refusal.message.contains(words);
-    let is_postponed =
-        refusal.code == "idempotency_in_progress" || refusal.status == 502 && says("port is not open");
-    if refusal.status == 429 && says("concurrent") {
+    let says = |words: &str| refusal.mentions(words);
+    let is_postponed = refusal.code == "idempotency_in_progress"
+        || refusal.status == 502 && says("port is not open")
+        || refusal.status == 409 && says("still transitioning");
+    // The proxy's limit on concurrent connections passes by itself.
+    if refusal.status == 429 && says("concurrent") && !says("connections") {
         refusal.settle(FailureKind::Quota);
+    } else if refusal.status == 400 && says("timeout") {
+        refusal.advice = Some("Lower cloud_expiry_seconds: Hobby allows 3600.");
     } else if refusal.status == 502 && says("was not found") {
         refusal.settle(FailureKind::Gone);
     } else if refusal.status == 404 && says("template") {
@@ -37,7 +41,7 @@ fn interpret(refusal: &mut ErrorReply) {
         refusal.settle(FailureKind::Other);
         refusal.advice = Some("Build the template again, or set e2b_template to another.");
     } else if is_postponed {
-        refusal.outcome = Outcome::Postponed;
+        (refusal.kind, refusal.outcome) = (FailureKind::Unavailable, Outcome::Postponed);
     } else if refusal.code == "idempotency_outcome_unknown" {
         refusal.settle(FailureKind::Unavailable);
     }

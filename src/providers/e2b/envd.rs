@@ -8,12 +8,12 @@ use base64::engine::general_purpose::STANDARD;
 use bytes::{Buf, Bytes, BytesMut};
 use reqwest::{Method, Response};
 use serde_json::{Value, json};
-use tokio::sync::RwLock;
+use tokio::sync::{RwLock, watch};
 
 use super::api::{Access, ERRORS, domain};
 use crate::config::Settings;
-use crate::failure::{FailureKind, Result, bail, failure};
-use crate::http::{Effect, Fault, Outcome, Service, Tolerate, base_url};
+use crate::failure::{Failure, FailureKind, Result, bail, failure};
+use crate::http::{Effect, Fault, Outcome, Service, Tolerate, base_url, items};
 use crate::provider_api::{Chunk, Event, Input, Launch, Process, Stdin, Stream, TerminalSize};
 use crate::providers::cloud::{Message, Tail, follow};
 
@@ -21,27 +21,24 @@ pub const ADDRESS: &str = "E2B_SANDBOX_URL";
 const PORT: &str = "49983";
 /// These serve every sandbox from one host.
 const OWN_DOMAINS: [&str; 3] = ["e2b.app", "e2b.dev", "e2b.pro"];
+const READ: &str = "read the command's output";
 const END_OF_STREAM: u8 = 0x02;
 
 #[derive(Clone)]
 pub struct Envd {
     settings: Settings,
     access: Arc<RwLock<Access>>,
-    /// By our own tag, so that it can be found even when the reply with its pid was lost.
-    process: Value,
-    is_terminal: bool,
-    is_reattached: bool,
 }
 
 impl Envd {
-    pub fn new(settings: Settings, access: Arc<RwLock<Access>>, tag: &str) -> Self {
-        Self { settings, access, process: json!({"tag": tag}), is_terminal: false, is_reattached: false }
+    pub fn new(settings: Settings, access: Arc<RwLock<Access>>) -> Self {
+        Self { settings, access }
     }
 
-    pub async fn start(mut self, launch: Launch) -> Result<Process> {
+    pub async fn start(self, launch: Launch) -> Result<Process> {
         let has_input = matches!(launch.input, Input::Open);
-        self.is_terminal = launch.terminal.is_some();
-        let has_stdin = has_input && !self.is_terminal;
+        let is_terminal = launch.terminal.is_some();
+        let has_stdin = has_input && !is_terminal;
         check_version(&self.access.read().await.envd_version)?;
         // Through a login shell, as E2B's own clients do: templates extend PATH in a profile.
         let args =
@@ -56,8 +53,11 @@ impl Envd {
             Err(fault) if fault.outcome == Outcome::Unknown => None,
             response => Some(response?),
         };
-        let stdin = has_input.then(|| Box::new(self.clone()) as Box<dyn Stdin>);
-        Ok(Process::new(follow(self, response), stdin))
+        let (found_pid, pid) = watch::channel(None);
+        let stdin =
+            has_input.then(|| Box::new(Writer { envd: self.clone(), pid, is_terminal }) as Box<dyn Stdin>);
+        let reader = Reader { envd: self, tag: launch.id, found_pid, is_reattached: false };
+        Ok(Process::new(follow(reader, response), stdin))
     }
 
     async fn service(&self) -> Result<Service> {
@@ -91,41 +91,6 @@ impl Envd {
             .body([&[0], &length[..], json.as_bytes()].concat());
         service.open(step, effect, request).await
     }
-
-    /// False if the process no longer listens.
-    async fn call(&self, effect: Effect, method: &str, mut body: Value) -> Result<bool> {
-        body["process"] = self.process.clone();
-        let service = self.service().await?.without_timeout();
-        let request = service.post(&format!("/{method}"), &body);
-        let reply = service.fetch("send input to the command", effect, request).await;
-        // envd reports a closed stdin as `internal`.
-        Ok(reply.none_if(|fault| matches!(fault.code.as_str(), "not_found" | "internal"))?.is_some())
-    }
-
-    /// `None` if it cannot be read. Zero and false are left out of envd's JSON.
-    fn read_event(event: &Value) -> Option<Message> {
-        if let Some((name, data)) = event["data"].as_object().and_then(|data| data.iter().next()) {
-            let stream = if name == "stderr" { Stream::Stderr } else { Stream::Stdout };
-            let bytes = STANDARD.decode(data.as_str()?).ok()?.into();
-            return Some(Message::Event(Event::Output(Chunk { stream, bytes })));
-        }
-        let Some(end) = event.get("end") else { return Some(Message::Other) };
-        let status = i32::try_from(end["exitCode"].as_i64().unwrap_or(0)).ok()?;
-        Some(Message::Event(Event::Exit(if status < 0 { 137 } else { status })))
-    }
-
-    fn read_error(&self, error: &Value) -> Result<Message> {
-        let said = error["message"].as_str().unwrap_or_default();
-        match error["code"].as_str() {
-            None | Some("unavailable" | "canceled" | "deadline_exceeded") => Ok(Message::Broken),
-            Some("not_found") if self.is_reattached => Err(failure!(
-                Unavailable,
-                "The connection to E2B broke and the command is no longer running, so its output and status \
-                 are lost. It may have run, and was not sent again."
-            )),
-            Some(_) => Err(ERRORS.failure(FailureKind::Other, "run the command", said, &[])),
-        }
-    }
 }
 
 fn address(id: &str, domain: &str) -> String {
@@ -150,8 +115,28 @@ fn pty(size: TerminalSize) -> Value {
     json!({"size": {"cols": size.columns, "rows": size.rows}})
 }
 
+/// A process's input. It is addressed by pid, as envd's search by tag can miss while another tag is alive.
+struct Writer {
+    envd: Envd,
+    pid: watch::Receiver<Option<u64>>,
+    is_terminal: bool,
+}
+
+impl Writer {
+    /// False if the process no longer listens.
+    async fn call(&mut self, effect: Effect, method: &str, mut body: Value) -> Result<bool> {
+        let Ok(pid) = self.pid.wait_for(Option::is_some).await.map(|pid| *pid) else { return Ok(false) };
+        body["process"] = json!({"pid": pid});
+        let service = self.envd.service().await?.without_timeout();
+        let request = service.post(&format!("/{method}"), &body);
+        let reply = service.fetch("send input to the command", effect, request).await;
+        // envd reports a closed stdin as `internal`.
+        Ok(reply.none_if(|fault| matches!(fault.code.as_str(), "not_found" | "internal"))?.is_some())
+    }
+}
+
 #[async_trait]
-impl Stdin for Envd {
+impl Stdin for Writer {
     async fn write(&mut self, bytes: Bytes, is_last: bool) -> Result<bool> {
         let key = if self.is_terminal { "pty" } else { "stdin" };
         let is_open = bytes.is_empty()
@@ -167,8 +152,56 @@ impl Stdin for Envd {
     }
 }
 
+/// A process's events, of which the first gives its pid.
+struct Reader {
+    envd: Envd,
+    tag: String,
+    found_pid: watch::Sender<Option<u64>>,
+    is_reattached: bool,
+}
+
+impl Reader {
+    /// For when the reply to the start was lost.
+    async fn find_pid(&self) -> Result<u64> {
+        let service = self.envd.service().await?;
+        let listing: Value =
+            service.call(READ, Effect::Repeatable, service.post("/List", &json!({}))).await?;
+        let process = items(&listing["processes"]).find(|process| process["tag"] == self.tag);
+        process.and_then(|process| process["pid"].as_u64()).ok_or_else(lost)
+    }
+
+    /// `None` if it cannot be read. Zero and false are left out of envd's JSON.
+    fn read_event(event: &Value) -> Option<Message> {
+        if let Some((name, data)) = event["data"].as_object().and_then(|data| data.iter().next()) {
+            let stream = if name == "stderr" { Stream::Stderr } else { Stream::Stdout };
+            let bytes = STANDARD.decode(data.as_str()?).ok()?.into();
+            return Some(Message::Event(Event::Output(Chunk { stream, bytes })));
+        }
+        let Some(end) = event.get("end") else { return Some(Message::Other) };
+        let status = i32::try_from(end["exitCode"].as_i64().unwrap_or(0)).ok()?;
+        Some(Message::Event(Event::Exit(if status < 0 { 137 } else { status })))
+    }
+
+    fn read_error(&self, error: &Value) -> Result<Message> {
+        let said = error["message"].as_str().unwrap_or_default();
+        match error["code"].as_str() {
+            None | Some("unavailable" | "canceled" | "deadline_exceeded") => Ok(Message::Broken),
+            Some("not_found") if self.is_reattached => Err(lost()),
+            Some(_) => Err(ERRORS.failure(FailureKind::Other, "run the command", said, &[])),
+        }
+    }
+}
+
+fn lost() -> Failure {
+    failure!(
+        Unavailable,
+        "The connection to E2B broke and the command is no longer running, so its output and status are \
+         lost. It may have run, and was not sent again."
+    )
+}
+
 #[async_trait]
-impl Tail for Envd {
+impl Tail for Reader {
     /// What a process writes while nobody is attached is lost.
     fn resumes_exactly(&self) -> bool {
         false
@@ -176,8 +209,13 @@ impl Tail for Envd {
 
     async fn attach(&mut self) -> Result<Response> {
         self.is_reattached = true;
-        let body = json!({"process": self.process});
-        Ok(self.stream("read the command's output", Effect::Repeatable, "Connect", &body).await?)
+        let known = *self.found_pid.borrow();
+        let pid = match known {
+            Some(pid) => pid,
+            None => self.find_pid().await?,
+        };
+        let body = json!({"process": {"pid": pid}});
+        Ok(self.envd.stream(READ, Effect::Repeatable, "Connect", &body).await?)
     }
 
     fn take(&mut self, received: &mut BytesMut) -> Result<Option<Message>> {
@@ -191,9 +229,8 @@ impl Tail for Envd {
         if flags & END_OF_STREAM != 0 {
             return self.read_error(&frame["error"]).map(Some);
         }
-        // envd remembers how a process ended by its pid.
-        if let Some(pid) = frame["event"]["start"].get("pid") {
-            self.process = json!({"pid": pid});
+        if let Some(pid) = frame["event"]["start"]["pid"].as_u64() {
+            self.found_pid.send_replace(Some(pid));
         }
         Ok(Some(Self::read_event(&frame["event"]).unwrap_or(Message::Broken)))
     }

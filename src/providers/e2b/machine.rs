@@ -34,7 +34,7 @@ impl E2bMachine {
 #[async_trait]
 impl Machine for E2bMachine {
     async fn launch(&self, context: &Context, launch: Launch) -> Result<Process> {
-        Envd::new(context.settings.clone(), self.access.clone(), &launch.id).start(launch).await
+        Envd::new(context.settings.clone(), self.access.clone()).start(launch).await
     }
 
     fn handle(&self) -> Handle {

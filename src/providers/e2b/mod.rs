@@ -75,7 +75,7 @@ impl Vendor for E2b {
 
 #[async_trait]
 impl Client for Api {
-    async fn verify(&self) -> Result<String> {
+    async fn verify(&self, _: &Context) -> Result<String> {
         self.page(&[("limit", Some("1"))]).await.map(|_| "accepted".into())
     }
 
@@ -99,9 +99,8 @@ impl Client for Api {
         }
         let service = self.0.clone().header("idempotency-key", &creation.name)?;
         let step = format!("create a sandbox from the template {}", visible(&template));
-        // E2B's own clients do not resend after a lost reply either, whatever the key.
         Ok(E2bMachine::reached_by(
-            service.call(&step, Effect::Once, service.post("/v2/sandboxes", &body)).await?,
+            service.call(&step, Effect::Keyed, service.post("/v2/sandboxes", &body)).await?,
         ))
     }
 

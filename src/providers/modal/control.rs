@@ -21,7 +21,9 @@ use crate::text::visible;
 
 const APP: &str = "hermes-sandbox";
 /// Modal admits clients by type and version, so we name the SDK whose calls we make.
-const CLIENT: [(&str, &str); 2] = [("x-modal-client-type", "1"), ("x-modal-client-version", "1.7.1")];
+/// A client of that type must name a Python too.
+const CLIENT: [(&str, &str); 3] =
+    [("x-modal-client-type", "1"), ("x-modal-client-version", "1.7.1"), ("x-modal-python-version", "3.12.1")];
 /// As long as the SDK waits for a machine.
 const SCHEDULING_LIMIT: Duration = Duration::from_secs(21 * 60);
 const BUILD_LIMIT: Duration = Duration::from_secs(3600);
@@ -147,7 +149,7 @@ impl Control {
         let is_v2 = self.profile.prefers_v2 && !has_gpu;
         let method = Method::new(if is_v2 { "SandboxCreateV2" } else { "SandboxCreate" }, "create a sandbox");
         let token = if is_v2 { Some(self.auth_token().await?) } else { None };
-        Ok(self.call(method, Effect::Once, token, request).await?)
+        Ok(self.call(method, Effect::Keyed, token, request).await?)
     }
 
     /// Waits for a machine to take the sandbox.

@@ -117,7 +117,7 @@ impl Stub {
         let causes = || std::iter::successors(status.source(), |&error| error.source());
         if let Some(cause) = causes().last() {
             let never_connected = causes().any(|error| error.is::<tonic::ConnectError>());
-            let outcome = if never_connected { Outcome::Postponed } else { Outcome::Unknown };
+            let outcome = if never_connected { Outcome::Unsent } else { Outcome::Unknown };
             let said = format!("the connection failed ({cause})");
             return Fault::new(outcome, ERRORS.unreachable(method.step, &said, &self.secrets));
         }

@@ -1,5 +1,5 @@
-//! One of our sandboxes at Modal, over its whole life. Modal can neither stop a sandbox nor extend its
-//! lifetime, so its files pass from one Modal sandbox to the next as snapshots.
+//! One of our sandboxes at Modal, over its whole life. Outside an experiment, Modal can neither pause a
+//! sandbox nor extend its lifetime, so its files pass from one to the next as snapshots.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,7 +37,7 @@ const TRANSIENT_SNAPSHOT_TTL: Duration = Duration::from_secs(2 * 86_400);
 
 #[async_trait]
 impl Client for Control {
-    async fn verify(&self) -> Result<String> {
+    async fn verify(&self, _: &Context) -> Result<String> {
         let info: wire::TokenInfo = self.ask(Method::new("TokenInfoGet", "check the token"), ()).await?;
         Ok(format!("accepted for the workspace {}", visible(&info.workspace_name)))
     }

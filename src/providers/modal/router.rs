@@ -1,6 +1,7 @@
 //! A sandbox's command router, which starts programs, carries their streams and takes snapshots.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -20,6 +21,7 @@ use crate::failure::{Failure, FailureKind, Result};
 use crate::http::{Effect, Fault, Outcome, Tolerate, retry};
 use crate::ids::random_uuid;
 use crate::provider_api::{Chunk, Context, Event, Input, Launch, Process, Stdin, Stream, TerminalSize};
+use crate::providers::common::announce;
 
 const START: Method = Method::new("TaskExecStart", "start the command");
 const READ: Method = Method::new("TaskExecStdioRead", "read the command's output");
@@ -29,6 +31,8 @@ const WAIT: Method = Method::new("TaskExecWait", "learn how the command ended");
 const SNAPSHOT: Method = Method::new("TaskSnapshotFilesystem", "take a snapshot");
 const TERMINAL_TAG: &str = "HERMES_SANDBOX_TERMINAL";
 const LONG_SILENCE: Duration = Duration::from_secs(20);
+/// As long as the SDK waits for a router, which answers only once its sandbox has booted.
+const BOOT_LIMIT: Duration = Duration::from_secs(310);
 
 type Messages = Streaming<wire::ExecOutput>;
 
@@ -37,6 +41,7 @@ pub struct Router {
     task_id: String,
     channel: Channel,
     jwt: Mutex<String>,
+    has_answered: AtomicBool,
 }
 
 impl Router {
@@ -56,7 +61,7 @@ impl Router {
             return Err(ERRORS.advise(FailureKind::Other, "reach the sandbox", said, advice, &[]));
         }
         let channel = channel::open(&control.context.settings, &control.profile, &url)?;
-        Ok(Arc::new(Self { sandbox_id, task_id, channel, jwt: jwt.into() }))
+        Ok(Arc::new(Self { sandbox_id, task_id, channel, jwt: jwt.into(), has_answered: false.into() }))
     }
 
     pub async fn launch(self: Arc<Self>, context: &Context, launch: Launch) -> Result<Process> {
@@ -81,7 +86,7 @@ impl Router {
             pty,
             secret_sources: vec![wire::SecretSource { env: Some(variables) }],
         };
-        self.call::<()>(context, START, Effect::Once, request).await?;
+        self.call::<()>(context, START, request).await?;
 
         let exec = Exec { router: self, context: context.clone(), id: launch.id, offset: 0 };
         let output = stream::select(exec.clone().read(Stream::Stdout), exec.clone().read(Stream::Stderr));
@@ -100,23 +105,32 @@ impl Router {
         let ttl_seconds = Some(ttl.map_or(wire::NEVER_EXPIRES, |ttl| ttl.as_secs().cast_signed()));
         let request =
             wire::SnapshotRequest { task_id: self.task_id.clone(), snapshot_id: random_uuid(), ttl_seconds };
-        Ok(self.call::<wire::Text>(context, SNAPSHOT, Effect::Repeatable, request).await?.text)
+        Ok(self.call::<wire::Text>(context, SNAPSHOT, request).await?.text)
     }
 
-    async fn call<R: Wire>(
-        &self,
-        context: &Context,
-        method: Method,
-        effect: Effect,
-        body: impl Wire,
-    ) -> Result<R, Fault> {
+    /// Every call carries an id or an offset that makes a second delivery harmless.
+    async fn call<R: Wire>(&self, context: &Context, method: Method, body: impl Wire) -> Result<R, Fault> {
         let attempt = || async {
             match self.stub().await?.unary(context, method, body.clone()).await {
                 Ok(reply) => Ok(reply),
                 Err(fault) => Err(self.diagnose(context, method, fault).await),
             }
         };
-        retry(effect, attempt).await
+        let began = Instant::now();
+        let may_be_booting = |fault: &Fault| {
+            matches!(fault.outcome, Outcome::Unsent | Outcome::Unknown)
+                && !has_code(fault, Code::Unauthenticated)
+                && !self.has_answered.load(Relaxed)
+                && began.elapsed() < BOOT_LIMIT
+        };
+        loop {
+            match retry(Effect::Repeatable, attempt).await {
+                Err(fault) if may_be_booting(&fault) => {
+                    announce(context, "Waiting for the sandbox to boot at Modal".into());
+                }
+                reply => return reply.inspect(|_| self.has_answered.store(true, Relaxed)),
+            }
+        }
     }
 
     async fn stub(&self) -> Result<Stub> {
@@ -140,7 +154,7 @@ impl Router {
         match control.router_access(&self.sandbox_id, &self.task_id).await {
             Ok(access) => {
                 *self.jwt.lock().await = access.jwt;
-                Fault { outcome: Outcome::Postponed, retry_after: Some(Duration::ZERO), ..fault }
+                Fault { outcome: Outcome::Unsent, ..fault }
             }
             Err(failure) => failure.into(),
         }
@@ -203,7 +217,7 @@ impl Exec {
     async fn exit(self) -> Result<Event> {
         let (task_id, exec_id) = self.ids();
         let request = wire::ExecWait { task_id, exec_id };
-        let exit: wire::ExecExit = self.router.call(&self.context, WAIT, Effect::Repeatable, request).await?;
+        let exit: wire::ExecExit = self.router.call(&self.context, WAIT, request).await?;
         if exit.stop_reason == wire::SANDBOX_SHUTTING_DOWN {
             let cause = Control::new(&self.context)?.cause_of_end(&self.router.sandbox_id).await;
             return Err(gone(READ, &cause.ok().flatten().unwrap_or_else(|| "is shutting down".into())));
@@ -222,8 +236,7 @@ impl Stdin for Exec {
         let (task_id, exec_id) = self.ids();
         let request = wire::ExecWrite { task_id, exec_id, offset: self.offset, data, eof };
         self.offset += request.data.len() as u64;
-        // The offset makes a second delivery harmless.
-        let reply = self.router.call::<()>(&self.context, WRITE, Effect::Repeatable, request).await;
+        let reply = self.router.call::<()>(&self.context, WRITE, request).await;
         let is_closed =
             |fault: &Fault| has_code(fault, Code::FailedPrecondition) || has_code(fault, Code::NotFound);
         Ok(reply.none_if(is_closed)?.is_some())

@@ -15,7 +15,7 @@ const LEAST_MEMORY_MB: u32 = 128;
 
 pub struct ModalSettings {
     pub image: String,
-    /// Zero for no limit, as is `memory_mb`.
+    /// In Modal's cores, as Hermes and the gateway read it. Zero for no limit, as is `memory_mb`.
     pub cpu: f64,
     pub memory_mb: u32,
     pub gpu: Option<Gpu>,
@@ -45,7 +45,7 @@ impl ModalSettings {
     /// A request is only a floor, so the same figures also cap what can be used and billed.
     pub fn resources(&self) -> Resources {
         let at_least = |amount: u32, least| if amount == 0 { 0 } else { amount.max(least) };
-        let milli_cpu = at_least((self.cpu * MILLICORES_PER_VCPU).ceil() as u32, FEWEST_MILLICORES);
+        let milli_cpu = at_least((self.cpu * 1000.0).ceil() as u32, FEWEST_MILLICORES);
         let memory_mb = at_least(self.memory_mb, LEAST_MEMORY_MB);
         let gpu = Some(self.gpu.clone().unwrap_or_default());
         Resources { milli_cpu, milli_cpu_max: milli_cpu, memory_mb, memory_mb_max: memory_mb, gpu }

@@ -32,9 +32,14 @@ fn interpret(refusal: &mut ErrorReply) {
         (refusal.kind, refusal.outcome) = (FailureKind::Unavailable, Outcome::Unknown);
     } else if refusal.status == 410 || means_stopped(&refusal.code) {
         refusal.settle(FailureKind::Gone);
-    } else if refusal.kind == FailureKind::Other && refusal.message.to_lowercase().contains("image") {
+    } else if refusal.kind == FailureKind::Other && refusal.mentions("image") {
         refusal.advice =
             Some("Set vercel_image to an image in Vercel's registry, such as vercel/sandbox/node:24.");
+    } else if refusal.status == 400 && refusal.mentions("vcpu") {
+        refusal.advice =
+            Some("Lower container_cpu or container_memory: Hobby allows 4 vCPUs, of 2048 MB each.");
+    } else if refusal.status == 400 && refusal.mentions("timeout") {
+        refusal.advice = Some("Lower cloud_expiry_seconds: Hobby allows 2700.");
     }
 }
 

@@ -1,5 +1,7 @@
 //! One program in a Vercel session: its stream of JSON lines, finding that stream again, and its stdin.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -21,6 +23,8 @@ const READ: &str = "read the command's output";
 const WRITE: &str = "send the command's input";
 /// A replay that was cut looks like one that is complete, so one is not enough.
 const MOST_LATE_REPLAYS: u32 = 3;
+/// Vercel refuses a longer time limit. The run's own limit still holds.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(5 * 3600);
 
 #[derive(Deserialize, Default)]
 #[serde(default)]
@@ -44,7 +48,7 @@ pub async fn launch(api: Api, session: &str, launch: Launch) -> Result<Process> 
         "command": program.concat(), "args": args, "env": launch.env,
         "sudo": false, "wait": true, "logs": true,
     });
-    if let Some(timeout) = launch.deadline() {
+    if let Some(timeout) = launch.deadline().filter(|&timeout| timeout <= LONGEST_TIMEOUT) {
         body["timeout"] = timeout.as_secs().saturating_mul(1000).into();
     }
     if has_stdin {

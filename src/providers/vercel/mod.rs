@@ -79,7 +79,7 @@ impl Vendor for Vercel {
 
 #[async_trait]
 impl Client for Api {
-    async fn verify(&self) -> Result<String> {
+    async fn verify(&self, _: &Context) -> Result<String> {
         if self.page(&[("limit", Some("1"))]).await.none_if(Fault::is_not_found)?.is_none() {
             let said = "there is none with that id";
             return Err(self.service.failure(FailureKind::NeedsSetup, "find the project", said));
@@ -176,9 +176,10 @@ fn image(settings: &Settings) -> Result<String> {
     })
 }
 
-/// Memory comes with the vCPUs, so asking for more of it adds vCPUs. Its default, made for other places, does not.
+/// Memory comes with the vCPUs, so asking for more of it adds vCPUs. Vercel takes 1 or an even count.
 fn vcpus(settings: &Settings) -> Result<u32> {
-    let memory_mb = settings.integer("container_memory")?.filter(|_| settings.is_set("container_memory"));
+    let memory_mb = cloud::chosen_size(settings, "container_memory")?;
     let for_memory = memory_mb.unwrap_or_default() as f64 / MEMORY_MB_PER_VCPU;
-    Ok(settings.number("container_cpu")?.unwrap_or_default().max(for_memory).max(1.0).ceil() as u32)
+    let needed = settings.number("container_cpu")?.unwrap_or_default().max(for_memory);
+    Ok(if needed <= 1.0 { 1 } else { u32::from((needed / 2.0).ceil() as u16) * 2 })
 }

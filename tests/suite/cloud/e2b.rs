@@ -17,6 +17,57 @@ static E2B: Vendor = Vendor {
 };
 
 scenarios!(E2B and extras);
+scenarios!(E2B: a_create_that_meets_an_outage_is_sent_again);
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn a_run_whose_start_went_unanswered_is_found_beside_another() {
+    let cloud = Cloud::start(&E2B);
+    let first = cloud.user.spawn(["exec", "-c", GATED]);
+    first.wait_for_output("begun");
+    cloud.inject("run", "lose_reply", 1);
+    let mut second = cloud.user.spawn(["exec", "-c", &format!("echo once >>log; {GATED}")]);
+    let is_found = || cloud.sandboxes()[0]["record"]["reattached"] == true;
+    wait_for("a second stream", || is_found() || !second.is_running());
+    assert!(is_found(), "{second}");
+    cloud.touch("/tmp/go");
+    first.finish().success();
+    // What it printed before it was found is lost, and the run then says so.
+    assert!(matches!(second.finish().code, 0 | 125));
+    assert_eq!(cloud.exec("cat log").success().stdout, "once\n");
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn a_terminal_takes_keys_beside_a_run() {
+    let cloud = Cloud::start(&E2B);
+    let running = cloud.user.spawn(["exec", "-c", GATED]);
+    running.wait_for_output("begun");
+    let terminal = Terminal::open(&cloud.user, ["shell"]);
+    terminal.wait_for_text("#");
+    terminal.send(": >/tmp/go; exit 7\r");
+    assert_eq!(terminal.wait_for_exit(), 7);
+    running.finish().success();
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn a_sandbox_in_transition_or_with_too_many_connections_is_waited_for() {
+    let cloud = Cloud::start(&E2B);
+    cloud.exec("true").success();
+    cloud.inject("run", "transition", 1);
+    cloud.inject("run", "crowded", 1);
+    assert_eq!(cloud.exec("echo once >>log; cat log").success().stdout, "once\n");
+    cloud.assert_every_fault_struck();
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn an_expiry_past_the_plans_names_its_setting() {
+    let cloud = Cloud::start(&E2B);
+    cloud.configure("cloud_expiry_seconds: 3601");
+    cloud.exec("true").fails(125, &["Lower cloud_expiry_seconds"]);
+}
 
 #[test]
 #[ignore = "needs the cloud rig: run tests/run"]

@@ -24,7 +24,9 @@ scenarios!(MANAGED:
     a_rejected_key_says_how_to_mend_it,
     an_unknown_image_is_named,
     an_exhausted_quota_is_not_retried,
+    hermes_stock_settings_fit_the_smallest_plan,
     throttling_is_waited_out,
+    a_long_throttle_that_names_no_pause_is_waited_out,
     files_outlive_a_stop,
     an_idle_sandbox_sleeps_once_its_jobs_end,
     a_crash_leaves_a_sandbox_that_expires,
@@ -98,6 +100,10 @@ fn modal_mode_and_hermes_login_decide_whose_account_is_used() {
     says("", "MODAL_TOKEN_ID");
     log_in(&cloud, json!({"sub": "me", "paid_access": true, "exp": 1}));
     says("", "has expired");
+    // Whose account is billed, and whose files are seen, must not change each time the token lapses.
+    cloud.user.env("MODAL_TOKEN_ID", "ak-own").env("MODAL_TOKEN_SECRET", "as-own");
+    says("", "modal_mode: direct");
+    cloud.user.without_env("MODAL_TOKEN_ID").without_env("MODAL_TOKEN_SECRET");
     log_in(&cloud, json!({"sub": "me", "paid_access": true}));
     says("modal_mode: direct", "MODAL_TOKEN_ID");
     says("modal_gpu: T4", "MODAL_TOKEN_ID");

@@ -18,19 +18,64 @@ static MODAL: Vendor = Vendor {
 };
 
 scenarios!(MODAL and extras);
+scenarios!(MODAL: a_create_that_meets_an_outage_is_sent_again);
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn a_sandbox_that_is_slow_to_boot_is_waited_for() {
+    let cloud = Cloud::start(&MODAL);
+    cloud.control(json!({"is_booting": true}));
+    let mut running = cloud.user.spawn(["exec", "-c", "echo up"]);
+    // After each refused connection, the client asks whether the sandbox still lives.
+    wait_for("six refused connections", || cloud.calls("SandboxWaitV2").len() > 5 || !running.is_running());
+    cloud.control(json!({"is_booting": false}));
+    assert_eq!(running.finish().success().stdout, "up\n");
+    assert_eq!(cloud.calls("create").len(), 1);
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn a_sandbox_that_dies_as_it_boots_is_not_waited_for() {
+    let cloud = Cloud::start(&MODAL);
+    cloud.control(json!({"is_booting": true}));
+    let running = cloud.user.spawn(["exec", "-c", "true"]);
+    wait_for("a refused connection", || !cloud.calls("SandboxWaitV2").is_empty());
+    cloud.control(json!({"expire": true}));
+    running.finish().fails(125, &["reached its time limit"]);
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn a_start_is_sent_again_under_the_same_id_and_runs_once() {
+    let cloud = Cloud::start(&MODAL);
+    cloud.exec("true").success();
+    cloud.inject("run", "outage", 1);
+    cloud.inject("run", "lose_reply", 1);
+    cloud.exec("echo once >>log").success();
+    assert_eq!(cloud.exec("cat log").success().stdout, "once\n");
+    cloud.assert_every_fault_struck();
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn a_cpu_is_a_whole_core_as_it_is_to_hermes() {
+    let cloud = Cloud::start(&MODAL);
+    cloud.exec("true").success();
+    assert_eq!(cloud.sandboxes()[0]["record"]["milli_cpu"], json!([1000, 1000]));
+}
 
 #[test]
 #[ignore = "needs the cloud rig: run tests/run"]
 fn a_gpu_is_ordered_priced_and_restored() {
     let cloud = Cloud::start(&MODAL);
     let price = || format!("{:.2}", cloud.row(&[])["cost_per_hour"].as_f64().unwrap());
-    assert_eq!(price(), "0.19");
+    assert_eq!(price(), "0.26");
     cloud.configure("modal_gpu: 't4:2', container_cpu: 4, container_memory: 2048, modal_image: 'debian:12'");
-    assert_eq!(price(), "1.51");
+    assert_eq!(price(), "1.80");
     cloud.exec("echo kept >file").success();
     let record = cloud.sandboxes()[0]["record"].clone();
     let ordered = json!([record["gpu"], record["milli_cpu"], record["memory_mb"], record["image"]]);
-    assert_eq!(ordered, json!([["T4", 2], [2000, 2000], [2048, 2048], "debian:12"]));
+    assert_eq!(ordered, json!([["T4", 2], [4000, 4000], [2048, 2048], "debian:12"]));
 
     cloud.stop();
     let restored = cloud.exec("cat file").success();

@@ -73,6 +73,44 @@ pub fn throttling_is_waited_out(vendor: &'static Vendor) {
     cloud.assert_every_fault_struck();
 }
 
+pub fn a_long_throttle_that_names_no_pause_is_waited_out(vendor: &'static Vendor) {
+    let cloud = Cloud::start(vendor);
+    cloud.inject("create", "bare_throttle", 5);
+    cloud.exec("true").success();
+    assert_eq!((cloud.calls("create").len(), cloud.sandboxes().len()), (6, 1));
+}
+
+/// For a vendor that takes an idempotency key with a create.
+pub fn a_create_that_meets_an_outage_is_sent_again(vendor: &'static Vendor) {
+    let cloud = Cloud::start(vendor);
+    cloud.inject("create", "outage", 1);
+    cloud.inject("create", "overload", 1);
+    cloud.exec("true").success();
+    assert_eq!((cloud.calls("create").len(), cloud.sandboxes().len()), (3, 1));
+}
+
+/// Hermes's installer writes these out, so they are set although nobody chose them.
+const STOCK_SETTINGS: &str = "cwd: ., timeout: 180, lifetime_seconds: 300, container_cpu: 1, \
+     container_memory: 5120, container_disk: 51200, container_persistent: true";
+
+pub fn hermes_stock_settings_fit_the_smallest_plan(vendor: &'static Vendor) {
+    let cloud = Cloud::start(vendor);
+    let price = cloud.row(&[])["cost_per_hour"].take();
+    cloud.configure(STOCK_SETTINGS);
+    assert_eq!(cloud.exec("echo fits").success().stdout, "fits\n");
+    assert_eq!(cloud.row(&[])["cost_per_hour"], price);
+}
+
+pub fn input_reaches_a_run_beside_another(vendor: &'static Vendor) {
+    let cloud = Cloud::start(vendor);
+    let first = cloud.user.spawn(["exec", "-c", GATED]);
+    first.wait_for_output("begun");
+    let second = cloud.user.run_with_input(["exec", "-i", "--timeout", "60", "-c", "cat"], "piped");
+    assert_eq!(second.success().stdout, "piped");
+    cloud.touch("/tmp/go");
+    first.finish().success();
+}
+
 pub fn a_lost_reply_repeats_neither_a_create_nor_a_run(vendor: &'static Vendor) {
     let cloud = Cloud::start(vendor);
     cloud.inject("create", "lose_reply", 1);

@@ -111,3 +111,50 @@ fn a_sandbox_that_is_being_snapshotted_does_not_pass_for_removed() {
     assert_eq!(cloud.sandboxes().len(), 0);
     cloud.assert_every_fault_struck();
 }
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn vcpus_are_one_or_even() {
+    let cloud = Cloud::start(&VERCEL);
+    for (size, vcpus) in [
+        ("container_memory: 5120", 1),
+        ("container_memory: 5000", 4),
+        ("container_cpu: 0.5", 1),
+        ("container_cpu: 1.5", 2),
+        ("container_cpu: 3", 4),
+    ] {
+        cloud.configure(size);
+        cloud.user.run(["exec", "--ephemeral", "-c", "true"]).success();
+        assert_eq!(
+            cloud.listed("sandboxes").last().unwrap()["record"]["resources"]["vcpus"],
+            vcpus,
+            "{size}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn a_size_or_expiry_past_the_plans_names_its_setting() {
+    let cloud = Cloud::start(&VERCEL);
+    for (key, value) in [("cloud_expiry_seconds", "2701"), ("container_cpu", "6"), ("container_cpu", "1e30")]
+    {
+        cloud.configure(&format!("{key}: {value}"));
+        cloud.exec("true").fails(125, &[&format!("Lower {key}")]);
+    }
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn a_time_limit_past_vercels_longest_is_left_to_us() {
+    let cloud = Cloud::start(&VERCEL);
+    // Only a launch without the helper has a limit at the vendor, and the helper shuns a folder that is a link.
+    let folders = "{~/.cache,/tmp,/var/tmp,/dev/shm}/.hermes-sandbox-helper-0";
+    cloud.exec(&format!("for folder in {folders}; do rm -rf $folder; ln -s none $folder; done")).success();
+    cloud.user.kill_daemon();
+    for seconds in ["17000", "18001"] {
+        cloud.user.run(["exec", "--timeout", seconds, "-c", "true"]).success();
+    }
+    let sent = cloud.sandboxes()[0]["record"]["command_timeouts"].take();
+    assert!(sent.as_array().unwrap().iter().any(|limit| limit.as_u64() > Some(17_000_000)), "{sent}");
+}

@@ -24,7 +24,7 @@ static ERRORS: ErrorFormat = ErrorFormat {
 };
 
 fn interpret(refusal: &mut ErrorReply) {
-    if refusal.kind == FailureKind::Other && refusal.message.to_lowercase().contains("image") {
+    if refusal.kind == FailureKind::Other && refusal.mentions("image") {
         refusal.advice = Some("Set modal_image to a public image for linux/amd64.");
     } else if matches!(refusal.status, 404 | 410) {
         refusal.settle(FailureKind::Gone);

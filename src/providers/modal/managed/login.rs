@@ -37,9 +37,11 @@ impl Login {
                 "Managed Modal needs a Nous subscription. Log in with `hermes model`, or set {TOKEN_VARIABLE}."
             )),
             // Refreshing it would replace the refresh token under Hermes, which owns the login.
+            // Nor does `auto` turn to the user's own account, which has other files and another bill.
             Some(login) if has_expired(&login.claims) => Err(failure!(
                 NeedsSetup,
-                "The Nous token has expired. Start Hermes, which refreshes its login, or set a new {TOKEN_VARIABLE}."
+                "The Nous token has expired. Start Hermes, which refreshes its login, or set a new {TOKEN_VARIABLE}. \
+                 For a Modal account of your own, use the backend modal with modal_mode: direct."
             )),
             Some(login) => Ok(login),
         }

@@ -31,7 +31,7 @@ pub struct ManagedClient(pub Context);
 
 #[async_trait]
 impl Client for ManagedClient {
-    async fn verify(&self) -> Result<String> {
+    async fn verify(&self, _: &Context) -> Result<String> {
         Gateway::new(&self.0.settings)?.check_token().await?;
         Ok("the gateway did not reject the Nous token".into())
     }
@@ -128,7 +128,8 @@ impl Machine for ManagedMachine {
 async fn boot(context: &Context, creation: &Creation, mut handle: Handle) -> Result<Handle> {
     let settings = &context.settings;
     let (wanted, length) = (ModalSettings::read(settings)?, Lifetime::length(settings, creation.expiry)?);
-    let mut body = json!({
+    // No `diskMiB`: Modal's sandboxes have no disk size, so Hermes sends none either.
+    let body = json!({
         "image": wanted.image,
         "cwd": HOME,
         "cpu": if wanted.cpu > 0.0 { wanted.cpu } else { 1.0 },
@@ -138,11 +139,6 @@ async fn boot(context: &Context, creation: &Creation, mut handle: Handle) -> Res
         "persistentFilesystem": creation.spec.persistent,
         "logicalKey": recorded(&handle, LOGICAL_KEY)?,
     });
-    if let Some(disk) =
-        settings.integer("container_disk")?.filter(|&disk| disk > 0 && settings.is_set("container_disk"))
-    {
-        body["diskMiB"] = disk.into();
-    }
     let ends = Lifetime::entry(length);
     handle.extend([(SANDBOX.into(), Gateway::new(settings)?.create(&body).await?), ends]);
     Ok(handle)
