@@ -48,6 +48,9 @@ hs_relay() {
   $hs_detach cat <&6 >/dev/null 5>&- 6<&- &
 }
 
+# session.sh reads that file in its own way.
+hs_hide_bash_env() { [ -z "$BASH_ENV" ] || export __hs_bash_env="$BASH_ENV" BASH_ENV=; }
+
 # Runs $hs_program in a fresh shell and a session of its own. It ends when that shell does.
 hs_run() {
   mkdir -m 700 "$hs_dir" && mkfifo "$hs_dir/turn" "$hs_dir/o" "$hs_dir/e" || exit 125
@@ -63,7 +66,8 @@ hs_run() {
   exec 3>"$hs_dir/o" 4>"$hs_dir/e"
   (
     export "$hs_tag=$hs_id"
-    exec $hs_detach "$hs_shell" -c "$hs_program" "${hs_shell##*/}" >&3 2>&4 3>&- 4>&- 5>&-
+    hs_hide_bash_env
+    exec $hs_detach "$hs_shell" ${hs_quiet:+"$hs_quiet"} -c "$hs_program" "${hs_shell##*/}" >&3 2>&4 3>&- 4>&- 5>&-
   )
   hs_status=$?
   # What is left of its process group gets a moment to print, for the likes of `> >(tee log)`.
@@ -85,7 +89,8 @@ hs_run() {
 hs_run_on_terminal() {
   mkdir -m 700 "$hs_dir" && printf %s "$hs_setup" >"$hs_dir/setup" || exit 125
   export "$hs_tag=$hs_id" TERM="${TERM:-xterm-256color}"
-  exec "$hs_shell" -c "$hs_program" "${hs_shell##*/}"
+  hs_hide_bash_env
+  exec "$hs_shell" ${hs_quiet:+"$hs_quiet"} -c "$hs_program" "${hs_shell##*/}"
 }
 
 hs_remove_files() { rm -rf "$hs_dir" "$hs_dir.setup" ${hs_input:+"$hs_input"}; }

@@ -17,6 +17,8 @@ use serde::de::DeserializeOwned;
 use crate::config::{self, Env};
 use crate::failure::{OrFail, Result, failure};
 use crate::helper::files::umask;
+use crate::helper::limits::Limits;
+use crate::helper::os_text::from_bytes;
 use crate::protocol::{Action, BackendRow, Caller, Reply, Request};
 use crate::provider_api::Chunk;
 use crate::state::StateDirs;
@@ -34,12 +36,15 @@ impl Client {
     /// A client with this process's directory and environment. `name` is who people are told is asking.
     pub fn new(name: &str) -> Result<Self> {
         let env: Env = std::env::vars_os()
-            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+            .filter_map(|(name, value)| {
+                Some((name.into_string().ok()?, from_bytes(value.as_encoded_bytes())))
+            })
             .collect();
         let home = config::hermes_home(&env)?;
         let places = Arc::new(StateDirs::locate(&home)?);
         let cwd = std::env::current_dir().ok().filter(|cwd| cwd.to_str().is_some());
-        let caller = Caller { name: name.into(), cwd, env, umask: Some(umask()), ..Caller::default() };
+        let (umask, limits) = (Some(umask()), Some(Limits::own()));
+        let caller = Caller { name: name.into(), cwd, env, umask, limits, ..Caller::default() };
         Ok(Self { caller, lends_streams: false, home: Arc::new(home), places })
     }
 
@@ -59,7 +64,12 @@ impl Client {
     }
 
     pub async fn open(&self, action: Action) -> Result<Connection> {
-        self.send(start::connect_or_start(self).await?, action).await
+        let limits = self
+            .caller
+            .limits
+            .as_ref()
+            .filter(|_| matches!(action, Action::Operate(_) | Action::Watch { .. }));
+        self.send(start::connect_or_start(self, limits).await?, action).await
     }
 
     /// Sends `action` and waits for its result.

@@ -12,6 +12,7 @@ use tokio::time::timeout;
 
 use super::{Client, Connection};
 use crate::failure::{Failure, OrFail, Result, bail, failed_to, failure};
+use crate::helper::limits::Limits;
 use crate::protocol::{self, Followup, Hello};
 use crate::state::{create_private_directory, lock};
 
@@ -29,9 +30,15 @@ const DAEMON_VARIABLES: [&str; 9] = [
     "XDG_STATE_HOME",
 ];
 
-pub async fn connect_or_start(client: &Client) -> Result<Connection> {
+/// An idle daemon that could not give a run `limits` is replaced too, as a process can only ever lower its own.
+pub async fn connect_or_start(client: &Client, limits: Option<&Limits>) -> Result<Connection> {
+    let will_do = |hello: &Hello| {
+        let is_too_limited =
+            limits.zip(hello.idle_limits.as_ref()).is_some_and(|(ours, its)| ours.exceed(its));
+        is_current(hello).map(|is_current| is_current && !is_too_limited)
+    };
     if let Some((connection, hello)) = Connection::greet(client).await?
-        && is_current(&hello)?
+        && will_do(&hello)?
     {
         return Ok(connection);
     }
@@ -41,7 +48,7 @@ pub async fn connect_or_start(client: &Client) -> Result<Connection> {
         tokio::task::spawn_blocking(move || lock(&path)).await.or_fail("wait to start the daemon")??;
     for _ in 0..3 {
         let sessions = match Connection::greet(client).await? {
-            Some((connection, hello)) if is_current(&hello)? => return Ok(connection),
+            Some((connection, hello)) if will_do(&hello)? => return Ok(connection),
             Some((mut older, _)) => {
                 older.sender().send(Followup::Retire).await?;
                 let handed_over = timeout(HANDOVER_DEADLINE, older.result()).await;

@@ -160,6 +160,16 @@ pub fn common_fields() -> &'static [Field] {
             Field::new("container_persistent", "Keep files", Flag, "Files outlive sessions and restarts.")
                 .default_to("true"),
             Field::new("env_passthrough", "Variables to pass", List, "Names of variables that runs inherit."),
+            Field::new(
+                "shell_init_files",
+                "Start-up files",
+                List,
+                "The sandbox's files that a session reads first.",
+            )
+            .advanced(),
+            Field::new("auto_source_bashrc", "Read .bashrc", Flag, "For an agent's session on this machine.")
+                .default_to("false")
+                .advanced(),
             Field::new("credential_files", "Credential files", List, "Hermes home files for sandboxes.")
                 .advanced(),
         ]

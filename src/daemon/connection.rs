@@ -16,12 +16,12 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 
-use super::{Departure, lineage};
+use super::{Departure, agents, lineage};
 use crate::engine::{Call, Engine, Inbox, Outbox, Outgoing};
 use crate::failure::{Result, bail, failure};
 use crate::helper::channel::WithDescriptors;
 use crate::protocol::frame::{self, Kind, Reader};
-use crate::protocol::{self, Action, Followup, Hello, Reply, Request};
+use crate::protocol::{self, Action, Caller, Followup, Hello, Reply, Request};
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(60);
 /// How often a caller whose input is not being read is checked for having left.
@@ -36,16 +36,19 @@ pub async fn serve(stream: UnixStream, engine: Arc<Engine>, departures: Departur
     let peer = stream.peer_cred();
     let _ = rustix::net::sockopt::set_socket_send_buffer_size(&stream, SEND_BUFFER);
     let (reader, mut writer) = stream.into_split();
-    let hello =
-        Hello { protocol: protocol::VERSION, release: protocol::RELEASE.into(), pid: std::process::id() };
+    let hello = Hello {
+        protocol: protocol::VERSION,
+        release: protocol::RELEASE.into(),
+        pid: std::process::id(),
+        idle_limits: engine.is_idle().then(|| engine.limits.clone()),
+    };
     if send(&mut writer, &hello).await.is_err() {
         return;
     }
     let conversation = async {
         let peer = peer.ok().filter(|peer| peer.uid() == rustix::process::geteuid().as_raw());
         let peer = peer.ok_or_else(|| failure!("This daemon is another user's. Use your own HOME."))?;
-        let descends_from_us = lineage::descends_from_us(peer.pid());
-        converse(reader, &mut writer, &engine, &departures, descends_from_us).await
+        converse(reader, &mut writer, &engine, &departures, peer.pid()).await
     };
     let result = std::panic::AssertUnwindSafe(conversation).catch_unwind().await.unwrap_or_else(|_| {
         Err(failure!("The daemon met a fault of its own. Please report it, with the daemon's log."))
@@ -62,8 +65,9 @@ async fn converse(
     writer: &mut OwnedWriteHalf,
     engine: &Arc<Engine>,
     departures: &Departures,
-    descends_from_us: bool,
+    peer: Option<i32>,
 ) -> Result<Value> {
+    let descends_from_us = lineage::descends_from_us(peer);
     let opening = async {
         // Descriptors come with the first byte, and a plain read would close them.
         let (socket, mut start) = (reader.as_ref(), vec![0; 8 << 10]);
@@ -87,7 +91,7 @@ async fn converse(
         depart(Departure::Retire).await;
         return Ok(engine.retire());
     }
-    let Request { caller, action } = read_request(&payload)?;
+    let Request { mut caller, action } = read_request(&payload)?;
     drop(payload);
     if let Action::Stop = action {
         engine.adopt_for(&caller.env).await;
@@ -96,7 +100,8 @@ async fn converse(
     }
 
     let (outbox, mut outgoing) = Outbox::channel();
-    let call = Arc::new(Call::new(caller, descends_from_us, outbox));
+    let agent = find_agent(&mut caller, &action, peer, engine);
+    let call = Arc::new(Call::new(caller, descends_from_us, agent, outbox));
     let (inbox, listening) = listen(reader, own_streams, engine, &call);
     let serving = async {
         let result = tokio::select! {
@@ -121,6 +126,20 @@ async fn converse(
         }
     };
     tokio::join!(serving, writing).0
+}
+
+/// What shows that an agent is using a command that is meant for people.
+fn find_agent(caller: &mut Caller, action: &Action, peer: Option<i32>, engine: &Engine) -> Option<String> {
+    // Our MCP server and bridge say what they are, and their prompts go to the person.
+    if caller.is_agent {
+        return None;
+    }
+    // The walk is spared where no decision can come of the request.
+    let may_decide =
+        caller.can_ask || matches!(action, Action::Decide { .. } | Action::Watch { as_approver: true, .. });
+    let sign = agents::marked(&caller.env).or_else(|| may_decide.then(|| agents::above(peer))?)?;
+    caller.is_agent = engine.limits_agents_backends();
+    Some(sign)
 }
 
 async fn write(writer: &mut OwnedWriteHalf, item: Outgoing) -> io::Result<()> {

@@ -29,6 +29,12 @@ pub fn descends_from_us(peer: Option<i32>) -> bool {
     true
 }
 
+/// The process's parent, then that one's, and so on, as far as they can be seen.
+pub fn ancestors(id: i32) -> impl Iterator<Item = i32> {
+    let parent = |id: &i32| Process::find(*id).map(|process| process.parent).filter(|parent| *parent > 0);
+    std::iter::successors(parent(&id), parent).take(LONGEST_LINEAGE)
+}
+
 /// Keeps a run's orphans below us, where they can still be recognised. Only Linux offers this.
 pub fn adopt_orphans() {
     #[cfg(target_os = "linux")]

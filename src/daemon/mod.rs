@@ -1,5 +1,6 @@
 //! The daemon: one for each user, Hermes home and host. It starts on demand and exits when it holds nothing.
 
+mod agents;
 mod connection;
 mod lineage;
 
@@ -62,7 +63,7 @@ pub fn serve(home: &Path) -> Result<()> {
     served
 }
 
-/// Leaves behind the starter's terminal, descriptors, mask and limits, so that none of them shapes a run.
+/// Leaves behind the starter's terminal, descriptors, mask and soft limits, so that none of them shapes a run.
 fn detach() {
     let _ = rustix::process::setsid();
     rustix::process::umask(Mode::WGRP | Mode::WOTH);
@@ -76,6 +77,10 @@ fn detach() {
         unsafe {
             rustix::io::close(descriptor);
         }
+    }
+    for resource in [Resource::As, Resource::Cpu, Resource::Data, Resource::Fsize, Resource::Nproc] {
+        let maximum = rustix::process::getrlimit(resource).maximum;
+        let _ = rustix::process::setrlimit(resource, Rlimit { current: maximum, maximum });
     }
     let Rlimit { current, maximum } = rustix::process::getrlimit(Resource::Nofile);
     let wanted = current.map(|current| current.max(maximum.unwrap_or(u64::MAX).min(8192)));

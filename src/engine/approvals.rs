@@ -167,7 +167,7 @@ impl Approvals {
     fn announce(&self, waiting: &Waiting) {
         let approval = Box::new(waiting.approval.clone());
         self.viewers.publish(Event::Asking(approval.clone()));
-        waiting.call.as_ref().inspect(|call| call.reply(Reply::Asking(approval)));
+        waiting.call.as_ref().inspect(|call| call.show_question(approval));
     }
 }
 

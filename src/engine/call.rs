@@ -1,7 +1,7 @@
 //! One request's caller, as the engine sees it: who it is, and the ways to and from it.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use crate::config::Env;
 use crate::failure::{Result, bail};
 use crate::helper::message::RUN_TAG;
-use crate::protocol::{Caller, Outcome, Reply};
+use crate::protocol::{Approval, Caller, Denial, Outcome, Reply, Status};
 use crate::provider_api::{Chunk, TerminalSize};
 
 pub struct Call {
@@ -19,26 +19,78 @@ pub struct Call {
     pub env: Arc<Env>,
     /// Started by one of our runs, so no person stands behind it.
     pub is_inside_a_run: bool,
+    /// What shows that an agent holds its terminal, as a clause.
+    agent: Option<String>,
     pub outbox: Outbox,
     /// Cancelled when the caller interrupts or leaves.
     pub stop: CancellationToken,
     /// Cancelled once the log and the viewers have been told how its run ended.
     pub has_ended: CancellationToken,
     has_prompt: AtomicBool,
+    stopped_because: Arc<OnceLock<&'static str>>,
+}
+
+/// Lets someone other than its caller end a request.
+pub struct Interrupter(CancellationToken, Arc<OnceLock<&'static str>>);
+
+impl Interrupter {
+    /// `reason` is a sentence for the caller.
+    pub fn interrupt(&self, reason: &'static str) {
+        let _ = self.1.set(reason);
+        self.0.cancel();
+    }
 }
 
 impl Call {
-    pub fn new(mut caller: Caller, descends_from_daemon: bool, outbox: Outbox) -> Self {
+    pub fn new(
+        mut caller: Caller,
+        descends_from_daemon: bool,
+        agent: Option<String>,
+        outbox: Outbox,
+    ) -> Self {
         let env = Arc::new(std::mem::take(&mut caller.env));
         // Every run has the tag, so it also marks a caller that one of them started.
         let is_inside_a_run = descends_from_daemon || env.contains_key(RUN_TAG);
-        let has_prompt = AtomicBool::new(caller.can_ask && !is_inside_a_run);
-        let (stop, has_ended) = Default::default();
-        Self { caller, env, is_inside_a_run, outbox, stop, has_ended, has_prompt }
+        let has_prompt = AtomicBool::new(caller.can_ask && !is_inside_a_run && agent.is_none());
+        let (stop, has_ended, stopped_because) = Default::default();
+        Self { caller, env, is_inside_a_run, agent, outbox, stop, has_ended, has_prompt, stopped_because }
     }
 
     pub fn reply(&self, reply: Reply) {
         self.outbox.now(Outgoing::Reply(reply));
+    }
+
+    /// A prompt whose answer would not count is not opened.
+    pub(super) fn show_question(&self, approval: Box<Approval>) {
+        if !self.caller.can_ask || (!self.is_inside_a_run && self.agent.is_none()) {
+            self.reply(Reply::Asking(approval));
+        } else if approval.preview.is_some() {
+            self.reply(Reply::Notice("Waiting for the user's approval, in a terminal of their own.".into()));
+        }
+    }
+
+    pub(super) fn interrupter(&self) -> Interrupter {
+        Interrupter(self.stop.clone(), self.stopped_because.clone())
+    }
+
+    /// Adds to an outcome's message what only this caller's circumstances tell.
+    pub(super) fn explain(&self, outcome: &mut Outcome) {
+        let cause = match (outcome.status, outcome.reason) {
+            (Status::Interrupted, _) => self.stopped_because.get().map(ToString::to_string),
+            (_, Some(Denial::NoApprover)) => self.held_by_agent(),
+            _ => None,
+        };
+        if let (Some(message), Some(cause)) = (&mut outcome.message, cause) {
+            *message = format!("{message} {cause}");
+        }
+    }
+
+    fn held_by_agent(&self) -> Option<String> {
+        let sign = self.agent.as_ref()?;
+        Some(format!(
+            "An agent cannot answer approvals, and one seems to be calling: {sign}. Only the user can, from a \
+             terminal that no agent started."
+        ))
     }
 
     pub(super) fn has_prompt(&self) -> bool {
@@ -50,6 +102,9 @@ impl Call {
     }
 
     pub(super) fn require_person(&self) -> Result<()> {
+        if let Some(refusal) = self.held_by_agent().filter(|_| !self.is_inside_a_run) {
+            bail!("{refusal}");
+        }
         if self.is_inside_a_run || self.caller.is_agent {
             bail!("A run cannot answer approvals. Answer from a terminal of your own, outside any sandbox.");
         }

@@ -101,9 +101,13 @@ impl GuardInput {
     }
 
     /// Lays the session's state over it, then the run's own directory and variables.
-    pub fn enter(&mut self, state: &SessionState, cwd: Option<&str>, env: &Env) {
+    pub fn enter(&mut self, state: &SessionState, command: &str, cwd: Option<&str>, env: &Env) {
         self.cwd = cwd.unwrap_or(&state.cwd).into();
-        self.prelude.clone_from(&state.prelude);
+        self.prelude = state.prelude_for(command);
+        // The person chose those files, so what they set is no trick of a command's.
+        self.inherited.extend(
+            state.start_up_exports.iter().flatten().map(|(name, value)| (name.clone(), value.clone())),
+        );
         for (name, value) in &state.exports {
             match value {
                 Some(value) => self.variables.insert(name.clone(), value.clone()),

@@ -39,6 +39,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::config::{self, Env};
 use crate::failure::{OrFail, Result, bail, failure};
+use crate::helper::limits::Limits;
 use crate::ids::RunId;
 use crate::protocol::{self, Action, DaemonStatus, Event, Reply, Target};
 use crate::providers::{Catalog, Registry};
@@ -50,6 +51,8 @@ const RUNS_END_DEADLINE: Duration = Duration::from_secs(5);
 pub struct Engine {
     places: Arc<StateDirs>,
     started: Timestamp,
+    /// This process's, which no run on this machine can exceed.
+    pub limits: Limits,
     config: config::Cache,
     registry: Registry,
     policies: judge::Policies,
@@ -62,7 +65,7 @@ pub struct Engine {
     latency: latency::Latencies,
     viewers: Arc<viewers::Viewers>,
     /// How to interrupt each run in hand.
-    runs: Mutex<HashMap<RunId, (sessions::SessionKey, CancellationToken)>>,
+    runs: Mutex<HashMap<RunId, (sessions::SessionKey, call::Interrupter)>>,
     /// Cancelled when this daemon stops, or a newer one takes over.
     retiring: CancellationToken,
 }
@@ -73,6 +76,7 @@ impl Engine {
         let viewers = Arc::new(viewers::Viewers::default());
         Arc::new(Self {
             started: Timestamp::now(),
+            limits: Limits::own(),
             config: config::Cache::new(home),
             registry: Registry::default(),
             policies: judge::Policies::default(),
@@ -97,7 +101,9 @@ impl Engine {
         let result = match action {
             Action::Operate(operation) => done(self.operate(call, *operation, inbox).await),
             Action::Outside(outside) => done(self.outside(call, *outside, inbox).await),
-            Action::Interrupt { run } => done(locked(&self.runs).get(&run).map(|(_, stop)| stop.cancel())),
+            Action::Interrupt { run } => {
+                done(locked(&self.runs).get(&run).map(|(_, run)| run.interrupt("The user stopped it.")))
+            }
             Action::Jobs => done(self.jobs.list()),
             Action::JobOutput { job, from, wait_seconds } => {
                 done(self.jobs.named(&job)?.send_output(call, from, Duration::from_secs(wait_seconds)).await)
@@ -141,6 +147,17 @@ impl Engine {
         self.approvals.deny_unattended();
     }
 
+    /// Whether the user has listed the backends for agents, which then binds an agent that uses `exec` too.
+    pub fn limits_agents_backends(&self) -> bool {
+        let listed = self.config.current().and_then(|config| config.list("hermes_sandbox.agent_backends"));
+        listed.is_ok_and(|backends| !backends.is_empty())
+    }
+
+    /// It holds only what can pass to another daemon.
+    pub fn is_idle(&self) -> bool {
+        locked(&self.runs).is_empty() && self.approvals.approvers() + self.jobs.forget_stale() == 0
+    }
+
     pub fn has_nothing_to_hold(&self) -> bool {
         self.sessions.forget_stale() + self.jobs.forget_stale() == 0 && self.sandboxes.kept() == 0
     }
@@ -167,7 +184,8 @@ impl Engine {
     /// Interrupts every run and stops every sandbox.
     pub async fn shut_down(&self) {
         self.retiring.cancel();
-        locked(&self.runs).values().for_each(|(_, stop)| stop.cancel());
+        let reason = "The daemon was stopped, by `hermes-sandbox daemon stop` or a signal. The next command starts another.";
+        locked(&self.runs).values().for_each(|(_, run)| run.interrupt(reason));
         let began = Instant::now();
         while !locked(&self.runs).is_empty() && began.elapsed() < RUNS_END_DEADLINE {
             tokio::time::sleep(Duration::from_millis(10)).await;
@@ -223,7 +241,10 @@ impl Engine {
     }
 
     fn forget_session(&self, key: &sessions::SessionKey) {
-        locked(&self.runs).values().filter(|(own, _)| own == key).for_each(|(_, stop)| stop.cancel());
+        locked(&self.runs)
+            .values()
+            .filter(|(own, _)| own == key)
+            .for_each(|(_, run)| run.interrupt("Its session was closed."));
         self.sessions.close(key);
         self.grants.forget_session(key);
     }

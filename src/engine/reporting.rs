@@ -17,7 +17,7 @@ impl Engine {
     pub(super) fn enter(&self, call: &Call, entry: &LogEntry) {
         let RunInfo { run_id, backend, project, session, .. } = &entry.run;
         let key = SessionKey { backend: backend.clone(), project: project.clone(), name: session.clone() };
-        locked(&self.runs).insert(run_id.clone(), (key, call.stop.clone()));
+        locked(&self.runs).insert(run_id.clone(), (key, call.interrupter()));
         self.viewers.publish(Event::RunStarted(Box::new(entry.run.clone())));
     }
 
@@ -34,6 +34,7 @@ impl Engine {
             Err(failure) if !call.stop.is_cancelled() => Outcome::from(failure),
             _ => Outcome::interrupted(),
         };
+        call.explain(&mut outcome);
         outcome.message = outcome.message.map(|message| mask.apply(&message).into_owned());
         outcome.backend = Some(entry.run.backend.clone());
         outcome.run_id = Some(entry.run.run_id.clone());

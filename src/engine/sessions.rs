@@ -67,7 +67,9 @@ impl Session {
         let exports = self.state.exports.keys().filter(|name| *name != "OLDPWD").cloned();
         let definitions =
             (!self.state.prelude.is_empty()).then(|| "its functions, aliases, options and umask".into());
-        let lost = self.lost.iter().cloned().chain(exports).chain(definitions).collect();
+        let variables =
+            (!self.state.variables.is_empty()).then(|| "its variables that were not exported".into());
+        let lost = self.lost.iter().cloned().chain(exports).chain(variables).chain(definitions).collect();
         let state = SessionState { cwd: self.state.cwd.clone(), ..SessionState::default() };
         Self { state, lost, sandbox: self.sandbox.clone(), running: HashSet::new(), ..*self }
     }
@@ -138,6 +140,13 @@ impl Sessions {
         session.last_used = Timestamp::now();
         session.running.insert(run.clone());
         session.runs == 1
+    }
+
+    /// Merges in a change that no run made, if the session is open.
+    pub fn change(&self, key: &SessionKey, before: &SessionState, after: SessionState) {
+        if let Some(session) = locked(&self.open).get_mut(key) {
+            merge(&mut session.state, before, after);
+        }
     }
 
     /// Merges what the run changed, and gives the session's directory.
@@ -255,9 +264,9 @@ impl Sessions {
 
 /// Applies the difference between `before` and `after`, leaving what other runs have changed meanwhile.
 fn merge(current: &mut SessionState, before: &SessionState, after: SessionState) {
-    current.exports.retain(|name, _| after.exports.contains_key(name) || !before.exports.contains_key(name));
-    let changed = after.exports.into_iter().filter(|(name, value)| before.exports.get(name) != Some(value));
-    current.exports.extend(changed);
+    merge_by_name(&mut current.exports, &before.exports, after.exports);
+    merge_by_name(&mut current.variables, &before.variables, after.variables);
+    current.start_up_exports = current.start_up_exports.take().or(after.start_up_exports);
     if after.cwd != before.cwd {
         current.cwd = after.cwd;
     }
@@ -266,13 +275,22 @@ fn merge(current: &mut SessionState, before: &SessionState, after: SessionState)
     }
 }
 
+fn merge_by_name<T: PartialEq>(
+    current: &mut BTreeMap<String, T>,
+    before: &BTreeMap<String, T>,
+    after: BTreeMap<String, T>,
+) {
+    current.retain(|name, _| after.contains_key(name) || !before.contains_key(name));
+    current.extend(after.into_iter().filter(|(name, value)| before.get(name) != Some(value)));
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn state(cwd: &str, exports: &[&str]) -> SessionState {
         let exports = exports.iter().map(|name| (name.to_string(), Some("1".into()))).collect();
-        SessionState { cwd: cwd.into(), exports, prelude: String::new() }
+        SessionState { cwd: cwd.into(), exports, ..SessionState::default() }
     }
 
     #[test]

@@ -1,8 +1,10 @@
 //! Carries operations out in a sandbox: through the helper, or where that cannot run, with a shell for each.
 //! A request is sent once. Whatever happens after that, it is never sent again.
 
+mod editors;
 mod helper;
 mod lines;
+mod report;
 mod request;
 mod session;
 mod shell;
@@ -11,9 +13,10 @@ mod words;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+pub use editors::needs_terminal;
 pub use helper::{HELPERS, find_program};
+pub use report::missing_directory;
 pub use request::{Ending, ExecFailure, ExecRequest, Io, Job, Output, Piece, SessionState};
-pub use session::missing_directory;
 
 use crate::failure::{Result, bail};
 use crate::helper::message::{Answer, FileRequest, Greeting};
@@ -43,6 +46,18 @@ pub async fn connect(
     sandbox: Arc<dyn Sandbox>,
     context: &Context,
 ) -> Result<(Box<dyn Executor>, Option<String>)> {
+    let is_foreign = |shell: &String| {
+        shell
+            .rsplit('/')
+            .next()
+            .is_some_and(|name| ["csh", "elvish", "fish", "nu", "pwsh", "tcsh", "xonsh"].contains(&name))
+    };
+    if let Some(shell) = sandbox.shell().filter(is_foreign) {
+        bail!(
+            NeedsSetup,
+            "Commands cannot run in {shell}. Set the backend's shell to bash, zsh or another like sh."
+        );
+    }
     let reason = match sandbox.transport() {
         Transport::Command => "it carries only text".into(),
         _ => match helper::HelperExecutor::connect(sandbox.clone(), context).await? {

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::config::Env;
 use crate::failure::{Failure, Result};
+use crate::helper::limits::Limits;
 use crate::helper::message::{Streams, TerminalSize};
 use crate::ids::RunId;
 use crate::provider_api::{Chunk, Command, Stream};
@@ -25,17 +26,38 @@ pub struct SessionState {
     pub exports: BTreeMap<String, Option<String>>,
     /// Shell text that restores options, the umask, functions and aliases, in that order.
     pub prelude: String,
+    /// For each variable that is not exported, the line that restores it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub variables: BTreeMap<String, String>,
+    /// What the start-up files exported, once they have been read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start_up_exports: Option<Env>,
 }
 
 impl SessionState {
+    pub(super) fn restoring_text(&self) -> String {
+        self.variables.values().chain([&self.prelude]).map(String::as_str).collect()
+    }
+
+    /// The prelude, after the variables that it or `command` names and those that steer a shell unnamed.
+    /// To the guard the others are unknown, and so a loop's counter does not void a grant.
+    pub fn prelude_for(&self, command: &str) -> String {
+        const STEERING: &str = "CDPATH GLOBIGNORE HOME IFS LOGNAME PATH PS4 USER";
+        let texts = [STEERING, command, &self.prelude].into_iter().filter(|_| !self.variables.is_empty());
+        let words = texts.flat_map(|text| text.split(|it: char| !it.is_ascii_alphanumeric() && it != '_'));
+        let named: BTreeMap<_, _> = words.filter_map(|word| self.variables.get_key_value(word)).collect();
+        named.into_values().chain([&self.prelude]).map(String::as_str).collect()
+    }
+
     /// `None` while it is the sandbox's own.
     pub fn umask(&self) -> Option<u32> {
         let line = self.prelude.lines().find(|line| !line.starts_with("shopt "))?;
         u32::from_str_radix(line.strip_prefix("umask ")?, 8).ok()
     }
 
-    /// Drops all of the prelude, and sets this umask.
+    /// Drops the prelude and the variables that are not exported, and sets this umask.
     pub fn reset_prelude(&mut self, umask: Option<u32>) {
+        self.variables.clear();
         self.prelude = umask.map(|mask| format!("umask {mask:03o}\n")).unwrap_or_default();
     }
 }
@@ -59,6 +81,8 @@ pub struct ExecRequest {
     pub streams: Streams,
     /// A file that holds its job's output.
     pub job_log: Option<String>,
+    /// The caller's, for a run on this machine.
+    pub limits: Option<Limits>,
 }
 
 /// For our own short programs, and how long a vendor or the helper waits beyond a run's limit.
@@ -80,6 +104,7 @@ impl ExecRequest {
             timeout: None,
             streams: Streams::Apart,
             job_log: None,
+            limits: None,
         }
     }
 

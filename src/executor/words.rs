@@ -1,19 +1,44 @@
-//! Reads back the quoting in which shells list their variables and aliases.
+//! Quotes a value for a shell, and reads back the quoting in which shells list their variables and aliases.
 
 use std::iter::Peekable;
 
-/// The words of each line of `listing`, unquoted. A quoted line break stays inside its word.
-pub fn lines(listing: &[u8]) -> Vec<Vec<String>> {
-    let (mut lines, mut line, mut word) = (Vec::new(), Vec::new(), Vec::new());
+use crate::helper::os_text::{from_bytes, stray_byte};
+
+/// One shell word for `value`, with its stray bytes. It has double quotes, as bash takes quadratic time over the
+/// many pieces that single ones need.
+pub fn literal(value: &str) -> String {
+    let (mut word, mut previous) = (String::with_capacity(value.len() + 2), ' ');
+    word.push('"');
+    for character in value.chars() {
+        let stray = stray_byte(character);
+        if stray.is_some() || matches!(character, '"' | '$' | '\\' | '`') {
+            // Under GBK or Shift JIS, a backslash here could be read as the end of the character before it.
+            word += if previous.is_ascii() { "" } else { "\"\"" };
+            word += if stray.is_none() { "\\" } else { "" };
+        }
+        match stray {
+            Some(byte) => word += &format!(r"$(\printf '\{byte:o}')"),
+            None => word.push(character),
+        }
+        previous = character;
+    }
+    word + "\""
+}
+
+/// Each line of `listing`: its words unquoted, and its text. A quoted line break stays inside its word.
+pub fn lines(listing: &[u8]) -> Vec<(Vec<String>, &[u8])> {
+    let (mut lines, mut line, mut word, mut start) = (Vec::new(), Vec::new(), Vec::new(), 0);
     let mut bytes = listing.iter().copied().chain([b'\n']).peekable();
     while let Some(byte) = bytes.next() {
         match byte {
             b' ' | b'\n' => {
                 if !word.is_empty() {
-                    line.push(String::from_utf8_lossy(&std::mem::take(&mut word)).into_owned());
+                    line.push(from_bytes(&std::mem::take(&mut word)));
                 }
                 if byte == b'\n' && !line.is_empty() {
-                    lines.push(std::mem::take(&mut line));
+                    let end = listing.len() - bytes.size_hint().0;
+                    lines.push((std::mem::take(&mut line), &listing[start..end]));
+                    start = end + 1;
                 }
             }
             b'\\' => word.extend(bytes.next()),
@@ -59,9 +84,23 @@ mod tests {
     fn reads_the_quoting_of_bash_dash_and_busybox() {
         let listing =
             b"declare -x A=\"\\$x \\\"\\n\" B=$'\\303\\251\\n\\'\\E'\nexport C='a\nb'\"'\"'c' D=''\\'";
+        let (words, texts): (Vec<_>, Vec<_>) = super::lines(listing).into_iter().unzip();
+        assert_eq!(texts.join(&b'\n'), listing);
         assert_eq!(
-            super::lines(listing),
+            words,
             [vec!["declare", "-x", "A=$x \"\\n", "B=é\n'\x1b"], vec!["export", "C=a\nb'c", "D='"]]
         );
+    }
+
+    #[test]
+    fn any_bytes_come_back_from_text() {
+        use crate::helper::os_text::{from_bytes, to_os};
+        let pieces: [&[u8]; 7] =
+            [b"a", b"\xe9", b"\xf4\x8f", b"\xbe\x80", "é".as_bytes(), "\u{10ffe9}".as_bytes(), b""];
+        for bytes in
+            pieces.iter().flat_map(|a| pieces.iter().flat_map(|b| pieces.map(|c| [*a, *b, c].concat())))
+        {
+            assert_eq!(to_os(&from_bytes(&bytes)).as_encoded_bytes(), bytes);
+        }
     }
 }

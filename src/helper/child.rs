@@ -65,6 +65,9 @@ impl Spares {
     ) -> io::Result<Child> {
         let files = if is_shell { Some([PrivateFile::new()?, PrivateFile::new()?]) } else { None };
         program.argv.extend(files.iter().flatten().map(|file| file.path.clone()));
+        if is_shell {
+            hide_bash_env(&mut program);
+        }
         let (stdin, outputs, theirs) = match streams {
             Streams::Terminal(size) => {
                 let (master, slave) = open_terminal(size)?;
@@ -91,6 +94,14 @@ impl Spares {
         let is_terminal = matches!(streams, Streams::Terminal(_));
         send(&supervisor.socket, &Instruction::Start { program, is_terminal }, &theirs)?;
         Ok(Child { supervisor, stdin, outputs, files })
+    }
+}
+
+/// `assets/session.sh` reads that file in its own way, and not ahead of a run.
+fn hide_bash_env(shell: &mut Program) {
+    let given = shell.env.iter().find(|(name, _)| name == "BASH_ENV").map(|(_, file)| file.clone());
+    if let Some(file) = given.or_else(|| std::env::var("BASH_ENV").ok().filter(|_| !shell.clears_env)) {
+        shell.env.extend([("BASH_ENV".into(), String::new()), ("__hs_bash_env".into(), file)]);
     }
 }
 

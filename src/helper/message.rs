@@ -163,6 +163,7 @@ pub struct Program {
     pub env: Vec<(String, String)>,
     /// It gets none of the helper's own variables.
     pub clears_env: bool,
+    pub limits: Option<super::limits::Limits>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -18,11 +18,13 @@ use serde::{Deserialize, Serialize};
 
 use super::channel::{WithDescriptors, send_with};
 use super::frame::{self, Kind};
+use super::limits::Limits;
 use super::message::{Program, REQUEST_VARIABLE};
+use super::os_text::to_os;
 use super::processes;
 
 pub const SUPERVISE: &str = "__supervise";
-/// Makes stdin the controlling terminal and becomes another program. Between fork and exec that would take `unsafe`.
+/// Makes stdin the controlling terminal and becomes another program.
 pub const TAKE_TERMINAL: &str = "__take-terminal";
 
 #[derive(Serialize, Deserialize)]
@@ -167,8 +169,23 @@ fn spawn(
     if program.clears_env {
         command.env_clear();
     }
-    command.envs(program.env.iter().cloned());
+    command.envs(program.env.iter().map(|(name, value)| (name, to_os(value))));
+    if let Some(limits) = program.limits.clone().filter(|limits| *limits != Limits::own()) {
+        #[allow(unsafe_code, reason = "a limit that this process took on itself could not be raised again")]
+        // SAFETY: `apply` makes only system calls, so it is safe between fork and exec.
+        unsafe {
+            command.pre_exec(move || {
+                limits.apply();
+                Ok(())
+            });
+        }
+    }
     let mut stream = || streams.next().ok_or(Errno::MFILE);
-    command.args(arguments).current_dir(&program.cwd).stdin(stream()?).stdout(stream()?).stderr(stream()?);
+    command
+        .args(arguments)
+        .current_dir(to_os(&program.cwd))
+        .stdin(stream()?)
+        .stdout(stream()?)
+        .stderr(stream()?);
     Ok(Pid::from_child(&command.spawn()?))
 }

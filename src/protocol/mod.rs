@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{Env, Overrides};
 use crate::failure::Failure;
+use crate::helper::limits::Limits;
 pub use crate::helper::message::Streams;
 use crate::ids::{ApprovalId, GrantId, RunId};
 use crate::provider_api::{Progress, TerminalSize};
@@ -36,6 +37,9 @@ pub struct Hello {
     pub protocol: u32,
     pub release: String,
     pub pid: u32,
+    /// Its own, while it could make way for a daemon with higher ones and lose nothing.
+    #[serde(default)]
+    pub idle_limits: Option<Limits>,
 }
 
 /// Who is asking, and from where. This decides, never the context of whoever started the daemon.
@@ -48,6 +52,7 @@ pub struct Caller {
     pub cwd: Option<PathBuf>,
     pub env: Env,
     pub umask: Option<u32>,
+    pub limits: Option<Limits>,
     /// Unsaved backend settings to try.
     pub overrides: Overrides,
     /// The backend that the person who started this caller chose for it. It stands in for the default.

@@ -40,7 +40,7 @@ fn a_run_gets_the_callers_environment_and_its_tag() {
     let listed = scratch.without_env("FIRST").run(["exec", "--", "env"]).success().stdout;
     let names = listed.lines().filter_map(|line| Some(line.split_once('=')?.0));
     let added: Vec<_> = names.filter(|name| !scratch.variables().contains_key(*name)).collect();
-    assert_eq!(added, ["HERMES_SANDBOX_RUN", "PWD"]);
+    assert_eq!(added, ["EDITOR", "GIT_EDITOR", "HERMES_SANDBOX_RUN", "PWD"]);
 }
 
 #[test]

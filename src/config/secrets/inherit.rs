@@ -36,18 +36,19 @@ pub fn inherited(settings: &Settings, provider_keys: &[String], on_host: bool) -
     check_passthrough(&listed, provider_keys)?;
     let mut env = values_of(settings, &listed);
     if on_host {
-        // Hermes loads `.env` into its own environment, so its names are dropped from the caller's too.
-        let is_basic =
-            |name: &str| matches!(name, "PATH" | "HOME" | "USER" | "SHELL" | "LANG" | "TERM" | "TMPDIR");
-        let is_withheld = |name: &String| {
-            provider_keys.contains(name)
-                || hermes_key(name).is_some()
-                || (settings.config().dotenv().contains_key(name) && !is_basic(name))
-        };
-        let kept = settings.env().iter().filter(|(name, _)| !is_withheld(name));
+        let kept = settings.env().iter().filter(|(name, _)| !is_withheld(settings, provider_keys, name));
         env = kept.map(|(name, value)| (name.clone(), value.clone())).chain(env).collect();
     }
     Ok(env)
+}
+
+/// Whether a run on the host is kept from inheriting this variable.
+pub fn is_withheld(settings: &Settings, provider_keys: &[String], name: &String) -> bool {
+    let is_basic = matches!(name.as_str(), "PATH" | "HOME" | "USER" | "SHELL" | "LANG" | "TERM" | "TMPDIR");
+    // Hermes loads `.env` into its own environment, so its names are dropped from the caller's too.
+    provider_keys.contains(name)
+        || hermes_key(name).is_some()
+        || (settings.config().dotenv().contains_key(name) && !is_basic)
 }
 
 /// The variables of a provider's own forward list. As in Hermes, that list may name a model's key.

@@ -3,7 +3,7 @@
 mod inherit;
 mod mask;
 
-pub use inherit::{check_forwarded, check_given, check_passthrough, forward, inherited};
+pub use inherit::{check_forwarded, check_given, check_passthrough, forward, inherited, is_withheld};
 pub use mask::{Mask, STARS, looks_secret};
 
 pub const MAKE_TOKEN: &str = "MAKE_API_KEY";

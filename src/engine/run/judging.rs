@@ -36,7 +36,9 @@ impl Run<'_> {
         let Self { engine, call, route, .. } = *self;
         let request = self.request();
         let start = route.start(&call.caller, facts)?;
-        let mut state = engine.sessions.recall(&route.key).map(|(state, _)| state).unwrap_or_else(|| {
+        let recalled = engine.sessions.recall(&route.key).map(|(state, _)| state);
+        let is_open = recalled.is_some();
+        let mut state = recalled.or_else(|| self.first_state.clone()).unwrap_or_else(|| {
             let mut state = SessionState { cwd: start.cwd.clone(), ..SessionState::default() };
             // The daemon's own mask is the usual one, so most runs need nothing set.
             let is_host = route.backend.description.shares_host_files();
@@ -52,12 +54,13 @@ impl Run<'_> {
                 subject.as_ref().map(|subject| label(subject, &self.mask)).unwrap_or_default();
         }
         let is_command = matches!(subject, Some(Subject::Script(_) | Subject::Code { .. }));
-        if !is_command && engine.sessions.recall(&route.key).is_some() {
+        if !is_command && is_open {
             state.reset_prelude(state.umask());
         }
         let policy = engine.policies.of(&self.catalog.config, &engine.places)?;
         let mut input = GuardInput::new(policy, route, facts, start, self.inherited.clone())?;
-        input.enter(&state, cwd.as_deref(), request.map_or(&Env::new(), |request| &request.env));
+        let text = subject.as_ref().map_or("", |subject| for_guard(subject).text());
+        input.enter(&state, text, cwd.as_deref(), request.map_or(&Env::new(), |request| &request.env));
         input.stdin_is_piped = request.is_some_and(|request| match request.streams {
             // What a person types into a terminal is their own doing.
             Streams::Terminal(_) => call.require_person().is_err(),

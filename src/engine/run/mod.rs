@@ -2,6 +2,7 @@
 
 mod judging;
 mod performing;
+mod start_up;
 mod transfers;
 
 use std::os::unix::fs::MetadataExt;
@@ -35,6 +36,8 @@ struct Run<'a> {
     inherited: Env,
     mask: Mask,
     entry: LogEntry,
+    /// What the start-up files have made of a session that is not open yet.
+    first_state: Option<SessionState>,
 }
 
 /// An operation's starting point, and what the guard makes of it from there.
@@ -142,7 +145,18 @@ impl<'a> Run<'a> {
         if route.backend.description.is_host() {
             engine.sessions.adopt(&route.key);
         }
-        Ok(Self { engine, call, operation, catalog, route, context, inherited, mask, entry })
+        Ok(Self {
+            engine,
+            call,
+            operation,
+            catalog,
+            route,
+            context,
+            inherited,
+            mask,
+            entry,
+            first_state: None,
+        })
     }
 
     fn request(&self) -> Option<&'a RunRequest> {
@@ -170,7 +184,12 @@ impl<'a> Run<'a> {
             let is_as_judged =
                 route.backend.description.is_host() || known.as_ref() == Some(&connection.facts);
             let judged = if is_as_judged { judged } else { self.judge(Some(&connection.facts))? };
-            match self.in_sandbox(&lease, &mut connection, judged, inbox).await {
+            let started = async {
+                let has_read = Box::pin(self.read_start_up_files(&connection, &judged)).await?;
+                let judged = if has_read { self.judge(Some(&connection.facts))? } else { judged };
+                self.in_sandbox(&lease, &mut connection, judged, inbox).await
+            };
+            match started.await {
                 Err(failure) if failure.kind == FailureKind::MissingDirectory => {
                     Err(self.leave_directory(&connection, failure).await)
                 }
@@ -284,6 +303,13 @@ impl<'a> Run<'a> {
             tell("This session is now in a new sandbox, without the old one's files.".into());
         }
         let is_read = self.request().is_some() && !self.entry.run.plumbing;
+        if is_read && self.limits().is_some_and(|limits| limits.exceed(&self.engine.limits)) {
+            tell(
+                "This runs under the lower `ulimit` or priority of whoever started the daemon, which is in use. \
+                 After `hermes-sandbox daemon stop`, it gets yours."
+                    .into(),
+            );
+        }
         let lost = if is_read { sessions.take_lost(key).join(", ") } else { String::new() };
         if !lost.is_empty() {
             tell(format!("The daemon was restarted. This session kept its directory, and lost: {lost}."));

@@ -15,6 +15,7 @@ use crate::engine::sandboxes::{Connection, Lease};
 use crate::engine::tap::Tap;
 use crate::executor::{Ending, ExecFailure, ExecRequest, Io, Job};
 use crate::failure::{Failure, FailureKind, Result, failure};
+use crate::helper::limits::Limits;
 use crate::protocol::{Event, Operation, Outcome, Reply, Role, RunRequest, Streams};
 
 impl Run<'_> {
@@ -146,7 +147,12 @@ impl Run<'_> {
             timeout,
             streams: request.streams,
             job_log: if let Role::Wrapper { job_log, .. } = &request.role { job_log.clone() } else { None },
+            limits: self.limits(),
         }
+    }
+
+    pub(super) fn limits(&self) -> Option<Limits> {
+        self.call.caller.limits.clone().filter(|_| self.route.backend.description.is_host())
     }
 
     fn timeout(&self) -> Result<Option<Duration>> {

@@ -19,7 +19,7 @@ use tokio::time::timeout;
 
 use super::request::{Ending, ExecFailure, ExecRequest, Io, Job, LONGEST_INLINE_REQUEST, Piece};
 use super::shell::ShellExecutor;
-use super::{Executor, session};
+use super::{Executor, report};
 use crate::failure::{FailureKind, Result, failure};
 use crate::helper::message::{Answer, Exec, FileRequest, FromHelper, Greeting, Request, ToHelper};
 use crate::provider_api::{Chunk, Context, Nobody, Sandbox, Stream, Transport};
@@ -135,7 +135,9 @@ impl HelperExecutor {
             Ok(Ok((Ending { exit_code, state: None, survivors, job }, report)))
         };
         Ok(match following.await.map_err(ExecFailure::Sent)? {
-            Ok((ending, report)) => Ok(Ending { state: session::read_report(request, &report)?, ..ending }),
+            Ok((ending, said)) => {
+                Ok(Ending { state: report::read(request, &said, &*context.person)?, ..ending })
+            }
             Err(cause) => Err(cause),
         })
     }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::config::Env;
 use crate::executor::request::ExecRequest;
 use crate::executor::session;
 use crate::helper::message::{Exec, Greeting, Program, RUN_TAG, Streams};
@@ -33,7 +34,8 @@ pub fn direct(request: &ExecRequest) -> Option<Exec> {
     let path = find_program(argv.first()?, Some((*variables.get("PATH")?)?), cwd)?.to_str()?.into();
     variables.insert("PWD", Some(cwd));
     let env = variables.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into()))).collect();
-    Some(exec(request, Program { path, argv: argv.clone(), cwd: cwd.into(), env, clears_env: true }))
+    let (argv, limits) = (argv.clone(), request.limits.clone());
+    Some(exec(request, Program { path, argv, cwd: cwd.into(), env, clears_env: true, limits }))
 }
 
 pub fn in_shell(request: &ExecRequest, greeting: &Greeting, transport: Transport, has_input: bool) -> Exec {
@@ -44,19 +46,17 @@ pub fn in_shell(request: &ExecRequest, greeting: &Greeting, transport: Transport
     let path = bash.flatten().map_or_else(|| greeting.shell.clone(), |bash| bash.to_string_lossy().into());
     let waiting = if is_terminal { "" } else { "read -r _ || exit; " };
     let name = path.rsplit('/').next().unwrap_or_default();
-    let argv = [name, "-c", &format!(r#"{waiting}. "$1"; {}"#, session::RUN), name].map(String::from).into();
+    let script = format!(r#"{waiting}. "$1"; {}"#, session::RUN);
+    let argv = [name].into_iter().chain(session::quiet_start(&path)).chain(["-c", &script, name]);
+    let argv = argv.map(String::from).collect();
 
     // On this machine the shell starts with the caller's variables. Elsewhere its setup exports them.
-    let (mut env, mut rest) = (Vec::new(), request.clone());
-    if is_host {
-        env.extend(std::mem::take(&mut rest.inherited));
-    }
-    // Bash reads BASH_ENV as it starts, which must not happen ahead of a run.
-    let keeps_spare =
-        transport != Transport::Api && !is_terminal && !env.iter().any(|(name, _)| name == "BASH_ENV");
-    env.extend((!keeps_spare).then(|| (RUN_TAG.into(), request.id.to_string())));
+    let mut env = if is_host { request.inherited.clone() } else { Env::new() };
     let stdin = if has_input { "" } else { "exec </dev/null\n" };
-    let setup = Some(format!("{stdin}{}", session::setup(&rest, r#""$2"; set --"#)));
-    let program = Program { path, argv, cwd: "/".into(), env, clears_env: is_host };
+    let setup = Some(format!("{stdin}{}", session::setup(request, &env, r#""$2"; set --"#)));
+    let keeps_spare = transport != Transport::Api && !is_terminal;
+    env.extend((!keeps_spare).then(|| (RUN_TAG.into(), request.id.to_string())));
+    let (env, limits) = (env.into_iter().collect(), request.limits.clone());
+    let program = Program { path, argv, cwd: "/".into(), env, clears_env: is_host, limits };
     Exec { setup, keeps_spare, ..exec(request, program) }
 }

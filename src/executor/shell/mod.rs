@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use self::script::{Run, Survey};
 use super::lines::{Decoder, Line};
 use super::request::{Ending, ExecFailure, ExecRequest, GRACE, Io, LONGEST_INLINE_REQUEST, Output, Piece};
-use super::{Executor, session};
+use super::{Executor, report};
 use crate::failure::{Failure, FailureKind, Result, bail, failure};
 use crate::helper::message::{Answer, FileRequest, Greeting, Streams};
 use crate::provider_api::{
@@ -57,7 +57,9 @@ impl Executor for ShellExecutor {
             _ => shells.run(&run, request.vendor_timeout(), io).await,
         };
         match ran {
-            Ok((ending, report)) => Ok(Ending { state: session::read_report(&request, &report)?, ..ending }),
+            Ok((ending, said)) => {
+                Ok(Ending { state: report::read(&request, &said, &*context.person)?, ..ending })
+            }
             Err(failure) => Err(ExecFailure::Sent(shells.abandon(&run, failure).await)),
         }
     }

@@ -70,7 +70,7 @@ pub struct Run {
 impl Run {
     pub fn new(request: &ExecRequest, survey: &Survey) -> Result<Self> {
         let directory = format!("{}/.hermes-sandbox-{}", survey.scratch, random_hex(8));
-        let setup = session::setup(request, &quote(&format!("{directory}/report")));
+        let setup = session::setup(request, &Default::default(), &quote(&format!("{directory}/report")));
         if setup.contains('\0') {
             bail!("A shell cannot take a NUL in a command or a variable. Send it on stdin.");
         }
@@ -99,9 +99,10 @@ impl Run {
         // The launch's environment holds this text, and a kill must not take it for a process of the run.
         let setup = quote(&self.setup).replace(&format!("{RUN_TAG}="), &format!("{RUN_TAG}''="));
         format!(
-            "{} hs_late_output=0.05 hs_shell={} hs_half={} hs_encoded_half={} hs_program={} hs_setup={setup}\n{function}",
+            "{} hs_late_output=0.05 hs_shell={} hs_quiet={} hs_half={} hs_encoded_half={} hs_program={} hs_setup={setup}\n{function}",
             self.identity(),
             quote(&self.shell),
+            session::quiet_start(&self.shell).unwrap_or_default(),
             self.marker_half,
             STANDARD.encode(&self.marker_half),
             quote(&program),

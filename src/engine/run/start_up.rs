@@ -1,0 +1,115 @@
+//! Reads `terminal.shell_init_files` into a session, once, before its first command is judged.
+
+use std::time::Duration;
+
+use super::{Judged, Run};
+use crate::config::Env;
+use crate::config::secrets;
+use crate::engine::route::absolute;
+use crate::engine::sandboxes::Connection;
+use crate::executor::{ExecRequest, Io, Output, SessionState, needs_terminal};
+use crate::failure::{Failure, Result, bail};
+use crate::protocol::{Reply, Subject};
+use crate::provider_api::Command;
+use crate::text::{quote, span, visible};
+
+const KEY: &str = "shell_init_files";
+/// What Hermes reads under `auto_source_bashrc`.
+const USUAL_FILES: [&str; 3] = ["~/.profile", "~/.bash_profile", "~/.bashrc"];
+const TIME_LIMIT: Duration = Duration::from_secs(60);
+
+impl Run<'_> {
+    /// True if it read any, so that the command must be judged again.
+    pub(super) async fn read_start_up_files(
+        &mut self,
+        connection: &Connection,
+        judged: &Judged,
+    ) -> Result<bool> {
+        let is_command = matches!(judged.subject, Some(Subject::Script(_) | Subject::Code { .. }));
+        if !is_command || judged.state.start_up_exports.is_some() {
+            return Ok(false);
+        }
+        let (backend, before) = (&self.route.backend, &judged.state);
+        let is_host = backend.description.is_host();
+        let listed = backend.settings.list(KEY)?;
+        // A person's own command has been through these already.
+        let takes_usual = listed.is_empty() && is_host && self.call.caller.is_agent;
+        let files = match takes_usual && backend.settings.flag("auto_source_bashrc")? {
+            true => USUAL_FILES.map(String::from).into(),
+            false if listed.is_empty() => return Ok(false),
+            false => listed,
+        };
+        let home = judged.input.place().home;
+        let (mut after, missing) =
+            self.source(connection, before, files.iter().map(|it| absolute(it, home, home))).await?;
+        // The setting may be meant for this machine, so elsewhere it is told once for each session.
+        if !takes_usual && (is_host || self.route.key.name.is_some()) {
+            let told = |file| {
+                format!("terminal.{KEY} names {}, which `{}` does not have.", visible(file), backend.name)
+            };
+            missing.lines().for_each(|file| self.call.reply(Reply::Notice(told(file))));
+        }
+
+        let is_new = |name: &String, value: &Option<String>| before.exports.get(name) != Some(value);
+        let secret_keys = self.catalog.secret_keys();
+        let is_kept_from_runs = |name: &String, value: &str| {
+            needs_terminal(name, value)
+                || (is_host
+                    && !self.inherited.contains_key(name)
+                    && secrets::is_withheld(&backend.settings, &secret_keys, name))
+        };
+        after.exports.retain(|name, value| {
+            !is_new(name, value) || !value.as_ref().is_some_and(|value| is_kept_from_runs(name, value))
+        });
+        let made = after.exports.iter().filter(|(name, value)| is_new(name, value));
+        let made: Env = made.filter_map(|(name, value)| Some((name.clone(), value.clone()?))).collect();
+        let after = SessionState { cwd: before.cwd.clone(), start_up_exports: Some(made), ..after };
+        self.engine.sessions.change(&self.route.key, before, after.clone());
+        self.first_state = Some(after);
+        Ok(true)
+    }
+
+    /// Gives the state that the files leave, and a line for each that is missing.
+    async fn source(
+        &self,
+        connection: &Connection,
+        before: &SessionState,
+        files: impl Iterator<Item = String>,
+    ) -> Result<(SessionState, String)> {
+        let step = |file: String| {
+            let file = quote(&file);
+            format!("if [ -f {file} ]; then . {file} >/dev/null || :; else echo {file}; fi; ")
+        };
+        let request = ExecRequest {
+            state: before.clone(),
+            keeps_state: true,
+            inherited: self.inherited.clone(),
+            timeout: Some(TIME_LIMIT),
+            limits: self.limits(),
+            ..ExecRequest::new(Command::Script(files.map(step).collect()))
+        };
+        let stop = self.call.stop.child_token();
+        let running = Output::collect(async |output| {
+            connection
+                .executor
+                .exec(&self.context, request, Io { output, stop: stop.clone(), ..Io::default() })
+                .await
+        });
+        let timing = async {
+            tokio::time::sleep(TIME_LIMIT).await;
+            stop.cancel();
+            std::future::pending().await
+        };
+        let (ending, [missing, _]) = tokio::select! { ran = running => ran, never = timing => never };
+        let ending = ending.map_err(Failure::from)?;
+        if stop.is_cancelled() {
+            bail!(
+                "The files in terminal.{KEY} took over {}, so nothing ran. Take out what waits.",
+                span(TIME_LIMIT)
+            );
+        }
+        // What they leave running, such as an agent for keys, is not this run's job.
+        ending.job.into_iter().for_each(|job| drop(tokio::spawn(job(Io::default()))));
+        Ok((ending.state.unwrap_or_else(|| before.clone()), String::from_utf8_lossy(&missing).into_owned()))
+    }
+}

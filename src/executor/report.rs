@@ -1,0 +1,174 @@
+//! Turns what a shell said of itself, before and after a command, into the session's next state.
+
+use std::collections::BTreeMap;
+
+use super::request::{ExecRequest, SessionState};
+use super::{session, words};
+use crate::failure::{Failure, Result, failure};
+use crate::helper::message::RUN_TAG;
+use crate::helper::os_text::from_bytes;
+use crate::provider_api::Person;
+use crate::text::{is_variable_name, quote, visible};
+
+/// Of the variables that are not exported. Each run restores them all.
+const MOST_VARIABLE_BYTES: usize = 2 << 20;
+/// What shells keep for themselves, and do not export.
+const SHELLS_OWN: &str = "COLUMNS DIRSTACK EPOCHREALTIME EPOCHSECONDS FUNCNAME GROUPS HISTCMD LINENO LINES OPTARG \
+                          OPTIND PIPESTATUS RANDOM SECONDS SRANDOM";
+
+/// What a shell printed about itself, by section.
+type Description<'a> = BTreeMap<&'a str, &'a [u8]>;
+
+/// The state after the run, if that was wanted, has changed and was saved whole. Fails if nothing ran.
+pub fn read(request: &ExecRequest, report: &[u8], person: &dyn Person) -> Result<Option<SessionState>> {
+    let (mut before, mut after, mut is_whole) = (Description::new(), Description::new(), false);
+    let mut parts = report.split(|&byte| byte == 0).skip(1);
+    while let (Some(name), Some(content)) = (parts.next(), parts.next()) {
+        match std::str::from_utf8(name).unwrap_or_default() {
+            "missing" => return Err(missing_directory(request.directory())),
+            "end" => is_whole = true,
+            name if before.contains_key(name) => drop(after.insert(name, content)),
+            name => drop(before.insert(name, content)),
+        }
+    }
+    if let Some(file) = before.get("starting").filter(|_| !before.contains_key("started")) {
+        let file = format!("{:.500}", visible(&from_bytes(file)));
+        return Err(failure!(
+            "The shell did not get past its start-up file {file}, so nothing ran. Mend that file."
+        ));
+    }
+    let Some(listing) = after.get("variables").filter(|_| request.keeps_state) else { return Ok(None) };
+    let mut state = request.state.clone();
+    let left_out = match before.get("variables").filter(|_| is_whole) {
+        Some(baseline) => apply_variables(&mut state, request, baseline, listing),
+        None => vec!["any of this command's".into()],
+    };
+    if !left_out.is_empty() {
+        person.notice(format!(
+            "A session keeps {} MiB of variables that are not exported, so it does not keep {:.200}. Use a file.",
+            MOST_VARIABLE_BYTES >> 20,
+            left_out.join(", ")
+        ));
+    }
+    apply_definitions(&mut state, &before, &after);
+    Ok((state != request.state).then_some(state))
+}
+
+pub fn missing_directory(path: &str) -> Failure {
+    let path = visible(path);
+    failure!(
+        MissingDirectory,
+        "The directory {path} does not exist in the sandbox, or cannot be entered, so nothing ran."
+    )
+}
+
+/// `baseline` was taken before the session's own variables were set. Gives the names that there is no room for.
+fn apply_variables(
+    state: &mut SessionState,
+    request: &ExecRequest,
+    baseline: &[u8],
+    now: &[u8],
+) -> Vec<String> {
+    let (mut old, new) = (Variables::read(baseline), Variables::read(now));
+    for (name, value) in session::own_exports(request) {
+        match value {
+            Some(value) => old.exported.insert(name.into(), value.into()),
+            None => old.exported.remove(name),
+        };
+    }
+    let names = old.exported.keys().chain(new.exported.keys());
+    for name in names.filter(|name| old.exported.get(*name) != new.exported.get(*name)) {
+        state.exports.insert(name.clone(), new.exported.get(name).cloned());
+    }
+
+    let is_gone = |name: &&String| !new.plain.contains_key(*name) && !new.exported.contains_key(*name);
+    let unset = old.plain.keys().filter(is_gone).map(|name| (name.clone(), format!("unset {name}\n")));
+    let set = new.plain.iter().filter(|(name, line)| old.plain.get(*name) != Some(line));
+    let mut changed: Vec<_> = set.map(|(name, line)| (name.clone(), line.clone())).chain(unset).collect();
+    changed.sort_by_key(|(_, line)| line.len());
+    let mut bytes = 0;
+    let fitting = changed.iter().take_while(|(_, line)| {
+        bytes += line.len();
+        bytes <= MOST_VARIABLE_BYTES
+    });
+    let left_out = changed.split_off(fitting.count());
+    state.variables = changed.into_iter().collect();
+    left_out.into_iter().map(|(name, _)| name).collect()
+}
+
+fn apply_definitions(state: &mut SessionState, before: &Description, after: &Description) {
+    let changed = |name: &str| Some((*before.get(name)?, *after.get(name)?)).filter(|(old, new)| old != new);
+    if let Some((_, [path @ .., b'\n'])) = changed("cwd")
+        && path.starts_with(b"/")
+    {
+        state.cwd = from_bytes(path);
+    }
+
+    // Options come first, as a function may need `extglob`; aliases last, as functions are listed expanded.
+    state.prelude.clear();
+    if let Some((old, new)) = changed("options") {
+        let [old, new] = [old, new].map(from_bytes);
+        for (flag, listed, other) in [("-s", &new, &old), ("-u", &old, &new)] {
+            let lines = listed.lines().filter(|line| !other.lines().any(|known| known == *line));
+            for option in lines.filter_map(|line| line.split_whitespace().next()) {
+                state.prelude += &format!("shopt {flag} {option}\n");
+            }
+        }
+    }
+    if let Some((_, mask)) = changed("umask") {
+        state.prelude += &format!("umask {}", from_bytes(mask));
+    }
+    if let Some((_, functions)) = changed("functions") {
+        state.prelude += &from_bytes(functions);
+    }
+    if let Some((_, aliases)) = changed("aliases") {
+        for (line, _) in words::lines(aliases) {
+            if let Some((name, value)) = line.iter().find_map(|word| word.split_once('=')) {
+                state.prelude += &format!("alias {}={}\n", quote(name), quote(value));
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+struct Variables {
+    /// With their values.
+    exported: BTreeMap<String, String>,
+    /// With the shell's own line for each, which keeps an array an array.
+    plain: BTreeMap<String, String>,
+}
+
+impl Variables {
+    /// Reads `declare -p`, `typeset -p`, or `export -p` followed by `set`.
+    fn read(listing: &[u8]) -> Self {
+        let mut variables = Self::default();
+        for (words, line) in words::lines(listing) {
+            let Some(position) = words.iter().position(|word| word.contains('=')) else { continue };
+            let Some((name, value)) = words[position].split_once('=').filter(|(name, _)| carries_over(name))
+            else {
+                continue;
+            };
+            let has_flag = |flags: &[char]| {
+                words[..position].iter().any(|word| word.starts_with('-') && word.contains(flags))
+            };
+            // No process inherits an array.
+            if (words[0] == "export" || has_flag(&['x'])) && !has_flag(&['a', 'A']) {
+                variables.exported.insert(name.into(), value.into());
+            } else if !variables.exported.contains_key(name) && !is_the_shells(name) {
+                variables.plain.insert(name.into(), from_bytes(line) + "\n");
+            }
+        }
+        variables
+    }
+}
+
+/// Leaves out what each shell exports for itself, and our own variables.
+fn carries_over(name: &str) -> bool {
+    is_variable_name(name)
+        && !["_", "PWD", "SHLVL", "SHELLOPTS", "BASHOPTS", RUN_TAG].contains(&name)
+        && !name.starts_with("__hs_")
+}
+
+fn is_the_shells(name: &str) -> bool {
+    name.starts_with("BASH") || SHELLS_OWN.split(' ').any(|own| own == name)
+}

@@ -1,0 +1,48 @@
+//! A process's `ulimit` and `nice`, so that a run on this machine gets its caller's.
+
+use rustix::process::{Resource, Rlimit, getpriority_process, getrlimit, setpriority_process, setrlimit};
+use serde::{Deserialize, Serialize};
+
+/// Each with the hard limit above which a difference is of no account.
+const RESOURCES: [(Resource, u64); 8] = [
+    (Resource::As, u64::MAX),
+    (Resource::Core, 0),
+    (Resource::Cpu, u64::MAX),
+    (Resource::Data, u64::MAX),
+    (Resource::Fsize, u64::MAX),
+    (Resource::Nofile, 1 << 16),
+    (Resource::Nproc, 1 << 13),
+    (Resource::Stack, u64::MAX),
+];
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limits {
+    nice: i32,
+    /// The soft and the hard limit of each resource. `None` is no limit.
+    resources: [[Option<u64>; 2]; RESOURCES.len()],
+}
+
+impl Limits {
+    pub fn own() -> Self {
+        let resources = RESOURCES.map(|(resource, _)| getrlimit(resource)).map(|it| [it.current, it.maximum]);
+        Self { nice: getpriority_process(None).unwrap_or(0), resources }
+    }
+
+    /// Whether a process with `other` could not give these to its child.
+    pub fn exceed(&self, other: &Self) -> bool {
+        let hard = |limits: &Self, index: usize| {
+            limits.resources[index][1].unwrap_or(u64::MAX).min(RESOURCES[index].1)
+        };
+        self.nice < other.nice || (0..RESOURCES.len()).any(|index| hard(self, index) > hard(other, index))
+    }
+
+    /// Takes them on, as far as this process may. It makes only system calls.
+    pub fn apply(&self) {
+        let lower = |one: Option<u64>, other: Option<u64>| one.into_iter().chain(other).min();
+        for ((resource, _), [soft, hard]) in RESOURCES.into_iter().zip(self.resources) {
+            let maximum = lower(hard, getrlimit(resource).maximum);
+            let _ = setrlimit(resource, Rlimit { current: lower(soft, maximum), maximum });
+        }
+        let _ = setpriority_process(None, self.nice);
+    }
+}
