@@ -7,7 +7,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::sync::watch;
 
-use super::{print, prompt};
+use super::{Globals, filter, print, prompt};
 use crate::client::{Client, Incoming};
 use crate::failure::{OrFail, Result};
 use crate::protocol::{Action, Approval, Decision, Event, GrantRow, Reply, Scope};
@@ -58,12 +58,12 @@ fn scopes() -> impl TypedValueParser<Value = Scope> {
         .try_map(|name| serde_json::from_value(name.into()))
 }
 
-pub async fn run(Args { command, json }: Args) -> Result<()> {
+pub async fn run(Args { command, json }: Args, globals: &Globals) -> Result<()> {
     let client = super::client()?;
     let (id, decision) = match command.unwrap_or(Command::List) {
         Command::List => return list(&client, json).await,
         Command::Watch => return watch(&client, json).await,
-        Command::Grants => return grants(&client, json).await,
+        Command::Grants => return grants(&client, globals, json).await,
         Command::Revoke { id, .. } => {
             let revoked = client.call(Action::Revoke { grant: id.map(Into::into) }).await?;
             return print::line(&format!("Revoked {}.", counted(revoked, "grant")));
@@ -91,8 +91,10 @@ async fn list(client: &Client, json: bool) -> Result<()> {
     print::json_or_line(json, &waiting, text)
 }
 
-async fn grants(client: &Client, json: bool) -> Result<()> {
-    let grants: Vec<GrantRow> = client.call(Action::Grants).await?;
+async fn grants(client: &Client, globals: &Globals, json: bool) -> Result<()> {
+    let mut grants: Vec<GrantRow> = client.call(Action::Grants).await?;
+    let only = filter::of(client, globals).await?;
+    grants.retain(|grant| only.admits(&grant.backend, grant.project.as_deref()));
     let headings = ["ID", "BACKEND", "HOLDS", "ALLOWS"];
     print::listing(&grants, json, "No answers are remembered.", headings, |grant| {
         let holds = grant.session.as_ref().map_or("always".into(), |session| format!("in session {session}"));

@@ -2,7 +2,7 @@
 
 use jiff::tz::TimeZone;
 
-use super::print;
+use super::{Globals, filter, print};
 use crate::failure::Result;
 use crate::protocol::{Action, LogEntry, Status};
 
@@ -22,11 +22,15 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(Args { limit, search, json }: Args) -> Result<()> {
-    let entries: Vec<LogEntry> = super::client()?.call(Action::Log { limit: limit as usize, search }).await?;
+pub async fn run(Args { limit, search, json }: Args, globals: &Globals) -> Result<()> {
+    let client = super::client()?;
+    let only = filter::of(&client, globals).await?;
+    let if_empty =
+        if only.narrows() || search.is_some() { "No logged run matches." } else { "No runs are logged." };
+    let entries: Vec<LogEntry> = client.call(Action::Log { limit: limit as usize, search, only }).await?;
     let zone = TimeZone::system();
     let headings = ["TIME", "CALLER", "BACKEND", "SESSION", "RESULT", "COMMAND"];
-    print::listing(&entries, json, "No runs are logged.", headings, |entry| {
+    print::listing(&entries, json, if_empty, headings, |entry| {
         let result = match (entry.status, entry.exit_code) {
             (Some(Status::Exited), Some(code)) => format!("exit {code}"),
             (status, _) => status.map_or("unfinished".into(), |status| status.to_string()),

@@ -10,6 +10,7 @@ mod cp;
 mod daemon;
 mod doctor;
 mod exec;
+mod filter;
 mod integrate;
 mod jobs;
 mod log;
@@ -173,11 +174,11 @@ async fn dispatch(command: Option<Command>, globals: &Globals) -> Result<u8> {
         Command::Cp(args) => return cp::run(args, globals).await,
         Command::Check(args) => return check::run(args, globals).await,
         Command::Backends(args) => return backends::run(args, globals).await,
-        Command::Approvals(args) => approvals::run(args).await,
+        Command::Approvals(args) => approvals::run(args, globals).await,
         Command::Sessions(args) => sessions::run(args, globals).await,
         Command::Jobs(args) => jobs::run(args).await,
         Command::Sandboxes(args) => sandboxes::run(args, globals).await,
-        Command::Log(args) => log::run(args).await,
+        Command::Log(args) => log::run(args, globals).await,
         Command::Config(args) => return config::run(args, globals).await,
         Command::Plugins(args) => plugins::run(args).await,
         Command::Doctor(args) => return doctor::run(args, globals).await,

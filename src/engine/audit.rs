@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::locked;
 use crate::failure::{Failure, OrFail, Result, failed_to};
-use crate::protocol::LogEntry;
+use crate::protocol::{LogEntry, Target};
 use crate::state::StateDirs;
 
 const FORMAT_VERSION: u32 = 1;
@@ -73,9 +73,10 @@ impl Audit {
     }
 
     /// The newest runs whose entry contains `search`, oldest first. It reads backwards, and only as far as it must.
-    pub async fn newest(&self, limit: usize, search: Option<String>) -> Result<Vec<LogEntry>> {
+    pub async fn newest(&self, limit: usize, search: Option<String>, only: Target) -> Result<Vec<LogEntry>> {
         let folder = self.folder.clone();
-        let reading = tokio::task::spawn_blocking(move || read_newest(&folder, limit, search.as_deref()));
+        let reading =
+            tokio::task::spawn_blocking(move || read_newest(&folder, limit, search.as_deref(), &only));
         reading.await.or_fail("read the audit log")?
     }
 }
@@ -96,7 +97,7 @@ fn open_at_a_line_start(path: &Path) -> io::Result<File> {
     Ok(file)
 }
 
-fn read_newest(folder: &Path, limit: usize, search: Option<&str>) -> Result<Vec<LogEntry>> {
+fn read_newest(folder: &Path, limit: usize, search: Option<&str>, only: &Target) -> Result<Vec<LogEntry>> {
     let search = search.unwrap_or_default().to_ascii_lowercase();
     let as_stored = serde_json::to_string(&search).unwrap_or_default();
     let finder = memchr::memmem::Finder::new(as_stored.get(1..as_stored.len() - 1).unwrap_or_default());
@@ -107,6 +108,7 @@ fn read_newest(folder: &Path, limit: usize, search: Option<&str>) -> Result<Vec<
         if entries.len() < limit
             && finder.find(&lowered).is_some()
             && let Ok(Line::<LogEntry> { entry, .. }) = serde_json::from_slice(line)
+            && only.admits(&entry.run.backend, entry.run.project.as_deref())
             && mentions(&entry, &search)
             && seen.insert(entry.run.run_id.clone())
         {
@@ -136,6 +138,7 @@ fn mentions(entry: &LogEntry, search: &str) -> bool {
     };
     search.is_empty()
         || entry.rules.iter().any(|rule| rule.to_ascii_lowercase().contains(search))
+        || entry.grants.iter().any(|grant| grant.id.contains(search))
         || serde_json::to_value(entry)
             .is_ok_and(|value| value.as_object().is_some_and(|all| all.values().any(holds)))
 }
@@ -189,10 +192,13 @@ mod tests {
         }
         assert!(generation(folder.path(), 2).exists());
         let expected: Vec<_> = (0..300).map(|number| entry(number, Some(0))).collect();
-        assert!(read_newest(folder.path(), 1000, None).unwrap() == expected);
-        assert_eq!(read_newest(folder.path(), 2, None).unwrap(), expected[298..]);
-        assert_eq!(read_newest(folder.path(), 9, Some("\"number 12\"")).unwrap(), expected[12..13]);
-        assert!(read_newest(folder.path(), 9, Some("caller")).unwrap().is_empty());
+        assert!(read_newest(folder.path(), 1000, None, &Target::default()).unwrap() == expected);
+        assert_eq!(read_newest(folder.path(), 2, None, &Target::default()).unwrap(), expected[298..]);
+        assert_eq!(
+            read_newest(folder.path(), 9, Some("\"number 12\""), &Target::default()).unwrap(),
+            expected[12..13]
+        );
+        assert!(read_newest(folder.path(), 9, Some("caller"), &Target::default()).unwrap().is_empty());
     }
 
     #[test]
@@ -208,6 +214,6 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         fs::write(generation(folder.path(), 0), r#"{"version":1,"run_"#).unwrap();
         audit(folder.path(), ROTATE_AT).record(&entry(1, None)).unwrap();
-        assert_eq!(read_newest(folder.path(), 9, None).unwrap(), [entry(1, None)]);
+        assert_eq!(read_newest(folder.path(), 9, None, &Target::default()).unwrap(), [entry(1, None)]);
     }
 }

@@ -7,11 +7,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::locked;
+use super::reporting::shorten;
 use super::sessions::SessionKey;
 use crate::failure::{Result, failure};
 use crate::guard::Grant;
 use crate::ids::GrantId;
-use crate::protocol::GrantRow;
+use crate::protocol::{GrantRow, UsedGrant};
 use crate::provider_api::WORKSPACE;
 use crate::state::{StateDirs, Store};
 use crate::text::visible;
@@ -57,6 +58,21 @@ impl Grants {
 
     /// `mounts_projects` says that every project has the same path in this backend's sandboxes.
     pub fn in_force(&self, key: &SessionKey, mounts_projects: bool) -> Result<Vec<Grant>> {
+        Ok(self.holding(key, mounts_projects)?.into_iter().map(|given| given.grant).collect())
+    }
+
+    /// Names these grants for the log. One that was revoked since the run was judged fails it.
+    pub fn identify(&self, key: &SessionKey, used: &[Grant]) -> Result<Vec<UsedGrant>> {
+        let holding = if used.is_empty() { Vec::new() } else { self.holding(key, false)? };
+        let identified = used.iter().map(|grant| {
+            let given = holding.iter().find(|given| given.grant == *grant);
+            let given = given.ok_or_else(|| failure!("Its grant has just been revoked. Run it again."))?;
+            Ok(UsedGrant { id: given.id.clone(), allows: shorten(&grant.describe()) })
+        });
+        identified.collect()
+    }
+
+    fn holding(&self, key: &SessionKey, mounts_projects: bool) -> Result<Vec<Given>> {
         let holds = |given: &Given| match (&given.project, &given.grant) {
             (Project::Unknown, Grant::Command { cwd: folder, .. } | Grant::Program { folder, .. }) => {
                 !mounts_projects || !Path::new(folder).starts_with(WORKSPACE)
@@ -69,7 +85,7 @@ impl Grants {
         let in_sessions = locked(&self.in_sessions);
         let in_session =
             in_sessions.iter().filter(|(session, _)| session == key).map(|(_, given)| given.clone());
-        Ok(always.chain(in_session).map(|given| given.grant).collect())
+        Ok(always.chain(in_session).collect())
     }
 
     pub fn give(&self, key: &SessionKey, grants: Vec<Grant>, always: bool) -> Result<()> {

@@ -124,7 +124,7 @@ impl Engine {
             Action::StopSandbox { sandbox } => done(self.stop_sandbox(call, &sandbox).await?),
             Action::RemoveSandbox { sandbox } => done(self.remove_sandbox(call, &sandbox).await?),
             Action::Prune { all } => done(self.prune(call, all).await?),
-            Action::Log { limit, search } => done(self.audit.newest(limit, search).await?),
+            Action::Log { limit, search, only } => done(self.audit.newest(limit, search, only).await?),
             Action::Status => done(self.status()),
             // The daemon has seen to this one already.
             Action::Stop => done(()),

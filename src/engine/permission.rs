@@ -20,7 +20,7 @@ use crate::protocol::{Approval, Decision, Event, GrantOption, Mark, Outcome, Rep
 use crate::provider_api::{Context, Person, Progress};
 use crate::providers::Backend;
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(7 * 86_400);
 
 /// A command that the guard wants a person to look at.

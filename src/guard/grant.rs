@@ -108,15 +108,15 @@ impl Grant {
     }
 }
 
-pub(super) fn covers_command(grants: &[Grant], subject: Subject, place: &RunContext) -> bool {
+/// The grant for exactly this command, if there is one.
+pub(super) fn of_command<'a>(grants: &'a [Grant], subject: Subject, place: &RunContext) -> Option<&'a Grant> {
     let mut same_text = grants
         .iter()
         .filter(|grant| matches!(grant, Grant::Command { command, .. } if command == subject.text()))
         .peekable();
-    same_text.peek().is_some() && {
-        let this = Grant::for_command(subject, place);
-        same_text.any(|grant| *grant == this)
-    }
+    same_text.peek()?;
+    let this = Grant::for_command(subject, place);
+    same_text.find(|grant| **grant == this)
 }
 
 /// A harm to files stays where they are; any other, where the program runs.

@@ -19,13 +19,18 @@ impl Policy {
         let Walker { mut harms, uses_sudo, lookups, moves_files, .. } = Walker::walk(self, subject, place);
         let is_listed =
             !harms.is_empty() && matches!(subject, Subject::Script(text) if self.lists_command(text.trim()));
-        let is_granted = !harms.is_empty() && grant::covers_command(grants, subject, place);
-        let is_lifted = |harm: &Harm| {
-            let is_allowed =
-                harm.site.is_allowed || (is_listed && !harm.site.is_hidden) || self.lists_rule(harm);
-            self.off
-                || (!harm.rule.always_asks
-                    && (is_allowed || is_granted || grants.iter().any(|grant| grant.covers(harm))))
+        let exact = if harms.is_empty() { None } else { grant::of_command(grants, subject, place) };
+        let mut granted: Vec<&Grant> = Vec::new();
+        let mut is_lifted = |harm: &Harm| {
+            if self.off || harm.rule.always_asks {
+                return self.off;
+            }
+            if harm.site.is_allowed || (is_listed && !harm.site.is_hidden) || self.lists_rule(harm) {
+                return true;
+            }
+            let grant = exact.or_else(|| grants.iter().find(|grant| grant.covers(harm)));
+            granted.extend(grant.filter(|grant| !granted.iter().any(|known| std::ptr::eq(*known, *grant))));
+            grant.is_some()
         };
         let rests_on_paths = !is_all_disposable(place) && harms.iter().any(|harm| is_waived(harm, place));
         harms.retain(|harm| {
@@ -36,6 +41,7 @@ impl Policy {
             verdict: harms.first().map_or(Verdict::Allow, |harm| harm.rule.verdict),
             findings: findings(&harms),
             uses_sudo,
+            granted: granted.into_iter().cloned().collect(),
             lookups: lookups.into_iter().filter(|_| rests_on_paths || moves_files).collect(),
             grantable: grant::grantable(&harms, place),
         }

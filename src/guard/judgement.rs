@@ -28,6 +28,8 @@ pub struct Judgement {
     pub uses_sudo: bool,
     /// Globs on which the verdict rests. One may lead through a link: resolve them in the sandbox, and judge again.
     pub lookups: Vec<String>,
+    /// The grants that lifted an objection which nothing else would have.
+    pub granted: Vec<Grant>,
     /// What [`Self::offers`] chooses from.
     pub(super) grantable: Vec<Grant>,
 }

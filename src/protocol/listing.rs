@@ -1,14 +1,27 @@
 //! The rows of listings. `--json` prints these, so their field names are a contract.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Denial, Outcome, RunInfo, Scope, Status};
+use super::{Denial, Outcome, RunInfo, Scope, Status, Target};
 use crate::ids::{GrantId, RunId, SandboxId};
 use crate::provider_api::{Check, Description, Isolation, Mount, Readiness, SandboxState};
+
+impl Target {
+    /// Whether a listing that is narrowed to this backend and project shows a row.
+    pub fn admits(&self, backend: &str, project: Option<&Path>) -> bool {
+        self.backend.as_ref().is_none_or(|wanted| wanted.eq_ignore_ascii_case(backend))
+            && self.project.as_deref().is_none_or(|wanted| project == Some(wanted))
+            && !(self.no_project && project.is_some())
+    }
+
+    pub fn narrows(&self) -> bool {
+        self.backend.is_some() || self.project.is_some() || self.no_project
+    }
+}
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct BackendRow {
@@ -127,10 +140,20 @@ pub struct LogEntry {
     pub rules: Vec<String>,
     /// The yes that let it run: `once`, `session` or `always`.
     pub approved: Option<String>,
+    /// The remembered answers that spared it a question.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grants: Vec<UsedGrant>,
     pub cwd: Option<String>,
     pub sandbox_id: Option<SandboxId>,
     pub duration_ms: Option<u64>,
     pub message: Option<String>,
+}
+
+/// A grant as it read then, as it may be revoked later.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct UsedGrant {
+    pub id: GrantId,
+    pub allows: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -14,7 +14,7 @@ use std::path::PathBuf;
 
 pub use approval::{Approval, Choice, Decision, GrantOption, Mark, Scope};
 pub use event::Event;
-pub use listing::{BackendRow, DaemonStatus, GrantRow, JobRow, LogEntry, SandboxRow, SessionRow};
+pub use listing::{BackendRow, DaemonStatus, GrantRow, JobRow, LogEntry, SandboxRow, SessionRow, UsedGrant};
 pub use run::{Denial, Operation, Outcome, OutsideCall, Role, RunInfo, RunRequest, Status, Subject, Target};
 use serde::{Deserialize, Serialize};
 
@@ -112,8 +112,13 @@ pub enum Action {
     RemoveSandbox { sandbox: String },
     /// The removed [`SandboxRow`]s: those not in use, and leftovers. Persistent ones go only with `all`.
     Prune { all: bool },
-    /// The newest [`LogEntry`]s that contain `search`, oldest first.
-    Log { limit: usize, search: Option<String> },
+    /// The newest [`LogEntry`]s that contain `search` and that `only` admits, oldest first.
+    Log {
+        limit: usize,
+        search: Option<String>,
+        #[serde(default)]
+        only: Target,
+    },
     /// A [`DaemonStatus`].
     Status,
     /// Nothing, once runs are interrupted and sandboxes stopped.

@@ -11,7 +11,7 @@ use super::popup::Popup;
 use super::widgets::{Canvas, theme};
 use crate::client::decode;
 use crate::failure::Result;
-use crate::protocol::{Action, DaemonStatus, Event, Reply};
+use crate::protocol::{Action, DaemonStatus, Event, Reply, Target};
 use crate::text::{counted, span};
 
 /// However fast things change, listings are asked for no more often than this.
@@ -197,7 +197,7 @@ impl App {
                 Topic::Sandboxes => Action::Sandboxes { refresh: false },
                 Topic::SandboxStates => Action::Sandboxes { refresh: true },
                 Topic::Spend => Action::Status,
-                Topic::Log => Action::Log { limit: LOG_ROWS, search },
+                Topic::Log => Action::Log { limit: LOG_ROWS, search, only: Target::default() },
                 Topic::Grants => Action::Grants,
             };
             self.fetched_at = self.now;

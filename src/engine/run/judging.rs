@@ -133,6 +133,7 @@ impl Run<'_> {
         judged: &Judged,
     ) -> Result<Option<Outcome>> {
         let judgement = &judged.judgement;
+        self.entry.grants = self.engine.grants.identify(&self.route.key, &judgement.granted)?;
         let refused = self.refused_unasked(judgement);
         let (None, Verdict::Ask, Some(subject)) =
             (&refused, judgement.verdict, judged.subject.as_ref().map(for_guard))
