@@ -155,6 +155,7 @@ pub fn inherited(catalog: &Catalog, route: &Route) -> Result<Env> {
 
 /// Gives the verdict that a fresh run would get, with no daemon and no sandbox.
 pub struct Checker {
+    pub project: Option<PathBuf>,
     input: GuardInput,
     grants: Vec<Grant>,
 }
@@ -179,7 +180,11 @@ impl Checker {
         let policy = Policies::default().of(&catalog.config, places)?;
         let input = GuardInput::new(policy, &route, facts.as_ref(), start, inherited(&catalog, &route)?)?;
         let grants = Grants::new(places).in_force(&route.key, route.backend.description.abilities.project)?;
-        Ok(Self { input, grants })
+        Ok(Self { project: route.key.project, input, grants })
+    }
+
+    pub fn place(&self) -> RunContext<'_> {
+        self.input.place()
     }
 
     pub fn judge(&self, subject: Subject) -> Result<Judgement> {

@@ -72,12 +72,16 @@ impl Run<'_> {
     }
 
     fn judge_again(&self, judged: &mut Judged) -> Result<()> {
-        let grants =
-            || self.engine.grants.in_force(&self.route.key, self.route.backend.description.abilities.project);
         if let Some(subject) = &judged.subject {
-            judged.judgement = judged.input.judge(for_guard(subject), grants)?;
+            judged.judgement = self.judgement_of(judged, subject)?;
         }
         Ok(())
+    }
+
+    pub(super) fn judgement_of(&self, judged: &Judged, subject: &Subject) -> Result<Judgement> {
+        let grants =
+            || self.engine.grants.in_force(&self.route.key, self.route.backend.description.abilities.project);
+        judged.input.judge(for_guard(subject), grants)
     }
 
     /// A folder's copy is judged as a write to the path in it that the guard objects to most.
