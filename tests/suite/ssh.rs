@@ -1,5 +1,7 @@
 //! The `ssh` backend, against real OpenSSH.
 
+mod options;
+
 use std::fs;
 use std::process::Stdio;
 

@@ -3,9 +3,9 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use russh::client::Config;
+use russh::Limits;
+use russh::client::{Config, GexParams};
 use russh::keys::PublicKeyOrCertificate;
-use russh::{Preferred, cipher, kex};
 use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -13,6 +13,8 @@ use super::host::SshHost;
 use super::known_hosts::KnownHost;
 use super::link::{KeySender, Link, Session};
 use super::login::log_in;
+use super::{algorithms, environment, unsupported};
+use crate::config::Env;
 use crate::failure::{Result, failure};
 use crate::provider_api::{Check, Person};
 
@@ -23,6 +25,8 @@ const RETRY_PAUSES_MS: [u64; 4] = [50, 200, 500, 1000];
 pub struct Connection {
     pub session: Session,
     pub time_limit: Duration,
+    /// What each session asks the host to set.
+    pub variables: Env,
     _cut: DropGuard,
     _jump: Option<Box<Connection>>,
 }
@@ -55,6 +59,7 @@ impl Connection {
             checks.push(Check::new(label, result.clone()));
             result
         };
+        unsupported::check_route(host, jump.is_some())?;
         let known = KnownHost::read(host)?;
         let greeting =
             handshake(host, jump.as_ref().map(|jump| &jump.session), Arc::new(config(host, &known))).await;
@@ -62,7 +67,13 @@ impl Connection {
         let (mut session, key, cut) = greeting?;
         step("Host key", known.verify(host, &key, person).await)?;
         step("Login", log_in(&mut session, host).await.map(|credential| format!("with {credential}")))?;
-        Ok(Self { session, time_limit: host.timeout(), _cut: cut, _jump: jump })
+        Ok(Self {
+            session,
+            time_limit: host.timeout(),
+            variables: environment::sent(host),
+            _cut: cut,
+            _jump: jump,
+        })
     }
 }
 
@@ -83,6 +94,7 @@ async fn handshake(
     };
     let longest_stall = config.keepalive_interval.unwrap_or_default() * (config.keepalive_max as u32 + 1);
     let mut pauses = RETRY_PAUSES_MS.into_iter();
+    let mut attempts = host.options.number("connectionattempts").unwrap_or(1);
     loop {
         let cut = CancellationToken::new();
         let guard = cut.clone().drop_guard();
@@ -93,13 +105,22 @@ async fn handshake(
             Ok(russh::client::connect_stream(config.clone(), link, KeySender(Some(sender))).await)
         };
         let silent = |_| failed(format!("no answer in {}", crate::text::span(host.timeout())));
-        let greeting: Result<_> = tokio::time::timeout(host.timeout(), attempt).await.map_err(silent)?;
+        let greeting: Result<_> =
+            tokio::time::timeout(host.timeout(), attempt).await.map_err(silent).flatten();
+        if greeting.is_err() && attempts > 1 {
+            attempts -= 1;
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            continue;
+        }
         match (greeting?, pauses.next()) {
             (Ok(session), _) => {
                 return Ok((session, key.await.map_err(|_| failed("it showed no key".into()))?, guard));
             }
             (Err(russh::Error::IO(_) | russh::Error::Disconnect), Some(pause)) => {
                 tokio::time::sleep(Duration::from_millis(pause)).await;
+            }
+            (Err(russh::Error::NoCommonAlgo { kind, theirs, .. }), _) => {
+                return Err(algorithms::mismatch(&host.label(), &kind, &theirs));
             }
             (Err(error), _) => return Err(failed(error.to_string())),
         }
@@ -108,23 +129,21 @@ async fn handshake(
 
 fn config(host: &SshHost, known: &KnownHost) -> Config {
     let options = &host.options;
-    let usual = Preferred::DEFAULT;
-    // A host with several keys must show one that we can compare.
-    let mut keys = allowed(&usual.key, options.text("hostkeyalgorithms"));
-    keys.sort_by_key(|algorithm| !known.has_key_for(algorithm));
-    let certificates = if known.has_authority() { keys.clone() } else { Vec::new() };
-    let mut exchanges = usual.kex.to_vec();
-    exchanges.extend([kex::ECDH_SHA2_NISTP256, kex::ECDH_SHA2_NISTP384, kex::ECDH_SHA2_NISTP521]);
-    // The processor's own instructions make AES-GCM the fastest.
-    let ciphers = [&[cipher::AES_128_GCM, cipher::AES_256_GCM], &usual.cipher[..]].concat();
+    let mut limits = Limits::default();
+    let mut rekey =
+        options.text("rekeylimit").unwrap_or_default().split(' ').map(|it| it.parse::<u32>().ok());
+    if let Some(bytes @ 1..) = rekey.next().flatten() {
+        let bytes = limits.rekey_write_limit.min(bytes as usize);
+        (limits.rekey_write_limit, limits.rekey_read_limit) = (bytes, bytes);
+    }
+    if let Some(seconds @ 1..) = rekey.next().flatten() {
+        limits.rekey_time_limit = Duration::from_secs(seconds.into());
+    }
     Config {
-        preferred: Preferred {
-            kex: exchanges.into(),
-            key: keys.into(),
-            host_key_certificates: certificates.into(),
-            cipher: allowed(&ciphers, options.text("ciphers")).into(),
-            ..usual
-        },
+        preferred: algorithms::preferred(options, known),
+        // As OpenSSH does, it takes a group of 2048 bits from a server that has no larger one.
+        gex: GexParams::new(2048, 4096, 8192).unwrap_or_default(),
+        limits,
         window_size: 16 << 20,
         channel_buffer_size: 32,
         keepalive_interval: Some(Duration::from_secs(
@@ -133,12 +152,4 @@ fn config(host: &SshHost, known: &KnownHost) -> Config {
         keepalive_max: options.number("serveralivecountmax").unwrap_or(3).min(1000) as usize,
         ..Config::default()
     }
-}
-
-/// Those of `ours` that the user's list has, or all if it has none of them.
-fn allowed<T: AsRef<str> + Clone>(ours: &[T], list: Option<&str>) -> Vec<T> {
-    let is_listed =
-        |name: &&T| list.is_some_and(|list| list.split(',').any(|listed| listed == name.as_ref()));
-    let listed: Vec<_> = ours.iter().filter(is_listed).cloned().collect();
-    if listed.is_empty() { ours.to_vec() } else { listed }
 }

@@ -1,5 +1,6 @@
 //! One machine to log in to, with our settings laid over the user's OpenSSH configuration.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -82,6 +83,19 @@ impl SshHost {
         self.options.text(keyword).map(|text| self.expand(text))
     }
 
+    /// `ssh_key`. A relative path is the caller's, as for `ssh -i`.
+    pub fn own_key(settings: &Settings) -> Result<Option<PathBuf>> {
+        let cwd = PathBuf::from(settings.env().get("PWD").map_or("", String::as_str));
+        Ok(settings.path("ssh_key")?.map(|key| cwd.join(key)))
+    }
+
+    /// Reached with no proxy, at a loopback address.
+    pub fn is_this_machine(&self) -> bool {
+        ["proxyjump", "proxycommand"].iter().all(|proxy| self.options.text(proxy).is_none())
+            && !self.is_jump
+            && (self.name == "localhost" || self.name.parse::<IpAddr>().is_ok_and(|it| it.is_loopback()))
+    }
+
     /// `me@box:22`
     pub fn label(&self) -> String {
         format!("{}@{}:{}", self.user, self.name, self.port)
@@ -117,6 +131,8 @@ impl SshHost {
                 Some('u') => local_user(&self.settings).unwrap_or_default().into(),
                 Some('i') => rustix::process::getuid().as_raw().to_string(),
                 Some('l') => rustix::system::uname().nodename().to_string_lossy().into(),
+                Some('L') => self.expand("%l").split('.').next().unwrap_or_default().into(),
+                Some('j') => self.options.text("proxyjump").unwrap_or_default().into(),
                 Some('%') | None => "%".into(),
                 Some(unknown) => format!("%{unknown}"),
             };

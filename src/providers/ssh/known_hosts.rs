@@ -15,6 +15,7 @@ use russh::keys::{Algorithm, Certificate, HashAlg, PublicKey, PublicKeyOrCertifi
 
 use super::host::SshHost;
 use super::patterns::matches_patterns;
+use super::revoked::is_revoked;
 use crate::failure::{Failure, OrFail, Result, bail, failure};
 use crate::provider_api::Person;
 
@@ -97,11 +98,12 @@ impl KnownHost {
         known.any(|known| known == *algorithm || is_rsa(&known) && is_rsa(algorithm))
     }
 
-    fn vouches_for(&self, certificate: &Certificate) -> bool {
+    fn vouches_for(&self, host: &SshHost, certificate: &Certificate) -> bool {
         let authorities: Vec<_> =
             self.with_role(Role::Authority).map(|entry| entry.key.fingerprint(HashAlg::Sha256)).collect();
         let principals = certificate.valid_principals();
         certificate.cert_type() == CertType::Host
+            && host.options.allows("casignaturealgorithms", certificate.signature().algorithm().as_str())
             && certificate.critical_options().is_empty()
             && (principals.is_empty()
                 || matches_patterns(principals.iter().map(String::as_str), &self.principal))
@@ -124,7 +126,18 @@ impl KnownHost {
         {
             return refuse(format!("is revoked at {}. Ask the host's administrator.", entry.place));
         }
-        if shown.certificate().is_some_and(|certificate| self.vouches_for(certificate)) {
+        if let Some(file) = host.options.text("revokedhostkeys").map(|name| host.path(name))
+            && is_revoked(&file, shown, host.settings.env()).await?
+        {
+            return refuse(format!("is revoked in {}. Ask the host's administrator.", file.display()));
+        }
+        if host.options.is_too_short(key.key_data()) {
+            return refuse("is shorter than RequiredRSASize. Ask the host's administrator.".into());
+        }
+        if host.options.flag("nohostauthenticationforlocalhost") == Some(true) && host.is_this_machine() {
+            return Ok(format!("{print}, unchecked for NoHostAuthenticationForLocalhost"));
+        }
+        if shown.certificate().is_some_and(|certificate| self.vouches_for(host, certificate)) {
             return Ok(format!("{print}, signed by an authority that you trust"));
         }
         if [Role::HostKey, Role::KeyOfBareName].iter().any(|role| self.find(*role, key.key_data()).is_some())

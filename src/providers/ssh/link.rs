@@ -10,7 +10,7 @@ use std::time::Duration;
 use russh::client::{Handle, Handler};
 use russh::keys::PublicKeyOrCertificate;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, ReadBuf};
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream, lookup_host};
 use tokio::process::{Child, Command};
 use tokio::sync::oneshot;
 use tokio::time::Sleep;
@@ -82,16 +82,7 @@ impl Link {
                 });
                 Box::new(tokio::io::join(stdout, stdin))
             }
-            (None, None) => {
-                let family = host.options.text("addressfamily");
-                let addresses = tokio::net::lookup_host((host.name.as_str(), host.port)).await?;
-                let addresses: Vec<_> = addresses
-                    .filter(|address| family != Some(if address.is_ipv4() { "inet6" } else { "inet" }))
-                    .collect();
-                let socket = TcpStream::connect(&addresses[..]).await?;
-                socket.set_nodelay(true)?;
-                Box::new(socket)
-            }
+            (None, None) => Box::new(dial(host).await?),
         };
         Ok(Self { stream, cut: Box::pin(cut.cancelled_owned()), longest_stall, stall: None, _proxy: proxy })
     }
@@ -102,6 +93,33 @@ impl Link {
         }
         poll
     }
+}
+
+/// Tries each of the host's addresses that `AddressFamily` allows, from `BindAddress` if there is one.
+async fn dial(host: &SshHost) -> io::Result<TcpStream> {
+    let family = host.options.text("addressfamily");
+    let mut failure = io::Error::other("it has no address of the kind that AddressFamily asks for");
+    for address in lookup_host((host.name.as_str(), host.port)).await? {
+        if family == Some(if address.is_ipv4() { "inet6" } else { "inet" }) {
+            continue;
+        }
+        let attempt = async {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            if let Some(name) = host.options.text("bindaddress") {
+                let binding = async {
+                    let own = lookup_host((name, 0)).await?.find(|own| own.is_ipv4() == address.is_ipv4());
+                    socket.bind(own.ok_or(io::ErrorKind::AddrNotAvailable)?)
+                };
+                binding.await.map_err(|error| io::Error::other(format!("BindAddress {name}: {error}")))?;
+            }
+            socket.connect(address).await
+        };
+        match attempt.await {
+            Ok(socket) => return socket.set_nodelay(true).map(|()| socket),
+            Err(error) => failure = error,
+        }
+    }
+    Err(failure)
 }
 
 impl AsyncRead for Link {

@@ -14,9 +14,10 @@ use russh::keys::{Certificate, HashAlg, PrivateKey, PrivateKeyWithHashAlg};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::net::UnixStream;
 
+use super::algorithms::signing_hash;
 use super::host::SshHost;
 use super::link::Session;
-use super::{JUMP_PASSWORD, PASSPHRASE, PASSWORD};
+use super::{JUMP_PASSWORD, PASSPHRASE, PASSWORD, unsupported};
 use crate::failure::{Failure, Result, bail, failure};
 
 const DEFAULT_KEYS: [&str; 3] = ["~/.ssh/id_rsa", "~/.ssh/id_ecdsa", "~/.ssh/id_ed25519"];
@@ -91,15 +92,19 @@ pub async fn log_in(session: &mut Session, host: &SshHost) -> Result<String> {
     if notes.is_empty() {
         notes.push("there is no credential that it takes".into());
     }
+    let certificates = host.options.all("certificatefile").map(|name| host.path(name));
+    let unread = certificates.filter(|path| russh::keys::load_openssh_certificate(path).is_err());
+    notes.extend(unread.map(|path| format!("the CertificateFile {} cannot be read", path.display())));
     let methods: Vec<&str> = offered.iter().map(Into::into).collect();
     let key_advice = if host.is_jump { "an IdentityFile" } else { "ssh_user and ssh_key" };
     Err(failure!(
         NeedsSetup,
-        "Could not log in to {}: {}. It takes {}. Check {key_advice}, your agent, or {} in .env.",
+        "Could not log in to {}: {}. It takes {}. Check {key_advice}, your agent, or {} in .env.{}",
         host.label(),
         notes.join("; "),
         methods.join(", "),
-        password_variable(host)?
+        password_variable(host)?,
+        unsupported::for_login(&host.options, &methods)
     ))
 }
 
@@ -136,7 +141,7 @@ fn credentials(host: &SshHost, mut held: Vec<AgentIdentity>) -> Result<Vec<Crede
     if named.is_empty() {
         named.extend(DEFAULT_KEYS);
     }
-    let own_key = if host.is_jump { None } else { host.settings.path("ssh_key")? };
+    let own_key = if host.is_jump { None } else { SshHost::own_key(&host.settings)? };
     let files: Vec<_> = own_key.into_iter().chain(named.iter().map(|name| host.path(name))).collect();
     let certificates: Vec<_> = (options.all("certificatefile").map(|name| host.path(name)))
         .chain(files.iter().map(|path| with_suffix(path, "-cert.pub")))
@@ -175,12 +180,14 @@ fn credentials(host: &SshHost, mut held: Vec<AgentIdentity>) -> Result<Vec<Crede
     if let Some(password) = host.settings.secret(&password_variable(host)?) {
         credentials.extend([Credential::Password(password.clone()), Credential::Prompted(password)]);
     }
-    credentials.retain(|credential| {
+    let rank = |credential: &Credential| {
         let (method, switch) = credential.method();
-        let is_preferred = |list: &str| list.split(',').any(|name| name == <&str>::from(&method));
-        options.flag(switch) != Some(false)
-            && options.text("preferredauthentications").is_none_or(is_preferred)
-    });
+        let place = |list: &str| list.split(',').position(|name| name == <&str>::from(&method));
+        let rank = options.text("preferredauthentications").map_or(Some(0), place);
+        rank.filter(|_| options.flag(switch) != Some(false))
+    };
+    credentials.retain(|credential| rank(credential).is_some());
+    credentials.sort_by_key(rank);
     Ok(credentials)
 }
 
@@ -212,7 +219,7 @@ async fn offer(
     let answer = match credential {
         Credential::Agent { held, certificate } => {
             let key = held.public_key().into_owned();
-            let hash = rsa_hash(session, key.key_data()).await;
+            let hash = signing_hash(session, &host.options, key.key_data(), certificate.is_some()).await?;
             let mut signer = Signer { agent: agent.ok_or_else(|| failure!("the agent has gone"))?, held };
             let answer = match certificate {
                 Some(certificate) => {
@@ -226,7 +233,8 @@ async fn offer(
             let passphrase = host.settings.secret(PASSPHRASE);
             let key = tokio::task::spawn_blocking(move || unlock(&path, passphrase.as_ref())).await;
             let key = key.map_err(|_| failure!("a key could not be read"))??;
-            let hash = rsa_hash(session, key.public_key().key_data()).await;
+            let public = key.public_key().key_data();
+            let hash = signing_hash(session, &host.options, public, certificate.is_some()).await?;
             let key = PrivateKeyWithHashAlg::new(Arc::new(key), hash);
             match certificate {
                 Some(certificate) => session.authenticate_openssh_cert(user, key, certificate).await,
@@ -258,12 +266,6 @@ fn unlock(path: &Path, passphrase: Option<&SecretString>) -> Result<PrivateKey> 
                 .map_err(|_| failed(format!("does not open with {PASSPHRASE}"))),
         }
     })
-}
-
-/// SHA-1 only for a server that says it has nothing better.
-async fn rsa_hash(session: &Session, key: &KeyData) -> Option<HashAlg> {
-    key.rsa()?;
-    session.best_supported_rsa_hash().await.ok().flatten().unwrap_or(Some(HashAlg::Sha256))
 }
 
 /// The password answers one hidden prompt. Nobody is there to answer a second.

@@ -4,7 +4,9 @@
 //! `~/.hermes-sandbox` and the processes that carry its id, which `assets/ssh-host.sh` looks after.
 
 mod address;
+mod algorithms;
 mod connection;
+mod environment;
 mod host;
 mod known_hosts;
 mod link;
@@ -12,6 +14,8 @@ mod login;
 mod options;
 mod patterns;
 mod pool;
+mod revoked;
+mod unsupported;
 
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
@@ -22,7 +26,7 @@ use host::SshHost;
 use pool::Pool;
 
 use super::common::{secret, text};
-use crate::config::{Field, FieldKind, Settings};
+use crate::config::{Env, Field, FieldKind, Settings};
 use crate::failure::{Result, bail, failure};
 use crate::ids::{SandboxId, short_digest};
 use crate::provider_api::{
@@ -82,7 +86,7 @@ impl Provider for Ssh {
     async fn probe(&self, settings: &Settings) -> Probe {
         let probe = || {
             let address = SshHost::address(settings)?;
-            if let Some(key) = settings.path("ssh_key")?.filter(|key| key.is_absolute() && !key.is_file()) {
+            if let Some(key) = SshHost::own_key(settings)?.filter(|key| key.is_absolute() && !key.is_file()) {
                 bail!(NeedsSetup, "There is no key at {}. Correct ssh_key.", key.display());
             }
             Ok(Probe::ready(address.user.map(|user| user + "@").unwrap_or_default() + &address.host))
@@ -94,6 +98,7 @@ impl Provider for Ssh {
         let mut checks = Vec::new();
         let shell = async {
             let host = SshHost::destination(&context.settings)?;
+            tell_what_is_left_out(&host, context)?;
             let connection = Connection::open(&host, &*context.person, &mut checks).await?;
             let pool = Arc::new(Pool::new(&context.settings, Vec::new(), Some(connection))?);
             let (executor, _) = crate::executor::connect(pool, context).await?;
@@ -116,7 +121,15 @@ impl Provider for Ssh {
         Ok(SandboxConfig { endpoint, shape, network: true, ..SandboxConfig::default() })
     }
 
+    fn given_variables(&self, settings: &Settings) -> Result<Env> {
+        let mut given = environment::set(&SshHost::destination(settings)?.options);
+        // It is for a terminal, which most runs lack.
+        given.remove("TERM");
+        Ok(given)
+    }
+
     async fn create(&self, context: &Context, spec: &SandboxSpec) -> Result<Arc<dyn Sandbox>> {
+        tell_what_is_left_out(&SshHost::destination(&context.settings)?, context)?;
         Ok(Arc::new(Pool::new(&context.settings, script(context, "enter", &spec.id)?, None)?))
     }
 
@@ -144,6 +157,12 @@ impl Provider for Ssh {
     async fn destroy(&self, context: &Context, id: &SandboxId, _: &Handle) -> Result<()> {
         manage(context, "remove", id).await.map(drop)
     }
+}
+
+fn tell_what_is_left_out(host: &SshHost, context: &Context) -> Result<()> {
+    let notices = [unsupported::for_runs(&host.options), environment::unsent(host)?];
+    notices.into_iter().flatten().for_each(|notice| context.person.notice(notice));
+    Ok(())
 }
 
 fn script(context: &Context, verb: &str, id: &str) -> Result<Vec<String>> {

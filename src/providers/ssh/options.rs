@@ -9,6 +9,8 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
+use russh::keys::ssh_key::public::KeyData;
+
 use super::address::Address;
 use crate::config::{Env, Stamp, stamp};
 use crate::failure::{OrFail, Result, bail};
@@ -56,9 +58,18 @@ impl Options {
         self.text(keyword).map(|value| !matches!(value, "no" | "false" | "off"))
     }
 
+    /// Whether a list with commas has `name`. With no `ssh` to give the list, anything is on it.
+    pub fn allows(&self, keyword: &str, name: &str) -> bool {
+        self.text(keyword).is_none_or(|list| list.split(',').any(|listed| listed == name))
+    }
+
     /// Zero counts as unset.
     pub fn number(&self, keyword: &str) -> Option<u32> {
         self.text(keyword)?.parse().ok().filter(|number| *number > 0)
+    }
+
+    pub fn is_too_short(&self, key: &KeyData) -> bool {
+        key.rsa().zip(self.number("requiredrsasize")).is_some_and(|(key, least)| key.key_size() < least)
     }
 
     fn read(address: &Address, home: &Path, env: &Env) -> Result<Self> {
@@ -89,11 +100,13 @@ impl Options {
             options.watch(file.parent().unwrap_or(file));
         }
         let pairs = answer.lines().filter_map(|line| line.split_once(' '));
-        options.values = pairs.map(|(key, value)| (key.into(), value.into())).collect();
+        // OpenSSH before 8.5 has `PubkeyAcceptedKeyTypes`.
+        let renamed = |key: &str| key.replace("acceptedkeytypes", "acceptedalgorithms");
+        options.values = pairs.map(|(key, value)| (renamed(key), value.into())).collect();
         // `ssh` takes `~` from the account and not from HOME, so its expansions are undone.
         if let Some(account) = options.text("controlpath").map(|account| format!("{account}/.ssh/")) {
             for (key, value) in &mut options.values {
-                if matches!(key.as_str(), "userknownhostsfile" | "identityagent") {
+                if matches!(key.as_str(), "userknownhostsfile" | "identityagent" | "revokedhostkeys") {
                     *value = format!(" {value}").replace(&format!(" {account}"), " ~/.ssh/").trim().into();
                 }
             }

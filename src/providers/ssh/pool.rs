@@ -58,9 +58,14 @@ impl Pool {
         terminal: Option<TerminalSize>,
     ) -> Result<Process> {
         let (mut process, mut replies) = (self.channel(context).await?, 1);
-        if let Some(TerminalSize { columns, rows }) = terminal {
-            let kind = context.settings.env().get("TERM").map_or("xterm-256color", String::as_str);
+        let variables = &process.connection.variables;
+        for (name, value) in variables {
             // A request that cannot be sent shows below, as a channel that has ended.
+            let _ = process.writer.set_env(false, name, value).await;
+        }
+        if let Some(TerminalSize { columns, rows }) = terminal {
+            let kind = variables.get("TERM").or(context.settings.env().get("TERM"));
+            let kind = kind.map_or("xterm-256color", String::as_str);
             let _ = process.writer.request_pty(true, kind, columns.into(), rows.into(), 0, 0, &[]).await;
             replies += 1;
         }
