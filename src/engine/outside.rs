@@ -22,8 +22,8 @@ impl Engine {
             Err(failure) => return Outcome::from(failure),
         };
         let mask = Mask::new(&catalog.config, &call.env, &catalog.secret_keys());
-        let summary = mask.for_approver().apply(&outside.summary).into_owned();
-        let mut entry = new_entry(call, &outside.service, shorten(&mask.apply(&summary)));
+        let summary = mask.for_approver().command(&outside.summary).text.into_owned();
+        let mut entry = new_entry(call, &outside.service, shorten(&mask.command(&outside.summary).text));
         self.enter(call, &entry);
         let outcome = async {
             if let Some(reason) = outside.asks_because {

@@ -1,9 +1,9 @@
 //! Which variables a run inherits, and which no list may give it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::LazyLock;
 
-use super::SHORTEST_SECRET;
+use super::{SHORTEST_SECRET, looks_secret};
 use crate::config::{Config, Env, Settings};
 use crate::failure::{Failure, Result, bail, failure};
 use crate::text::is_variable_name;
@@ -43,12 +43,44 @@ pub fn inherited(settings: &Settings, provider_keys: &[String], on_host: bool) -
 }
 
 /// Whether a run on the host is kept from inheriting this variable.
-pub fn is_withheld(settings: &Settings, provider_keys: &[String], name: &String) -> bool {
-    let is_basic = matches!(name.as_str(), "PATH" | "HOME" | "USER" | "SHELL" | "LANG" | "TERM" | "TMPDIR");
-    // Hermes loads `.env` into its own environment, so its names are dropped from the caller's too.
-    provider_keys.contains(name)
+/// Hermes loads `.env` into its own environment, so its names are dropped from the caller's too.
+pub fn is_withheld(settings: &Settings, provider_keys: &[String], name: &str) -> bool {
+    provider_keys.iter().any(|key| key == name)
         || hermes_key(name).is_some()
-        || (settings.config().dotenv().contains_key(name) && !is_basic)
+        || (settings.config().dotenv().contains_key(name)
+            && !matches!(name, "PATH" | "HOME" | "USER" | "SHELL" | "LANG" | "TERM" | "TMPDIR"))
+}
+
+/// A notice for each variable that `script` expands, and that the person has set but we keep from the run.
+pub fn withheld_from(
+    script: &str,
+    settings: &Settings,
+    provider_keys: impl FnOnce() -> Vec<String>,
+    is_given: impl Fn(&str) -> bool,
+) -> Vec<String> {
+    let is_apart = |character: char| !character.is_ascii_alphanumeric() && character != '_';
+    let expanded =
+        script.split('$').skip(1).filter_map(|rest| rest.trim_start_matches('{').split(is_apart).next());
+    let is_missing =
+        |name: &&str| !is_given(name) && settings.config().variable(name, settings.env()).is_some();
+    let mut missing: BTreeSet<_> = expanded.filter(is_missing).collect();
+    if missing.is_empty() {
+        return Vec::new();
+    }
+    for assigned in script.split('=').rev().skip(1).filter_map(|before| before.rsplit(is_apart).next()) {
+        missing.remove(assigned);
+    }
+    let provider_keys = provider_keys();
+    let notice = |name: &str| {
+        if provider_keys.iter().any(|key| key == name) || hermes_key(name) == Some(false) {
+            Some(format!("${name} is kept from runs, as it is a provider's or a model's secret."))
+        } else {
+            (is_withheld(settings, &provider_keys, name) || looks_secret(name)).then(|| {
+                format!("${name} is kept from runs until the user lists it in terminal.env_passthrough.")
+            })
+        }
+    };
+    missing.into_iter().filter_map(notice).collect()
 }
 
 /// The variables of a provider's own forward list. As in Hermes, that list may name a model's key.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::SHORTEST_SECRET;
+use super::{SHORTEST_SECRET, inert, is_path, typed};
 use crate::config::{BRIDGE, Config, Env, value};
 use crate::failure::{Result, failure};
 
@@ -29,9 +29,7 @@ pub fn looks_secret(name: &str) -> bool {
 /// The part of a value that must not be seen: all of a secret, or the password within a URL.
 fn secret_part(value: &str, is_secret: bool) -> Option<&str> {
     const PLAIN: [&str; 7] = ["enabled", "disabled", "default", "always", "required", "optional", "bearer"];
-    let is_path = value.starts_with("~/")
-        || (value.starts_with('/') && (value.contains('.') || !value.contains(char::is_uppercase)));
-    let part = if is_secret && !is_path {
+    let part = if is_secret && !is_path(value) {
         value.trim()
     } else {
         let authority = value.split_once("://")?.1.split('/').next()?;
@@ -71,6 +69,22 @@ pub struct Mask {
     declared: Arc<[String]>,
     /// From the caller's variables, so it chooses them.
     callers: Arc<[String]>,
+    is_for_approver: bool,
+}
+
+/// Text with its secrets starred out.
+pub struct Masked<'a> {
+    pub text: Cow<'a, str>,
+    /// For each secret: its start and end as it was typed, and the end of its stars.
+    hidden: Vec<(usize, usize, usize)>,
+}
+
+impl Masked<'_> {
+    /// Where a place in the original text now is.
+    pub fn offset(&self, original: usize) -> usize {
+        let before = self.hidden.partition_point(|(start, ..)| *start < original);
+        self.hidden[..before].last().map_or(original, |(_, end, stars)| stars + original.saturating_sub(*end))
+    }
 }
 
 impl Mask {
@@ -80,6 +94,7 @@ impl Mask {
             in_files: config.0.secrets.get_or_init(|| in_files(&config.0.expanded, config.dotenv())).clone(),
             declared: declared.map(Into::into).collect(),
             callers: secrets_of(env, provider_keys).collect(),
+            is_for_approver: false,
         }
     }
 
@@ -88,19 +103,33 @@ impl Mask {
         Self { callers: self.callers.iter().cloned().chain(secrets_of(env, &[])).collect(), ..self.clone() }
     }
 
-    /// Hides only the secrets in the user's files. With any other mask, a caller could keep a command from
-    /// the person who approves it by setting `MY_TOKEN='rm -rf data'`.
+    /// Hides only the secrets in the user's files, and typed ones that are inert. With any other mask, a caller
+    /// could keep a command from the person who approves it by setting `MY_TOKEN='rm -rf data'`.
     pub fn for_approver(&self) -> Self {
-        Self { callers: Arc::default(), ..self.clone() }
+        Self { callers: Arc::default(), is_for_approver: true, ..self.clone() }
     }
 
     pub fn apply<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        self.hide(text, Vec::new())
+        self.hide(text, Vec::new()).text
     }
 
-    /// For text that was cut from a stream: also hides what may be part of a secret at either end.
+    /// Also hides the secrets that are typed into it, which are known by what stands before them.
+    pub fn command<'a>(&self, text: &'a str) -> Masked<'a> {
+        self.hide(text, self.typed(text))
+    }
+
+    fn typed(&self, text: &str) -> Vec<(usize, usize)> {
+        let mut found = typed::find(text);
+        if self.is_for_approver {
+            inert::retain(text, &mut found);
+        }
+        found.into_iter().map(|typed| (typed.value.start, typed.value.end)).collect()
+    }
+
+    /// For output that was cut from a stream, and may echo a command. Also hides what may be part of a secret at
+    /// either end.
     pub fn apply_to_piece<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let mut spans = Vec::new();
+        let mut spans = self.typed(text);
         for secret in self.secrets() {
             for (head, tail) in secret.char_indices().map(|(cut, _)| secret.split_at(cut)) {
                 if tail.len() >= SHORTEST_PART && text.starts_with(tail) {
@@ -111,7 +140,7 @@ impl Mask {
                 }
             }
         }
-        self.hide(text, spans)
+        self.hide(text, spans).text
     }
 
     fn secrets(&self) -> impl Iterator<Item = &str> {
@@ -119,23 +148,24 @@ impl Mask {
     }
 
     /// Stars out those spans, and every whole secret.
-    fn hide<'a>(&self, text: &'a str, mut spans: Vec<(usize, usize)>) -> Cow<'a, str> {
+    fn hide<'a>(&self, text: &'a str, mut spans: Vec<(usize, usize)>) -> Masked<'a> {
         let found = self.secrets().filter(|secret| text.contains(secret));
         let found = found.flat_map(|secret| text.match_indices(secret));
         spans.extend(found.map(|(start, secret)| (start, start + secret.len())));
         if spans.is_empty() {
-            return Cow::Borrowed(text);
+            return Masked { text: text.into(), hidden: Vec::new() };
         }
         spans.sort_unstable();
-        let (mut masked, mut done) = (String::new(), 0);
+        let (mut masked, mut hidden, mut done) = (String::new(), Vec::new(), 0);
         for (start, end) in spans {
             // There is no text between secrets that overlap.
             if let Some(between) = text.get(done..start) {
                 masked.extend([between, STARS]);
             }
             done = done.max(end);
+            hidden.push((start, done, masked.len()));
         }
-        Cow::Owned(masked + text.get(done..).unwrap_or_default())
+        Masked { text: (masked + text.get(done..).unwrap_or_default()).into(), hidden }
     }
 }
 
