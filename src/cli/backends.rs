@@ -1,6 +1,6 @@
 //! `backends`: the table, and the behaviour checks.
 
-use super::{Globals, attended, print, prompt};
+use super::{Globals, Takes, attended, print, prompt};
 use crate::client::Client;
 use crate::conformance::{self, CaseResult, Verdict};
 use crate::failure::Result;
@@ -23,6 +23,12 @@ pub struct Args {
 enum Command {
     /// Run the behaviour checks that every backend must pass, against the real thing
     Test { name: String },
+}
+
+impl Args {
+    pub fn takes(&self) -> Takes {
+        if self.command.is_some() { Takes::Nothing } else { Takes::Backend }
+    }
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<u8> {

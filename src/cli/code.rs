@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use clap::Subcommand;
 use serde_json::json;
 
-use super::{Globals, print, prompt};
+use super::{Globals, Takes, print, prompt};
 use crate::client::{Follower, Step};
 use crate::code::{CodeRun, CodeTools, Mode, REDACTED, ReplyHandler, Report, Written};
 use crate::failure::{Failure, OrFail, Result, failure};
@@ -73,8 +73,8 @@ struct RunArgs {
     /// `preview` checks and shows the request, and runs nothing
     #[arg(long, value_enum, default_value = "run")]
     mode: Mode,
-    /// Its time limit [default: 60]
-    #[arg(long, value_name = "SECONDS", conflicts_with = "timeout_ms")]
+    /// Its time limit, in seconds or such as 2m [default: 60]
+    #[arg(long, value_name = "TIME", value_parser = super::seconds, conflicts_with = "timeout_ms")]
     timeout: Option<f64>,
     /// The same, as the Code Shell contract gives it
     #[arg(long, value_name = "MILLISECONDS")]
@@ -82,6 +82,14 @@ struct RunArgs {
     /// A package to install, on a hosted run
     #[arg(long = "dependency", value_name = "PACKAGE")]
     dependencies: Vec<String>,
+}
+
+impl Args {
+    pub fn takes(&self) -> Takes {
+        // The Hermes plugin names its backend in every call.
+        let uses_sandbox = matches!(&self.command, Command::Run(run) if !run.hosted);
+        if uses_sandbox || self.for_hermes { Takes::All } else { Takes::Nothing }
+    }
 }
 
 pub async fn run(Args { command, json, for_hermes }: Args, globals: &Globals) -> Result<u8> {

@@ -26,7 +26,8 @@ pub async fn run(args: Args) -> Result<()> {
     let client = super::client()?;
     if let Some(Command::Stop) = args.command {
         let stopped = client.call_if_running::<()>(Action::Stop).await?;
-        return print::line(if stopped.is_some() { "Stopped." } else { "The daemon is not running." });
+        let text = if stopped.is_some() { "Stopped." } else { "The daemon is not running." };
+        return print::json_or_line(args.json, &json!({"stopped": stopped.is_some()}), text);
     }
     match client.call_if_running::<DaemonStatus>(Action::Status).await? {
         None if args.json => print::json(&json!({"running": false})),

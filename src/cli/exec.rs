@@ -11,13 +11,14 @@ use super::{Globals, print, stdio};
 use crate::client::{Capture, Client, Incoming, decode};
 use crate::config::Env;
 use crate::failure::{OrFail, Result, failure};
-use crate::protocol::{Action, Followup, Outcome, Reply, RunRequest, Streams, Target};
+use crate::protocol::{Action, Followup, Outcome, Reply, RunRequest, Status, Streams, Target};
 use crate::provider_api::Command;
 
 /// Bytes of each stream that `--json` keeps.
 const JSON_LIMIT: usize = 1 << 20;
 /// What a shell reports for a writer whose reader has left.
 const BROKEN_PIPE: i32 = 141;
+const NOT_FOUND: i32 = 127;
 
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("command").required(true)))]
@@ -33,8 +34,8 @@ pub struct Args {
     /// Start in this directory of the sandbox
     #[arg(long, value_name = "DIR")]
     cwd: Option<String>,
-    /// Kill it after this long; 0 is no limit [default: terminal.timeout]
-    #[arg(long, value_name = "SECONDS")]
+    /// Kill it after this long, in seconds or such as 5m; 0 is no limit [default: terminal.timeout]
+    #[arg(long, value_name = "TIME", value_parser = super::seconds)]
     timeout: Option<f64>,
     /// Set a variable; without a value it is taken from your environment, which keeps it off the command line
     #[arg(long, value_name = "NAME[=VALUE]")]
@@ -48,13 +49,14 @@ pub struct Args {
     /// Shell text to run
     #[arg(short = 'c', group = "command", allow_hyphen_values = true)]
     script: Option<String>,
-    /// A program and its arguments
-    #[arg(last = true, group = "command")]
+    /// A program and its arguments; flags after its name are its own
+    #[arg(trailing_var_arg = true, group = "command")]
     argv: Vec<String>,
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
     let mut capture = args.json.then(|| Capture::new(JSON_LIMIT));
+    let (has_input, is_one_line) = (args.has_input, matches!(&args.argv[..], [word] if word.contains(' ')));
     let outcome = async {
         let mut client = Client::new("exec")?;
         client.caller.can_ask = !args.json && prompt::is_at_a_terminal();
@@ -63,11 +65,18 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
         stream(&client, request, capture.as_mut()).await
     };
     let outcome = outcome.await.unwrap_or_else(Outcome::from);
-    let exit_code = outcome.exit_code;
+    let (exit_code, has_run) = (outcome.exit_code, outcome.status == Status::Exited);
     match (capture, &outcome.message) {
         (Some(capture), _) => print::json(&capture.finish(outcome))?,
         (None, Some(message)) => print::note(message),
         (None, None) => {}
+    }
+    // Looked at only now, which gives a slow writer the length of the run.
+    if has_run && !has_input && stdio::has_unread_input() {
+        print::note("The command did not get what was sent to stdin. Add -i to pass it on.");
+    }
+    if is_one_line && exit_code == NOT_FOUND {
+        print::note("All of that was taken for a program's name. Put -c before shell text.");
     }
     Ok(super::exit_code(exit_code))
 }
@@ -80,10 +89,9 @@ impl Args {
             (None, None) => Err(failure!("--env {setting}: it is not set. Export it, or give NAME=VALUE.")),
         };
         let target = Target { session: self.session, ephemeral: self.ephemeral, ..globals.target()? };
-        let timeout = self.timeout.filter(|seconds| !seconds.is_nan());
         Ok(RunRequest {
             cwd: self.cwd,
-            timeout_seconds: timeout.map(|seconds| seconds.min(f64::MAX)),
+            timeout_seconds: self.timeout,
             env: self.env.iter().map(variable).collect::<Result<_>>()?,
             has_input: self.has_input,
             streams: match self.json {

@@ -3,7 +3,7 @@
 use clap::Subcommand;
 use serde_json::Value;
 
-use super::{attended, print};
+use super::{Globals, attended, filter, print};
 use crate::failure::{Failure, Result};
 use crate::protocol::{Action, JobRow};
 
@@ -24,18 +24,21 @@ pub enum Command {
     Kill { id: String },
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub async fn run(args: Args, globals: &Globals) -> Result<()> {
     let client = super::client()?;
     match args.command.unwrap_or(Command::List) {
         Command::List => {
-            let jobs: Vec<JobRow> = client.call(Action::Jobs).await?;
-            let headings = ["ID", "STATUS", "BACKEND", "SESSION", "STARTED", "OUTPUT", "COMMAND"];
+            let mut jobs: Vec<JobRow> = client.call(Action::Jobs).await?;
+            let only = filter::of(&client, globals).await?;
+            jobs.retain(|job| only.admits(&job.run.backend, job.run.project.as_deref()));
+            let headings = ["ID", "STATUS", "BACKEND", "PROJECT", "SESSION", "STARTED", "OUTPUT", "COMMAND"];
             let if_empty = "No jobs. What a command leaves running becomes one.";
             print::listing(&jobs, args.json, if_empty, headings, |job| {
                 [
                     format!("{:.8}", job.id),
                     job.status.clone(),
                     job.run.backend.clone(),
+                    print::or_dash(job.run.project.as_ref().map(|project| project.display())),
                     print::or_dash(job.run.session.as_ref()),
                     print::age(job.run.time) + " ago",
                     crate::text::size(job.output_bytes),

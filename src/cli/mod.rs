@@ -11,6 +11,7 @@ mod daemon;
 mod doctor;
 mod exec;
 mod filter;
+mod globals;
 mod integrate;
 mod jobs;
 mod log;
@@ -26,14 +27,13 @@ mod shell;
 mod status;
 mod stdio;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use self::globals::{Globals, Takes};
 use crate::client::Client;
-use crate::failure::{OrFail, Result, failed_to};
-use crate::protocol::Target;
+use crate::failure::{OrFail, Result, failure};
 
 const OUR_FAILURE: u8 = 125;
 
@@ -47,19 +47,6 @@ struct Cli {
     globals: Globals,
     #[command(subcommand)]
     command: Option<Command>,
-}
-
-#[derive(clap::Args)]
-pub struct Globals {
-    /// Use this backend instead of the default
-    #[arg(long, visible_alias = "sandbox", global = true, value_name = "NAME")]
-    pub backend: Option<String>,
-    /// Work on this folder; a container mounts it
-    #[arg(long, global = true, value_name = "DIR")]
-    pub project: Option<PathBuf>,
-    /// Work on no folder, whatever the settings say
-    #[arg(long, global = true, conflicts_with = "project")]
-    pub no_project: bool,
 }
 
 // No doc comment: clap would show it in place of each command's own.
@@ -122,12 +109,19 @@ enum Command {
     Man,
 }
 
-impl Globals {
-    pub fn target(&self) -> Result<Target> {
-        let absolute = |folder: &PathBuf| std::path::absolute(folder).map_err(failed_to("find", folder));
-        let project = self.project.as_ref().map(absolute).transpose()?;
-        let (backend, no_project) = (self.backend.clone(), self.no_project);
-        Ok(Target { backend, project, no_project, ..Target::default() })
+impl Command {
+    fn takes(&self) -> Takes {
+        match self {
+            Self::Setup(_) | Self::Exec(_) | Self::Shell(_) | Self::Cp(_) | Self::Check(_) => Takes::All,
+            Self::Approvals(_) | Self::Sessions(_) | Self::Sandboxes(_) | Self::Log(_) => Takes::All,
+            Self::Doctor(_) | Self::Mcp | Self::Integrate(_) => Takes::All,
+            Self::Backends(args) => args.takes(),
+            Self::Code(args) => args.takes(),
+            Self::Jobs(args) if matches!(args.command, None | Some(jobs::Command::List)) => Takes::All,
+            Self::Config(_) => Takes::Backend,
+            Self::Jobs(_) | Self::Plugins(_) | Self::Make(_) | Self::Daemon(_) => Takes::Nothing,
+            Self::Bridge | Self::Completions { .. } | Self::Man => Takes::Nothing,
+        }
     }
 }
 
@@ -164,6 +158,7 @@ fn block_on(command: impl Future<Output = Result<u8>>) -> Result<u8> {
 
 /// Gives the exit status. The commands that return early choose their own.
 async fn dispatch(command: Option<Command>, globals: &Globals) -> Result<u8> {
+    globals.check(command.as_ref().map_or(Takes::All, Command::takes))?;
     let Some(command) = command else {
         return crate::tui::run(client()?, globals.target()?).await.map(|()| 0);
     };
@@ -176,7 +171,7 @@ async fn dispatch(command: Option<Command>, globals: &Globals) -> Result<u8> {
         Command::Backends(args) => return backends::run(args, globals).await,
         Command::Approvals(args) => approvals::run(args, globals).await,
         Command::Sessions(args) => sessions::run(args, globals).await,
-        Command::Jobs(args) => jobs::run(args).await,
+        Command::Jobs(args) => jobs::run(args, globals).await,
         Command::Sandboxes(args) => sandboxes::run(args, globals).await,
         Command::Log(args) => log::run(args, globals).await,
         Command::Config(args) => return config::run(args, globals).await,
@@ -197,6 +192,11 @@ async fn dispatch(command: Option<Command>, globals: &Globals) -> Result<u8> {
 /// A command's status as ours. One that no process can have still reads as a failure.
 fn exit_code(status: i32) -> u8 {
     u8::try_from(status).unwrap_or(u8::MAX)
+}
+
+/// Reads a flag's time limit.
+fn seconds(text: &str) -> Result<f64> {
+    crate::config::seconds(&text.into()).map_err(|expected| failure!("it must be {expected}"))
 }
 
 /// The client of a person at the command line.

@@ -1,8 +1,9 @@
 //! `sessions`: list and close.
 
 use clap::Subcommand;
+use serde_json::json;
 
-use super::{Globals, attended, print};
+use super::{Globals, attended, filter, print};
 use crate::failure::Result;
 use crate::protocol::{Action, SessionRow, Target};
 
@@ -21,9 +22,11 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
     if let Some(Command::Close { name }) = args.command {
         let target = Target { session: Some(name.clone()), ..globals.target()? };
         attended::call::<()>(&client, Action::CloseSession { target }).await?;
-        return print::line(&format!("Closed {name}."));
+        return print::json_or_line(args.json, &json!({"closed": name}), &format!("Closed {name}."));
     }
-    let sessions: Vec<SessionRow> = client.call_if_running(Action::Sessions).await?.unwrap_or_default();
+    let mut sessions: Vec<SessionRow> = client.call_if_running(Action::Sessions).await?.unwrap_or_default();
+    let only = filter::of(&client, globals).await?;
+    sessions.retain(|session| only.admits(&session.backend, session.project.as_deref()));
     let if_empty = "No sessions. `hermes-sandbox exec --session NAME` opens one.";
     let headings = ["NAME", "BACKEND", "PROJECT", "RUNS", "LAST USED", "DIRECTORY"];
     print::listing(&sessions, args.json, if_empty, headings, |session| {

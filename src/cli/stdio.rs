@@ -5,8 +5,9 @@ use std::os::fd::BorrowedFd;
 
 use bytes::Bytes;
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::FileType;
 use rustix::io::Errno;
-use rustix::stdio::{stderr, stdout};
+use rustix::stdio::{stderr, stdin, stdout};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -24,6 +25,17 @@ pub fn are_one_stream() -> bool {
     let identity =
         |descriptor| rustix::fs::fstat(descriptor).ok().map(|status| (status.st_dev, status.st_ino));
     identity(stdout()) == identity(stderr())
+}
+
+/// Whether bytes wait in a pipe, or a file has not been started on. It reads nothing, and never waits.
+pub fn has_unread_input() -> bool {
+    let Ok(status) = rustix::fs::fstat(stdin()) else { return false };
+    match FileType::from_raw_mode(status.st_mode) {
+        FileType::Fifo | FileType::Socket => rustix::io::ioctl_fionread(stdin()).is_ok_and(|bytes| bytes > 0),
+        // One that is partly read belongs to the loop or the script that calls us.
+        FileType::RegularFile => status.st_size > 0 && rustix::fs::tell(stdin()) == Ok(0),
+        _ => false,
+    }
 }
 
 /// Only a write that could wait for a slow reader leaves this thread, which must stay free for Ctrl-C.
@@ -68,7 +80,7 @@ pub fn feed_stdin(sender: Sender) -> AbortOnDropHandle<Result<()>> {
                     };
                 }
                 Err(error) if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock) => {
-                    wait_for(rustix::stdio::stdin(), PollFlags::IN);
+                    wait_for(stdin(), PollFlags::IN);
                 }
                 Err(error) => return drop(chunks.blocking_send(Err(error))),
             }

@@ -36,6 +36,16 @@ pub enum FieldKind {
         least: i64,
         most: i64,
     },
+    /// Whole seconds. It may be typed as `5m`, and is saved as the plain number that Hermes reads.
+    Seconds {
+        least: i64,
+        most: i64,
+    },
+    /// Whole megabytes, which may likewise be typed as `2g`.
+    Megabytes {
+        least: i64,
+        most: i64,
+    },
     /// Zero or more.
     Number,
     Choice(Vec<String>),
@@ -121,11 +131,11 @@ impl FieldKind {
             Self::Flag => value::flag(value).map(Value::from),
             Self::List => value::list(value).map(Value::from),
             Self::Map => value::map(value).map(Value::from_iter),
-            Self::Integer { least, most } => match value::integer(value) {
-                Ok(number) if (least..=most).contains(&&number) => Ok(number.into()),
-                _ if *most >= i64::from(i32::MAX) => Err(format!("a whole number, {least} or more")),
-                _ => Err(format!("a whole number from {least} to {most}")),
-            },
+            Self::Integer { least, most } => whole(value, *least, *most),
+            Self::Seconds { least, most } => whole(&value::seconds(value).ok().into(), *least, *most)
+                .map_err(|expected| expected + ": seconds, or a duration such as 5m"),
+            Self::Megabytes { least, most } => whole(&value::megabytes(value).ok().into(), *least, *most)
+                .map_err(|expected| expected + ": megabytes, or a size such as 2g"),
             Self::Number => match value::number(value) {
                 Ok(number) if number >= 0.0 => Ok(value::integer(value).map_or(number.into(), Value::from)),
                 _ => Err("a number, 0 or more".into()),
@@ -143,11 +153,20 @@ impl FieldKind {
     }
 }
 
+fn whole(value: &Value, least: i64, most: i64) -> Parsed<Value> {
+    match value::integer(value) {
+        Ok(number) if (least..=most).contains(&number) => Ok(number.into()),
+        _ if most >= i64::from(i32::MAX) => Err(format!("a whole number, {least} or more")),
+        _ => Err(format!("a whole number from {least} to {most}")),
+    }
+}
+
 /// The keys under `terminal` that are no one provider's.
 pub fn common_fields() -> &'static [Field] {
     use FieldKind::{Flag, List, Number, Text};
     static FIELDS: LazyLock<Vec<Field>> = LazyLock::new(|| {
-        let from = |least| FieldKind::Integer { least, most: i32::MAX.into() };
+        let from = |least| FieldKind::Seconds { least, most: i32::MAX.into() };
+        let size = || FieldKind::Megabytes { least: 0, most: i32::MAX.into() };
         vec![
             Field::new("timeout", "Time limit", from(1), "Seconds that one command may take.")
                 .default_to("180"),
@@ -155,8 +174,10 @@ pub fn common_fields() -> &'static [Field] {
             Field::new("lifetime_seconds", "Idle time", from(0), "Seconds until an idle sandbox stops.")
                 .default_to("300"),
             Field::new("container_cpu", "CPUs", Number, "0 means no limit.").default_to("1"),
-            Field::new("container_memory", "Memory", from(0), "In MB; 0 means no limit.").default_to("5120"),
-            Field::new("container_disk", "Disk", from(0), "In MB; 0 means no limit.").default_to("51200"),
+            Field::new("container_memory", "Memory", size(), "In MB, or such as 2g; 0 means no limit.")
+                .default_to("5120"),
+            Field::new("container_disk", "Disk", size(), "In MB, or such as 50g; 0 means no limit.")
+                .default_to("51200"),
             Field::new("container_persistent", "Keep files", Flag, "Files outlive sessions and restarts.")
                 .default_to("true"),
             Field::new("env_passthrough", "Variables to pass", List, "Names of variables that runs inherit."),

@@ -24,6 +24,7 @@ pub use loaded::{
     BACKEND_VARIABLE, BACKENDS, BRIDGE, BRIDGE_PLUGIN, BRIDGED_BACKEND, Config, DEFAULT_BACKEND, Source,
 };
 pub use settings::Settings;
+pub use value::seconds;
 pub use yaml::parse as parse_yaml;
 
 /// A process's environment variables.

@@ -3,6 +3,7 @@
 
 use std::borrow::Cow;
 
+use jiff::{Span, SpanRelativeTo};
 use serde_json::Value;
 
 use super::{Env, yaml};
@@ -35,6 +36,32 @@ pub fn integer(value: &Value) -> Parsed<i64> {
     const LARGEST_EXACT: f64 = 9e15;
     let whole = number(value).ok().filter(|number| number.fract() == 0.0 && number.abs() < LARGEST_EXACT);
     value.as_i64().or(whole.map(|number| number as i64)).ok_or_else(|| "a whole number".into())
+}
+
+/// A number of seconds, or a duration with its units: `5m`, `1h30m`, `500 ms`.
+pub fn seconds(value: &Value) -> Parsed<f64> {
+    let with_units = || {
+        let span: Span = value.as_str()?.trim().to_ascii_lowercase().parse().ok()?;
+        Some(span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.as_secs_f64())
+    };
+    number(value)
+        .ok()
+        .or_else(with_units)
+        .ok_or_else(|| "a number of seconds, or a duration such as 5m".into())
+}
+
+/// A number of megabytes, or a size with its unit: `512m`, `1.5 GB`. As in Docker, `1g` is 1024 of them.
+pub fn megabytes(value: &Value) -> Parsed<f64> {
+    let with_unit = || {
+        let text = value.as_str()?.trim().to_ascii_lowercase();
+        let (amount, unit) = text.split_at(text.find(char::is_alphabetic)?);
+        let powers = [("k", -1), ("m", 0), ("g", 1), ("t", 2)];
+        let is_it = |prefix| matches!(unit.strip_prefix(prefix), Some("" | "b" | "i" | "ib"));
+        let (_, power) = powers.into_iter().find(|(prefix, _)| is_it(*prefix))?;
+        // Rounded up, as 0 would mean no limit.
+        Some((number(&amount.into()).ok().filter(|amount| *amount >= 0.0)? * 1024_f64.powi(power)).ceil())
+    };
+    number(value).ok().or_else(with_unit).ok_or_else(|| "a number of megabytes, or a size such as 2g".into())
 }
 
 /// A list; the JSON text of one, as `hermes config set` stores it; or a lone item.

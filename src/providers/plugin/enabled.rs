@@ -11,7 +11,7 @@ use super::memory::Known;
 use super::process::PluginProcess;
 use super::{Manifest, Shared, program};
 use crate::config::secrets::Mask;
-use crate::config::{BRIDGE, Config, Env, Field, FieldKind};
+use crate::config::{self, BRIDGE, Config, Env, Field, FieldKind};
 use crate::failure::{Result, failure};
 use crate::provider_api::{Abilities, Description, Isolation, Probe};
 use crate::state::locked;
@@ -191,7 +191,8 @@ impl Plugin {
     }
 
     fn time_limit(&self) -> Duration {
-        let seconds = self.config.number("plugins.load_timeout_seconds").ok().flatten();
+        let seconds =
+            self.config.value("plugins.load_timeout_seconds").and_then(|it| config::seconds(it).ok());
         Duration::from_secs_f64(
             seconds.filter(|seconds| *seconds > 0.0).unwrap_or(DEFAULT_LOAD_SECONDS).min(600.0),
         )
