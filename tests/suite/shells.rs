@@ -46,8 +46,7 @@ fn bytes_that_are_not_utf8_are_kept(scratch: &Scratch) {
 
 fn start_up_files_are_read_once(scratch: &Scratch) {
     let file = scratch.exec(&[], "mktemp -p /dev/shm").success().stdout.trim().to_owned();
-    let text =
-        format!("echo banner; echo >>{file}.reads; export FROM_FILE=yes; plain=too; cd /usr; set -e; false");
+    let text = format!("echo banner; echo >>{file}.reads; export FROM_FILE=yes; plain=too; cd /usr; set -e");
     scratch.exec(&[], &format!("echo '{text}' >{file}")).success();
     scratch
         .run(["config", "set", "terminal.shell_init_files", &format!("[{file}, /no/such/file]")])
@@ -66,12 +65,20 @@ fn a_start_up_file_gives_an_agent_its_tools_and_none_of_its_secrets() {
         "export TOOL=yes OPENAI_API_KEY=sk-from-bashrc EDITOR=vim LD_PRELOAD=' '\ntool() { echo ran; }";
     scratch.write(scratch.home().join(".bashrc"), text);
     let script = serde_json::json!({"command": "echo ${TOOL-unset} ${OPENAI_API_KEY-unset} $EDITOR; tool"});
-    let output = || {
-        Mcp::start(&scratch).call("run_command", script.clone())["structuredContent"]["output"].to_string()
-    };
+    let output = || Mcp::start(&scratch).call("run_command", script.clone())["output"].to_string();
     assert!(output().starts_with("\"unset unset"));
     scratch.config("terminal: {auto_source_bashrc: true}");
     assert_eq!(output(), r#""yes unset no-editor-as-this-run-has-no-terminal\nran\n""#);
+}
+
+#[test]
+fn a_start_up_file_that_ends_the_shell_is_named() {
+    let scratch = backends::local().config("terminal: {shell_init_files: [~/first.sh, second.sh]}");
+    scratch.write(scratch.home().join("first.sh"), "export A=1; set -e; false; export B=2");
+    scratch.write(scratch.home().join("second.sh"), "exit 0");
+    scratch.exec(&[], "true").fails(125, &["second.sh", "nothing ran"]);
+    scratch.write(scratch.home().join("second.sh"), "export C=3");
+    assert_eq!(scratch.exec(&[], "echo $A $B $C").success().stdout, "1 2 3\n");
 }
 
 #[test]
@@ -189,7 +196,7 @@ fn zsh_keeps_a_session() {
     assert_eq!(printed(&scratch, "echo $B"), "2\n");
 
     scratch.config("terminal: {ssh_shell: tcsh}");
-    scratch.exec(&[], "true").fails(125, &["cannot run in", "tcsh"]);
+    scratch.exec(&["--ephemeral"], "true").fails(125, &["cannot run in", "tcsh"]);
 }
 
 #[test]

@@ -40,14 +40,14 @@ impl Run<'_> {
             false => listed,
         };
         let home = judged.input.place().home;
-        let (mut after, missing) =
-            self.source(connection, before, files.iter().map(|it| absolute(it, home, home))).await?;
+        let files: Vec<_> = files.iter().map(|file| absolute(file, home, home)).collect();
+        let (mut after, missing) = self.source(connection, before, &files).await?;
         // The setting may be meant for this machine, so elsewhere it is told once for each session.
         if !takes_usual && (is_host || self.route.key.name.is_some()) {
             let told = |file| {
                 format!("terminal.{KEY} names {}, which `{}` does not have.", visible(file), backend.name)
             };
-            missing.lines().for_each(|file| self.call.reply(Reply::Notice(told(file))));
+            missing.into_iter().for_each(|file| self.call.reply(Reply::Notice(told(file))));
         }
 
         let is_new = |name: &String, value: &Option<String>| before.exports.get(name) != Some(value);
@@ -69,16 +69,17 @@ impl Run<'_> {
         Ok(true)
     }
 
-    /// Gives the state that the files leave, and a line for each that is missing.
-    async fn source(
+    /// Gives the state that the files leave, and those that are missing.
+    async fn source<'f>(
         &self,
         connection: &Connection,
         before: &SessionState,
-        files: impl Iterator<Item = String>,
-    ) -> Result<(SessionState, String)> {
-        let step = |file: String| {
-            let file = quote(&file);
-            format!("if [ -f {file} ]; then . {file} >/dev/null || :; else echo {file}; fi; ")
+        files: &'f [String],
+    ) -> Result<(SessionState, Vec<&'f String>)> {
+        // It prints a letter for each file that it gets past.
+        let step = |file: &String| {
+            let file = quote(file);
+            format!("if [ -f {file} ]; then . {file} >/dev/null || :; printf r; else printf m; fi; ")
         };
         let request = ExecRequest {
             state: before.clone(),
@@ -86,30 +87,34 @@ impl Run<'_> {
             inherited: self.inherited.clone(),
             timeout: Some(TIME_LIMIT),
             limits: self.limits(),
-            ..ExecRequest::new(Command::Script(files.map(step).collect()))
+            ..ExecRequest::new(Command::Script(files.iter().map(step).collect()))
         };
         let stop = self.call.stop.child_token();
         let running = Output::collect(async |output| {
-            connection
-                .executor
-                .exec(&self.context, request, Io { output, stop: stop.clone(), ..Io::default() })
-                .await
+            let io = Io { output, stop: stop.clone(), ..Io::default() };
+            connection.executor.exec(&self.context, request, io).await
         });
         let timing = async {
             tokio::time::sleep(TIME_LIMIT).await;
             stop.cancel();
             std::future::pending().await
         };
-        let (ending, [missing, _]) = tokio::select! { ran = running => ran, never = timing => never };
+        let (ending, [letters, _]) = tokio::select! { ran = running => ran, never = timing => never };
         let ending = ending.map_err(Failure::from)?;
-        if stop.is_cancelled() {
+        if let Some(file) = files.get(letters.len()) {
+            let fault = if stop.is_cancelled() {
+                format!("took over {}", span(TIME_LIMIT))
+            } else {
+                "ended the shell".into()
+            };
             bail!(
-                "The files in terminal.{KEY} took over {}, so nothing ran. Take out what waits.",
-                span(TIME_LIMIT)
+                "The start-up file {} {fault}, so nothing ran. Mend it, or change terminal.{KEY}.",
+                visible(file)
             );
         }
         // What they leave running, such as an agent for keys, is not this run's job.
         ending.job.into_iter().for_each(|job| drop(tokio::spawn(job(Io::default()))));
-        Ok((ending.state.unwrap_or_else(|| before.clone()), String::from_utf8_lossy(&missing).into_owned()))
+        let missing = files.iter().zip(letters).filter(|(_, letter)| *letter == b'm').map(|(file, _)| file);
+        Ok((ending.state.unwrap_or_else(|| before.clone()), missing.collect()))
     }
 }
