@@ -26,6 +26,7 @@ mod ssh;
 mod stored;
 mod structure;
 mod support;
+mod sync;
 mod tui;
 mod typing;
 mod wizard;

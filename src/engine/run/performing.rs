@@ -8,6 +8,7 @@ use rustix::fs::{FileType, fstat};
 use tokio_util::sync::CancellationToken;
 
 use super::{Judged, Run};
+use crate::config::secrets::withheld_from;
 use crate::engine::call::Inbox;
 use crate::engine::copy::Upload;
 use crate::engine::execution::{Execution, Recipient};
@@ -16,7 +17,7 @@ use crate::engine::tap::Tap;
 use crate::executor::{Ending, ExecFailure, ExecRequest, Io, Job};
 use crate::failure::{Failure, FailureKind, Result, failure};
 use crate::helper::limits::Limits;
-use crate::protocol::{Event, Operation, Outcome, Reply, Role, RunRequest, Streams};
+use crate::protocol::{Event, Operation, Outcome, Reply, Role, RunRequest, Streams, Subject};
 
 impl Run<'_> {
     pub(super) async fn perform(
@@ -42,6 +43,7 @@ impl Run<'_> {
         if engine.sessions.begin(key, id, &judged.state) {
             engine.viewers.publish(Event::Changed);
         }
+        self.tell_of_withheld_variables(&judged);
         // What a person types into a terminal, passwords included, is not for viewers. Nor are files.
         let is_shown = request.is_some_and(|request| {
             request.role != Role::Plumbing && !matches!(request.streams, Streams::Terminal(_))
@@ -132,6 +134,21 @@ impl Run<'_> {
             ending.survivors = left(rest).await.map_err(ExecFailure::Sent)?.survivors;
         }
         Ok(ending)
+    }
+
+    fn tell_of_withheld_variables(&self, judged: &Judged) {
+        let (Some(request), Some(Subject::Script(script))) = (self.request(), &judged.subject) else {
+            return;
+        };
+        let is_given = |name: &str| {
+            self.inherited.contains_key(name)
+                || request.env.contains_key(name)
+                || judged.state.exports.contains_key(name)
+        };
+        let settings = &self.route.backend.settings;
+        for notice in withheld_from(script, settings, || self.catalog.secret_keys(), is_given) {
+            self.call.reply(Reply::Notice(notice));
+        }
     }
 
     fn exec_request(&self, request: &RunRequest, judged: &Judged, timeout: Option<Duration>) -> ExecRequest {
