@@ -22,6 +22,9 @@ const MOST_LAST_OUTPUT: usize = 16 << 20;
 const SUDO_REFUSALS: [&str; 4] =
     ["incorrect password", "password is required", "terminal is required", "sudoers file"];
 
+/// Vim says this as it starts, and then waits.
+const EDITOR_WARNING: &str = "Vim: Warning: Output is not to a terminal";
+
 #[derive(Clone, Copy)]
 pub enum Recipient<'a> {
     Caller(&'a Outbox),
@@ -36,6 +39,7 @@ pub struct Execution<'a> {
     tap: Option<Tap<'a>>,
     pub uses_sudo: bool,
     pub saw_sudo_fail: bool,
+    saw_editor: bool,
     /// `TimedOut` or `Interrupted`.
     pub stopped: Option<Status>,
 }
@@ -47,7 +51,16 @@ impl<'a> Execution<'a> {
         timeout: Option<Duration>,
         tap: Option<Tap<'a>>,
     ) -> Self {
-        Self { recipient, stop, timeout, tap, uses_sudo: false, saw_sudo_fail: false, stopped: None }
+        Self {
+            recipient,
+            stop,
+            timeout,
+            tap,
+            uses_sudo: false,
+            saw_sudo_fail: false,
+            saw_editor: false,
+            stopped: None,
+        }
     }
 
     /// `work` gets `io`, with an output and a stop that are this execution's.
@@ -113,6 +126,7 @@ impl<'a> Execution<'a> {
         };
         let says = |words: &&str| memchr::memmem::find(&chunk.bytes, words.as_bytes()).is_some();
         self.saw_sudo_fail |= self.uses_sudo && SUDO_REFUSALS.iter().any(says);
+        self.saw_editor |= chunk.bytes.starts_with(EDITOR_WARNING.as_bytes());
         if let Some(tap) = &mut self.tap {
             tap.push(chunk);
         }
@@ -123,6 +137,11 @@ impl<'a> Execution<'a> {
             return Outcome { exit_code: *exit_code, ..Outcome::new(Status::Exited, None) };
         };
         let mut message = match self.timeout.filter(|_| status == Status::TimedOut).map(span) {
+            Some(time) if self.saw_editor => {
+                format!(
+                    "The command timed out after {time} and was killed. It opened vim, and a run has no terminal."
+                )
+            }
             Some(time) => {
                 format!("The command timed out after {time} and was killed. Give it a longer timeout.")
             }

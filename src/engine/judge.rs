@@ -103,7 +103,7 @@ impl GuardInput {
     /// Lays the session's state over it, then the run's own directory and variables.
     pub fn enter(&mut self, state: &SessionState, command: &str, cwd: Option<&str>, env: &Env) {
         self.cwd = cwd.unwrap_or(&state.cwd).into();
-        self.prelude = state.prelude_for(command);
+        self.prelude = state.with_variables(&state.prelude, command);
         // The person chose those files, so what they set is no trick of a command's.
         self.inherited.extend(
             state.start_up_exports.iter().flatten().map(|(name, value)| (name.clone(), value.clone())),
@@ -115,6 +115,22 @@ impl GuardInput {
             };
         }
         self.variables.extend(env.clone());
+    }
+
+    /// If the guard could not follow the session's functions, leaves out those from files, such as nvm's: to it they
+    /// are then programs like any other. True if the command must be judged again.
+    pub fn skip_functions_of_files(
+        &mut self,
+        state: &SessionState,
+        command: &str,
+        first: &Judgement,
+    ) -> bool {
+        let is_unfollowed =
+            |it: &guard::Finding| ["too-large", "unknown-program", "unreadable"].contains(&it.rule.as_str());
+        let is_blocked = first.findings.iter().any(|it| it.verdict == Verdict::Block && !is_unfollowed(it));
+        let typed =
+            state.typed_prelude.as_ref().filter(|_| !is_blocked && first.findings.iter().any(is_unfollowed));
+        typed.map(|typed| self.prelude = state.with_variables(typed, command)).is_some()
     }
 
     pub fn place(&self) -> RunContext<'_> {

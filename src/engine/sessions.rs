@@ -271,7 +271,7 @@ fn merge(current: &mut SessionState, before: &SessionState, after: SessionState)
         current.cwd = after.cwd;
     }
     if after.prelude != before.prelude {
-        current.prelude = after.prelude;
+        (current.prelude, current.typed_prelude) = (after.prelude, after.typed_prelude);
     }
 }
 

@@ -1,6 +1,6 @@
 //! Turns what a shell said of itself, before and after a command, into the session's next state.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use super::request::{ExecRequest, SessionState};
 use super::{session, words};
@@ -50,7 +50,7 @@ pub fn read(request: &ExecRequest, report: &[u8], person: &dyn Person) -> Result
             left_out.join(", ")
         ));
     }
-    apply_definitions(&mut state, &before, &after);
+    apply_definitions(&mut state, &request.command.text(), &before, &after);
     Ok((state != request.state).then_some(state))
 }
 
@@ -96,7 +96,7 @@ fn apply_variables(
     left_out.into_iter().map(|(name, _)| name).collect()
 }
 
-fn apply_definitions(state: &mut SessionState, before: &Description, after: &Description) {
+fn apply_definitions(state: &mut SessionState, command: &str, before: &Description, after: &Description) {
     let changed = |name: &str| Some((*before.get(name)?, *after.get(name)?)).filter(|(old, new)| old != new);
     if let Some((_, [path @ .., b'\n'])) = changed("cwd")
         && path.starts_with(b"/")
@@ -105,7 +105,8 @@ fn apply_definitions(state: &mut SessionState, before: &Description, after: &Des
     }
 
     // Options come first, as a function may need `extglob`; aliases last, as functions are listed expanded.
-    state.prelude.clear();
+    let previous = std::mem::take(&mut state.prelude);
+    let typed_before = state.typed_prelude.take().unwrap_or(previous);
     if let Some((old, new)) = changed("options") {
         let [old, new] = [old, new].map(from_bytes);
         for (flag, listed, other) in [("-s", &new, &old), ("-u", &old, &new)] {
@@ -118,16 +119,42 @@ fn apply_definitions(state: &mut SessionState, before: &Description, after: &Des
     if let Some((_, mask)) = changed("umask") {
         state.prelude += &format!("umask {}", from_bytes(mask));
     }
-    if let Some((_, functions)) = changed("functions") {
-        state.prelude += &from_bytes(functions);
-    }
-    if let Some((_, aliases)) = changed("aliases") {
-        for (line, _) in words::lines(aliases) {
-            if let Some((name, value)) = line.iter().find_map(|word| word.split_once('=')) {
-                state.prelude += &format!("alias {}={}\n", quote(name), quote(value));
-            }
+    let functions = changed("functions").map(|(_, functions)| from_bytes(functions)).unwrap_or_default();
+    let mut aliases = String::new();
+    for (line, _) in changed("aliases").map(|(_, aliases)| words::lines(aliases)).unwrap_or_default() {
+        if let Some((name, value)) = line.iter().find_map(|word| word.split_once('=')) {
+            aliases += &format!("alias {}={}\n", quote(name), quote(value));
         }
     }
+    let typed = typed_functions(&functions, &typed_before, command);
+    state.typed_prelude =
+        (typed.len() < functions.len()).then(|| format!("{}{typed}{aliases}", state.prelude));
+    state.prelude += &(functions + &aliases);
+}
+
+/// Those of the listed functions that `command` spells out, or that an earlier command did.
+fn typed_functions(listing: &str, typed_before: &str, command: &str) -> String {
+    fn name_in(line: &str) -> Option<&str> {
+        let name = line.trim_end_matches(['\n', '{', ' ']).strip_suffix(" ()")?;
+        Some(name.trim_start_matches("function ")).filter(|name| !name.contains(char::is_whitespace))
+    }
+    if listing.is_empty() {
+        return String::new();
+    }
+    let is_separator = |it: char| it.is_whitespace() || ";&|(){}'\"".contains(it);
+    let before_brackets = command
+        .split_inclusive('(')
+        .filter_map(|it| it.strip_suffix('(')?.trim_end().rsplit(is_separator).next());
+    let after_keyword =
+        command.split("function ").skip(1).filter_map(|it| it.trim_start().split(is_separator).next());
+    let names: HashSet<_> =
+        typed_before.lines().filter_map(name_in).chain(before_brackets).chain(after_keyword).collect();
+    let mut is_typed = true;
+    let lines = listing.split_inclusive('\n').filter(|line| {
+        is_typed = name_in(line).map_or(is_typed, |name| names.contains(name));
+        is_typed
+    });
+    lines.collect()
 }
 
 #[derive(Default)]

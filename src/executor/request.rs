@@ -26,6 +26,9 @@ pub struct SessionState {
     pub exports: BTreeMap<String, Option<String>>,
     /// Shell text that restores options, the umask, functions and aliases, in that order.
     pub prelude: String,
+    /// The prelude less the functions that files defined, if there are any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub typed_prelude: Option<String>,
     /// For each variable that is not exported, the line that restores it.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub variables: BTreeMap<String, String>,
@@ -39,14 +42,14 @@ impl SessionState {
         self.variables.values().chain([&self.prelude]).map(String::as_str).collect()
     }
 
-    /// The prelude, after the variables that it or `command` names and those that steer a shell unnamed.
+    /// `prelude`, after the variables that it or `command` names and those that steer a shell unnamed.
     /// To the guard the others are unknown, and so a loop's counter does not void a grant.
-    pub fn prelude_for(&self, command: &str) -> String {
+    pub fn with_variables(&self, prelude: &str, command: &str) -> String {
         const STEERING: &str = "CDPATH GLOBIGNORE HOME IFS LOGNAME PATH PS4 USER";
-        let texts = [STEERING, command, &self.prelude].into_iter().filter(|_| !self.variables.is_empty());
+        let texts = [STEERING, command, prelude].into_iter().filter(|_| !self.variables.is_empty());
         let words = texts.flat_map(|text| text.split(|it: char| !it.is_ascii_alphanumeric() && it != '_'));
         let named: BTreeMap<_, _> = words.filter_map(|word| self.variables.get_key_value(word)).collect();
-        named.into_values().chain([&self.prelude]).map(String::as_str).collect()
+        named.into_values().map(String::as_str).chain([prelude]).collect()
     }
 
     /// `None` while it is the sandbox's own.
@@ -57,7 +60,7 @@ impl SessionState {
 
     /// Drops the prelude and the variables that are not exported, and sets this umask.
     pub fn reset_prelude(&mut self, umask: Option<u32>) {
-        self.variables.clear();
+        (self.variables, self.typed_prelude) = Default::default();
         self.prelude = umask.map(|mask| format!("umask {mask:03o}\n")).unwrap_or_default();
     }
 }

@@ -92,6 +92,30 @@ fn a_venv_can_be_left_in_a_later_run() {
 }
 
 #[test]
+fn a_files_function_that_the_guard_cannot_follow_is_a_program_like_any_other() {
+    let scratch = backends::local();
+    let tools = r#"activate() { eval "$(cat activation)"; }; clean() { rm -rf build; }"#;
+    scratch.write("tools.sh", tools);
+    scratch.write("activation", "export ACTIVE=yes");
+    printed(&scratch, r#". ./tools.sh; typed() { eval "$(cat activation)"; }; function spelled { typed; }"#);
+    printed(&scratch, "activate");
+    assert_eq!(printed(&scratch, "echo $ACTIVE"), "yes\n");
+    for (script, rule) in [
+        ("clean", "recursive-delete"),
+        ("spelled", "unknown-program"),
+        ("activate; rm -rf build", "recursive-delete"),
+    ] {
+        scratch.exec(&SESSION, script).fails(126, &[rule]);
+    }
+}
+
+#[test]
+fn a_timeout_names_the_editor_that_waited() {
+    let script = "echo 'Vim: Warning: Output is not to a terminal' >&2; sleep 600";
+    backends::local().exec(&["--timeout", "3"], script).fails(124, &["no terminal"]);
+}
+
+#[test]
 fn arrays_and_attributes_carry_over_and_what_is_too_large_is_named() {
     let scratch = backends::local();
     printed(&scratch, "list=(a 'b c'); declare -A map=([k]=v); declare -i n=1");

@@ -68,7 +68,15 @@ impl Run<'_> {
         });
         self.entry.cwd = Some(input.place().cwd.into());
         let mut judged = Judged { state, cwd, subject, input, judgement: Judgement::default() };
-        self.judge_again(&mut judged).map(|()| judged)
+        self.judge_again(&mut judged)?;
+        let Judged { state, subject, input, judgement, .. } = &mut judged;
+        if subject
+            .as_ref()
+            .is_some_and(|it| input.skip_functions_of_files(state, for_guard(it).text(), judgement))
+        {
+            self.judge_again(&mut judged)?;
+        }
+        Ok(judged)
     }
 
     fn judge_again(&self, judged: &mut Judged) -> Result<()> {

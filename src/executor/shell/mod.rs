@@ -79,7 +79,7 @@ impl Executor for ShellExecutor {
             }
         };
         let (ending, ()) = tokio::join!(self.exec(context, script, Io { output, ..io }), sorting);
-        let [stdout, stderr] = printed.each_ref().map(|bytes| String::from_utf8_lossy(bytes));
+        let [stdout, stderr] = printed.each_ref().map(|bytes| crate::helper::os_text::from_bytes(bytes));
         match ending?.exit_code {
             0 => Ok(files::answer(&request, &stdout)),
             code => Err(failure!("{:.2000} (exit code {code}).", visible(stderr.trim()))),
