@@ -16,8 +16,8 @@ const MOST_WAITING: Duration = Duration::from_secs(120);
 pub enum Effect {
     /// Nothing new: a read, a delete, or a call with an idempotency key.
     Repeatable,
-    /// A create with a key that the vendor's own client sends again after an error reply. With no reply,
-    /// the caller looks for what it made.
+    /// A create under a key or a unique name, which is sent again after an error reply, as the vendors' own
+    /// clients do. With no reply, the caller looks for what it made.
     Keyed,
     /// It would act twice: a create, a run, a write to stdin.
     Once,

@@ -171,6 +171,8 @@ class StandIn:
                     reply = getattr(self, name)(request, *map(unquote, match.groups()))
                     if self.take_fault(operation, "lose_reply"):
                         raise HangUp
+                    if self.take_fault(operation, "late_outage"):
+                        raise self.refusals["outage"]
                     return reply if isinstance(reply, Reply) else Reply(reply)
         raise Violation(f"no route for {method} {path}", 404)
 

@@ -7,7 +7,7 @@ os.environ |= {"DAYTONA_SANDBOX_EVENTS": "off", "DAYTONA_OTEL_ENABLED": "false"}
 os.environ["DAYTONA_V0_API_URL"] = os.environ["DAYTONA_V2_API_URL"] + "/api"
 
 from daytona import Daytona  # noqa: E402
-from daytona.v2 import TerminalSize  # noqa: E402
+from daytona.v2 import Resources, TerminalSize  # noqa: E402
 
 
 def output_of(process) -> bytes:
@@ -18,7 +18,16 @@ def output_of(process) -> bytes:
 client = Daytona().v2
 image = client.images.pull("debian:12", name="base")
 policy = {"timeout_seconds": 600, "on_timeout": "stop", "idle_expiry_seconds": -1}
-sandbox = client.create(image.id, name="one", labels={"team": "a"}, persistent=True, lifecycle_policy=policy)
+ceilings = Resources(cpu_max=0.5, memory_max_mib=5120)
+sandbox = client.create(
+    image.id,
+    name="one",
+    labels={"team": "a"},
+    persistent=True,
+    lifecycle_policy=policy,
+    resources=ceilings,
+    region="eu",
+)
 
 result = sandbox.process.run("echo kept >file; echo $WORD; exit 3", env={"WORD": "hello"})
 assert (result.stdout, result.exit_code) == ("hello\n", 3), result
@@ -36,7 +45,7 @@ assert b"30 100" in output_of(terminal)
 
 sandbox.update_lifecycle_policy(timeout_seconds=900)
 sandbox.stop()
-sandbox.start()
+sandbox.start(queue_timeout_seconds=300)
 assert sandbox.process.run("cat file").stdout == "kept\n"
 assert [found.id for found in client.search(labels={"team": "a"}).items] == [sandbox.id]
 sandbox.delete()

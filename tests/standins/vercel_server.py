@@ -115,7 +115,8 @@ class Vercel(StandIn):
             body["projectId"] == PROJECT and re.fullmatch(r"[\w-]{1,128}", body["name"]),
             "bad project or name",
         )
-        require(all(box.record.get("name") != body["name"] for box in self.live_boxes()), "the name is taken")
+        if any(box.record.get("name") == body["name"] for box in self.live_boxes()):
+            raise Refusal(400, "bad_request", "A sandbox with that name already exists")
         require(body["timeout"] >= 1000 and len(body["tags"]) <= 5, "bad timeout or tags")
         vcpus = checked(body["resources"], vcpus=int)["vcpus"]
         require(vcpus == 1 or (vcpus > 0 and vcpus % 2 == 0), "vcpus must be 1 or even")

@@ -204,6 +204,7 @@ impl Api {
         self.once(id, Record::is_settled).await
     }
 
+    /// The sandbox once `is_ready` holds. `None` if it is gone.
     pub async fn once(&self, id: &str, is_ready: impl Fn(&Record) -> bool) -> Result<Option<Record>> {
         let path = format!("/sandboxes/{}", segment(id));
         wait_until("the sandbox on Daytona", LONGEST_TRANSITION, || async {

@@ -108,7 +108,13 @@ impl Client for Api {
             body["region"] = region.into();
         }
         let request = self.request(Method::POST, "/v3/sandboxes").json(&body);
-        let boot = self.boot("create a sandbox", Effect::Once, request).await?;
+        let boot = match self.boot("create a sandbox", Effect::Keyed, request).await {
+            // Its name serves as the key: that may be taken by an attempt that acted and then failed.
+            Err(fault) if matches!(fault.status, Some(400 | 409)) => {
+                self.look_up(&creation.name, false).await.ok().flatten().ok_or(fault)?
+            }
+            boot => boot?,
+        };
         let machine = VercelMachine::over(context, self, creation, boot).await;
         if machine.is_err() {
             // Should this fail too, the expiry stops it.

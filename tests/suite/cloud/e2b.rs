@@ -17,7 +17,7 @@ static E2B: Vendor = Vendor {
 };
 
 scenarios!(E2B and extras);
-scenarios!(E2B: a_create_that_meets_an_outage_is_sent_again);
+scenarios!(E2B: a_create_that_acted_before_an_outage_makes_one_sandbox);
 
 #[test]
 #[ignore = "needs the cloud rig: run tests/run"]

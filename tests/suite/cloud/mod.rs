@@ -13,6 +13,7 @@ macro_rules! scenarios {
             hermes_stock_settings_fit_the_smallest_plan,
             throttling_is_waited_out,
             a_long_throttle_that_names_no_pause_is_waited_out,
+            a_create_that_meets_an_outage_is_sent_again,
             input_reaches_a_run_beside_another,
             a_lost_reply_repeats_neither_a_create_nor_a_run,
             a_cut_stream_never_passes_for_whole_output,

@@ -18,7 +18,6 @@ static MODAL: Vendor = Vendor {
 };
 
 scenarios!(MODAL and extras);
-scenarios!(MODAL: a_create_that_meets_an_outage_is_sent_again);
 
 #[test]
 #[ignore = "needs the cloud rig: run tests/run"]

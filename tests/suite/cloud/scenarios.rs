@@ -80,13 +80,20 @@ pub fn a_long_throttle_that_names_no_pause_is_waited_out(vendor: &'static Vendor
     assert_eq!((cloud.calls("create").len(), cloud.sandboxes().len()), (6, 1));
 }
 
-/// For a vendor that takes an idempotency key with a create.
 pub fn a_create_that_meets_an_outage_is_sent_again(vendor: &'static Vendor) {
     let cloud = Cloud::start(vendor);
     cloud.inject("create", "outage", 1);
     cloud.inject("create", "overload", 1);
     cloud.exec("true").success();
     assert_eq!((cloud.calls("create").len(), cloud.sandboxes().len()), (3, 1));
+}
+
+pub fn a_create_that_acted_before_an_outage_makes_one_sandbox(vendor: &'static Vendor) {
+    let cloud = Cloud::start(vendor);
+    cloud.inject("create", "late_outage", 1);
+    cloud.exec("true").success();
+    assert_eq!(cloud.listed("sandboxes").len(), 1);
+    cloud.assert_every_fault_struck();
 }
 
 /// Hermes's installer writes these out, so they are set although nobody chose them.

@@ -96,8 +96,8 @@ impl Cloud {
         server.read()
     }
 
-    /// `kind` is one of `StandIn.refusals`, or `lose_reply` or, for the operation `stream`, `cut`.
-    /// A stand-in may take more kinds of its own.
+    /// `kind` is one of `StandIn.refusals`, or `lose_reply` or `late_outage` after the call has acted,
+    /// or, for the operation `stream`, `cut`. A stand-in may take more kinds of its own.
     pub fn inject(&self, operation: &str, kind: &str, times: u32) {
         self.control(json!({"fault": {"operation": operation, "kind": kind, "times": times}}));
     }

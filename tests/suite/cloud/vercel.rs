@@ -15,6 +15,7 @@ static VERCEL: Vendor = Vendor {
 };
 
 scenarios!(VERCEL and extras);
+scenarios!(VERCEL: a_create_that_acted_before_an_outage_makes_one_sandbox);
 
 #[test]
 #[ignore = "needs the cloud rig: run tests/run"]
