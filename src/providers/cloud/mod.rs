@@ -43,7 +43,7 @@ pub fn description(name: &str, title: &str, mut fields: Vec<Field>) -> Descripti
     let expiry_help = "Seconds after which the vendor ends a sandbox that we have stopped renewing.";
     fields.extend([
         flag(NETWORK_KEY, "Network", "Whether commands can reach the internet.").default_to("true"),
-        Field::new(EXPIRY_KEY, "Expiry", FieldKind::Integer { least, most }, expiry_help)
+        Field::new(EXPIRY_KEY, "Expiry", FieldKind::Seconds { least, most }, expiry_help)
             .default_to("600")
             .advanced(),
     ]);

@@ -47,7 +47,7 @@ impl Size {
         })
     }
 
-    /// Only ceilings. A floor is always billed, and one for memory raises that for CPU, perhaps past its ceiling.
+    /// Only ceilings. A floor is always billed, and memory's can raise the CPU's past its ceiling.
     fn fields(&self) -> impl Iterator<Item = (&'static str, Value)> {
         [
             ("cores_max", json!(self.vcpus / 2.0)),
@@ -121,7 +121,8 @@ impl Client for Api {
             let lacking = lacking.join(", ");
             bail!(
                 NeedsSetup,
-                "{KEY} lacks {lacking}. Make a key with that too at {KEY_SOURCE}, then run `hermes-sandbox setup`."
+                "{KEY} lacks {lacking}. Make a key with that too at {KEY_SOURCE}, \
+                 then run `hermes-sandbox setup`."
             );
         }
         let project = key["context"]["project_name"].as_str().or(key["project_id"].as_str());

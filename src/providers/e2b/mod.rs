@@ -38,7 +38,7 @@ impl Vendor for E2b {
             text(TEMPLATE, "Template", "A template or snapshot at E2B, not a container image.")
                 .default_to("base"),
             Field::new(cpu, "vCPUs", FieldKind::Integer { least: 1, most: 256 }, own_size),
-            Field::new(memory, "Memory in MiB", FieldKind::Integer { least: 128, most: 1 << 20 }, own_size),
+            Field::new(memory, "Memory in MiB", FieldKind::Megabytes { least: 128, most: 1 << 20 }, own_size),
             text("E2B_DOMAIN", "Domain", "Of a self-hosted E2B.").advanced(),
             text("E2B_API_URL", "API address", "If it is not under the domain.").advanced(),
             text(envd::ADDRESS, "Sandbox address", "If it is not under the domain.").advanced(),

@@ -35,7 +35,7 @@ pub struct Lifetime {
 impl Lifetime {
     pub fn field() -> Field {
         let help = "Seconds after which a sandbox is ended, and its files are moved to a new one.";
-        Field::new(LIFETIME_KEY, "Lifetime", FieldKind::Integer { least: 6, most: LONGEST as i64 }, help)
+        Field::new(LIFETIME_KEY, "Lifetime", FieldKind::Seconds { least: 6, most: LONGEST as i64 }, help)
             .default_to("3600")
             .advanced()
     }

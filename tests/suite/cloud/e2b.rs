@@ -65,7 +65,7 @@ fn a_sandbox_in_transition_or_with_too_many_connections_is_waited_for() {
 #[ignore = "needs the cloud rig: run tests/run"]
 fn an_expiry_past_the_plans_names_its_setting() {
     let cloud = Cloud::start(&E2B);
-    cloud.configure("cloud_expiry_seconds: 3601");
+    cloud.configure("cloud_expiry_seconds: 61m");
     cloud.exec("true").fails(125, &["Lower cloud_expiry_seconds"]);
 }
 
