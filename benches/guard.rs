@@ -57,6 +57,18 @@ fn main() -> Result<(), Box<dyn Error>> {
             time(&script, 3) * 1e3 / script.len() as f64
         );
     }
+    let shapes = [
+        ("assignments", "", "A=1 ", ""),
+        ("a here-document", "cat >f <<E\n", "some 'text' here $x\n", "E\n"),
+        ("options among operands", "mv ", "-v a ", "b"),
+    ];
+    for (name, head, piece, tail) in shapes {
+        let [short, long] = [6_250, 62_500].map(|count| {
+            let script = format!("{head}{}{tail}", piece.repeat(count));
+            time(&script, 3) * 1e3 / script.len() as f64
+        });
+        eprintln!("{name}: {short:.0} ns a byte, and {long:.0} at ten times the length");
+    }
     println!("{:.2}", quantile(&mut times, 0.5));
     Ok(())
 }

@@ -9,8 +9,8 @@ use tokio::sync::watch;
 
 use super::{Globals, filter, print, prompt};
 use crate::client::{Client, Incoming};
-use crate::failure::{OrFail, Result};
-use crate::protocol::{Action, Approval, Decision, Event, GrantRow, Reply, Scope};
+use crate::failure::{OrFail, Result, bail};
+use crate::protocol::{Action, Approval, Decision, Event, GrantRow, Reply, Scope, Target};
 use crate::text::{counted, visible_lines};
 
 pub type Args = super::SubcommandArgs<Command>;
@@ -25,13 +25,13 @@ pub enum Command {
     Approve {
         id: String,
         /// Remember it until the session closes
-        #[arg(long, conflicts_with = "always")]
+        #[arg(long, group = "remembered")]
         session: bool,
-        /// Remember it on this backend until it is revoked
-        #[arg(long)]
+        /// Remember it on this backend, in this project, until it is revoked
+        #[arg(long, group = "remembered")]
         always: bool,
-        /// What to remember: this exact command, this program under this folder, or all that the same rules ask about
-        #[arg(long, value_parser = scopes(), default_value = "command")]
+        /// What to remember: this exact command, these paths, this program under this folder, or all that the same rules ask about
+        #[arg(long, value_parser = scopes(), default_value = "command", requires = "remembered")]
         scope: Scope,
     },
     /// Refuse a waiting command
@@ -47,34 +47,36 @@ pub enum Command {
     Revoke {
         #[arg(required_unless_present = "all", conflicts_with = "all")]
         id: Option<String>,
-        /// Forget them all
+        /// Forget them all, or all those of --backend and --project
         #[arg(long)]
         all: bool,
     },
 }
 
 fn scopes() -> impl TypedValueParser<Value = Scope> {
-    PossibleValuesParser::new(["command", "program", "rule"])
+    PossibleValuesParser::new(["command", "paths", "program", "rule"])
         .try_map(|name| serde_json::from_value(name.into()))
 }
 
 pub async fn run(Args { command, json }: Args, globals: &Globals) -> Result<()> {
     let client = super::client()?;
+    let only = filter::of(&client, globals).await?;
     let (id, decision) = match command.unwrap_or(Command::List) {
-        Command::List => return list(&client, json).await,
-        Command::Watch => return watch(&client, json).await,
-        Command::Grants => return grants(&client, globals, json).await,
-        Command::Revoke { id, .. } => {
-            let revoked = client.call(Action::Revoke { grant: id.map(Into::into) }).await?;
-            return print::line(&format!("Revoked {}.", counted(revoked, "grant")));
-        }
+        Command::List => return list(&client, &only, json).await,
+        Command::Watch => return watch(&client, &only, json).await,
+        Command::Grants => return list_grants(&grants(&client, &only).await?, json),
+        Command::Revoke { id, .. } => return revoke(&client, &only, id).await,
         Command::Approve { id, session: true, scope, .. } => (id, Decision::Session(scope)),
         Command::Approve { id, always: true, scope, .. } => (id, Decision::Always(scope)),
         Command::Approve { id, .. } => (id, Decision::Once),
         Command::Deny { id, message } => (id, Decision::Deny { message }),
     };
     let waiting: Vec<Approval> = client.call(Action::Approvals).await?;
-    let mut choices = waiting.iter().filter(|approval| *approval.id == *id).flat_map(Approval::choices);
+    let approval = waiting.iter().find(|approval| *approval.id == *id);
+    if approval.is_some_and(|approval| !is_admitted(&only, approval)) {
+        bail!("The approval {id} is for another backend or project. See `hermes-sandbox approvals list`.");
+    }
+    let mut choices = approval.into_iter().flat_map(Approval::choices);
     let report = match choices.find(|choice| choice.decision == decision).and_then(|choice| choice.saves) {
         Some(saves) => format!("Approved. Saved: {saves}"),
         None if decision == Decision::Once => "Approved once.".into(),
@@ -84,22 +86,50 @@ pub async fn run(Args { command, json }: Args, globals: &Globals) -> Result<()> 
     print::line(&report)
 }
 
-async fn list(client: &Client, json: bool) -> Result<()> {
-    let waiting: Vec<Approval> = client.call_if_running(Action::Approvals).await?.unwrap_or_default();
+fn is_admitted(only: &Target, approval: &Approval) -> bool {
+    only.admits(&approval.backend, approval.project.as_deref())
+}
+
+async fn list(client: &Client, only: &Target, json: bool) -> Result<()> {
+    let mut waiting: Vec<Approval> = client.call_if_running(Action::Approvals).await?.unwrap_or_default();
+    waiting.retain(|approval| is_admitted(only, approval));
     let text = waiting.iter().map(Approval::describe).collect::<Vec<_>>().join("\n");
     let text = if waiting.is_empty() { "Nothing is waiting." } else { text.trim_end() };
     print::json_or_line(json, &waiting, text)
 }
 
-async fn grants(client: &Client, globals: &Globals, json: bool) -> Result<()> {
+async fn grants(client: &Client, only: &Target) -> Result<Vec<GrantRow>> {
     let mut grants: Vec<GrantRow> = client.call(Action::Grants).await?;
-    let only = filter::of(client, globals).await?;
     grants.retain(|grant| only.admits(&grant.backend, grant.project.as_deref()));
-    let headings = ["ID", "BACKEND", "HOLDS", "ALLOWS"];
-    print::listing(&grants, json, "No answers are remembered.", headings, |grant| {
+    Ok(grants)
+}
+
+fn list_grants(grants: &[GrantRow], json: bool) -> Result<()> {
+    let headings = ["ID", "BACKEND", "PROJECT", "HOLDS", "ALLOWS"];
+    print::listing(grants, json, "No answers are remembered.", headings, |grant| {
         let holds = grant.session.as_ref().map_or("always".into(), |session| format!("in session {session}"));
-        [grant.id.to_string(), grant.backend.clone(), holds, grant.allows.clone()]
+        let project = print::or_dash(grant.project.as_ref().map(|project| project.display()));
+        [grant.id.to_string(), grant.backend.clone(), project, holds, grant.allows.clone()]
     })
+}
+
+/// Without an id, all that `only` admits.
+async fn revoke(client: &Client, only: &Target, id: Option<String>) -> Result<()> {
+    let mut meant = vec![id.clone().map(Into::into)];
+    if only.narrows() {
+        let admitted = grants(client, only).await?.into_iter().map(|grant| grant.id);
+        meant = admitted.filter(|grant| id.as_ref().is_none_or(|id| **grant == **id)).map(Some).collect();
+    }
+    if let Some(id) = id.filter(|_| meant.is_empty()) {
+        bail!(
+            "There is no grant `{id}` for that backend and project. See `hermes-sandbox approvals grants`."
+        );
+    }
+    let mut revoked = 0;
+    for grant in meant {
+        revoked += client.call::<u64>(Action::Revoke { grant }).await?;
+    }
+    print::line(&format!("Revoked {}.", counted(revoked, "grant")))
 }
 
 /// Says whether a reader is still there.
@@ -112,7 +142,7 @@ fn announce(approval: &Approval, json: bool) -> Result<bool> {
     print::offer((text + "\n").as_bytes())
 }
 
-async fn watch(client: &Client, json: bool) -> Result<()> {
+async fn watch(client: &Client, only: &Target, json: bool) -> Result<()> {
     let answers_here = !json && prompt::is_at_a_terminal();
     let mut connection = client.open(Action::Watch { as_approver: true, with_runs: false }).await?;
     let mut queue: VecDeque<watch::Sender<Approval>> = VecDeque::new();
@@ -137,7 +167,7 @@ async fn watch(client: &Client, json: bool) -> Result<()> {
             Incoming::Reply(Reply::Event(Event::CaughtUp)) => {
                 print::note("Watching for approvals. Ctrl-C stops.")
             }
-            Incoming::Reply(Reply::Event(Event::Asking(approval))) => {
+            Incoming::Reply(Reply::Event(Event::Asking(approval))) if is_admitted(only, &approval) => {
                 if let Some(known) = queue.iter().find(|known| known.borrow().id == approval.id) {
                     known.send_replace(*approval);
                     continue;

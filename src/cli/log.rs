@@ -29,20 +29,23 @@ pub async fn run(Args { limit, search, json }: Args, globals: &Globals) -> Resul
         if only.narrows() || search.is_some() { "No logged run matches." } else { "No runs are logged." };
     let entries: Vec<LogEntry> = client.call(Action::Log { limit: limit as usize, search, only }).await?;
     let zone = TimeZone::system();
-    let headings = ["TIME", "CALLER", "BACKEND", "SESSION", "RESULT", "COMMAND"];
+    let headings = ["TIME", "CALLER", "BACKEND", "PROJECT", "SESSION", "RESULT", "COMMAND"];
     print::listing(&entries, json, if_empty, headings, |entry| {
         let result = match (entry.status, entry.exit_code) {
             (Some(Status::Exited), Some(code)) => format!("exit {code}"),
             (status, _) => status.map_or("unfinished".into(), |status| status.to_string()),
         };
+        let approved = entry.approved.as_ref().map(|_| "approved".to_owned());
+        let grants = entry.grants.iter().map(|grant| format!("grant {}", grant.id));
         let command = &entry.run.command;
         let shown: String = command.chars().take(WIDEST_COMMAND).collect();
         [
             entry.run.time.to_zoned_datetime(zone.clone()).strftime("%F %T").to_string(),
             entry.run.caller.clone(),
             entry.run.backend.clone(),
+            print::or_dash(entry.run.project.as_ref().map(|project| project.display())),
             print::or_dash(entry.run.session.as_ref()),
-            if entry.approved.is_some() { format!("{result}, approved") } else { result },
+            [result].into_iter().chain(approved).chain(grants).collect::<Vec<_>>().join(", "),
             if shown.len() < command.len() { shown + "…" } else { shown },
         ]
     })

@@ -19,6 +19,8 @@ use crate::text::visible;
 
 /// Keys typed this soon after the question were meant for something else.
 const SETTLING_TIME: Duration = Duration::from_millis(500);
+/// A little longer than the daemon spends on one.
+const PREVIEW_TIME: Duration = Duration::from_secs(5);
 
 /// Whether a person typed this command, and is there to be asked.
 pub fn is_at_a_terminal() -> bool {
@@ -74,7 +76,7 @@ impl Question {
 /// Shows the question once its preview is in, and reads the answer. A terminal that closes denies.
 pub async fn ask(mut updates: watch::Receiver<Approval>) -> Decision {
     let previewing = updates.wait_for(|approval| approval.preview.is_some());
-    let _ = tokio::time::timeout(Duration::from_secs(2), previewing).await;
+    let _ = tokio::time::timeout(PREVIEW_TIME, previewing).await;
     let approval = updates.borrow().clone();
     prompt(&approval).await.unwrap_or(Decision::Deny { message: None })
 }

@@ -2,9 +2,9 @@
 
 use clap::Subcommand;
 
-use super::{Globals, attended, print};
+use super::{Globals, attended, filter, print};
 use crate::client::Client;
-use crate::failure::Result;
+use crate::failure::{Result, bail};
 use crate::protocol::{Action, DaemonStatus, SandboxRow};
 use crate::provider_api::SandboxState;
 use crate::text::counted;
@@ -54,6 +54,12 @@ pub async fn run(Args { command, json }: Args, globals: &Globals) -> Result<()> 
                 }
             }
         }
+        Command::Prune { .. } if globals.project.is_some() || globals.no_project => {
+            bail!(
+                "`prune` covers every project, so nothing was removed. For one project's sandboxes, give the ids \
+                 from `sandboxes list --project DIR` to `sandboxes rm`."
+            );
+        }
         Command::Prune { all } => changed = attended::call(&client, Action::Prune { all: *all }).await?,
     }
     if json {
@@ -84,15 +90,16 @@ fn what_became_of(row: &SandboxRow) -> String {
 
 async fn list(client: &Client, globals: &Globals, json: bool) -> Result<()> {
     let mut rows: Vec<SandboxRow> = attended::call(client, Action::Sandboxes { refresh: true }).await?;
-    if let Some(typed) = &globals.backend {
-        // It may be an alias, or a backend that has left the config and still has sandboxes.
-        let name = client.backend(typed).await.map_or_else(|_| typed.clone(), |backend| backend.name);
-        rows.retain(|row| row.backend.eq_ignore_ascii_case(&name));
-    }
+    let only = filter::of(client, globals).await?;
+    rows.retain(|row| only.admits(&row.backend, row.project.as_deref()));
     let dollars = |amount: Option<f64>| print::or_dash(amount.map(|amount| format!("~${amount:.2}")));
     let headings =
         ["ID", "BACKEND", "STATE", "AGE", "UNUSED", "FILES", "SPEND", "TODAY", "SESSIONS", "PROJECT"];
-    let if_empty = "No sandboxes. The first command on a backend makes one.";
+    let if_empty = if only.narrows() {
+        "No sandboxes match."
+    } else {
+        "No sandboxes. The first command on a backend makes one."
+    };
     print::listing(&rows, json, if_empty, headings, |row| {
         [
             row.id.to_string(),

@@ -136,7 +136,9 @@ impl Approvals {
         let waiting = queue.find(id).ok_or_else(gone)?;
         let is_offered = waiting.approval.choices().iter().any(|choice| choice.decision == decision);
         if !is_offered && !matches!(decision, Decision::Deny { .. }) {
-            bail!("This run has no session, or does not offer that scope. Approve it once.");
+            bail!(
+                "This run has no session, or does not offer that scope. Choose another, or approve it once."
+            );
         }
         waiting.answer.take().and_then(|answer| answer.send(decision).ok()).ok_or_else(gone)
     }

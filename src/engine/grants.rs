@@ -17,7 +17,7 @@ use crate::provider_api::WORKSPACE;
 use crate::state::{StateDirs, Store};
 use crate::text::visible;
 
-const FORMAT_VERSION: u32 = 2;
+const FORMAT_VERSION: u32 = 3;
 
 pub struct Grants {
     always: Store<Vec<Given>>,

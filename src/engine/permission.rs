@@ -1,5 +1,6 @@
 //! Turns the guard's findings, or a provider's question, into an approval, and the answer into a yes or an outcome.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 
 use super::approvals::{Approvals, Refusal};
-
+use super::reporting::shorten;
 use super::sessions::SessionKey;
 use super::{Call, Engine, Outgoing};
 use crate::config::Config;
@@ -55,13 +56,14 @@ impl Engine {
         };
         let (command, marks) = marked(label, subject.text(), judgement, &mask.for_approver());
         let timeout = approval_timeout(config)?;
-        let offered = offers.iter().map(|it| GrantOption { scope: it.scope, saves: it.saves.clone() });
+        let offered = offers.iter().map(|it| GrantOption { scope: it.scope, saves: shorten(&it.saves) });
         let approval = Approval {
             rules: judgement.rules(),
             marks,
+            project: key.project.clone(),
             session: key.name.clone(),
             cwd: Some(place.cwd.into()),
-            preview: judgement.findings.iter().all(|finding| finding.deletes.is_empty()).then(Vec::new),
+            preview: judgement.findings.iter().all(|finding| finding.losses.is_empty()).then(Vec::new),
             offers: offered.collect(),
             ..plain_approval(call, &key.backend, question, command, timeout)
         };
@@ -102,6 +104,7 @@ pub fn plain_approval(
         marks: Vec::new(),
         caller: call.caller.name.clone(),
         backend: backend.into(),
+        project: None,
         session: None,
         cwd: None,
         expires_at: Timestamp::now().checked_add(timeout).unwrap_or(Timestamp::MAX),
@@ -119,11 +122,18 @@ pub fn approval_timeout(config: &Config) -> Result<Duration> {
 /// The text as shown, with each finding's span moved to where masking leaves it.
 fn marked(label: &str, text: &str, judgement: &Judgement, mask: &Mask) -> (String, Vec<Mark>) {
     let shown = format!("{label}{}", mask.apply(text));
-    let is_unmasked = shown.get(label.len()..) == Some(text);
-    let moved = |offset: usize| {
-        let masked_length = || text.get(..offset).map_or(0, |before| mask.apply(before).len());
-        shown.floor_char_boundary(label.len() + if is_unmasked { offset } else { masked_length() })
-    };
+    let ends = judgement.findings.iter().flat_map(|finding| [finding.span.start, finding.span.end]);
+    let mut offsets: BTreeMap<_, _> = ends.map(|offset| (offset, offset)).collect();
+    // Each stretch is masked once: from the last offset that cut no secret in two.
+    let (mut from, mut shown_from) = (0, label.len());
+    for (&offset, moved) in &mut offsets {
+        let stretch = mask.apply(text.get(from..offset).unwrap_or_default());
+        *moved = shown.floor_char_boundary(shown_from + stretch.len());
+        if shown.get(shown_from..*moved) == Some(&*stretch) {
+            (from, shown_from) = (offset, *moved);
+        }
+    }
+    let moved = |offset: usize| offsets.get(&offset).copied().unwrap_or_default();
     let marks = judgement.findings.iter().map(|finding| {
         let start = moved(finding.span.start);
         Mark {

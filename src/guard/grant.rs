@@ -1,13 +1,15 @@
 //! Remembered answers: what may be offered, and what each covers.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::walk::Harm;
-use super::{RunContext, Subject, Verdict, paths};
+use super::{RunContext, Subject, Verdict, paths, value};
 
+/// Nobody reads a longer list before agreeing to it.
+const MOST_PATHS: usize = 20;
 /// Shells change these by themselves, and they say nothing about what a command means.
 const RESTLESS_VARIABLES: [&str; 4] = ["PWD", "OLDPWD", "SHLVL", "_"];
 /// Inherited variables that choose the program, cluster or account, though the command does not name them.
@@ -18,6 +20,7 @@ const STEERING_PREFIXES: &str =
 #[serde(rename_all = "snake_case")]
 pub enum GrantScope {
     Command,
+    Paths,
     Program,
     Rule,
 }
@@ -30,6 +33,12 @@ pub enum Grant {
         command: String,
         cwd: String,
         fingerprint: String,
+    },
+    /// What one rule asks about one program, as long as it keeps to these paths and what lies under them.
+    Paths {
+        rule: String,
+        program: String,
+        paths: BTreeSet<String>,
     },
     /// What one rule asks about one program, as long as it stays under a folder.
     Program {
@@ -55,6 +64,7 @@ impl Grant {
     pub fn scope(&self) -> GrantScope {
         match self {
             Self::Command { .. } => GrantScope::Command,
+            Self::Paths { .. } => GrantScope::Paths,
             Self::Program { .. } => GrantScope::Program,
             Self::Rule { .. } => GrantScope::Rule,
         }
@@ -65,10 +75,11 @@ impl Grant {
             Self::Command { command, cwd, .. } => {
                 format!("exactly `{command}` in {cwd}, with the same variables")
             }
-            Self::Program { rule, program, folder } if program == ">" => {
-                format!("{rule} by a redirection under {folder}")
+            Self::Paths { rule, program, paths } => {
+                let paths: Vec<_> = paths.iter().map(String::as_str).collect();
+                format!("{rule} by {} at or under {}", agent(program), paths.join(", "))
             }
-            Self::Program { rule, program, folder } => format!("{rule} by `{program}` under {folder}"),
+            Self::Program { rule, program, folder } => format!("{rule} by {} under {folder}", agent(program)),
             Self::Rule { rule } => format!("everything that the rule {rule} asks about"),
         }
     }
@@ -76,8 +87,13 @@ impl Grant {
     pub(super) fn covers(&self, harm: &Harm) -> bool {
         match self {
             Self::Command { .. } => false,
+            Self::Paths { rule, program, paths } => {
+                (rule, program) == (&harm.rule.name, &harm.site.program)
+                    && !harm.paths.is_empty()
+                    && stays_under(harm, paths)
+            }
             Self::Program { rule, program, folder } => {
-                *rule == harm.rule.name && *program == harm.site.program && stays_under(harm, folder)
+                (rule, program) == (&harm.rule.name, &harm.site.program) && stays_under(harm, [folder])
             }
             Self::Rule { rule } => *rule == harm.rule.name,
         }
@@ -108,6 +124,10 @@ impl Grant {
     }
 }
 
+fn agent(program: &str) -> String {
+    if program == ">" { "a redirection".into() } else { format!("`{program}`") }
+}
+
 /// The grant for exactly this command, if there is one.
 pub(super) fn of_command<'a>(grants: &'a [Grant], subject: Subject, place: &RunContext) -> Option<&'a Grant> {
     let mut same_text = grants
@@ -120,14 +140,34 @@ pub(super) fn of_command<'a>(grants: &'a [Grant], subject: Subject, place: &RunC
 }
 
 /// A harm to files stays where they are; any other, where the program runs.
-fn stays_under(harm: &Harm, folder: &str) -> bool {
-    let is_inside = |path: &String| paths::is_located(path) && paths::below(folder, path).is_some();
+fn stays_under<'a>(harm: &Harm, folders: impl IntoIterator<Item = &'a String> + Copy) -> bool {
+    let is_inside = |path: &String| {
+        paths::is_located(path) && folders.into_iter().any(|folder| paths::below(folder, path).is_some())
+    };
     !harm.site.is_remote
         && !harm.is_doubtful
         && if harm.paths.is_empty() { is_inside(&harm.cwd) } else { harm.paths.iter().all(is_inside) }
 }
 
-/// The program and rule grants that would lift these harms; none if any of them cannot be lifted.
+/// None unless every harm is to a few paths that the text spells out.
+fn by_paths(harms: &[Harm]) -> Option<Vec<Grant>> {
+    let mut named: BTreeMap<_, BTreeSet<String>> = BTreeMap::new();
+    for harm in harms {
+        let paths = named.entry((&harm.rule.name, &harm.site.program)).or_default();
+        paths.extend(harm.paths.iter().cloned());
+        let is_spelled =
+            !harm.paths.is_empty() && harm.paths.iter().all(|path| value::is_known(path) && path != "/");
+        (is_spelled && paths.len() <= MOST_PATHS && stays_under(harm, &*paths)).then_some(())?;
+    }
+    let grant = |((rule, program), paths): ((&String, &String), _)| Grant::Paths {
+        rule: rule.clone(),
+        program: program.clone(),
+        paths,
+    };
+    Some(named.into_iter().map(grant).collect())
+}
+
+/// The paths, program and rule grants that would lift these harms; none if any of them cannot be lifted.
 pub(super) fn grantable(harms: &[Harm], place: &RunContext) -> Vec<Grant> {
     if harms.is_empty()
         || harms.iter().any(|harm| harm.rule.always_asks || harm.rule.verdict == Verdict::Block)
@@ -135,7 +175,7 @@ pub(super) fn grantable(harms: &[Harm], place: &RunContext) -> Vec<Grant> {
         return Vec::new();
     }
     let folder = paths::resolve("/", place.cwd);
-    let is_contained = folder != "/" && harms.iter().all(|harm| stays_under(harm, &folder));
+    let is_contained = folder != "/" && harms.iter().all(|harm| stays_under(harm, [&folder]));
     let named: BTreeSet<_> = harms.iter().map(|harm| (&harm.rule.name, &harm.site.program)).collect();
     let by_program = named.iter().filter(|_| is_contained).map(|(rule, program)| Grant::Program {
         rule: rule.to_string(),
@@ -145,5 +185,6 @@ pub(super) fn grantable(harms: &[Harm], place: &RunContext) -> Vec<Grant> {
     let mut grants: Vec<_> =
         by_program.chain(named.iter().map(|(rule, _)| Grant::Rule { rule: rule.to_string() })).collect();
     grants.dedup();
+    grants.extend(by_paths(harms).into_iter().flatten());
     grants
 }

@@ -4,11 +4,13 @@
 //! blocks stand; and an ask is lifted by `off`, an allow rule, the allowlist or a grant.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::rules::Reach;
 use super::walk::{Harm, Walker};
-use super::{Finding, Grant, Judgement, Policy, RunContext, Subject, Verdict, glob, grant, paths, value};
+use super::{
+    Finding, Grant, Judgement, Loss, Policy, RunContext, Search, Subject, Verdict, glob, grant, paths, value,
+};
 
 /// More findings than this help nobody to decide.
 const MOST_FINDINGS: usize = 200;
@@ -16,7 +18,8 @@ const TEMPORARY_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 
 impl Policy {
     pub fn judge(&self, subject: Subject, place: &RunContext, grants: &[Grant]) -> Judgement {
-        let Walker { mut harms, uses_sudo, lookups, moves_files, .. } = Walker::walk(self, subject, place);
+        let Walker { mut harms, uses_sudo, lookups, moves_files, searches, .. } =
+            Walker::walk(self, subject, place);
         let is_listed =
             !harms.is_empty() && matches!(subject, Subject::Script(text) if self.lists_command(text.trim()));
         let exact = if harms.is_empty() { None } else { grant::of_command(grants, subject, place) };
@@ -39,7 +42,7 @@ impl Policy {
         harms.sort_by_key(|harm| (Reverse(harm.rule.verdict), harm.site.span.start));
         Judgement {
             verdict: harms.first().map_or(Verdict::Allow, |harm| harm.rule.verdict),
-            findings: findings(&harms),
+            findings: findings(&harms, &searches),
             uses_sudo,
             granted: granted.into_iter().cloned().collect(),
             lookups: lookups.into_iter().filter(|_| rests_on_paths || moves_files).collect(),
@@ -90,11 +93,11 @@ fn is_waived(harm: &Harm, place: &RunContext) -> bool {
 }
 
 /// One finding for each rule and span.
-fn findings(harms: &[Harm]) -> Vec<Finding> {
+fn findings(harms: &[Harm], searches: &[(String, Search)]) -> Vec<Finding> {
     let mut findings: Vec<Finding> = Vec::new();
-    let mut places = HashMap::new();
-    for Harm { rule, site, paths, deletes, reason, .. } in harms {
-        let index = *places.entry((&rule.name, &site.span)).or_insert(findings.len());
+    let (mut places, mut seen) = (HashMap::new(), HashSet::new());
+    for Harm { rule, site, paths, deletes, cwd, reason, .. } in harms {
+        let index = *places.entry((&rule.name, &site.span)).or_insert(findings.len().min(MOST_FINDINGS));
         if index == findings.len() && index < MOST_FINDINGS {
             findings.push(Finding {
                 rule: rule.name.clone(),
@@ -102,22 +105,33 @@ fn findings(harms: &[Harm]) -> Vec<Finding> {
                 alternative: rule.alternative.clone(),
                 span: site.span.clone(),
                 verdict: rule.verdict,
-                deletes: Vec::new(),
+                losses: Vec::new(),
             });
         }
-        if let Some(finding) = findings.get_mut(index).filter(|_| *deletes && !site.is_remote) {
-            // Which of its files `find` picks is not known, so its whole folder is shown.
-            let located = paths.iter().filter(|path| paths::is_located(path));
-            finding.deletes.extend(
-                located
-                    .filter_map(|path| path.split([value::SOME_FILES, value::ALL_FILES]).next())
-                    .map(|path| paths::resolve("/", path)),
-            );
+        // What lies past the last finding is lost all the same.
+        let Some(finding) = findings.get_mut(index.min(MOST_FINDINGS - 1)).filter(|_| !site.is_remote) else {
+            continue;
+        };
+        let deleted = paths.iter().filter(|path| *deletes && seen.insert(*path));
+        finding.losses.extend(deleted.map(|path| loss_of(path, searches)));
+        if let Some(discard) = site.discard.as_deref().filter(|_| rule.name == "git-destructive") {
+            let is_placed = paths::is_located(cwd) && value::is_known(cwd);
+            finding.losses.push(if is_placed {
+                Loss::Git(cwd.clone(), discard.clone())
+            } else {
+                Loss::Unlocated
+            });
         }
     }
-    for finding in &mut findings {
-        let mut seen = std::collections::HashSet::new();
-        finding.deletes.retain(|path| seen.insert(path.clone()));
-    }
     findings
+}
+
+fn loss_of(path: &str, searches: &[(String, Search)]) -> Loss {
+    let search = searches.iter().find(|(found, _)| found == path);
+    match (search, path.split_once([value::SOME_FILES, value::ALL_FILES])) {
+        _ if !paths::is_located(path) => Loss::Unlocated,
+        (Some((_, search)), _) => Loss::Found(search.clone()),
+        (_, Some((folder, _))) => Loss::Within(paths::resolve("/", folder)),
+        _ => Loss::Tree(path.into()),
+    }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::grant::{Grant, GrantOption, GrantScope};
-use super::{RunContext, Subject, Verdict};
+use super::{Loss, RunContext, Subject, Verdict};
 
 /// One rule's objection to one part of the text.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -15,8 +15,7 @@ pub struct Finding {
     pub span: Range<usize>,
     /// `Ask` or `Block`.
     pub verdict: Verdict,
-    /// What would be deleted, as absolute paths or globs inside the sandbox, where the text says.
-    pub deletes: Vec<String>,
+    pub losses: Vec<Loss>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -55,6 +54,9 @@ impl Judgement {
             let saves = grants.iter().map(Grant::describe).collect::<Vec<_>>().join("; and ");
             (!grants.is_empty()).then_some(GrantOption { scope, saves, grants })
         };
-        [GrantScope::Command, GrantScope::Program, GrantScope::Rule].into_iter().filter_map(offer).collect()
+        [GrantScope::Command, GrantScope::Paths, GrantScope::Program, GrantScope::Rule]
+            .into_iter()
+            .filter_map(offer)
+            .collect()
     }
 }

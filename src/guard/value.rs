@@ -11,6 +11,17 @@ pub const SOME_FILES: char = '\u{3}';
 /// In a path: all of them.
 pub const ALL_FILES: char = '\u{4}';
 
+/// One of those two with a number, which tells one search from another wherever its results go.
+pub fn numbered(files: char, number: usize) -> String {
+    format!("{files}{number}{files}")
+}
+
+/// What follows a numbered [`ALL_FILES`] at the start of `part`.
+pub fn after_all_files(part: &str) -> Option<&str> {
+    let number = part.strip_prefix(ALL_FILES)?;
+    number.trim_start_matches(|next: char| next.is_ascii_digit()).strip_prefix(ALL_FILES)
+}
+
 pub fn unknown() -> String {
     UNKNOWN.into()
 }

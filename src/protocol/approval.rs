@@ -1,5 +1,7 @@
 //! A waiting question and its answer. The engine decides what is on offer; clients only draw it.
 
+use std::path::PathBuf;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +20,9 @@ pub struct Approval {
     pub marks: Vec<Mark>,
     pub caller: String,
     pub backend: String,
+    /// On the host.
+    #[serde(default)]
+    pub project: Option<PathBuf>,
     pub session: Option<String>,
     pub cwd: Option<String>,
     pub expires_at: Timestamp,
@@ -77,9 +82,16 @@ impl Approval {
             format!("{part}{} ({}).{safer}", mark.reason.trim_end_matches('.'), mark.rule)
         });
         let place = self.cwd.as_ref().map(|cwd| format!(", in {cwd}")).unwrap_or_default();
-        let asker = format!("Asked by {}, on {}{place}", self.caller, self.backend);
+        let session = self.session.as_ref().map(|name| format!(" (session {name})")).unwrap_or_default();
+        let asker = format!("Asked by {}, on {}{place}{session}", self.caller, self.backend);
+        let project = self.project.iter().map(|project| format!("Project: {}", project.display()));
         let preview = self.preview.iter().flatten().map(|(path, sentence)| format!("{path}: {sentence}"));
-        reasons.chain([asker]).chain(preview).map(|line| format!("{}\n", visible(&line))).collect()
+        reasons
+            .chain(project)
+            .chain([asker])
+            .chain(preview)
+            .map(|line| format!("{}\n", visible(&line)))
+            .collect()
     }
 }
 

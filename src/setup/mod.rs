@@ -1,6 +1,8 @@
 //! Setting a backend up, without a screen: what to recommend, what to ask, how to prove it and what to save.
 //! The wizard, the forms and `setup`'s flags all go through a [`Draft`], which writes nothing itself.
 
+pub mod completion;
+
 use std::path::Path;
 use std::sync::Arc;
 
@@ -94,7 +96,7 @@ impl Draft {
     /// What the agent may touch, as far as this provider leaves a choice.
     pub fn access_fields(&self) -> Vec<Field> {
         let folder = "The agent can change and delete its files. `auto` is the repository that the agent \
-            starts in. Or name a folder; empty shares none.";
+            starts in. Or name a folder, which tab completes. Empty shares none.";
         let waive = "Deleting or overwriting the sandbox's own files needs no approval, even when they are \
             kept between runs. Your folders and anything outside still ask.";
         let folder = Field::new(PROJECT, "Project folder", FieldKind::Text, folder);

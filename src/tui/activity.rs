@@ -9,6 +9,7 @@ use super::App;
 use super::effect::Effect;
 use super::keys::{Action, Pane};
 use super::popup::Popup;
+use super::projects::Projects;
 use super::widgets::theme::{BAD, CAUTION, FAINT, GOOD, fact, faint, strong};
 use super::widgets::{Canvas, Column, Listed, split_bottom};
 use crate::failure::Result;
@@ -32,7 +33,8 @@ impl Listed for GrantRow {
     }
 
     fn searched(&self) -> Option<String> {
-        Some(format!("{} {} {}", self.backend, holds(self), self.allows))
+        let project = self.project.clone().unwrap_or_default();
+        Some(format!("{} {} {} {} {}", self.id, self.backend, project.display(), holds(self), self.allows))
     }
 }
 
@@ -51,7 +53,7 @@ impl App {
     pub fn act_on_log(&mut self, action: Action) {
         match (action, self.log.current()) {
             (Action::Open, Some(entry)) => {
-                self.popup = Some(Popup::reader(format!("Run {}", entry.run.run_id), details(entry)))
+                self.popup = Some(Popup::reader(format!("Run {}", entry.run.run_id), details(self, entry)))
             }
             (Action::Copy, Some(entry)) => self.copy(entry.run.command.clone()),
             _ => {}
@@ -61,7 +63,9 @@ impl App {
     pub fn act_on_grant(&mut self, action: Action) {
         let Some(row) = self.grants.current() else { return };
         let revoke = |grant| Effect::notify(Revoke { grant }, "Revoked.");
-        let allows = format!("On {}, {}: {}", row.backend, holds(row), row.allows);
+        let project = row.project.as_deref().map(|project| format!(" in {}", self.host_path(project)));
+        let allows =
+            format!("On {}{}, {}: {}", row.backend, project.unwrap_or_default(), holds(row), row.allows);
         self.popup = Some(match action {
             Action::Open => Popup::reader(format!("Grant {}", row.id), vec![Span::raw(allows).into()]),
             Action::Remove => {
@@ -84,9 +88,9 @@ fn holds(grant: &GrantRow) -> String {
 fn result(entry: &LogEntry) -> Span<'static> {
     let (text, style) = match (entry.status, entry.exit_code.unwrap_or(0)) {
         (None, _) => ("… no end yet".into(), FAINT),
-        (Some(Status::Exited), 0) => {
-            (if entry.approved.is_some() { "✓ approved" } else { "✓ ok" }.into(), GOOD)
-        }
+        (Some(Status::Exited), 0) if entry.approved.is_some() => ("✓ approved".into(), GOOD),
+        (Some(Status::Exited), 0) if !entry.grants.is_empty() => ("✓ by grant".into(), GOOD),
+        (Some(Status::Exited), 0) => ("✓ ok".into(), GOOD),
         (Some(Status::Exited), code) => (format!("✗ exit {code}"), BAD),
         (Some(status @ (Status::Denied | Status::Blocked)), _) => (format!("⚠ {status}"), CAUTION),
         (Some(status), _) => (format!("✗ {status}"), BAD),
@@ -94,17 +98,20 @@ fn result(entry: &LogEntry) -> Span<'static> {
     Span::styled(text, style)
 }
 
-fn details(entry: &LogEntry) -> Vec<Line<'static>> {
+fn details(app: &App, entry: &LogEntry) -> Vec<Line<'static>> {
     let run = &entry.run;
+    let grants = entry.grants.iter().map(|grant| format!("{}: {}", grant.id, grant.allows));
     let facts = [
         ("Result", Some(result(entry).content.into_owned())),
         ("Message", entry.message.clone()),
         ("Rules", Some(entry.rules.join(", ")).filter(|rules| !rules.is_empty())),
         ("Approved", entry.approved.clone()),
+        ("Grant", grants.reduce(|all, next| format!("{all}; {next}"))),
         ("Time", Some(run.time.strftime("%F %T UTC").to_string())),
         ("Took", entry.duration_ms.map(|took| span(Duration::from_millis(took)))),
         ("Caller", Some(run.caller.clone())),
         ("Backend", Some(run.backend.clone())),
+        ("Project", run.project.as_deref().map(|project| app.host_path(project))),
         ("Session", run.session.clone()),
         ("Sandbox", entry.sandbox_id.as_ref().map(ToString::to_string)),
         ("Directory", entry.cwd.clone()),
@@ -124,16 +131,31 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
     canvas.on_click(top, Action::Focus(Pane::Log));
     canvas.on_click(bottom, Action::Focus(Pane::Grants));
 
+    let of_runs = app.log.all().iter().map(|entry| &entry.run.project);
+    let projects = Projects::among(of_runs.chain(app.grants.all().iter().map(|grant| &grant.project)));
     let inside = canvas.panel(top, "Log", app.focus == Pane::Log);
     let empty = "Nothing has run yet. Every command, from any caller, is recorded here.";
     if let Some(inside) = app.log.draw_state(canvas, inside, empty) {
         let cells = |entry: &LogEntry| {
             let (run, age) = (&entry.run, faint(app.age(entry.run.time)).into());
             let (caller, backend) = (run.caller.clone().into(), run.backend.clone().into());
-            vec![age, result(entry).into(), caller, backend, excerpt(&run.command)]
+            vec![
+                age,
+                result(entry).into(),
+                caller,
+                backend,
+                projects.cell(run.project.as_deref()),
+                excerpt(&run.command),
+            ]
         };
-        let columns =
-            [Fixed("AGO", 0), Fixed("RESULT", 0), Fixed("CALLER", 2), Fixed("BACKEND", 1), Wide("COMMAND")];
+        let columns = [
+            Fixed("AGO", 0),
+            Fixed("RESULT", 0),
+            Fixed("CALLER", 2),
+            Fixed("BACKEND", 1),
+            Fixed("PROJECT", 0),
+            Wide("COMMAND"),
+        ];
         app.log.draw(canvas, inside, &columns, (Pane::Log, app.focus), cells);
     }
 
@@ -142,9 +164,23 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
     if let Some(inside) = app.grants.draw_state(canvas, inside, empty) {
         let cells = |row: &GrantRow| {
             let age = faint(app.age(row.created)).into();
-            vec![age, row.backend.clone().into(), holds(row).into(), excerpt(&row.allows)]
+            vec![
+                row.id.to_string().into(),
+                age,
+                row.backend.clone().into(),
+                projects.cell(row.project.as_deref()),
+                holds(row).into(),
+                excerpt(&row.allows),
+            ]
         };
-        let columns = [Fixed("AGO", 1), Fixed("BACKEND", 0), Fixed("HOLDS", 0), Wide("ALLOWS")];
+        let columns = [
+            Fixed("ID", 1),
+            Fixed("AGO", 2),
+            Fixed("BACKEND", 0),
+            Fixed("PROJECT", 0),
+            Fixed("HOLDS", 0),
+            Wide("ALLOWS"),
+        ];
         app.grants.draw(canvas, inside, &columns, (Pane::Grants, app.focus), cells);
     }
 }

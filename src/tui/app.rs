@@ -29,6 +29,10 @@ impl App {
             Message::Input(event) => self.on_input(&event),
             Message::Tick => {}
             Message::Event(event) => self.on_event(event),
+            Message::Refused(failure) => {
+                self.on_event(Event::CaughtUp);
+                self.refusal = Some(failure);
+            }
             Message::Lost(failure) => {
                 self.link = Some(Err(failure));
                 self.approvals.withdraw(|_| true, now);
@@ -90,7 +94,7 @@ impl App {
     fn on_event(&mut self, event: Event) {
         match event {
             Event::CaughtUp => {
-                self.link = Some(Ok(()));
+                (self.link, self.refusal) = (Some(Ok(())), None);
                 self.refresh();
             }
             Event::Asking(approval) => {
@@ -193,7 +197,10 @@ impl App {
             let search = Some(self.log.cursor.filter.value().to_owned()).filter(|text| !text.is_empty());
             let action = match topic {
                 Topic::Backends => Action::Backends { check: false, only: None },
-                Topic::Sessions => Action::Sessions,
+                Topic::Sessions => {
+                    self.sessions.rows_mut().iter_mut().for_each(|session| session.is_fresh = false);
+                    Action::Sessions
+                }
                 Topic::Sandboxes => Action::Sandboxes { refresh: false },
                 Topic::SandboxStates => Action::Sandboxes { refresh: true },
                 Topic::Spend => Action::Status,

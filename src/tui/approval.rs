@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use ratatui::text::{Line, Span};
 use tui_input::Input;
 
+use super::App;
 use super::effect::{Effect, Ticket};
 use super::keys::{self, Action, Keys};
 use super::widgets::theme::{self, CAUTION, DANGER, KEY, PLAIN, SELECTED, faint, strong};
@@ -159,11 +160,14 @@ impl Approvals {
     }
 
     /// The command scrolls first and the details after it, so the reason stays in sight beside a long command.
-    pub fn draw(&self, canvas: &mut Canvas<'_>, now: Timestamp) {
+    pub fn draw(&self, app: &App, canvas: &mut Canvas<'_>) {
         let (Some(approval), Some((width, command))) = (self.current(), &self.command) else { return };
+        let (now, project) = (app.now, approval.project.as_deref().map(|project| app.host_path(project)));
         let (lines, footer) = match self.step {
-            Step::Scoping { always } => (grant(approval, self.selected, always), approval.offers.len()),
-            _ => (details(approval), 1),
+            Step::Scoping { always } => {
+                (grant(approval, project, self.selected, always), approval.offers.len())
+            }
+            _ => (details(approval, project), 1),
         };
         let details = paragraphs(&lines, *width);
         let inside = canvas.popup(&approval.question, command.len() + details.len() + footer + 2, CAUTION);
@@ -200,6 +204,7 @@ impl Approvals {
                         if index == self.selected { ('●', SELECTED.bold()) } else { ('○', PLAIN) };
                     let label = match offer.scope {
                         Scope::Command => "This exact command",
+                        Scope::Paths => "These paths",
                         Scope::Program => "This program, under this folder",
                         Scope::Rule => "The whole rule",
                     };
@@ -253,7 +258,7 @@ fn command_rows(approval: &Approval, width: u16) -> Vec<Line<'static>> {
     rows
 }
 
-fn details(approval: &Approval) -> Vec<Line<'static>> {
+fn details(approval: &Approval, project: Option<String>) -> Vec<Line<'static>> {
     let Approval { caller, backend, marks, .. } = approval;
     let (mut lines, mut seen) = (Vec::new(), std::collections::BTreeSet::new());
     for mark in marks.iter().filter(|mark| seen.insert((&mark.rule, &mark.reason))) {
@@ -267,6 +272,7 @@ fn details(approval: &Approval) -> Vec<Line<'static>> {
         };
         lines.extend(mark.alternative.as_ref().map(safer));
     }
+    lines.extend(project.map(|project| Line::from(vec![faint("Project "), strong(project)])));
     let mut who = Line::from(vec![faint("Asked by "), strong(caller), faint(", on "), strong(backend)]);
     who.extend(approval.cwd.iter().flat_map(|cwd| [faint(", in "), Span::raw(cwd.clone())]));
     who.extend(approval.session.iter().map(|session| faint(format!(" (session {session})"))));
@@ -287,11 +293,12 @@ fn details(approval: &Approval) -> Vec<Line<'static>> {
     lines
 }
 
-fn grant(approval: &Approval, selected: usize, always: bool) -> Vec<Line<'static>> {
+fn grant(approval: &Approval, project: Option<String>, selected: usize, always: bool) -> Vec<Line<'static>> {
     let until = if always { "Until you revoke it" } else { "Until this session closes" };
     let saves = approval.offers.get(selected).map(|offer| offer.saves.clone()).unwrap_or_default();
+    let project = project.map(|project| format!(" in {project}")).unwrap_or_default();
     vec![
-        faint(format!("{until}, on {}, allow without asking:", approval.backend)).into(),
+        faint(format!("{until}, on {}{project}, allow without asking:", approval.backend)).into(),
         strong(saves).into(),
     ]
 }

@@ -1,6 +1,7 @@
 //! The backend table.
 
-use ratatui::layout::Rect;
+use jiff::SignedDuration;
+use ratatui::layout::{Margin, Rect};
 use ratatui::text::{Line, Span};
 
 use super::App;
@@ -9,7 +10,7 @@ use super::keys::{Action, Pane};
 use super::popup::Popup;
 use super::sessions::OWN_SESSION;
 use super::widgets::theme::{self, ACCENT, faint, readiness};
-use super::widgets::{Canvas, Column, Listed, split_bottom};
+use super::widgets::{Canvas, Column, Listed, draw_table, paragraphs, split_bottom};
 use crate::config::Overrides;
 use crate::config::edit::{self, Change};
 use crate::protocol::{self, BackendRow};
@@ -17,6 +18,13 @@ use crate::provider_api::Readiness;
 use crate::setup::{self, Draft, is_called};
 
 const ABOUT_ROWS: usize = 2;
+/// The table's borders and heading.
+const FRAME_ROWS: usize = 3;
+/// The table folds when it would leave the sessions fewer rows than this.
+const WORK_ROWS: usize = 16;
+const MOST_FOLDED: usize = 3;
+/// The table does not fold this soon after a key, under the person's hands.
+const BROWSING_TIME: SignedDuration = SignedDuration::from_secs(3);
 
 impl Listed for BackendRow {
     fn id(&self) -> &str {
@@ -45,6 +53,10 @@ impl App {
             }
         }
         self.suggest_in_wizard();
+    }
+
+    pub fn make_room_for_work(&mut self) {
+        self.browsed_at.take_if(|time| *time + BROWSING_TIME <= self.now);
     }
 
     pub fn is_named(&self, row: &BackendRow) -> bool {
@@ -109,8 +121,8 @@ impl App {
     }
 }
 
-pub fn name_cell(row: &BackendRow) -> Line<'static> {
-    vec![Span::styled(if row.default { "★ " } else { "  " }, ACCENT), Span::raw(row.title())].into()
+pub fn name_cell(row: &BackendRow, is_starred: bool) -> Line<'static> {
+    vec![Span::styled(if is_starred { "★ " } else { "  " }, ACCENT), Span::raw(row.title())].into()
 }
 
 /// What the probe said, then what a person should know. `remedy` follows a probe that is not ready.
@@ -126,17 +138,42 @@ pub fn about(row: &BackendRow, remedy: &str) -> Vec<Line<'static>> {
     };
     match setup::warning(&row.provider) {
         Some(warning) if row.provider.is_host() && row.state == Some(Readiness::Ready) => {
-            vec![theme::warning(warning)]
+            vec![theme::warning(warning).into_iter().chain([faint(best_for)]).collect()]
         }
         _ => vec![vec![Span::raw(found), faint(best_for)].into()],
     }
 }
 
-pub fn height(app: &App) -> usize {
-    app.backends.all().len().max(4) + 3 + ABOUT_ROWS
+fn full_height(app: &App) -> usize {
+    app.backends.all().len().max(4) + FRAME_ROWS + ABOUT_ROWS
 }
 
-pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
+/// The places of the rows that stay, if the table makes room for sessions on a `screen` this small.
+fn folded(app: &App, screen: Rect) -> Option<Vec<usize>> {
+    let (rows, cursor) = (app.backends.shown(), &app.backends.cursor);
+    let is_in_use = app.focus == Pane::Backends && app.browsed_at.is_some();
+    let is_filtered = cursor.is_filtering || !cursor.filter.value().is_empty();
+    let has_room = usize::from(screen.height) >= full_height(app) + WORK_ROWS;
+    if has_room || is_in_use || is_filtered || rows.is_empty() || app.sessions.all().is_empty() {
+        return None;
+    }
+    let is_chosen = |index: &usize| *index == cursor.selected || rows[*index].default;
+    let mut kept: Vec<_> = (0..rows.len())
+        .filter(|index| is_chosen(index) || rows[*index].state == Some(Readiness::Ready))
+        .collect();
+    kept.sort_by_key(|index| !is_chosen(index));
+    kept.truncate(MOST_FOLDED);
+    kept.sort_unstable();
+    Some(kept)
+}
+
+pub fn height(app: &App, screen: Rect) -> usize {
+    let fifths = if app.focus == Pane::Backends { 3 } else { 2 };
+    let unfolded = full_height(app).min(usize::from(screen.height) * fifths / 5);
+    folded(app, screen).map_or(unfolded, |kept| kept.len() + FRAME_ROWS)
+}
+
+pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect, screen: Rect) {
     const COLUMNS: [Column; 6] = [
         Column::Fixed("  NAME", 0),
         Column::Fixed("STATE", 0),
@@ -152,12 +189,29 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
     let cells = |row: &BackendRow| {
         let facts =
             [row.isolation.to_string(), row.latency_label(), row.cost_label(), row.persistence.clone()];
-        [name_cell(row), readiness(row.state).into()].into_iter().chain(facts.map(Line::from)).collect()
+        [name_cell(row, row.default), readiness(row.state).into()]
+            .into_iter()
+            .chain(facts.map(Line::from))
+            .collect()
     };
-    let has_room = has_focus || usize::from(inside.height) > app.backends.shown().len() + ABOUT_ROWS;
-    let (table, below) = split_bottom(inside, if has_room { ABOUT_ROWS } else { 0 });
-    app.backends.draw(canvas, table, &COLUMNS, (Pane::Backends, app.focus), cells);
-    if let Some(row) = app.backends.current() {
-        canvas.prose(below, &about(row, " Press e to set it up."));
+    let all = app.backends.shown();
+    if let Some(kept) = folded(app, screen) {
+        let rows: Vec<_> = kept.iter().map(|index| cells(all[*index])).collect();
+        let selected = kept.iter().position(|index| *index == app.backends.cursor.selected).unwrap_or(0);
+        draw_table(canvas, inside, &COLUMNS, &rows, (Pane::Backends, selected, has_focus));
+        for (place, index) in inside.rows().skip(1).zip(&kept) {
+            canvas.on_click(place.outer(Margin::new(1, 0)), Action::Pick(Pane::Backends, *index));
+        }
+        if all.len() > kept.len() {
+            canvas.badge(inside, faint(format!("↑↓ {} more", all.len() - kept.len())));
+        }
+        return;
     }
+    let about = app.backends.current().map(|row| about(row, " Press e to set it up."));
+    let about = paragraphs(&about.unwrap_or_default(), inside.width);
+    let has_room = has_focus || usize::from(inside.height) > all.len() + ABOUT_ROWS;
+    let most = usize::from(inside.height).saturating_sub(1 + MOST_FOLDED).max(ABOUT_ROWS);
+    let (table, below) = split_bottom(inside, if has_room { about.len().clamp(ABOUT_ROWS, most) } else { 0 });
+    app.backends.draw(canvas, table, &COLUMNS, (Pane::Backends, app.focus), cells);
+    canvas.rows(below, &about);
 }

@@ -37,7 +37,11 @@ fn draw_screen(app: &App, canvas: &mut Canvas<'_>) {
     let (rest, hints) = split_bottom(rest, 1);
     let note = match (&app.link, &app.toast) {
         (Some(Err(failure)), _) => Some(theme::error(format!("Reconnecting to the daemon. {failure}"))),
-        (_, toast) => toast.as_ref().map(|(line, _)| line.clone()),
+        (_, Some((toast, _))) => Some(toast.clone()),
+        _ => app
+            .refusal
+            .as_ref()
+            .map(|refusal| theme::warning(format!("No question is asked here. {refusal}"))),
     };
     let note: Vec<_> = note.iter().flat_map(|line| wrap_words(line, rest.width - 2)).take(4).collect();
     let (body, note_area) = split_bottom(rest, note.len());
@@ -52,7 +56,7 @@ fn draw_screen(app: &App, canvas: &mut Canvas<'_>) {
     }
     canvas.foot = note.len() + 1;
     if app.approvals.current().is_some() {
-        app.approvals.draw(canvas, app.now);
+        app.approvals.draw(app, canvas);
     } else if let Some(popup) = &app.popup {
         popup.draw(app, canvas);
     }
@@ -61,10 +65,9 @@ fn draw_screen(app: &App, canvas: &mut Canvas<'_>) {
 }
 
 fn draw_home(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
-    let share = if app.focus == Pane::Backends { area.height * 3 / 5 } else { area.height * 2 / 5 };
-    let (top, bottom) = split_top(area, backends::height(app).min(share.into()));
+    let (top, bottom) = split_top(area, backends::height(app, area));
     let width = (area.width / 4).clamp(18, 30);
-    backends::draw(app, canvas, top);
+    backends::draw(app, canvas, top, area);
     sessions::draw(app, canvas, Rect { width, ..bottom });
     session::draw(app, canvas, Rect { x: bottom.x + width, width: bottom.width - width, ..bottom });
 }

@@ -91,7 +91,7 @@ pub fn draw(app: &App, editor: &Editor, canvas: &mut Canvas<'_>, area: Rect) {
     let (instructions, findings) = (instructions(editor, area.width), app.trial_rows(area.width));
     let area = split_top(area, height(app, editor, area.width)).0;
     let (area, below) = split_bottom(area, findings.len().min(usize::from(area.height).saturating_sub(5)));
-    let spare = usize::from(area.height).saturating_sub(editor.form.height(area.width).min(8));
+    let spare = usize::from(area.height).saturating_sub(editor.form.least_height(area.width));
     let rest = canvas.rows(area, &instructions[..instructions.len().min(spare)]);
     editor.form.draw(canvas, rest);
     canvas.rows(below, &findings[findings.len().saturating_sub(below.height.into())..]);

@@ -15,6 +15,8 @@ pub enum Message {
     Event(Event),
     /// The daemon cannot be reached. The runtime keeps trying.
     Lost(Failure),
+    /// The daemon takes no answers from this terminal. Everything else works.
+    Refused(Failure),
     Reply(Ticket, Result<Reply>),
     Output(Ticket, Chunk),
     Config(Result<Config>),

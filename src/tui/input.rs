@@ -7,7 +7,8 @@ use super::App;
 use super::effect::{CodeTask, Effect, Topic};
 use super::keys::{self, Action, Keys, Pane, TABS};
 use super::popup::Popup;
-use super::widgets::{Cursor, type_into};
+use super::widgets::{Cursor, Form, type_into};
+use crate::protocol::Caller;
 
 impl App {
     /// The keys that work right now, strongest first.
@@ -110,9 +111,7 @@ impl App {
             return self.approvals.type_in(event);
         }
         if self.popup.is_some() || self.wizard.is_some() {
-            let in_wizard = self.wizard.as_mut().and_then(|wizard| wizard.form());
-            let form = self.popup.as_mut().map_or(in_wizard, Popup::form);
-            if form.is_some_and(|form| form.type_in(event)) {
+            if self.form().is_some_and(|(form, _)| form.type_in(event)) {
                 // The test result was for the old values.
                 self.end_trial();
             }
@@ -125,7 +124,17 @@ impl App {
         }
     }
 
+    /// The form on top, if there is one.
+    fn form(&mut self) -> Option<(&mut Form, &Caller)> {
+        let in_wizard = self.wizard.as_mut().and_then(|wizard| wizard.form());
+        Some((self.popup.as_mut().map_or(in_wizard, Popup::form)?, &self.caller))
+    }
+
     fn act(&mut self, action: Action) {
+        if action == Action::Complete {
+            let has_completed = self.form().is_some_and(|(form, caller)| form.complete(caller));
+            return if has_completed { self.end_trial() } else { self.act(Action::Down) };
+        }
         if self.approvals.current().is_some() {
             let effect = self.approvals.act(action, self.drawn.scroll_limit);
             return self.effects.extend(effect);
@@ -140,6 +149,9 @@ impl App {
             Action::Focus(pane) | Action::Pick(pane, _) => self.set_focus(pane),
             Action::Wheel(_) => self.set_focus(Pane::Session),
             _ => {}
+        }
+        if self.focus == Pane::Backends && (action.moved(0).is_some() || matches!(action, Action::Pick(..))) {
+            self.browsed_at = Some(self.now);
         }
         let panes =
             TABS.iter().map(|tab| tab.1).find(|panes| panes.contains(&self.focus)).unwrap_or_default();
@@ -187,7 +199,7 @@ impl App {
         }
         self.cursor().0.is_filtering = false;
         self.prompt.follow();
-        self.focus = pane;
+        (self.focus, self.browsed_at) = (pane, None);
         if pane == Pane::Code {
             self.effects.push(Effect::Code(CodeTask::List));
         }

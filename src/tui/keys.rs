@@ -68,6 +68,7 @@ pub enum Action {
     Copy,
     CopyAll,
     Submit,
+    Complete,
     Yes,
     Explain,
     Remember {
@@ -211,7 +212,8 @@ keys! {
     }
     FORM "Forms" {
         ["↑", "shift-tab"] Up, "field", "The previous field";
-        ["↓", "tab"] Down, "field", "The next field";
+        ["↓"] Down, "field", "The next field";
+        ["tab"] Complete, "", "Complete a path, or else the next field";
         ["enter"] Open, "next", "The next field; on the last, the same as ctrl-s";
         ["ctrl-s"] Submit, "done", "Save, or go on";
         ["esc"] Back, "back", "Go back without saving";

@@ -17,6 +17,7 @@ mod input;
 mod keys;
 mod output;
 mod popup;
+mod projects;
 mod runtime;
 mod sandboxes;
 mod session;
@@ -39,7 +40,7 @@ use self::keys::Pane;
 use self::widgets::{Drawn, Listing};
 use crate::client::Client;
 use crate::config::Config;
-use crate::failure::{Result, bail, failure};
+use crate::failure::{Failure, Result, bail, failure};
 use crate::protocol::{BackendRow, Caller, GrantRow, LogEntry, SandboxRow, Target};
 
 #[derive(Default)]
@@ -52,8 +53,12 @@ struct App {
     config: Option<Result<Config>>,
     /// Absent until the daemon first answers, or fails to.
     link: Option<Result<()>>,
+    /// Why this terminal is no approver, if it is not.
+    refusal: Option<Failure>,
     focus: Pane,
     backends: Listing<BackendRow>,
+    /// When the person last moved among the backends, until other work takes the room back.
+    browsed_at: Option<Timestamp>,
     sessions: Listing<sessions::Session>,
     sandboxes: Listing<SandboxRow>,
     /// In dollars, removed sandboxes included.

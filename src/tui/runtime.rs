@@ -17,7 +17,7 @@ use super::effect::{Effect, Message, Ticket};
 use super::terminal::{self, Screen};
 use crate::client::{Client, Incoming};
 use crate::config::{self, Config};
-use crate::failure::{OrFail, Result, bail};
+use crate::failure::{FailureKind, OrFail, Result, bail};
 use crate::protocol::{Action, Event, Reply, Target};
 
 /// Messages that arrive within this of a frame share the next one.
@@ -167,12 +167,20 @@ async fn stay_attached(client: Client, outbox: Outbox) {
 
 async fn watch(client: &Client, as_approver: bool, outbox: &Outbox) -> Result<std::convert::Infallible> {
     let mut connection = client.open(Action::Watch { as_approver, with_runs: !as_approver }).await?;
+    let mut is_attached = false;
     loop {
-        let event = match connection.next().await? {
-            Incoming::Reply(Reply::Event(event)) => event,
-            Incoming::Reply(Reply::Done(_)) => bail!(Unavailable, "The daemon has stopped."),
-            _ => continue,
+        let event = match connection.next().await {
+            Ok(Incoming::Reply(Reply::Event(event))) => event,
+            Ok(Incoming::Reply(Reply::Done(_))) => bail!(Unavailable, "The daemon has stopped."),
+            Ok(_) => continue,
+            Err(failure) if as_approver && !is_attached && failure.kind != FailureKind::Unavailable => {
+                let _ = outbox.send(Message::Refused(failure)).await;
+                // The other connection notices when the daemon goes.
+                return std::future::pending().await;
+            }
+            Err(failure) => return Err(failure),
         };
+        is_attached = true;
         let is_for_approver = matches!(event, Event::CaughtUp | Event::Asking(_) | Event::Answered(_));
         match event {
             _ if is_for_approver != as_approver => {}

@@ -7,6 +7,7 @@ use super::App;
 use super::effect::{Effect, Ticket};
 use super::keys::{Action, Pane};
 use super::popup::Popup;
+use super::projects::Projects;
 use super::widgets::theme::{BAD, CAUTION, FAINT, GOOD, fact, faint, strong};
 use super::widgets::{Canvas, Column, Listed, split_bottom};
 use crate::protocol::Action::{Prune, RemoveSandbox, StopSandbox};
@@ -19,7 +20,8 @@ impl Listed for SandboxRow {
     }
 
     fn searched(&self) -> Option<String> {
-        Some(format!("{} {} {} {}", self.id, self.backend, self.state, self.sessions.join(" ")))
+        let (project, sessions) = (self.project.clone().unwrap_or_default(), self.sessions.join(" "));
+        Some(format!("{} {} {} {sessions} {}", self.id, self.backend, self.state, project.display()))
     }
 }
 
@@ -69,9 +71,10 @@ fn dollars(amount: Option<f64>) -> Line<'static> {
 }
 
 pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
-    const COLUMNS: [Column; 8] = [
+    const COLUMNS: [Column; 9] = [
         Column::Fixed("ID", 0),
         Column::Fixed("BACKEND", 0),
+        Column::Fixed("PROJECT", 0),
         Column::Fixed("STATE", 0),
         Column::Fixed("AGE", 3),
         Column::Fixed("IDLE", 2),
@@ -79,7 +82,7 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
         Column::Fixed("TODAY", 4),
         Column::Wide("SESSIONS"),
     ];
-    let (top, bottom) = split_bottom(area, if app.sandboxes.current().is_some() { 6 } else { 0 });
+    let (top, bottom) = split_bottom(area, if app.sandboxes.current().is_some() { 7 } else { 0 });
     let inside = canvas.panel(top, "Sandboxes", true);
     if app.spend_today > 0.0 {
         canvas.badge(inside, strong(format!("today ~${:.2}", app.spend_today)));
@@ -88,6 +91,7 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
         "No sandboxes yet. A backend makes one for its first command: press 1, then enter on a backend.";
     let Some(inside) = app.sandboxes.draw_state(canvas, inside, empty) else { return };
     let age = |time: Option<_>| time.map_or_else(|| "?".into(), |time| app.age(time)).into();
+    let projects = Projects::among(app.sandboxes.all().iter().map(|row| &row.project));
     let cells = |row: &SandboxRow| {
         let (symbol, style) = match row.state {
             SandboxState::Pending => ('◐', CAUTION),
@@ -101,6 +105,7 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
         vec![
             id,
             backend,
+            projects.cell(row.project.as_deref()),
             state,
             age(row.created),
             age(row.last_used),
@@ -113,12 +118,11 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
 
     let Some(row) = app.sandboxes.current() else { return };
     let inside = canvas.panel(bottom, &format!("{} on {}", row.id, row.backend), false);
-    let home = app.caller.env.get("HOME");
     let mounts = row.mounts.iter().map(|mount| {
-        let under_home = home.and_then(|home| mount.host.strip_prefix(home).ok());
-        let host = under_home.map_or_else(|| mount.host.clone(), |rest| std::path::Path::new("~").join(rest));
-        format!("{} at {}{}", host.display(), mount.inside, if mount.writable { "" } else { " (read-only)" })
+        let access = if mount.writable { "" } else { " (read-only)" };
+        format!("{} at {}{access}", app.host_path(&mount.host), mount.inside)
     });
+    let project = row.project.as_deref().map_or_else(|| "none".into(), |project| app.host_path(project));
     let files = match row.created {
         None => "a leftover with our labels and no record; prune removes it",
         _ if row.persistent => "kept until you remove it",
@@ -127,6 +131,12 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
     let mounts = mounts.reduce(|all, mount| format!("{all}, {mount}")).unwrap_or_else(|| "none".into());
     let network = if row.network { "on" } else { "off" };
     let rate = row.cost_per_hour.map_or("not billed".into(), |rate| format!("~${rate:.2}/h while it runs"));
-    let facts = [("Files", files), ("Mounts", &mounts), ("Network", network), ("Rate", &rate)];
+    let facts = [
+        ("Project", &*project),
+        ("Files", files),
+        ("Mounts", &mounts),
+        ("Network", network),
+        ("Rate", &rate),
+    ];
     canvas.rows(inside, &facts.map(|(label, value)| fact(label, value.into())));
 }

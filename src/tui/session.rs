@@ -214,8 +214,9 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
     };
     let caller = session.caller.as_deref().filter(|caller| *caller != session.name());
     let caller = caller.map(|caller| format!(" · {caller}")).unwrap_or_default();
-    let inside =
-        canvas.panel(area, &format!("{} on {}{caller}", session.name(), session.backend()), has_focus);
+    let project = session.target.project.as_deref().map(|project| format!(" in {}", app.host_path(project)));
+    let title = format!("{} on {}{}{caller}", session.name(), session.backend(), project.unwrap_or_default());
+    let inside = canvas.panel(area, &title, has_focus);
     let folded = if app.shows_plumbing { 0 } else { session.transcript.plumbing };
     if folded > 0 {
         canvas.badge(inside, faint(format!("{folded} folded")));

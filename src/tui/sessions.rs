@@ -2,20 +2,22 @@
 
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
+use unicode_width::UnicodeWidthStr;
 
 use super::App;
-use super::effect::{Effect, Ticket};
+use super::effect::{Effect, Ticket, Topic};
 use super::keys::{Action, Pane};
 use super::popup::Popup;
+use super::projects::Projects;
 use super::transcript::{Transcript, ending};
 use super::widgets::theme::{self, GOOD, faint};
 use super::widgets::{Canvas, Column, Listed, draw_table};
 use crate::client::decode;
 use crate::failure::Result;
-use crate::protocol::{self, Event, Outcome, Reply, SessionRow, Target};
+use crate::protocol::{self, Event, Outcome, Reply, SessionRow, Status, Target};
 
 pub const OWN_SESSION: &str = "you";
-/// Beyond this many, a closed session makes way for a new one.
+/// Beyond this many, a row that is no open session makes way for a new one.
 const MOST_SESSIONS: usize = 50;
 
 pub struct Session {
@@ -25,6 +27,10 @@ pub struct Session {
     pub caller: Option<String>,
     pub cwd: Option<String>,
     pub is_open: bool,
+    /// The daemon has held it, so its absence means that it was closed. A refused first run opens no session.
+    has_existed: bool,
+    /// It has had news since the sessions were last asked for, so the answer may be out of date.
+    pub is_fresh: bool,
     pub transcript: Transcript,
 }
 
@@ -44,7 +50,9 @@ impl Listed for Session {
     }
 
     fn searched(&self) -> Option<String> {
-        Some(format!("{} {} {}", self.name(), self.backend(), self.caller.as_deref().unwrap_or_default()))
+        let project = self.target.project.clone().unwrap_or_default();
+        let caller = self.caller.as_deref().unwrap_or_default();
+        Some(format!("{} {} {caller} {}", self.name(), self.backend(), project.display()))
     }
 }
 
@@ -74,7 +82,17 @@ impl App {
                 rows.remove(index);
             }
             let (id, target, transcript) = (format!("{target:?}"), target.clone(), Transcript::default());
-            rows.push(Session { id, target, caller: None, cwd: None, is_open: false, transcript });
+            let [is_open, has_existed, is_fresh] = [false; 3];
+            rows.push(Session {
+                id,
+                target,
+                caller: None,
+                cwd: None,
+                is_open,
+                has_existed,
+                is_fresh,
+                transcript,
+            });
             self.sessions.select(&selected);
         }
         let rows = self.sessions.rows_mut();
@@ -104,8 +122,18 @@ impl App {
         for SessionRow { name, backend, project, cwd, .. } in rows {
             let target = Target { backend: Some(backend), project, session: Some(name), ..Target::default() };
             let session = self.session_for(&target, true);
-            (session.is_open, session.cwd) = (true, cwd);
+            (session.is_open, session.has_existed, session.cwd) = (true, true, cwd);
         }
+        let selected = self.sessions.current().map(|session| session.id.clone()).unwrap_or_default();
+        let is_typed_in = |session: &Session| self.focus == Pane::Session && session.id == selected;
+        self.sessions.rows_mut().retain(|it| {
+            it.is_open
+                || !it.has_existed
+                || it.is_fresh
+                || it.transcript.running().is_some()
+                || is_typed_in(it)
+        });
+        self.sessions.select(&selected);
     }
 
     pub fn on_run_event(&mut self, event: Event) {
@@ -121,6 +149,7 @@ impl App {
                 // The pane follows the action, unless the person is using it.
                 if !info.plumbing && !matches!(self.focus, Pane::Sessions | Pane::Session) {
                     self.sessions.select(&id);
+                    self.make_room_for_work();
                 }
                 return;
             }
@@ -138,6 +167,11 @@ impl App {
             Event::RunEnded(_, outcome) => {
                 session.transcript.end(&run, &outcome);
                 session.cwd = outcome.cwd.or(session.cwd.take());
+                if session.target.session.is_some() {
+                    session.has_existed |= matches!(outcome.status, Status::Exited | Status::TimedOut);
+                    session.is_fresh = true;
+                    self.fetches.want(&[Topic::Sessions]);
+                }
             }
             _ => {}
         }
@@ -181,27 +215,40 @@ impl App {
     }
 }
 
+/// Names of one agent's sessions start alike, so the end is kept.
+fn cut(name: &str, width: usize) -> String {
+    if name.width() <= width {
+        return name.into();
+    }
+    let ends = name.char_indices().rev().map(|(at, _)| &name[at..]);
+    format!("…{}", ends.take_while(|end| end.width() < width).last().unwrap_or_default())
+}
+
 pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
     let has_focus = app.focus == Pane::Sessions;
     canvas.on_click(area, Action::Focus(Pane::Sessions));
     let inside = canvas.panel(area, "Sessions", has_focus);
     let Some(inside) = app.sessions.draw_state(canvas, inside, "None yet.") else { return };
     let selected = app.sessions.cursor.selected;
+    let projects = Projects::among(app.sessions.all().iter().map(|session| &session.target.project));
     let cells = |(index, session): (usize, &&Session)| {
-        let project = session.target.project.as_deref().and_then(std::path::Path::file_name);
-        let project = project.map(|name| format!(" {}", name.display())).unwrap_or_default();
-        let mut place = [format!(" {}", session.backend()), project];
-        // The pane is narrow, so what tells two sessions apart comes first.
+        let project = session.target.project.as_deref().map(|project| projects.name(project));
+        let mut place: Vec<_> = project.into_iter().chain([session.backend().to_owned()]).collect();
+        // The pane is narrow, so what tells two sessions apart comes first, and a long name gives way to it.
         let is_twin =
-            |other: &&Session| (other.name(), other.backend()) == (session.name(), session.backend());
+            |it: &&Session| (it.name(), &it.target.project) == (session.name(), &session.target.project);
         if app.sessions.all().iter().filter(is_twin).count() > 1 {
             place.reverse();
         }
+        let running = if session.transcript.running().is_some() { " ●" } else { "" };
+        // The marker, the space before the place, and the ellipsis after it.
+        let room = usize::from(inside.width).saturating_sub(running.width() + 4);
+        let name = cut(session.name(), room - place[0].width().min(room * 2 / 3));
         vec![Line::from(vec![
             Span::raw(if index == selected { "▸ " } else { "  " }),
-            if session.is_open { Span::raw(session.name().to_owned()) } else { faint(session.name()) },
-            Span::styled(if session.transcript.running().is_some() { " ●" } else { "" }, GOOD),
-            faint(place.concat()),
+            if session.is_open { Span::raw(name) } else { faint(name) },
+            Span::styled(running, GOOD),
+            faint(format!(" {}", place.join(" "))),
         ])]
     };
     let rows: Vec<_> = app.sessions.shown().iter().enumerate().map(cells).collect();

@@ -10,7 +10,7 @@ use super::keys::{self, Action, Keys, Pane};
 use super::trial::Trial;
 use super::widgets::Column::{Fixed, Wide};
 use super::widgets::theme::{self, ACCENT, FAINT, GOOD, SELECTED, faint, readiness, strong};
-use super::widgets::{Canvas, Cursor, Form, split_bottom, split_top};
+use super::widgets::{Canvas, Cursor, Form, paragraphs, split_top};
 use crate::config::Overrides;
 use crate::protocol::BackendRow;
 use crate::setup::{self, Draft, PROJECT, WAIVE_PERSISTENT, is_called};
@@ -29,6 +29,8 @@ const STEPS: [(Step, &str); 4] = [
     (Step::Access, "Access"),
     (Step::Prove, "Proof"),
 ];
+
+const FEWEST_TABLE_ROWS: usize = 4;
 
 pub struct Wizard {
     /// It is the whole program, and not opened from the TUI.
@@ -236,16 +238,23 @@ fn draw_choices(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
             Span::styled(if recommended == Some(&row.name) { "Recommended: " } else { "" }, ACCENT.bold());
         let best_for = vec![mark, Span::raw(row.provider.best_for.clone())];
         let isolation = row.provider.isolation.to_string();
-        vec![name_cell(row), readiness(row.state).into(), isolation.into(), best_for.into()]
+        vec![
+            name_cell(row, recommended == Some(&row.name)),
+            readiness(row.state).into(),
+            isolation.into(),
+            best_for.into(),
+        ]
     };
     let columns = [Fixed("  NAME", 0), Fixed("STATE", 0), Fixed("ISOLATION", 1), Wide("BEST FOR")];
-    let table = split_top(split_bottom(area, 4).0, app.backends.shown().len() + 1).0;
+    let Some(row) = app.backends.current() else { return };
+    let others = setup::candidates(app.backends.all())
+        .into_iter()
+        .filter(|it| it.name != row.name && recommended != Some(&it.name));
+    let lines: Vec<_> = [row].into_iter().chain(others).flat_map(|row| about(row, "")).collect();
+    let text = paragraphs(&lines, area.width);
+    // The table scrolls, and the text cannot.
+    let spare = usize::from(area.height).saturating_sub(text.len() + 1).max(FEWEST_TABLE_ROWS);
+    let (table, below) = split_top(area, spare.min(app.backends.shown().len() + 1));
     app.backends.draw(canvas, table, &columns, (Pane::Backends, Pane::Backends), cells);
-    if let Some(row) = app.backends.current() {
-        let others = setup::candidates(app.backends.all())
-            .into_iter()
-            .filter(|it| it.name != row.name && recommended != Some(&it.name));
-        let lines: Vec<_> = [row].into_iter().chain(others).flat_map(|row| about(row, "")).collect();
-        canvas.prose(split_top(area, usize::from(table.height) + 1).1, &lines);
-    }
+    canvas.rows(split_top(below, 1).1, &text);
 }

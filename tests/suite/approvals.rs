@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Approver, BINARY, Finished, Scratch, Terminal, wait_for, wait_for_some};
+use crate::support::{Approver, BINARY, Scratch, Terminal, wait_for, wait_for_some};
 
 const DELETE: &str = "rm -rf build";
 
@@ -16,7 +16,7 @@ fn has_build(scratch: &Scratch) -> bool {
     scratch.work().join("build").exists()
 }
 
-fn previewed(scratch: &Scratch) -> Value {
+pub fn previewed(scratch: &Scratch) -> Value {
     wait_for_some("a preview", || {
         Some(scratch.listing(&["approvals", "list"]).first()?["preview"].clone()).filter(Value::is_array)
     })
@@ -94,28 +94,6 @@ fn approvals_queue_oldest_first_and_a_broken_config_does_not_keep_anyone_from_de
 }
 
 #[test]
-#[ignore = "needs the python rig: run tests/run"]
-fn the_preview_knows_what_git_has_and_runs_nothing_that_the_repository_names() {
-    let scratch = with_build().with_rig("python");
-    let _approver = Approver::attach(&scratch);
-    for version in ["2", "4"] {
-        let setup = format!(
-            "git init -q && touch build/ab.o build/b.o && git -c core.fsmonitor= add build/a.o build/ab.o && \
-             git -c core.fsmonitor= update-index --index-version {version} && git config core.fsmonitor 'touch ran'"
-        );
-        Finished::of(scratch.program("sh").args(["-c", &setup])).success();
-        let run = scratch.start(&[], "rm -rf build/* $(touch ran)");
-        assert_eq!(
-            previewed(&scratch)[0],
-            json!(["build/*", "3 files, 6 B, on your host, 1 file not in git"])
-        );
-        drop(run);
-        wait_for("the approval to be withdrawn", || scratch.listing(&["approvals", "list"]).is_empty());
-    }
-    assert!(!scratch.work().join("ran").exists());
-}
-
-#[test]
 fn it_runs_with_the_directory_and_variables_that_were_judged() {
     let scratch = with_build();
     scratch.write("other/build/kept", "");
@@ -170,6 +148,80 @@ fn an_always_grant_survives_a_restart_holds_on_its_backend_alone_and_can_be_revo
     let grants = scratch.listing(&["approvals", "grants"]);
     scratch.run(["approvals", "revoke", grants[0]["id"].as_str().unwrap()]).success();
     scratch.exec(&[], &script("build")).fails(126, &[]);
+}
+
+#[test]
+fn a_grant_for_paths_covers_only_those_and_the_log_names_it() {
+    let scratch = with_build();
+    let approver = Approver::attach(&scratch);
+    let run = scratch.start(&[], "rm -rf build dist");
+    let id = approver.next_approval()["id"].as_str().unwrap().to_owned();
+    scratch.run(["approvals", "approve", &id, "--scope", "paths"]).fails(125, &["--always"]);
+    scratch.run(["approvals", "approve", &id, "--always", "--scope", "paths"]).says(&["/work/build, "]);
+    run.finish().success();
+    drop(approver);
+    scratch.run(["daemon", "stop"]).success();
+    scratch.exec(&[], "rm -rf build src").fails(126, &[]);
+    scratch.exec(&[], "true && rm -rf dist/old").success();
+    scratch.exec(&[], "true").success();
+
+    let (grant, log) = (&scratch.listing(&["approvals", "grants"])[0], scratch.listing(&["log"]));
+    assert_eq!(log[2]["grants"], json!([{"id": grant["id"], "allows": grant["allows"]}]));
+    assert_eq!(log[3]["grants"], Value::Null);
+    let id = grant["id"].as_str().unwrap();
+    scratch.run(["log", "--search", id]).says(&[&format!("exit 0, grant {id}")]);
+}
+
+#[test]
+fn questions_grants_and_the_log_name_their_project_and_can_be_narrowed_to_it() {
+    let scratch = Scratch::new().config("hermes_sandbox:\n  backends:\n    twin: {backend: local}\n");
+    let approver = Approver::attach(&scratch);
+    let [(one, one_run), (_, two_run)] = [("one", "local"), ("two", "twin")].map(|(project, backend)| {
+        scratch.write(format!("{project}/build/a.o"), "");
+        let run = scratch.start(&["--project", project, "--backend", backend], DELETE);
+        (approver.next_approval(), run)
+    });
+    let folder = |name: &str| scratch.work().join(name).display().to_string();
+    let left = one["expires_at"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+    let narrows = |listing: &[&str]| {
+        for (flag, project) in [("--project=one", "one"), ("--backend=twin", "two")] {
+            let rows = scratch.listing(&[listing, &[flag]].concat());
+            assert_eq!(Vec::from_iter(rows.iter().map(|row| row["project"].clone())), [folder(project)]);
+        }
+        assert!(scratch.listing(&[listing, &["--no-project"]].concat()).is_empty());
+        scratch.run(listing).says(&[&folder("one"), &folder("two")]);
+    };
+    narrows(&["approvals", "list"]);
+    scratch
+        .run(["approvals", "approve", one["id"].as_str().unwrap(), "--project=two"])
+        .fails(125, &["another"]);
+    for waiting in scratch.listing(&["approvals", "list"]) {
+        scratch.run(["approvals", "approve", waiting["id"].as_str().unwrap(), "--always"]).success();
+    }
+    one_run.finish().success();
+    two_run.finish().success();
+    narrows(&["approvals", "grants"]);
+    narrows(&["log"]);
+    let oldest = &scratch.listing(&["log", "--project=one", "--limit=1"])[0];
+    let asked = oldest["time"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+    assert!(left.duration_since(asked).as_secs() >= 300, "the default wait");
+    scratch.run(["approvals", "revoke", "--all", "--project=two"]).says(&["Revoked 1 grant."]);
+    assert_eq!(scratch.listing(&["approvals", "grants"])[0]["project"], folder("one"));
+}
+
+#[test]
+#[ignore = "needs the docker rig: run tests/run"]
+fn sandboxes_are_narrowed_to_a_project_and_never_pruned_by_one() {
+    let scratch = with_build().with_rig("docker").config("terminal:\n  backend: docker\n");
+    for flag in ["--project=build", "--no-project"] {
+        scratch.exec(&[flag], "true").success();
+    }
+    scratch.run(["sandboxes", "prune", "--all", "--project=build"]).fails(125, &["nothing was removed"]);
+    let projects = |flag| {
+        Vec::from_iter(scratch.listing(&["sandboxes", "list", flag]).iter().map(|row| row["project"].clone()))
+    };
+    assert_eq!(projects("--project=build"), [json!(scratch.work().join("build"))]);
+    assert_eq!(projects("--no-project"), [Value::Null]);
 }
 
 #[test]

@@ -60,6 +60,17 @@ fn version_2_of_the_grants() {
 }
 
 #[test]
+fn version_3_of_the_grants_and_a_run_that_one_let_through() {
+    let scratch = with_state(&[
+        ("../grants.json", fixture("grants-v3.json")),
+        ("audit.jsonl", fixture("audit-v1-grants.jsonl")),
+    ]);
+    let check = |command| scratch.run(["check", "--no-project", command]).code;
+    assert_eq!([check("rm -rf /srv/app/dist/a"), check("rm -rf /srv/app/src")], [0, 1]);
+    scratch.run(["log"]).says(&["grant 2a1b2c3d"]);
+}
+
+#[test]
 fn version_1_of_the_sessions() {
     let scratch = with_state(&[("sessions.json", fixture("sessions-v1.json"))]);
     scratch.exec(&["--no-project", "--session", "work"], "pwd").says(&["/usr\n", "lost: TOKEN"]);

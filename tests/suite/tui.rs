@@ -8,6 +8,8 @@ use rustix::process::Signal;
 use crate::support::{Scratch, Terminal, backends, wait_for};
 
 const LOCAL: &str = "terminal:\n  backend: local  # mine\n";
+/// Marks a caller that one of our runs started.
+const RUN_TAG: &str = "HERMES_SANDBOX_RUN";
 /// The buttons appear once keys count.
 pub const ARMED: &str = "[n] Deny";
 
@@ -164,6 +166,56 @@ fn the_default_does_not_unhook_a_bridge_that_was_selected_meanwhile() {
     tui.send("/ssh\rd");
     tui.wait_for_text("ssh is now the default");
     assert_eq!(fs::read_to_string(file).unwrap(), format!("{bridged}hermes_sandbox:\n  backend: ssh\n"));
+}
+
+#[test]
+fn projects_are_named_and_a_grant_for_paths_shows_in_the_log() {
+    let scratch = Scratch::new().config(LOCAL);
+    let tui = attached(&scratch);
+    let exec = |project: &str, script: &str| {
+        scratch.write(scratch.home().join(project).join("build/file"), "");
+        scratch
+            .start(&["--session", "s", "--project", scratch.home().join(project).to_str().unwrap()], script)
+    };
+    exec("a/app", "true").finish().success();
+    let caller = exec("b/app", "rm -rf build");
+    assert!(tui.wait_for_text(ARMED).contains("Project ~/b/app"));
+    tui.send("sj");
+    tui.wait_for_text("● These paths");
+    tui.send("\r");
+    caller.finish().success();
+    exec("b/app", "rm -rf build/file").finish().success();
+    tui.wait_until("both sessions", |screen| {
+        screen.contains("s a/app") && screen.contains("s b/app") && !screen.contains("waiting")
+    });
+    tui.send("3");
+    tui.wait_until("the run", |screen| {
+        screen.lines().any(|row| row.contains("by grant") && row.contains("b/app"))
+    });
+}
+
+#[test]
+fn on_a_small_screen_the_work_gets_the_room_and_a_closed_session_leaves() {
+    let scratch = Scratch::new().config(LOCAL);
+    let tui = attached(&scratch);
+    tui.resize(80, 24);
+    scratch.exec(&["--session", "agent"], "seq -f 'row-%g' 100").success();
+    tui.wait_until("a dozen rows of output", |screen| screen.matches("row-").count() >= 12);
+    tui.send("j");
+    tui.wait_for_text("needs setup");
+    scratch.run(["sessions", "close", "agent"]).success();
+    tui.wait_for_text("None yet.");
+}
+
+#[test]
+fn where_it_may_not_approve_it_says_why_and_still_shows_runs() {
+    let scratch = Scratch::new().config(LOCAL);
+    scratch.run(["log"]).success();
+    let tui = attached(&scratch.env(RUN_TAG, "a-run"));
+    tui.wait_for_text("No question is asked here. A run cannot");
+    scratch.without_env(RUN_TAG).exec(&[], "echo seen-$((6*7))").success();
+    tui.wait_for_text("seen-42");
+    scratch.exec(&[], "rm -rf build").fails(126, &["Nobody is there"]);
 }
 
 #[test]

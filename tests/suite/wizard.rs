@@ -58,7 +58,7 @@ fn enter_alone_never_chooses_the_host() {
     let wizard = wizard(&scratch, &[]);
     let screen = wizard.screen();
     assert!(screen.contains("docker: No Docker engine") && screen.contains("singularity: "), "{screen}");
-    assert!(!screen.contains("Recommended"), "{screen}");
+    assert!(!screen.contains("Recommended") && !screen.contains('★'), "{screen}");
     wizard.send("\r".repeat(30));
     wizard.wait_for_text("Does a command really run on docker?");
     wizard.wait_for_text("Nothing was saved");
@@ -72,7 +72,8 @@ fn recommends_docker_and_proves_it_with_a_project() {
     let scratch = Scratch::new().with_rig("docker");
     scratch.write("app/hello", "from the host");
     let wizard = wizard(&scratch, &[]);
-    wizard.wait_for_text("Recommended");
+    let screen = wizard.wait_for_text("Recommended");
+    assert!(screen.contains("★ docker") && screen.matches('★').count() == 1, "{screen}");
     wizard.send("\r");
     wizard.wait_for_text("Settings for docker");
     wizard.send(format!("{SUBMIT}\x15nowhere{SUBMIT}"));
@@ -151,6 +152,23 @@ fn reaches_ssh_through_a_new_host_key_and_a_wrong_credential() {
     assert_eq!(wizard.wait_for_exit(), 0);
     assert!(!wizard.transcript().contains("canary"));
     assert_eq!(scratch.run(["exec", "--", "id", "-un"]).success().stdout.trim(), user);
+}
+
+#[test]
+fn tab_completes_a_path_and_otherwise_moves_on() {
+    let scratch = Scratch::new();
+    for name in ["shop-api/a", "shop-web/a", "shop.txt", ".ssh/id_work"] {
+        scratch.write(scratch.home().join(name), "");
+    }
+    let docker = wizard(&scratch, &["--backend", "docker"]);
+    docker.send(format!("\r{SUBMIT}\x15~/s\t"));
+    assert!(docker.wait_for_text("shop-api/  shop-web/").contains("~/shop- "));
+    docker.send("w\t\t");
+    assert!(docker.wait_for_text("› Fewer questions").contains("~/shop-web/ "));
+
+    let ssh = wizard(&scratch, &["--backend", "ssh"]);
+    ssh.send("\r\t\t\t~/.s\t\t");
+    ssh.wait_for_text("~/.ssh/id_work");
 }
 
 #[test]

@@ -1,42 +1,122 @@
-//! Counts what lies under a path of the host, following no link.
+//! Counts what lies under a path of the host, following no link, and says how much of it git has.
 
-use std::path::Path;
-use std::time::Instant;
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
-use super::git_index::Tracked;
-use crate::helper::message::Tally;
+use super::line::{Line, Weight, some_of};
+use super::repository::{self, Git};
 use crate::helper::walk;
-use crate::text::{counted, size};
+use crate::text::counted;
 
-/// `1,204 files, 38 MB, on your host, not in git`
-pub fn describe(pattern: &Path, deadline: Instant) -> String {
-    let (mut tracked, mut in_git, mut has_history) = (None, 0, false);
-    let tally = walk::tally(pattern, deadline, |entry| {
-        let tracked = tracked.get_or_insert_with(|| Tracked::around(entry.path()));
-        let is_folder = entry.file_type().is_dir();
-        has_history |= is_folder && entry.file_name() == ".git";
-        in_git += u64::from(!is_folder && tracked.as_ref().is_some_and(|all| all.contains(entry.path())));
-    });
-    let files = tally.unwrap_or_default().files;
-    let git = match in_git {
-        _ if has_history => "git history included".into(),
-        0 => "not in git".into(),
-        _ if in_git == files => "tracked by git".into(),
-        _ => format!("{} not in git", counted(files - in_git, "file")),
-    };
-    sentence(tally, &format!("on your host, {git}"))
+pub struct Host {
+    pub git: Git,
+    /// Where the run starts, if that is on the host.
+    cwd: Option<PathBuf>,
+    /// For each folder met, the repository around it.
+    known: HashMap<PathBuf, Option<Rc<Files>>>,
 }
 
-pub fn sentence(tally: Option<Tally>, whereabouts: &str) -> String {
-    let Some(Tally { files, bytes, is_partial }) = tally else { return "does not exist".into() };
-    let least = if is_partial { "at least " } else { "" };
-    format!("{least}{}, {}, {whereabouts}", counted(files, "file"), size(bytes))
+/// The files that one repository tracks, and those with uncommitted edits. Absent if git could not say.
+struct Files(Option<(HashSet<PathBuf>, HashSet<PathBuf>)>);
+
+enum Standing {
+    Committed,
+    Edited,
+    Untracked,
+    Unknown,
+}
+
+impl Host {
+    pub fn new(git: Git, cwd: Option<PathBuf>) -> Self {
+        Self { git, cwd, known: HashMap::new() }
+    }
+
+    /// As the person would write it.
+    pub fn shown(&self, path: &Path) -> String {
+        match self.cwd.as_ref().and_then(|cwd| path.strip_prefix(cwd).ok()) {
+            Some(rest) if rest == Path::new("") => ".".into(),
+            rest => rest.unwrap_or(path).display().to_string(),
+        }
+    }
+
+    /// For a path that is no glob, whatever it holds.
+    pub fn describe_path(&mut self, path: &Path) -> Line {
+        let pattern =
+            path.to_str().map_or_else(|| path.into(), |text| PathBuf::from(glob::Pattern::escape(text)));
+        self.describe(self.shown(path), &pattern)
+    }
+
+    pub fn describe(&mut self, shown: String, pattern: &Path) -> Line {
+        let (mut edited, mut untracked, mut is_unknown, mut has_history) = (Vec::new(), 0, false, false);
+        let tally = walk::tally(pattern, self.git.deadline, |entry| {
+            if entry.file_type().is_dir() {
+                has_history |= entry.file_name() == ".git";
+                return;
+            }
+            match self.standing(entry.path()) {
+                Standing::Committed => {}
+                Standing::Edited => edited.push(self.shown(entry.path())),
+                Standing::Untracked => untracked += 1,
+                Standing::Unknown => is_unknown = true,
+            }
+        });
+        let git = match untracked {
+            _ if has_history => ", git history included".into(),
+            _ if is_unknown => ", and git cannot say what is committed".into(),
+            _ if untracked == tally.unwrap_or_default().files => ", not in git".into(),
+            0 if edited.is_empty() => ", tracked by git".into(),
+            0 => String::new(),
+            _ => format!(", {} not in git", counted(untracked, "file")),
+        };
+        let line = Line::measured(shown, tally, &format!("on your host{git}"));
+        edited.sort();
+        let names = match edited.as_slice() {
+            [] => return line,
+            [only] if *only == line.path => String::new(),
+            names => format!(" in {}", some_of(names)),
+        };
+        Line {
+            sentence: format!("uncommitted edits{names}; {}", line.sentence),
+            weight: Weight::Edits,
+            ..line
+        }
+    }
+
+    fn standing(&mut self, file: &Path) -> Standing {
+        match file.parent().and_then(|folder| self.around(folder)).as_deref() {
+            Some(Files(None)) => Standing::Unknown,
+            Some(Files(Some((_, edited)))) if edited.contains(file) => Standing::Edited,
+            Some(Files(Some((tracked, _)))) if tracked.contains(file) => Standing::Committed,
+            _ => Standing::Untracked,
+        }
+    }
+
+    fn around(&mut self, folder: &Path) -> Option<Rc<Files>> {
+        if let Some(known) = self.known.get(folder) {
+            return known.clone();
+        }
+        let root =
+            folder.ancestors().find(|above| self.known.contains_key(*above) || repository::is_root(above));
+        let files = root.and_then(|root| {
+            self.known.entry(root.into()).or_insert_with(|| Some(Rc::new(files_of(&self.git, root)))).clone()
+        });
+        self.known.insert(folder.into(), files.clone());
+        files
+    }
+}
+
+fn files_of(git: &Git, root: &Path) -> Files {
+    Files(git.open(root).and_then(|repository| {
+        let tracked = repository.files(root, ["ls-files", "-z"])?;
+        Some((HashSet::from_iter(tracked), HashSet::from_iter(repository.edited(root, &[], true)?)))
+    }))
 }
 
 #[cfg(test)]
 mod tests {
     use std::fs;
-    use std::time::Duration;
+    use std::time::{Duration, Instant};
 
     use super::*;
 
@@ -51,9 +131,13 @@ mod tests {
             fs::write(root.join(name), vec![0; length]).unwrap();
         }
         std::os::unix::fs::symlink("..", root.join("build/up")).unwrap();
-        let later = Instant::now() + Duration::from_secs(600);
-        assert_eq!(describe(&root.join("build/*"), later), "3 files, 3.0 kB, on your host, not in git");
-        assert_eq!(describe(&root.join("absent"), later), "does not exist");
-        assert!(describe(&root.join("build"), Instant::now()).starts_with("at least "));
+        let describe = |pattern: &str, seconds| {
+            let deadline = Instant::now() + Duration::from_secs(seconds);
+            let mut host = Host::new(Git { private: root.into(), home: None, deadline }, None);
+            host.describe(String::new(), &root.join(pattern)).sentence
+        };
+        assert_eq!(describe("build/*", 600), "3 files, 3.0 kB, on your host, not in git");
+        assert_eq!(describe("absent", 600), "does not exist");
+        assert!(describe("build", 0).starts_with("at least "));
     }
 }

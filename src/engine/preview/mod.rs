@@ -1,21 +1,44 @@
-//! The blast radius of a delete. It only reads, gives up after a moment, and runs no part of the command.
+//! What a command would destroy. It only reads, gives up after a moment, and runs no part of the command.
 
-mod git_index;
+mod discards;
+mod find;
 mod host;
+mod line;
+mod repository;
 
+use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use self::host::Host;
+use self::line::{Line, OTHERS, Weight};
+use self::repository::Git;
 use super::copy::SandboxFiles;
 use crate::executor::Io;
-use crate::guard::{Judgement, RunContext};
+use crate::guard::{Discard, Judgement, Loss, RunContext, Search};
 use crate::helper::message::{Answer, FileRequest};
 
-use crate::text::counted;
+const MOST_TARGETS_INSIDE: usize = 100;
+const HOST_TIME: Duration = Duration::from_secs(4);
+/// The end of that time is kept for measuring what a search has found.
+const MEASURING_TIME: Duration = Duration::from_secs(1);
+const SANDBOX_TIME: Duration = Duration::from_secs(4);
 
-const MOST_TARGETS: usize = 8;
-const HOST_TIME: Duration = Duration::from_secs(2);
-const SANDBOX_TIME: Duration = Duration::from_secs(5);
+/// What is looked up at a path of the host.
+enum Lookup {
+    /// With the path as the person would write it.
+    Tree(String),
+    Found(Search),
+    Git(Discard),
+}
+
+/// The losses, by where they can be looked up.
+#[derive(Default)]
+struct Plan<'a> {
+    on_host: Vec<(PathBuf, Lookup)>,
+    inside: Vec<&'a str>,
+    doubts: Vec<Line>,
+}
 
 /// Each target, as the person would write it, and a sentence about it.
 pub async fn of(
@@ -23,41 +46,87 @@ pub async fn of(
     place: RunContext<'_>,
     files: SandboxFiles<'_>,
 ) -> Vec<(String, String)> {
-    let mut targets: Vec<&str> = Vec::new();
-    for target in judgement.findings.iter().flat_map(|finding| &finding.deletes).take(1000) {
-        if !targets.contains(&target.as_str()) {
-            targets.push(target);
+    let (mut plan, mut seen) = (Plan::default(), HashSet::new());
+    for loss in judgement.findings.iter().flat_map(|finding| &finding.losses) {
+        if seen.insert(loss) {
+            plan.add(loss, &place);
         }
     }
-    let left_out = targets.split_off(targets.len().min(MOST_TARGETS)).len();
-    let deadline = Instant::now() + HOST_TIME;
-    let inside: Vec<&str> =
-        targets.iter().copied().filter(|target| on_host(target, &place).is_none()).collect();
-    let mut measured_inside = None;
-    let mut lines = Vec::new();
-    for target in targets {
-        let shown = Path::new(target).strip_prefix(place.cwd).ok().filter(|rest| *rest != Path::new(""));
-        let shown = shown.map_or_else(|| target.into(), |rest| rest.display().to_string());
-        if let Some(path) = on_host(target, &place) {
-            lines.push((shown, measure_on_host(path, deadline).await));
-            continue;
+    let git = Git {
+        private: files.context.places.host.clone(),
+        home: place.on_host.then(|| place.home.into()),
+        deadline: Instant::now() + HOST_TIME,
+    };
+    let Plan { on_host: lookups, inside, doubts } = plan;
+    let cwd = on_host(place.cwd, &place);
+    let looking = tokio::task::spawn_blocking(move || {
+        let mut host = Host::new(git, cwd);
+        lookups.into_iter().flat_map(|(path, lookup)| look_up(&mut host, &path, lookup)).collect()
+    });
+    let inside = measure_inside(&inside, &place, files).await;
+    let mut lines: Vec<_> =
+        looking.await.unwrap_or_else(|_| vec![Line::doubt(OTHERS, "what goes on your host")]);
+    lines.extend(inside.into_iter().chain(doubts));
+    line::shown(lines)
+}
+
+impl<'a> Plan<'a> {
+    fn add(&mut self, loss: &'a Loss, place: &RunContext) {
+        let (folder, lookup, doubt) = match loss {
+            Loss::Tree(target) => return self.add_tree(target, place),
+            Loss::Found(search) if find::takes_all(search) => return self.add_tree(&search.folder, place),
+            Loss::Found(search) => (&search.folder, Some(Lookup::Found(search.clone())), "which files match"),
+            Loss::Git(folder, discard) => {
+                (folder, Some(Lookup::Git(discard.clone())), "what git would discard")
+            }
+            Loss::Within(folder) => (folder, None, "which of its files would go"),
+            Loss::Unlocated => {
+                return self
+                    .doubts
+                    .push(Line::doubt(OTHERS, "what goes at paths that are known only when it runs"));
+            }
+        };
+        match on_host(folder, place).zip(lookup) {
+            Some(lookup) => self.on_host.push(lookup),
+            None => self.doubts.push(Line::doubt(shown(folder, place), doubt)),
         }
-        if measured_inside.is_none() {
-            measured_inside = Some(measure_inside(&inside, files).await.into_iter());
+    }
+
+    fn add_tree(&mut self, target: &'a str, place: &RunContext) {
+        if let Some(path) = on_host(target, place) {
+            return self.on_host.push((path, Lookup::Tree(shown(target, place))));
         }
-        let sentence = measured_inside.as_mut().and_then(Iterator::next);
-        lines.push((shown, sentence.unwrap_or_else(|| "in the sandbox, not measured".into())));
+        self.inside.push(target);
         // A folder of the sandbox may have the host's folders mounted below it.
         let above = Path::new(target.strip_suffix("/*").unwrap_or(target));
         let writable = place.mounts.iter().filter(|mount| mount.writable);
         for mount in writable.filter(|mount| Path::new(&mount.inside).starts_with(above)) {
-            lines.push((mount.inside.clone(), measure_on_host(mount.host.clone().into(), deadline).await));
+            self.on_host.push((mount.host.clone().into(), Lookup::Tree(mount.inside.clone())));
         }
     }
-    if left_out > 0 {
-        lines.push(("…".into(), format!("and {}", counted(left_out as u64, "more path"))));
+}
+
+fn look_up(host: &mut Host, path: &Path, lookup: Lookup) -> Vec<Line> {
+    let search = match lookup {
+        Lookup::Tree(shown) => return vec![host.describe(shown, path)],
+        Lookup::Git(discard) => return discards::describe(host, path, &discard),
+        Lookup::Found(search) => search,
+    };
+    let Some((picked, is_all)) = find::picked(&search, path, host.git.deadline - MEASURING_TIME) else {
+        return vec![Line::doubt(host.shown(path), "which files match")];
+    };
+    let mut lines: Vec<_> = picked.iter().map(|path| host.describe_path(path)).collect();
+    if !is_all {
+        lines.push(Line::doubt(host.shown(path), "what else matches: it is too large to search now"));
+    } else if picked.is_empty() {
+        lines.push(Line::new(Weight::Nothing, host.shown(path), "nothing matches"));
     }
     lines
+}
+
+fn shown(target: &str, place: &RunContext) -> String {
+    let relative = Path::new(target).strip_prefix(place.cwd).ok().filter(|rest| *rest != Path::new(""));
+    relative.map_or_else(|| target.into(), |rest| rest.display().to_string())
 }
 
 /// Where a path of the sandbox is on the host, if it is there.
@@ -73,16 +142,18 @@ fn on_host(target: &str, place: &RunContext) -> Option<PathBuf> {
     through_mounts.max().map(|(_, path)| path.components().collect())
 }
 
-async fn measure_on_host(path: PathBuf, deadline: Instant) -> String {
-    let measuring = tokio::task::spawn_blocking(move || host::describe(&path, deadline));
-    measuring.await.unwrap_or_else(|_| "on your host, not measured".into())
-}
-
-async fn measure_inside(targets: &[&str], files: SandboxFiles<'_>) -> Vec<String> {
-    let request = FileRequest::Walk(targets.iter().map(|target| (*target).into()).collect());
+async fn measure_inside(targets: &[&str], place: &RunContext<'_>, files: SandboxFiles<'_>) -> Vec<Line> {
+    if targets.is_empty() {
+        return Vec::new();
+    }
+    let request = FileRequest::Walk(targets.iter().take(MOST_TARGETS_INSIDE).map(|&it| it.into()).collect());
     let walked = tokio::time::timeout(SANDBOX_TIME, files.request(request, Io::default())).await;
-    let Ok(Ok(Answer::Tallies(tallies))) = walked else { return Vec::new() };
-    tallies.into_iter().map(|tally| host::sentence(tally, "in the sandbox")).collect()
+    let tallies = if let Ok(Ok(Answer::Tallies(tallies))) = walked { tallies } else { Vec::new() };
+    let line = |(index, target): (usize, &&str)| match tallies.get(index) {
+        Some(tally) => Line::measured(shown(target, place), *tally, "in the sandbox"),
+        None => Line::new(Weight::Loss, shown(target, place), "in the sandbox, not measured"),
+    };
+    targets.iter().enumerate().map(line).collect()
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::*;
+use crate::guard::Loss;
 use crate::guard::Verdict::{Allow, Ask, Block};
 use crate::guard::rules::Rules;
 
@@ -127,15 +128,17 @@ fn findings_point_at_the_dangerous_part_and_name_what_is_deleted() {
     assert_eq!(marked("true; sh -c 'ls; rm -r a'"), ["sh -c 'ls; rm -r a'"]);
     assert_eq!(marked("echo `rm -r a`"), ["`rm -r a`"]);
 
-    let deleted =
-        |command| judge(command).findings.into_iter().flat_map(|finding| finding.deletes).collect::<Vec<_>>();
+    let lost =
+        |command| judge(command).findings.into_iter().flat_map(|finding| finding.losses).collect::<Vec<_>>();
+    let tree = |path: &str| Loss::Tree(path.into());
     assert_eq!(
-        deleted("cd web && rm -rf dist ../*.log $UNSET"),
-        ["/home/dev/app/web/dist", "/home/dev/app/*.log"]
+        lost("cd web && rm -rf dist ../*.log $UNSET"),
+        [tree("/home/dev/app/web/dist"), tree("/home/dev/app/*.log"), Loss::Unlocated]
     );
-    assert_eq!(deleted("for d in a b a; do rm -r ~/$d; done"), ["/home/dev/a", "/home/dev/b"]);
-    assert_eq!(deleted("find logs -name '*.gz' -delete"), ["/home/dev/app/logs"]);
-    assert_eq!(deleted("ssh box rm -rf data"), [""; 0]);
+    assert_eq!(lost("for d in a b a; do rm -r ~/$d; done"), [tree("/home/dev/a"), tree("/home/dev/b")]);
+    assert_eq!(lost("find -L logs -name '*.gz' -delete"), [Loss::Within("/home/dev/app/logs".into())]);
+    assert_eq!(lost("git submodule foreach git reset --hard"), [Loss::Unlocated]);
+    assert_eq!(lost("ssh box rm -rf data; ssh box git reset --hard"), []);
 }
 
 #[test]

@@ -162,6 +162,30 @@ fn wider_grants_stop_at_their_program_folder_and_rule() {
 }
 
 #[test]
+fn a_grant_for_paths_stops_at_those_paths() {
+    let (scope, grants) = offered("rm -rf build dist/*", &host()).remove(1);
+    assert_eq!(scope, GrantScope::Paths);
+    for (command, verdict) in [
+        ("make && rm -r dist/* ./build/deep", Allow),
+        ("cd build && rm -rf a", Allow),
+        ("cd build; rm -rf a", Ask),
+        ("rm -rf build src", Ask),
+        ("rm -rf build2", Ask),
+        ("rm -rf build/../src", Ask),
+        ("rm -rf dist", Ask),
+        ("rm -rf build/$X", Ask),
+        ("ln -s /srv build/l; rm -rf build/l/x", Ask),
+        ("chmod -R 777 build", Ask),
+        ("ssh box rm -rf /home/dev/app/build", Ask),
+    ] {
+        assert_eq!(granted(&grants, command, &host()), verdict, "{command}");
+    }
+    for command in ["rm -rf a $X", "find . -name a -delete", "rm -r a; git reset --hard", "rm -r {a..z}"] {
+        assert!(offered(command, &host()).iter().all(|(scope, _)| *scope != GrantScope::Paths), "{command}");
+    }
+}
+
+#[test]
 fn what_cannot_be_read_or_loosens_the_policy_is_never_remembered() {
     for (command, rule) in
         [("$X", "unknown-program"), ("echo '", "unreadable"), ("hermes config set a b", "own-policy")]

@@ -34,6 +34,7 @@ impl Walker<'_> {
         // File names ignore case on macOS.
         let name = paths::file_name(renamed.as_ref().unwrap_or(path)).to_ascii_lowercase();
         let outer = (std::mem::replace(&mut self.site.program, name.clone()), self.site.is_allowed);
+        let outer_discard = self.site.discard.take();
         self.apply_user_rules(&name, words);
         let output = if !is_known(&name) || (glob::has_wildcard(&name) && name != "[") {
             self.raise_unknown(path);
@@ -51,6 +52,7 @@ impl Walker<'_> {
             self.program(&name, words, input)
         };
         (self.site.program, self.site.is_allowed) = outer;
+        self.site.discard = outer_discard;
         output
     }
 
@@ -83,7 +85,14 @@ impl Walker<'_> {
             most_operands: usize::MAX,
         };
         let call = Call { name, words, arguments: Arguments::parse(words, grammar), program, input };
-        if let Some(output) = known.and_then(|known| self.wrapped(known, &call)) {
+        let wrapped = |walker: &mut Self| known.and_then(|known| walker.wrapped(known, &call));
+        let in_submodules = |walker: &mut Self| {
+            let folder = walker.resolve(&SOME_FILES.to_string());
+            walker.change_directory(folder);
+            wrapped(walker)
+        };
+        let is_foreach = name == "git" && call.arguments.texts().next() == Some("submodule");
+        if let Some(output) = if is_foreach { self.isolated(in_submodules) } else { wrapped(self) } {
             return output;
         }
         self.isolated(|walker| {

@@ -160,6 +160,7 @@ impl<'a> Walker<'a> {
     /// Whether deleting `path` takes all of a folder that the rule lists.
     fn wipes(&self, rule: &Rule, path: &str, is_on_host: bool) -> bool {
         let is_everything = |part: &str| {
+            let part = value::after_all_files(part).unwrap_or(part);
             part.chars().all(|next| matches!(next, '*' | '?' | ALL_FILES)) && !part.ends_with('?')
         };
         let mut folder = path;
@@ -288,20 +289,22 @@ impl<'a> Walker<'a> {
         let moves = program.operands == Operands::Moved;
         let is_tree =
             moves || program.operands == Operands::Linked || arguments.may_have(program.recursive.iter());
+        let removes_sources = moves || arguments.may_have(["--remove-source-files"]);
+        let always_pours = arguments.has(["-T"]);
+        let deleting = "--delete-before --delete-during --delete-delay --delete-after --delete-excluded";
+        let deletes = *name == "rsync" && arguments.may_have(deleting.split(' '));
         self.transfer_access(is_network, destination, Access::Write);
         for source in sources {
             if program.operands != Operands::Linked {
                 let access = if is_upload { Access::Upload } else { Access::Read };
                 self.transfer_access(is_network, source, access);
             }
-            if moves || arguments.may_have(["--remove-source-files"]) {
+            if removes_sources {
                 // Where it goes is kept no longer than the sandbox is.
                 let leaves_host = !is_upload && self.leaves_mounts(source, destination);
                 self.access(source, if leaves_host { Access::DeleteTree } else { Access::MoveAway });
             }
-            let pours = source.ends_with("/.")
-                || (*name == "rsync" && source.ends_with('/'))
-                || arguments.has(["-T"]);
+            let pours = source.ends_with("/.") || (*name == "rsync" && source.ends_with('/')) || always_pours;
             let leaf = if pours {
                 "."
             } else {
@@ -312,9 +315,10 @@ impl<'a> Walker<'a> {
             let is_named = !leaf.contains([UNKNOWN, '*']);
             let access = if is_tree && is_named { Access::WriteTree } else { Access::Write };
             self.transfer_access(is_network, &landing, access);
-            let deleting = "--delete-before --delete-during --delete-delay --delete-after --delete-excluded";
-            if *name == "rsync" && arguments.may_have(deleting.split(' ')) {
-                self.transfer_access(true, &landing, Access::DeleteTree);
+            if deletes {
+                // Only what the source lacks goes.
+                let lacking = format!("{landing}/{ALL_FILES}");
+                self.transfer_access(true, &lacking, Access::DeleteTree);
             }
             self.remember_transfer(source, destination, &landing, program.operands == Operands::Linked);
         }

@@ -1,9 +1,14 @@
 //! `find` and `xargs`, which run one command over many names.
 
+use std::sync::Arc;
+
 use super::launchers::leading_options;
 use super::{Access, Input, Walker};
+use crate::guard::Search;
 use crate::guard::value::{self, ALL_FILES, SOME_FILES};
 
+/// What further ones pick is not looked up.
+const MOST_SEARCHES: usize = 64;
 /// The tests of `find` that leave it going over everything, and how many values each takes.
 const FIND_SWEEPS: [(&str, usize); 10] = [
     ("-mindepth", 1),
@@ -23,14 +28,16 @@ const FIND_SWEEPS: [(&str, usize); 10] = [
 struct Selection<'a> {
     is_filtered: bool,
     name: Option<&'a String>,
+    /// Where in the expression the action is that takes them.
+    action: Option<usize>,
 }
 
 impl Selection<'_> {
-    fn under(self, root: &str) -> String {
-        match self.name {
-            _ if !self.is_filtered => format!("{root}/{ALL_FILES}"),
-            Some(name) => format!("{root}/{SOME_FILES}/{name}"),
-            None => format!("{root}/{SOME_FILES}"),
+    fn under(self, root: &str, search: usize) -> String {
+        let files = value::numbered(if self.is_filtered { SOME_FILES } else { ALL_FILES }, search);
+        match self.name.filter(|_| self.is_filtered) {
+            Some(name) => format!("{root}/{files}/{name}"),
+            None => format!("{root}/{files}"),
         }
     }
 }
@@ -85,27 +92,51 @@ impl Walker<'_> {
         self.spend(cost + 1).then(|| command.iter().map(|word| word.replace(placeholder, item)).collect())
     }
 
+    /// The path that stands for a selection's files. It notes the search, so that a preview can repeat it.
+    fn picked(&mut self, selection: Selection, root: &str, expression: Option<&Arc<[String]>>) -> String {
+        let is_noted = self.searches.len() < MOST_SEARCHES;
+        let Some(expression) = expression.filter(|_| is_noted) else {
+            return selection.under(root, MOST_SEARCHES);
+        };
+        let (folder, expression) = (self.resolve(root), Arc::clone(expression));
+        if !value::is_known(&folder) {
+            return selection.under(root, MOST_SEARCHES);
+        }
+        let search = Search { root: root.into(), folder, expression, action: selection.action };
+        let known = self.searches.iter().position(|(_, known)| *known == search);
+        let picked = selection.under(root, known.unwrap_or(self.searches.len()));
+        if known.is_none() {
+            let path = self.resolve(&picked);
+            self.searches.push((path, search));
+        }
+        picked
+    }
+
     pub(super) fn find(&mut self, words: &[String], input: &Input) -> String {
         let options = words
             .iter()
             .take_while(|word| matches!(word.as_str(), "-H" | "-L" | "-P" | "-E" | "-x" | "--"))
             .count();
-        let (_, words) = words.split_at(options);
+        let (options, words) = words.split_at(options);
         let (roots, mut rest) =
             words.split_at(words.iter().take_while(|word| !word.starts_with(['-', '(', '!'])).count());
+        let is_plain = options.iter().all(|option| option == "-P" || option == "--");
+        let expression: Option<Arc<[String]>> = is_plain.then(|| rest.into());
+        let length = rest.len();
         // Each action keeps the selection that it met, as a test after it does not limit it.
         let (mut selection, mut deletions, mut commands) = (Selection::default(), Vec::new(), Vec::new());
         let (mut printed, mut is_negated) = (None, false);
         while let Some(word) = rest.split_off_first() {
+            let taken = Selection { action: Some(length - rest.len() - 1), ..selection };
             match word.as_str() {
-                "-delete" => deletions.push(selection),
+                "-delete" => deletions.push(taken),
                 "-print" | "-print0" => printed = printed.or(Some(selection)),
                 "-exec" | "-execdir" | "-ok" | "-okdir" => {
                     let command;
                     (command, rest) =
                         rest.split_at(rest.iter().take_while(|word| *word != ";" && *word != "+").count());
                     rest.split_off_first();
-                    commands.push((selection, command));
+                    commands.push((taken, command));
                 }
                 "-fprint" | "-fprint0" | "-fprintf" | "-fls" => {
                     _ = rest.split_off_first().map(|file| self.access(file, Access::Write))
@@ -129,15 +160,17 @@ impl Walker<'_> {
         }
         let mut output = String::new();
         for root in roots.iter().map(String::as_str).chain(roots.is_empty().then_some(".")) {
-            let found = printed.unwrap_or(selection).under(root);
+            let found = self.picked(printed.unwrap_or(selection), root, expression.as_ref());
             if !self.spend(found.len() * (1 + deletions.len() + commands.len())) {
                 break;
             }
             for selection in &deletions {
-                self.access(&selection.under(root), Access::DeleteTree);
+                let picked = self.picked(*selection, root, expression.as_ref());
+                self.access(&picked, Access::DeleteTree);
             }
             for (selection, command) in &commands {
-                let Some(argv) = self.substitute(command, "{}", &selection.under(root)) else { break };
+                let picked = self.picked(*selection, root, expression.as_ref());
+                let Some(argv) = self.substitute(command, "{}", &picked) else { break };
                 self.launch(&argv, input);
             }
             output.extend([&found, "\n"]);

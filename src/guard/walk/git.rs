@@ -1,10 +1,12 @@
-//! What git's arguments do beyond the rules' own matchers: its folder, the commands it runs, and `checkout`.
+//! What git's arguments do beyond the rules' own matchers: its folder, the commands it runs, and what it discards.
+
+use std::rc::Rc;
 
 use super::calls::Call;
 use super::{Access, Input, Walker};
 use crate::guard::arguments::Arguments;
 use crate::guard::value::is_known;
-use crate::guard::{glob, paths};
+use crate::guard::{Discard, glob, paths};
 
 /// What comes before the first slash in branches' names, and hardly ever in files'.
 const BRANCH_PREFIXES: [&str; 11] = [
@@ -47,6 +49,8 @@ impl Walker<'_> {
         }
         self.site.program = format!("git {}", subcommand.text);
         let operands: Vec<_> = arguments.texts().skip(1).collect();
+        self.site.discard = discard(subcommand.text, arguments, &operands)
+            .map(|discard| Rc::new(if self.is_plain_git(global, own) { discard } else { Discard::Unknown }));
         match (subcommand.text, operands.as_slice()) {
             ("checkout", _) if overwrites_files(arguments, &operands) => self.raise("git-destructive"),
             ("config", ["set", key, _, ..] | [key, _, ..])
@@ -76,6 +80,15 @@ impl Walker<'_> {
         }
     }
 
+    /// Whether the text says all that it works on, and the repository is the one around its folder.
+    fn is_plain_git(&mut self, global: &[String], own: &[String]) -> bool {
+        let steers = |word: &String| word.starts_with('-') && !["-C", "--no-pager"].contains(&word.as_str());
+        let variables = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"];
+        own.iter().all(|word| is_known(word))
+            && !global.iter().any(steers)
+            && variables.iter().all(|name| self.variable(name).is_none())
+    }
+
     /// Whether git runs what this key of its config holds or points to.
     fn git_runs(&self, key: &str) -> bool {
         let key = key.to_ascii_lowercase();
@@ -90,6 +103,53 @@ impl Walker<'_> {
         };
         self.shell_script(&command, &[], &Input::Unseen);
     }
+}
+
+/// What a subcommand would throw away here, if the rule objects to it.
+fn discard(subcommand: &str, arguments: &Arguments, operands: &[&str]) -> Option<Discard> {
+    let owned = |words: &[&str]| words.iter().map(|word| (*word).to_owned()).collect::<Vec<_>>();
+    let edits = |source: Option<&str>, paths: &[&str], staged_too| Discard::Edits {
+        source: source.map(Into::into),
+        paths: owned(paths),
+        staged_too,
+        moves_branch: subcommand == "reset",
+    };
+    let first = operands.first().copied();
+    Some(match (subcommand, operands) {
+        ("reset" | "checkout" | "switch" | "restore", _)
+            if arguments.may_have(["--pathspec-from-file", "--recurse-submodules", "-p", "--patch"]) =>
+        {
+            Discard::Unknown
+        }
+        ("reset" | "switch", _) => edits(first, &[], true),
+        ("checkout", _) if !overwrites_files(arguments, operands) => {
+            edits(operands.last().copied(), &[], true)
+        }
+        ("checkout", [source, paths @ ..])
+            if arguments.dashes.map_or(!paths.is_empty(), |before| before > 1) =>
+        {
+            edits(Some(source), paths, true)
+        }
+        ("checkout", paths) => edits(None, paths, false),
+        ("restore", paths) => {
+            edits(arguments.values(["--source"]).last(), paths, arguments.may_have(["-S", "--staged"]))
+        }
+        ("clean", paths) => {
+            let mut options = owned(&["-d", "-x", "-X"]);
+            options.retain(|option| arguments.has([option.as_str()]));
+            // A second one takes nested repositories too.
+            let forces = arguments.flags.iter().filter(|flag| flag.is("-f") || flag.is("--force"));
+            options.extend(forces.take(2).map(|_| "-f".to_owned()));
+            options
+                .extend(arguments.values(["-e", "--exclude"]).map(|pattern| format!("--exclude={pattern}")));
+            Discard::Untracked { options, paths: owned(paths) }
+        }
+        ("stash", ["drop", rest @ ..]) => Discard::Stash(Some(rest.first().copied().unwrap_or("0").into())),
+        ("stash", ["clear", ..]) => Discard::Stash(None),
+        ("branch", names) if !arguments.may_have(["-r", "--remotes"]) => Discard::Branches(owned(names)),
+        ("worktree" | "submodule", _) => Discard::Unknown,
+        _ => return None,
+    })
 }
 
 /// Whether `git checkout` was given files rather than a branch. With one operand only its looks can tell.

@@ -26,7 +26,7 @@ use super::language::Language;
 use super::parser::{self, MOST_BYTES, MOST_LEVELS, Problem};
 use super::rules::Rule;
 use super::value::{self, DOWNLOADED, UNKNOWN};
-use super::{Policy, RunContext, Subject, paths};
+use super::{Discard, Policy, RunContext, Search, Subject, paths};
 
 /// Work is counted in bytes handled; a command costs this much besides its words.
 const COMMAND_COST: usize = 16;
@@ -64,6 +64,8 @@ pub struct Site {
     pub is_allowed: bool,
     /// It comes from the session's functions, aliases or variables, and so the text does not show it.
     pub is_hidden: bool,
+    /// What this call of git throws away.
+    pub discard: Option<Rc<Discard>>,
     /// Which shell it runs in; 0 is the run's own.
     shell: usize,
 }
@@ -102,6 +104,8 @@ pub struct Walker<'a> {
     pub lookups: BTreeSet<String>,
     /// In a sandbox with mounts, where a link may carry them off the host.
     pub moves_files: bool,
+    /// What each `find` picks, after the path that stands for it.
+    pub searches: Vec<(String, Search)>,
     site: Site,
     scope: Scope,
     /// Which meaning the current command takes for each name that has several.
@@ -142,6 +146,7 @@ impl<'a> Walker<'a> {
             uses_sudo: false,
             lookups: BTreeSet::new(),
             moves_files: false,
+            searches: Vec::new(),
             site: Site { span: 0..text.len(), ..Site::default() },
             scope: Scope::default(),
             choices: shell::Choices::default(),

@@ -19,9 +19,10 @@ impl Walker<'_> {
             "curl" | "wget" => self.download(call),
             "tee" | "sponge" => {
                 let text = input.text().map_or_else(value::unknown, str::to_owned);
+                let appends = arguments.has(["-a", "--append"]);
                 for file in arguments.texts() {
                     if self.spend(text.len()) {
-                        self.remember_file(file, text.clone(), arguments.has(["-a", "--append"]));
+                        self.remember_file(file, text.clone(), appends);
                     }
                 }
             }
@@ -142,9 +143,10 @@ impl Walker<'_> {
         if unpacks {
             self.access(".", Access::Write);
         }
+        let removes = arguments.has(["--remove-files"]);
         for member in arguments.texts().filter(|_| packs || unpacks) {
             self.access(member, if packs { Access::Read } else { Access::Write });
-            if arguments.has(["--remove-files"]) {
+            if removes {
                 self.access(member, Access::DeleteTree);
             }
         }

@@ -174,3 +174,28 @@ fn a_long_report_keeps_its_end_and_says_what_is_left_out() {
     let Some(crate::tui::popup::Popup::Reader { lines, .. }) = &ui.app.popup else { panic!("no reader") };
     assert_eq!(lines[2500].to_string(), "… 11 lines not shown here");
 }
+
+#[test]
+fn a_listing_that_is_older_than_a_run_does_not_close_its_session() {
+    let mut ui = Harness::connected();
+    assert!(ui.run("ls", false, "").list(Topic::Sessions, json!([])).screen().contains("▸ hermes"));
+    assert!(!ui.wait(1000).list(Topic::Sessions, json!([])).screen().contains("▸ hermes"));
+}
+
+#[test]
+fn the_backends_fold_for_work_but_not_while_they_are_browsed() {
+    let is_folded = |ui: &mut Harness| !ui.screen().contains("needs setup");
+    let mut ui = Harness::connected();
+    assert!(!is_folded(&mut ui) && is_folded(ui.run("ls", false, "")));
+    assert!(ui.screen_at(80, 40).contains("needs setup"));
+    assert!(!is_folded(ui.press("k").run("ls", false, "")));
+    assert!(is_folded(ui.wait(3000).run("ls", false, "")));
+}
+
+#[test]
+fn a_fields_help_is_whole() {
+    let mut ui = Harness::connected();
+    let row = &mut ui.app.backends.rows_mut()[2];
+    std::sync::Arc::make_mut(&mut row.provider).fields[0].help = "word ".repeat(60) + "last";
+    assert!(ui.press("j e").screen().contains("last") && ui.press("esc w j enter").screen().contains("last"));
+}

@@ -118,7 +118,7 @@ impl Harness {
 
     fn start(&mut self, command: &str, plumbing: bool) -> &mut Self {
         let info = json!({"run_id": "r", "time": NOON, "caller": "Hermes Agent", "backend": "box", "session": "hermes",
-            "command": command, "plumbing": plumbing});
+            "project": "/srv/shop", "command": command, "plumbing": plumbing});
         self.event(Event::RunStarted(from(info)))
     }
 
@@ -164,7 +164,7 @@ fn approval(id: &str, command: &str) -> Approval {
         json!({"id": id, "question": "Approve this command?", "command": command, "rules": ["recursive-delete"],
         "marks": [{"span": {"start": 0, "end": 6}, "rule": "recursive-delete", "reason": "Deletes whole folders.",
             "alternative": "Move them aside first."}],
-        "caller": "Hermes Agent", "backend": "box", "session": "hermes", "cwd": "/workspace",
+        "caller": "Hermes Agent", "backend": "box", "project": "/srv/shop", "session": "hermes", "cwd": "/workspace",
         "expires_at": "2030-01-01T12:00:53Z",
         "preview": [["build", "1,204 files, 38 MB"], ["資料", "12 files, 2.1 GB, on your host, not in git"]],
         "offers": [{"scope": "command", "saves": "exactly this text"}, {"scope": "program", "saves": "rm under /workspace"}]}),

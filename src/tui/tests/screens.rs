@@ -60,10 +60,10 @@ fn approvals() {
 #[test]
 fn tabs() {
     let sandbox = json!({"id": "0123456789ab", "backend": "sky", "state": "running", "persistent": true, "mounts": [],
-        "network": true, "created": "2030-01-01T09:00:00Z", "last_used": "2030-01-01T11:55:00Z", "sessions": ["hermes", "you"],
+        "project": "/srv/shop", "network": true, "created": "2030-01-01T09:00:00Z", "last_used": "2030-01-01T11:55:00Z", "sessions": ["hermes", "you"],
         "cost_per_hour": 0.19, "spend": 0.57, "spend_today": 0.2});
     let entry = json!({"run_id": "r", "time": "2030-01-01T11:59:30Z", "caller": "Hermes Agent", "backend": "box",
-        "command": "rm -rf 資料", "status": "denied", "rules": ["recursive-delete"]});
+        "project": "/srv/shop", "command": "rm -rf 資料", "status": "denied", "rules": ["recursive-delete"]});
     let grant = json!({"id": "g", "backend": "box", "scope": "program", "allows": "rm under /workspace", "created": NOON});
     let mut ui = Harness::connected();
     ui.press("2").list(Topic::Sandboxes, json!([])).snapshot("sandboxes_empty");

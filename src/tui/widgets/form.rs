@@ -9,14 +9,18 @@ use unicode_width::UnicodeWidthStr;
 use super::theme::{self, KEY, PLAIN, faint};
 use super::{Canvas, draw_input, split_bottom, split_top, type_into, wrap_words};
 use crate::config::{Field, FieldKind, Overrides, Presence};
+use crate::protocol::Caller;
+use crate::setup::completion;
 use crate::tui::keys::Action;
 
-const HELP_ROWS: usize = 2;
+const FEWEST_HELP_ROWS: usize = 2;
 const WIDEST_LABEL: usize = 30;
 
 pub struct Form {
     entries: Vec<Entry>,
     focus: usize,
+    /// What the focused path may go on with. Shown in place of the help.
+    candidates: Vec<String>,
 }
 
 struct Entry {
@@ -92,7 +96,7 @@ impl Form {
             Entry { field: field.clone(), input, saved, error: None }
         };
         let shown = fields.iter().filter(|field| field.presence != Presence::Advanced);
-        Self { entries: shown.map(entry).collect(), focus: 0 }
+        Self { entries: shown.map(entry).collect(), focus: 0, candidates: Vec::new() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -133,6 +137,7 @@ impl Form {
     /// Moves the focus. Returns whether the form was submitted, and is valid.
     pub fn act(&mut self, action: Action) -> bool {
         let last = self.entries.len().saturating_sub(1);
+        self.candidates.clear();
         let next = match action {
             Action::Submit => return self.validate(),
             Action::Open if self.focus == last => return self.validate(),
@@ -162,7 +167,28 @@ impl Form {
             (Some(_), _) => false,
         };
         entry.error.take_if(|_| has_changed);
+        self.candidates.clear();
         has_changed
+    }
+
+    /// Completes the focused path, or lists its endings. Returns whether there was anything new to do.
+    pub fn complete(&mut self, caller: &Caller) -> bool {
+        let Some(entry) = self.entries.get_mut(self.focus) else { return false };
+        let Some(found) = completion::of(&entry.field, entry.text(), caller) else { return false };
+        let is_new = found.text != entry.text() || found.candidates != self.candidates;
+        (entry.input, entry.error, self.candidates) = (found.text.into(), None, found.candidates);
+        is_new
+    }
+
+    /// Enough for any field's help, so that the form holds still as the focus moves.
+    fn help_rows(&self, width: u16) -> usize {
+        let rows = |entry: &Entry| wrap_words(&faint(&entry.field.help).into(), width).len();
+        self.entries.iter().map(rows).fold(FEWEST_HELP_ROWS, usize::max)
+    }
+
+    /// The least that shows a few fields and all of their help.
+    pub fn least_height(&self, width: u16) -> usize {
+        self.height(width).min(3 + 1 + self.help_rows(width))
     }
 
     fn label_width(&self) -> u16 {
@@ -177,15 +203,23 @@ impl Form {
 
     pub fn height(&self, width: u16) -> usize {
         let fields: usize = self.entries.iter().map(|entry| 1 + self.error_rows(entry, width).len()).sum();
-        if self.is_empty() { 0 } else { fields + 1 + HELP_ROWS }
+        if self.is_empty() { 0 } else { fields + 1 + self.help_rows(width) }
     }
 
     /// The fields, scrolled so that the focus shows, and below them its help.
     pub fn draw(&self, canvas: &mut Canvas<'_>, area: Rect) {
         let Some(focused) = self.entries.get(self.focus) else { return };
-        let (mut rest, help) = split_bottom(area, 1 + HELP_ROWS);
+        let (mut rest, help) = split_bottom(
+            area,
+            (1 + self.help_rows(area.width)).min(usize::from(area.height).saturating_sub(1)),
+        );
         let (gap, help) = split_top(help, 1);
-        canvas.prose(help, &[faint(&focused.field.help).into()]);
+        let said = if self.candidates.is_empty() {
+            faint(&focused.field.help)
+        } else {
+            self.candidates.join("  ").into()
+        };
+        canvas.prose(help, &[said.into()]);
         let errors: Vec<_> = self.entries.iter().map(|entry| self.error_rows(entry, area.width)).collect();
         let rows_from =
             |first: usize| errors[first..=self.focus].iter().map(|rows| 1 + rows.len()).sum::<usize>();
