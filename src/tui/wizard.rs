@@ -247,9 +247,12 @@ fn draw_choices(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
     };
     let columns = [Fixed("  NAME", 0), Fixed("STATE", 0), Fixed("ISOLATION", 1), Wide("BEST FOR")];
     let Some(row) = app.backends.current() else { return };
-    let others = setup::candidates(app.backends.all())
+    // Beside a candidate, why the others are not ready.
+    let candidates = setup::candidates(app.backends.all());
+    let is_candidate = candidates.iter().any(|it| it.name == row.name);
+    let others = candidates
         .into_iter()
-        .filter(|it| it.name != row.name && recommended != Some(&it.name));
+        .filter(|it| is_candidate && it.name != row.name && recommended != Some(&it.name));
     let lines: Vec<_> = [row].into_iter().chain(others).flat_map(|row| about(row, "")).collect();
     let text = paragraphs(&lines, area.width);
     // The table scrolls, and the text cannot.
