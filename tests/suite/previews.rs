@@ -89,6 +89,15 @@ fn find_shows_what_find_itself_picks() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_directory_that_is_not_utf8_is_still_found() {
+    let project = Project::new(Scratch::new(), &["--session", "s"]);
+    project.sh(r"name=$(printf 'caf\351'); mkdir -p $name/out; echo 1 >$name/out/a.o");
+    project.scratch.exec(project.flags, "cd caf*").success();
+    project.shows("rm -rf out", &[IGNORED]);
+}
+
+#[test]
 fn what_cannot_be_worked_out_is_said_so_and_never_shown_as_the_whole_folder() {
     let project = Project::new(Scratch::new(), &[]);
     project.scratch.write("a/file", "");

@@ -17,6 +17,7 @@ use super::copy::SandboxFiles;
 use crate::executor::Io;
 use crate::guard::{Discard, Judgement, Loss, RunContext, Search};
 use crate::helper::message::{Answer, FileRequest};
+use crate::helper::os_text::to_os;
 
 const MOST_TARGETS_INSIDE: usize = 100;
 const HOST_TIME: Duration = Duration::from_secs(4);
@@ -131,11 +132,12 @@ fn shown(target: &str, place: &RunContext) -> String {
 
 /// Where a path of the sandbox is on the host, if it is there.
 fn on_host(target: &str, place: &RunContext) -> Option<PathBuf> {
+    let target = to_os(target);
     if place.on_host {
-        return Some(target.into());
+        return Some(target.into_owned().into());
     }
     let through_mounts = place.mounts.iter().filter_map(|mount| {
-        let rest = Path::new(target).strip_prefix(&mount.inside).ok()?;
+        let rest = Path::new(&target).strip_prefix(&mount.inside).ok()?;
         let stays_inside = rest.components().all(|part| part != Component::ParentDir);
         stays_inside.then(|| (mount.inside.len(), Path::new(&mount.host).join(rest)))
     });
