@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use clap::Subcommand;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use futures_util::future::{BoxFuture, OptionFuture};
+use serde_json::json;
 use tokio::sync::watch;
 
 use super::{Globals, filter, print, prompt};
@@ -65,7 +66,7 @@ pub async fn run(Args { command, json }: Args, globals: &Globals) -> Result<()> 
         Command::List => return list(&client, &only, json).await,
         Command::Watch => return watch(&client, &only, json).await,
         Command::Grants => return list_grants(&grants(&client, &only).await?, json),
-        Command::Revoke { id, .. } => return revoke(&client, &only, id).await,
+        Command::Revoke { id, .. } => return revoke(&client, &only, id, json).await,
         Command::Approve { id, session: true, scope, .. } => (id, Decision::Session(scope)),
         Command::Approve { id, always: true, scope, .. } => (id, Decision::Always(scope)),
         Command::Approve { id, .. } => (id, Decision::Once),
@@ -77,13 +78,15 @@ pub async fn run(Args { command, json }: Args, globals: &Globals) -> Result<()> 
         bail!("The approval {id} is for another backend or project. See `hermes-sandbox approvals list`.");
     }
     let mut choices = approval.into_iter().flat_map(Approval::choices);
-    let report = match choices.find(|choice| choice.decision == decision).and_then(|choice| choice.saves) {
+    let saves = choices.find(|choice| choice.decision == decision).and_then(|choice| choice.saves);
+    let decided = json!({"id": id, "decision": decision, "saves": saves});
+    let report = match saves {
         Some(saves) => format!("Approved. Saved: {saves}"),
         None if decision == Decision::Once => "Approved once.".into(),
         None => "Denied.".into(),
     };
     client.call::<()>(Action::Decide { approval: id.into(), decision }).await?;
-    print::line(&report)
+    print::json_or_line(json, &decided, &report)
 }
 
 fn is_admitted(only: &Target, approval: &Approval) -> bool {
@@ -114,7 +117,7 @@ fn list_grants(grants: &[GrantRow], json: bool) -> Result<()> {
 }
 
 /// Without an id, all that `only` admits.
-async fn revoke(client: &Client, only: &Target, id: Option<String>) -> Result<()> {
+async fn revoke(client: &Client, only: &Target, id: Option<String>, json: bool) -> Result<()> {
     let mut meant = vec![id.clone().map(Into::into)];
     if only.narrows() {
         let admitted = grants(client, only).await?.into_iter().map(|grant| grant.id);
@@ -129,7 +132,11 @@ async fn revoke(client: &Client, only: &Target, id: Option<String>) -> Result<()
     for grant in meant {
         revoked += client.call::<u64>(Action::Revoke { grant }).await?;
     }
-    print::line(&format!("Revoked {}.", counted(revoked, "grant")))
+    print::json_or_line(
+        json,
+        &json!({"revoked": revoked}),
+        &format!("Revoked {}.", counted(revoked, "grant")),
+    )
 }
 
 /// Says whether a reader is still there.

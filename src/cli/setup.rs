@@ -82,6 +82,9 @@ async fn draft(client: &Client, args: Args, globals: &Globals) -> Result<Draft> 
         }
         draft.project = Some(setup::project_setting(&folder.to_string_lossy(), &client.caller)?);
     }
+    if globals.no_project && draft.can_mount() {
+        draft.project = Some(String::new());
+    }
     draft.waive_persistent = args.waive_persistent.then_some(true);
     Ok(draft)
 }

@@ -1,6 +1,5 @@
 //! Turns the guard's findings, or a provider's question, into an approval, and the answer into a yes or an outcome.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +14,7 @@ use super::{Call, Engine, Outgoing};
 use crate::config::Config;
 use crate::config::secrets::Mask;
 use crate::failure::{Result, failure};
-use crate::guard::{self, Judgement, RunContext, Subject};
+use crate::guard::{Grant, Judgement, RunContext, Subject};
 use crate::ids::{ApprovalId, RunId};
 use crate::protocol::{Approval, Decision, Event, GrantOption, Mark, Outcome, Reply, Status};
 use crate::provider_api::{Context, Person, Progress};
@@ -45,8 +44,12 @@ impl Engine {
         let ApprovalRequest { key, subject, place, judgement, mask, preview } = request;
         let mut offers = judgement.offers(subject, &place);
         // A grant is written to disk, where a secret must not go.
-        let is_free_of_secrets = |text: String| mask.apply(&text) == text;
-        offers.retain(|offer| offer.grants.iter().map(guard::Grant::describe).all(is_free_of_secrets));
+        let is_free_of_secrets = |grant: &Grant| {
+            let is_clean = |text: &str| mask.command(text).text == text;
+            is_clean(&grant.describe())
+                && !matches!(grant, Grant::Command { command, .. } if !is_clean(command))
+        };
+        offers.retain(|offer| offer.grants.iter().all(is_free_of_secrets));
 
         let (question, label) = match subject {
             Subject::Script(_) => ("Approve this command?", ""),
@@ -121,25 +124,15 @@ pub fn approval_timeout(config: &Config) -> Result<Duration> {
 
 /// The text as shown, with each finding's span moved to where masking leaves it.
 fn marked(label: &str, text: &str, judgement: &Judgement, mask: &Mask) -> (String, Vec<Mark>) {
-    let shown = format!("{label}{}", mask.apply(text));
-    let ends = judgement.findings.iter().flat_map(|finding| [finding.span.start, finding.span.end]);
-    let mut offsets: BTreeMap<_, _> = ends.map(|offset| (offset, offset)).collect();
-    // Each stretch is masked once: from the last offset that cut no secret in two.
-    let (mut from, mut shown_from) = (0, label.len());
-    for (&offset, moved) in &mut offsets {
-        let stretch = mask.apply(text.get(from..offset).unwrap_or_default());
-        *moved = shown.floor_char_boundary(shown_from + stretch.len());
-        if shown.get(shown_from..*moved) == Some(&*stretch) {
-            (from, shown_from) = (offset, *moved);
-        }
-    }
-    let moved = |offset: usize| offsets.get(&offset).copied().unwrap_or_default();
+    let masked = mask.command(text);
+    let shown = format!("{label}{}", masked.text);
+    let moved = |offset: usize| shown.floor_char_boundary(label.len() + masked.offset(offset));
     let marks = judgement.findings.iter().map(|finding| {
         let start = moved(finding.span.start);
         Mark {
             span: start..moved(finding.span.end).max(start),
             rule: finding.rule.clone(),
-            reason: mask.apply(&finding.reason).into_owned(),
+            reason: mask.command(&finding.reason).text.into_owned(),
             alternative: finding.alternative.clone(),
         }
     });

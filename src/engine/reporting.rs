@@ -35,7 +35,7 @@ impl Engine {
             _ => Outcome::interrupted(),
         };
         call.explain(&mut outcome);
-        outcome.message = outcome.message.map(|message| mask.apply(&message).into_owned());
+        outcome.message = outcome.message.map(|message| mask.command(&message).text.into_owned());
         outcome.backend = Some(entry.run.backend.clone());
         outcome.run_id = Some(entry.run.run_id.clone());
         outcome.sandbox_id.clone_from(&entry.sandbox_id);

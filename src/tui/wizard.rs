@@ -162,6 +162,7 @@ impl App {
             let mut values: Overrides = [PROJECT, WAIVE_PERSISTENT].into_iter().filter_map(saved).collect();
             values.entry(PROJECT.into()).or_insert(setup::AUTO.into());
             values.extend(self.target.project.iter().map(|it| (PROJECT.into(), it.display().to_string())));
+            values.retain(|key, _| key != PROJECT || !self.target.no_project);
             let access = Form::new(&editor.draft.access_fields(), &values);
             wizard.chosen = Some((editor, access));
         }

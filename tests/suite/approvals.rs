@@ -196,7 +196,9 @@ fn questions_grants_and_the_log_name_their_project_and_can_be_narrowed_to_it() {
         .run(["approvals", "approve", one["id"].as_str().unwrap(), "--project=two"])
         .fails(125, &["another"]);
     for waiting in scratch.listing(&["approvals", "list"]) {
-        scratch.run(["approvals", "approve", waiting["id"].as_str().unwrap(), "--always"]).success();
+        scratch
+            .run(["approvals", "approve", waiting["id"].as_str().unwrap(), "--always", "--json"])
+            .says(&[r#"{"always":"command"}"#]);
     }
     one_run.finish().success();
     two_run.finish().success();
@@ -205,7 +207,7 @@ fn questions_grants_and_the_log_name_their_project_and_can_be_narrowed_to_it() {
     let oldest = &scratch.listing(&["log", "--project=one", "--limit=1"])[0];
     let asked = oldest["time"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
     assert!(left.duration_since(asked).as_secs() >= 300, "the default wait");
-    scratch.run(["approvals", "revoke", "--all", "--project=two"]).says(&["Revoked 1 grant."]);
+    scratch.run(["approvals", "revoke", "--all", "--project=two", "--json"]).says(&[r#"{"revoked":1}"#]);
     assert_eq!(scratch.listing(&["approvals", "grants"])[0]["project"], folder("one"));
 }
 
@@ -237,6 +239,15 @@ fn a_secret_is_masked_and_never_saved_but_a_caller_cannot_hide_its_command() {
     );
     scratch.run(["approvals", "approve", approval["id"].as_str().unwrap(), "--always"]).fails(125, &["once"]);
     drop(run);
+}
+
+#[test]
+fn a_command_with_a_typed_secret_is_remembered_only_in_ways_that_leave_it_out() {
+    let scratch = with_build();
+    let approver = Approver::attach(&scratch);
+    let _run = scratch.start(&[], "PGPASSWORD=canary-canary-1 true; rm -rf build");
+    let offers = approver.next_approval()["offers"].clone();
+    assert!(offers[0]["scope"] == "paths" && !offers.to_string().contains("canary"), "{offers}");
 }
 
 #[test]

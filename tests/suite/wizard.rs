@@ -106,6 +106,8 @@ fn the_project_is_auto_unless_another_is_named() {
         scratch.config("").run(command).success();
         assert!(config(&scratch).contains("project: auto"));
     }
+    scratch.run(["setup", "--yes", "--no-project"]).success();
+    assert!(!config(&scratch).contains("project"));
 }
 
 #[test]
