@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use futures_util::future::join_all;
 
 use crate::config::Overrides;
+use crate::engine::sync::take_back_from_leftover;
 use crate::engine::{Call, Engine};
 use crate::protocol::{Reply, SandboxRow};
 use crate::provider_api::{Found, Readiness, SandboxState};
@@ -23,7 +24,9 @@ impl Engine {
         names.retain(|name| is_meant(call, catalog, name));
         for (backend, found) in self.survey(call, ready(catalog, names).await).await {
             for found in self.leftovers(found).iter().filter(|found| is_chosen(found)) {
-                match backend.provider.destroy(&self.unattended(&backend), &found.id, &found.handle).await {
+                let context = self.unattended(&backend);
+                take_back_from_leftover(&backend, &context, found).await;
+                match backend.provider.destroy(&context, &found.id, &found.handle).await {
                     Ok(()) => removed
                         .push(SandboxRow { state: SandboxState::Gone, ..leftover_row(&backend, found) }),
                     Err(failure) => {

@@ -9,6 +9,7 @@ use super::record::Record;
 use super::slot::{Link, Slot};
 use crate::config::Overrides;
 use crate::engine::sessions::SessionKey;
+use crate::engine::sync::Leaving;
 use crate::engine::{Call, Engine};
 use crate::failure::{Failure, FailureKind, Result, bail, failure};
 use crate::protocol::{Event, Reply, SandboxRow};
@@ -17,6 +18,11 @@ use crate::providers::{Backend, Catalog};
 use crate::text::visible;
 
 impl Slot {
+    async fn take_back_credentials(&self, leaving: Leaving<'_>) {
+        let connection = self.connected();
+        leaving.take_back_credentials(connection.as_ref().map(|open| (&*open.executor, &open.synced))).await;
+    }
+
     /// Settings that reach this sandbox: the caller's if they lead to the same endpoint, else the last ones used.
     pub(super) fn backend_in(&self, catalog: &Catalog) -> Result<Backend> {
         let record = self.record();
@@ -134,6 +140,14 @@ impl Engine {
         let spec = slot.record().spec;
         self.jobs.kill_in(&slot.id()).await;
         let handle = slot.lock().handle();
+        slot.take_back_credentials(Leaving {
+            backend,
+            context,
+            spec: &spec,
+            handle: &handle,
+            is_for_good: false,
+        })
+        .await;
         let handle = match backend.provider.stop(context, &spec, &handle).await {
             // Whether anything of it is left shows when it is next wanted.
             Err(failure) if failure.kind == FailureKind::Gone => handle,
@@ -157,6 +171,14 @@ impl Engine {
             _ => Some(slot.lock().handle()),
         };
         if let Some(handle) = handle {
+            slot.take_back_credentials(Leaving {
+                backend,
+                context,
+                spec: &spec,
+                handle: &handle,
+                is_for_good: true,
+            })
+            .await;
             backend.provider.destroy(context, &spec.id, &handle).await?;
         }
         slot.lock().link = Link::Closed;
