@@ -1,8 +1,8 @@
 //! Where a request goes: its backend, project and plan, resolved from the caller's context alone.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::project::Project;
+use super::project::{Placement, Project};
 use super::sessions::SessionKey;
 use crate::failure::{Result, bail, failure};
 use crate::guard::below;
@@ -17,6 +17,9 @@ pub struct Route {
     pub backend: Backend,
     pub key: SessionKey,
     pub project: Project,
+    pub placement: Placement,
+    /// Where the settings put the caller, in place of its own directory.
+    directory: Option<PathBuf>,
     pub plan: SandboxConfig,
     pub persistent: bool,
     pub ephemeral: bool,
@@ -28,26 +31,32 @@ impl Route {
         if target.session.as_ref().is_some_and(|name| name.is_empty() || name.len() > LONGEST_SESSION_NAME) {
             bail!("A session's name must have 1 to {LONGEST_SESSION_NAME} characters.");
         }
-        let project = Project::of(&backend, caller, target)?;
+        let directory = agents_directory(&backend, caller, target)?;
+        let project = Project::of(&backend, caller, directory.as_deref().or(caller.cwd.as_deref()), target)?;
         let mounted = project.folder().filter(|_| backend.description.abilities.project);
         let mut plan = backend.provider.plan(&backend.settings, mounted)?;
-        let is_free = |path: &&Path| {
-            mounted.is_some() && !plan.mounts.iter().any(|mount| path.starts_with(&mount.inside))
-        };
-        if let Some(path) = project.own_path().filter(is_free) {
-            let inside = path.to_string_lossy().into();
-            plan.mounts.push(Mount { host: path.into(), inside, writable: true });
-        }
+        let can_mount = backend.description.abilities.project;
+        let placement = if can_mount { project.place(&mut plan.mounts)? } else { Placement::default() };
         let persistent = !target.ephemeral && backend.settings.flag("container_persistent")?;
         let (folder, name) = (project.folder().map(Into::into), target.session.clone());
         let key = SessionKey { backend: backend.name.clone(), project: folder, name };
-        Ok(Self { backend, key, project, plan, persistent, ephemeral: target.ephemeral })
+        Ok(Self {
+            backend,
+            key,
+            project,
+            placement,
+            directory,
+            plan,
+            persistent,
+            ephemeral: target.ephemeral,
+        })
     }
 
     /// Where a fresh run starts, and its home. Before a sandbox exists, these are a cautious guess.
     pub fn start(&self, caller: &Caller, facts: Option<&Facts>) -> Result<Start> {
         let folder = self.project.folder();
-        let inside = caller.cwd.as_deref().filter(|cwd| folder.is_none_or(|folder| cwd.starts_with(folder)));
+        let cwd = self.directory.as_deref().or(caller.cwd.as_deref());
+        let inside = cwd.filter(|cwd| folder.is_none_or(|folder| cwd.starts_with(folder)));
         if self.backend.description.shares_host_files() {
             let cwd = inside.or(folder).ok_or_else(|| {
                 failure!("Your current directory is gone, or its name is not UTF-8. Change to another.")
@@ -57,15 +66,34 @@ impl Route {
         }
         let (workdir, home) = facts.map_or((WORKSPACE, "/root"), |facts| (&facts.workdir, &facts.home));
         let mounts = facts.map_or(&self.plan.mounts, |facts| &facts.mounts);
-        let cwd = match (&self.project, inside) {
-            (Project::Found(folder), Some(cwd)) => {
-                let mount = mounts.iter().rfind(|mount| mount.host == *folder);
+        let cwd = match folder.filter(|_| self.placement.starts_at_own_path) {
+            Some(folder) => {
+                let mount = mounts.iter().rfind(|mount| mount.host == folder);
                 let mount = mount.map_or(WORKSPACE, |mount| &mount.inside);
-                Path::new(mount).iter().chain(cwd.strip_prefix(folder).into_iter().flatten()).collect()
+                let inside = inside.filter(|_| matches!(self.project, Project::Found(_)));
+                let below = inside.and_then(|cwd| cwd.strip_prefix(folder).ok());
+                Path::new(mount).iter().chain(below.into_iter().flatten()).collect()
             }
-            _ => Path::new(workdir).to_owned(),
+            None => Path::new(workdir).to_owned(),
         };
         Ok(Start { cwd: cwd.to_string_lossy().into_owned(), home: home.into() })
+    }
+}
+
+/// On this machine an agent starts in `terminal.cwd`: its own directory is wherever its client happened to start.
+fn agents_directory(backend: &Backend, caller: &Caller, target: &Target) -> Result<Option<PathBuf>> {
+    if !caller.is_agent || !backend.description.shares_host_files() {
+        return Ok(None);
+    }
+    let Some(written) = backend.settings.path("cwd")? else { return Ok(None) };
+    let path = caller.cwd.as_deref().unwrap_or(Path::new("/")).join(written);
+    match path.canonicalize().ok().filter(|path| path.is_dir()) {
+        None if target.project.is_none() => Err(failure!(
+            NeedsSetup,
+            "The setting cwd is {}, which is not a folder of this machine. Create it, or change terminal.cwd.",
+            visible(&path.to_string_lossy())
+        )),
+        folder => Ok(folder),
     }
 }
 

@@ -4,8 +4,16 @@
 
 #[path = "mod.rs"]
 mod helper;
+mod user;
 
 fn main() {
+    let mut arguments = std::env::args_os().skip(1);
+    if arguments.next().is_some_and(|role| role == "__as-user")
+        && let Err(error) = user::switch(arguments)
+    {
+        eprintln!("hermes-sandbox: {error}");
+        std::process::exit(125);
+    }
     helper::run_if_asked();
 }
 

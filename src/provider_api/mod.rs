@@ -6,6 +6,7 @@ mod context;
 mod description;
 mod launch;
 mod sandbox;
+mod shortage;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,9 +17,10 @@ pub use context::{Context, Nobody, Person, Progress};
 pub use description::{Abilities, Check, Description, Isolation, Probe, Readiness};
 pub use launch::{Chunk, Event, Input, Launch, Process, Stdin, Stream, Transport};
 pub use sandbox::{
-    Found, Handle, Mount, Sandbox, SandboxConfig, SandboxSpec, SandboxState, UNFINISHED, UNLISTED, WORKSPACE,
-    configured_directory,
+    Found, Handle, Mount, Sandbox, SandboxConfig, SandboxSpec, SandboxState, Shape, UNFINISHED, UNLISTED,
+    WORKSPACE, configured_directory, mounted_directory,
 };
+pub use shortage::Shortage;
 
 use crate::config::Settings;
 use crate::failure::Result;
@@ -62,6 +64,12 @@ pub trait Provider: Send + Sync {
 
     /// Connects to an earlier sandbox, waking it if need be.
     async fn resume(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Resumed;
+
+    /// Applies the changed settings that a sandbox can take without losing its files, and returns its shape as it
+    /// then stands, which may show that it is out of date. Wakes nothing.
+    async fn adjust(&self, _context: &Context, spec: &SandboxSpec, _handle: &Handle) -> Result<Shape> {
+        Ok(spec.plan.shape.clone())
+    }
 
     /// Every sandbox at this endpoint whose labels name the context's owner. Wakes none of them.
     /// Where they cannot be listed, only our records know them.

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::context::Context;
 use super::launch::{Launch, Process, Transport};
+use super::shortage::Shortage;
 use crate::config::Settings;
 use crate::failure::{Failure, Result};
 use crate::ids::SandboxId;
@@ -17,14 +18,17 @@ use crate::ids::SandboxId;
 /// Where a container mounts its project.
 pub const WORKSPACE: &str = "/workspace";
 
+/// The settings that a sandbox is made with, by key.
+pub type Shape = BTreeMap<String, String>;
+
 /// What a backend's settings resolve to. It is stored, so it holds no secret: use a digest of one.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SandboxConfig {
     /// Which engine, host or account. Sandboxes at different endpoints are never confused.
     pub endpoint: String,
-    /// The settings that are fixed at creation, by key. A sandbox whose shape differs is not reused.
-    pub shape: BTreeMap<String, String>,
+    /// A sandbox whose shape differs, and cannot be adjusted, is not reused.
+    pub shape: Shape,
     /// The host folders that it will see.
     pub mounts: Vec<Mount>,
     pub network: bool,
@@ -39,6 +43,16 @@ pub struct Mount {
     pub writable: bool,
 }
 
+impl Mount {
+    pub fn at_own_path(host: &Path, writable: bool) -> Self {
+        Self { host: host.into(), inside: host.to_string_lossy().into(), writable }
+    }
+
+    pub fn is_at_own_path(&self) -> bool {
+        self.host == Path::new(&self.inside)
+    }
+}
+
 /// One sandbox to make. Label it with `id` and the owner in [`Context::places`].
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct SandboxSpec {
@@ -49,10 +63,10 @@ pub struct SandboxSpec {
 }
 
 impl SandboxSpec {
-    /// The project's second mount, at the path that it has on the host. The engine adds it to the plan.
-    pub fn own_path_mount(&self) -> Option<&Mount> {
-        let is_it = |mount: &&Mount| mount.inside != WORKSPACE && mount.host == Path::new(&mount.inside);
-        self.plan.mounts.last().filter(is_it).filter(|mount| Some(&mount.host) == self.project.as_ref())
+    /// The mounts that the engine has added to a provider's own: the project and its git folder, at their host paths.
+    pub fn mounts_beyond(&self, own: &[Mount]) -> Vec<Mount> {
+        let is_added = |mount: &&Mount| mount.is_at_own_path() && !own.contains(mount);
+        self.plan.mounts.iter().filter(is_added).cloned().collect()
     }
 }
 
@@ -93,6 +107,12 @@ pub fn configured_directory(settings: &Settings) -> Result<Option<String>> {
     Ok(settings.text("cwd")?.filter(|path| path.starts_with('/') && !is_the_hosts(Path::new(path))))
 }
 
+/// The setting `cwd` where it lies in one of `mounts`, which shows that it is meant for the sandbox.
+pub fn mounted_directory(settings: &Settings, mounts: &[Mount]) -> Result<Option<String>> {
+    let is_mounted = |cwd: &String| mounts.iter().any(|mount| Path::new(cwd).starts_with(&mount.inside));
+    Ok(settings.text("cwd")?.filter(is_mounted))
+}
+
 /// A running sandbox. Dropping this leaves it running.
 #[async_trait]
 pub trait Sandbox: Send + Sync {
@@ -124,6 +144,22 @@ pub trait Sandbox: Send + Sync {
     /// Says what became of the sandbox, if that is why the connection to it was lost.
     async fn explain(&self, failure: Failure) -> Failure {
         failure
+    }
+
+    /// Names the limit of ours behind a failed run, and the setting that raises it. `None` if none was reached.
+    async fn explain_shortage(&self, _context: &Context, _shortage: Shortage) -> Option<String> {
+        None
+    }
+
+    /// True once after anything that [`super::Provider::adjust`] should look at, such as a change of images.
+    /// Asked before every run.
+    fn take_news(&self) -> bool {
+        false
+    }
+
+    /// What has changed that only a restart brings in, as a sentence. Asked before every run.
+    fn restart_reason(&self, _settings: &Settings) -> Option<String> {
+        None
     }
 
     /// How often [`Sandbox::renew`] must be called while the engine holds this connection.

@@ -42,3 +42,9 @@ pub fn list(key: &str, label: &str, help: &str) -> Field {
 pub fn announce(context: &Context, step: String) {
     context.person.progress(Progress { step, done: 0, total: None });
 }
+
+/// The default of a whole number among the common keys. Hermes writes those into the config, so only another value
+/// shows a wish.
+pub fn default_of(key: &str) -> Option<i64> {
+    crate::config::common_fields().iter().find(|field| field.key == key)?.default.as_ref()?.parse().ok()
+}

@@ -6,6 +6,7 @@ mod common;
 mod daytona;
 mod docker;
 mod e2b;
+mod entry;
 mod local;
 mod modal;
 mod plugin;

@@ -206,3 +206,26 @@ fn bad_settings_are_named() {
         apptainer(settings).run(["exec", "--", "true"]).fails(125, &[named]);
     }
 }
+
+#[test]
+#[ignore = "needs the apptainer rig: run tests/run"]
+fn the_callers_share_of_the_gpus_comes_with_them() {
+    let scratch = apptainer("singularity_nv: true").env("CUDA_VISIBLE_DEVICES", "2");
+    assert_eq!(stdout(&scratch, "echo $CUDA_VISIBLE_DEVICES"), "2\n");
+}
+
+#[test]
+#[ignore = "needs the apptainer rig: run tests/run"]
+fn a_new_limit_restarts_the_instance_with_its_files() {
+    let scratch = apptainer("");
+    // An ordinary user cannot set limits on every machine, so the flag is noted and taken out.
+    let log = scratch.work().join("limits");
+    let script = format!(
+        r#"for word; do shift; case $word in --memory=*) echo $word >{} ;; *) set -- "$@" "$word" ;; esac; done"#,
+        log.display()
+    );
+    wrap_runtime(&scratch, &script);
+    stdout(&scratch, "touch /kept");
+    scratch.env("TERMINAL_CONTAINER_MEMORY", "900").exec(&[], "test -e /kept").says(&["Restarting"]);
+    assert_eq!(std::fs::read_to_string(log).unwrap(), "--memory=900M\n");
+}

@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::slot::{Link, Slot};
 use super::spend::BILLING_PERIOD;
+use crate::config::{Overrides, Source};
 use crate::engine::Engine;
 use crate::failure::{FailureKind, Result};
 use crate::protocol::Event;
@@ -16,6 +17,8 @@ use crate::provider_api::{Context, Nobody, SandboxState};
 use crate::providers::{Backend, Catalog};
 
 const DEFAULT_LIFETIME_SECONDS: f64 = 300.0;
+/// How soon a sandbox that nobody uses follows a new `lifetime_seconds`.
+const REREAD_PERIOD: Duration = Duration::from_secs(3);
 /// After this many failures in a row the sandbox is left to the next command, or to its vendor's expiry.
 const MOST_FAILED_STOPS: u32 = 5;
 
@@ -59,11 +62,8 @@ impl Engine {
                     None => return state.has_keeper = false,
                 }
             };
-            let seconds = backend.settings.number("lifetime_seconds").ok().flatten();
-            let lifetime =
-                Duration::try_from_secs_f64(seconds.unwrap_or(DEFAULT_LIFETIME_SECONDS).clamp(1.0, 1e8))
-                    .unwrap_or(Duration::MAX);
             let until_idle = || {
+                let lifetime = self.lifetime(&backend);
                 let state = slot.lock();
                 let unused = Timestamp::now().duration_since(state.record.last_used).try_into().ok();
                 lifetime.saturating_sub(unused.filter(|_| state.users == 0).unwrap_or_default())
@@ -73,7 +73,7 @@ impl Engine {
                 || renewal.map_or(Duration::MAX, |period| period.saturating_sub(renewed.elapsed()));
             let until_billing = || BILLING_PERIOD.unsigned_abs().saturating_sub(billed.elapsed());
             tokio::select! {
-                () = sleep(until_idle().min(until_renewal()).min(until_billing())) => {}
+                () = sleep(until_idle().min(until_renewal()).min(until_billing()).min(REREAD_PERIOD)) => {}
                 () = slot.changed.notified() => continue,
             }
             let (is_renewal_due, is_billing_due) = (until_renewal().is_zero(), until_billing().is_zero());
@@ -94,6 +94,20 @@ impl Engine {
                 report("record", slot, self.sandboxes.update(slot, |_| {}));
             }
         }
+    }
+
+    /// By the config as it is now, and the environment of the sandbox's last caller.
+    fn lifetime(&self, Backend { settings, .. }: &Backend) -> Duration {
+        const KEY: &str = "lifetime_seconds";
+        let is_given = settings.find(KEY).is_some_and(|found| found.source == Source::Override);
+        let config =
+            self.config.current().ok().filter(|config| !is_given && !config.is_same(settings.config()));
+        let newer = config.map(|config| {
+            config.settings(settings.backend(), Arc::new(settings.env().clone()), &Overrides::new())
+        });
+        let seconds = newer.iter().chain([settings]).find_map(|settings| settings.number(KEY).ok().flatten());
+        Duration::try_from_secs_f64(seconds.unwrap_or(DEFAULT_LIFETIME_SECONDS).clamp(1.0, 1e8))
+            .unwrap_or(Duration::MAX)
     }
 
     async fn renew(&self, slot: &Slot, backend: &Backend) -> Result<()> {

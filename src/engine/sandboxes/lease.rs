@@ -6,6 +6,8 @@ use std::time::Instant;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
+use super::changes::Held;
+use super::omissions;
 use super::record::{Record, Tenancy};
 use super::slot::{Connection, Link, Slot};
 use crate::engine::route::{Facts, Route, absolute};
@@ -24,6 +26,7 @@ pub struct Lease {
     context: Context,
     /// What would be made now.
     wanted: Record,
+    left_out: Vec<String>,
 }
 
 impl Engine {
@@ -37,6 +40,7 @@ impl Engine {
             backend: route.backend.clone(),
             context: context.clone(),
             wanted: Record::unmade(route),
+            left_out: route.placement.left_out.clone(),
         })
     }
 
@@ -66,7 +70,7 @@ impl Engine {
         let facts = Facts { workdir, home: greeting.home.clone(), mounts: spec.plan.mounts };
         let (warn, warned) = tokio::sync::mpsc::channel(1);
         let (synced, warnings) = (Default::default(), (warn, warned.into()));
-        Ok(Arc::new(Connection { sandbox, executor, facts, synced, warnings }))
+        Ok(Arc::new(Connection { sandbox, executor, facts, synced, warnings, awaits_restart: false.into() }))
     }
 }
 
@@ -76,10 +80,15 @@ impl Lease {
     }
 
     pub async fn connect(&self, stop: &CancellationToken) -> Result<Arc<Connection>> {
+        let Self { engine, slot, backend, context, wanted, .. } = self;
+        let held = Held { engine, slot, backend, context, wanted: &wanted.spec };
         let connecting = async {
             let _transition = loop {
                 let transition = self.slot.transition.lock().await;
-                let Some((id, detail)) = self.outdated() else { break transition };
+                if held.needs_adjusting() {
+                    Box::pin(held.adjust()).await?;
+                }
+                let Some((id, detail)) = held.outdated() else { break transition };
                 // Others may use, stop or remove it while the person thinks.
                 drop(transition);
                 self.context.person.confirm("Recreate this sandbox?", &detail).await?;
@@ -89,16 +98,16 @@ impl Lease {
                 }
             };
             self.slot.lock().backend = Some(self.backend.clone());
-            let replaced = self.slot.lock().record.replaced_folder();
-            if let Some(folder) = replaced {
-                let news = format!("{} is another folder now.", folder.display());
-                self.context.person.notice(news + " Restarting the sandbox to mount it.");
-                Box::pin(self.engine.suspend(&self.slot, &self.backend, &self.context)).await?;
-            }
-            match self.slot.connected() {
-                Some(sandbox) => Ok(sandbox),
+            let connection = match self.slot.connected() {
+                Some(connection) => connection,
                 // Boxed, as it is large and a warm run never gets here.
-                None => Box::pin(self.open()).await,
+                None => Box::pin(self.open()).await?,
+            };
+            match held.pending_change(&connection) {
+                Some(change) if Box::pin(held.stop_for(&change, &connection)).await? => {
+                    Box::pin(self.open()).await
+                }
+                _ => Ok(connection),
             }
         };
         stop.run_until_cancelled(connecting).await.unwrap_or_else(|| Err(failure!("Interrupted.")))
@@ -120,7 +129,7 @@ impl Lease {
 
     /// Removes a sandbox that was for this run alone.
     pub async fn release(self) {
-        let Self { engine, slot, backend, context, wanted } = &self;
+        let Self { engine, slot, backend, context, wanted, .. } = &self;
         if wanted.tenancy == Tenancy::Run {
             let _transition = slot.transition.lock().await;
             if let Err(failure) = Box::pin(engine.destroy(slot, backend, context)).await {
@@ -131,28 +140,12 @@ impl Lease {
         }
     }
 
-    /// A sandbox made with other settings is never reused, and never removed unasked.
-    fn outdated(&self) -> Option<(SandboxId, String)> {
-        let differences = self.slot.lock().record.differences(&self.wanted.spec);
-        let is_made = matches!(self.slot.state(), SandboxState::Running | SandboxState::Stopped);
-        if differences.is_empty() || !is_made || self.slot.is_host {
-            return None;
-        }
-        let id = self.id();
-        let detail = format!(
-            "Sandbox {id} was made with other settings:\n  {}\nRecreating it ends what runs in it and deletes its \
-             own files. To keep them, change the settings back; to recreate it without being asked, run \
-             `hermes-sandbox sandboxes rm {id}`.",
-            differences.join("\n  ")
-        );
-        Some((id, detail))
-    }
-
     async fn open(&self) -> Result<Arc<Connection>> {
         let Self { engine, slot, backend, context, .. } = self;
         let was_told = matches!(slot.lock().link, Link::Lost);
         slot.lock().disconnect(if was_told { Link::Lost } else { Link::Closed });
-        let (was_running, folders) = (slot.state() == SandboxState::Running, self.wanted.folders_now());
+        let was_running = slot.state() == SandboxState::Running;
+        let (inodes, new_inodes) = (slot.record().inodes_now(), self.wanted.inodes_now());
         let found = match slot.state() {
             SandboxState::Running | SandboxState::Stopped => self.resume(was_told).await?,
             SandboxState::Pending => self.take_up_pending().await?,
@@ -181,19 +174,25 @@ impl Lease {
                         (connection.facts.workdir.clone(), connection.facts.home.clone());
                 }
                 if is_new || !was_running || record.mounted.is_empty() {
-                    record.mounted = folders;
+                    record.mounted = if is_new { new_inodes } else { inodes };
                 }
             });
             engine.keep(slot);
             recorded?;
         }
         engine.viewers.publish(Event::Changed);
-        connected.inspect(|connection| slot.lock().link = Link::Open(connection.clone()))
+        let connection = connected?;
+        slot.lock().link = Link::Open(connection.clone());
+        if !slot.is_host {
+            let omissions = omissions::of(backend, &slot.record(), &self.wanted)?;
+            self.left_out.iter().cloned().chain(omissions).for_each(|text| context.person.notice(text));
+        }
+        Ok(connection)
     }
 
     /// An earlier caller left while it was being made. One that is queued or running is worth waiting for.
     async fn take_up_pending(&self) -> Resumed {
-        let Self { engine, slot, backend, context, wanted } = self;
+        let Self { engine, slot, backend, context, wanted, .. } = self;
         let record = slot.record();
         let is_usable = |found: &Found| {
             found.id == record.spec.id && matches!(found.state, SandboxState::Pending | SandboxState::Running)
@@ -235,7 +234,7 @@ impl Lease {
     }
 
     async fn create(&self) -> Result<Arc<dyn Sandbox>> {
-        let Self { engine, slot, backend, context, wanted } = self;
+        let Self { engine, slot, backend, context, wanted, .. } = self;
         engine.sandboxes.check_budget(context, &wanted.spec.plan)?;
         let mut pending =
             Record { state: SandboxState::Pending, created: Timestamp::now(), ..wanted.clone() };

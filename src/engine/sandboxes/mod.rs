@@ -1,10 +1,12 @@
 //! Every sandbox of ours. Each is recorded before it is made, so that a crash loses track of none.
 
+mod changes;
 mod idle;
 mod lease;
 mod leftovers;
 mod listing;
 mod manage;
+mod omissions;
 mod record;
 mod slot;
 mod spend;

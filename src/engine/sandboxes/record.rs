@@ -28,7 +28,7 @@ pub struct Record {
     pub last_used: Timestamp,
     /// Its spend up to here is in the ledger.
     pub billed_until: Timestamp,
-    /// The inode of each host folder that it mounted when it last started.
+    /// The inode of each host file and folder that it mounted when it last started.
     #[serde(default)]
     pub mounted: BTreeMap<PathBuf, u64>,
 }
@@ -74,16 +74,17 @@ impl Record {
             && self.tenancy == Tenancy::of(route)
     }
 
-    pub fn folders_now(&self) -> BTreeMap<PathBuf, u64> {
-        let folder = |mount: &Mount| mount.host.metadata().ok().filter(|status| status.is_dir());
+    pub fn inodes_now(&self) -> BTreeMap<PathBuf, u64> {
+        let status = |mount: &Mount| mount.host.metadata().ok().filter(|it| it.is_dir() || it.is_file());
         let mounts = self.spec.plan.mounts.iter();
-        mounts.filter_map(|mount| Some((mount.host.clone(), folder(mount)?.ino()))).collect()
+        mounts.filter_map(|mount| Some((mount.host.clone(), status(mount)?.ino()))).collect()
     }
 
-    /// A mount follows a folder that is moved away, and does not show the one that takes its name.
-    pub fn replaced_folder(&self) -> Option<PathBuf> {
-        let mut now = self.folders_now().into_iter().filter(|_| self.state == SandboxState::Running);
-        now.find(|(path, inode)| self.mounted.get(path).is_some_and(|old| old != inode)).map(|(path, _)| path)
+    /// A mount follows a file or folder that is moved away, and does not show the one that takes its name.
+    pub fn replaced_mounts(&self) -> Vec<PathBuf> {
+        let now = self.inodes_now().into_iter().filter(|_| self.state == SandboxState::Running);
+        let replaced = now.filter(|(path, inode)| self.mounted.get(path).is_some_and(|old| old != inode));
+        replaced.map(|(path, _)| path).collect()
     }
 
     /// The session that has it to itself.
@@ -105,10 +106,12 @@ impl Record {
             .filter(|key| old.shape.get(*key) != new.shape.get(*key))
             .map(|key| line(key, &shown(old.shape.get(key)), &shown(new.shape.get(key))))
             .collect();
-        // A sandbox without the project's second mount serves as well.
-        let chosen =
-            |spec: &SandboxSpec| spec.plan.mounts.len() - usize::from(spec.own_path_mount().is_some());
-        if lines.is_empty() && old.mounts[..chosen(&self.spec)] != new.mounts[..chosen(wanted)] {
+        // It serves without the mounts that the engine adds, and with a second one of the project.
+        let is_project =
+            |mount: &Mount| mount.is_at_own_path() && Some(&mount.host) == wanted.project.as_ref();
+        let lacks = new.mounts.iter().any(|mount| !old.mounts.contains(mount) && !mount.is_at_own_path());
+        let exceeds = old.mounts.iter().any(|mount| !new.mounts.contains(mount) && !is_project(mount));
+        if lines.is_empty() && (lacks || exceeds) {
             lines.push(line("mounts", &describe(&old.mounts), &describe(&new.mounts)));
         }
         if self.spec.persistent != wanted.persistent && !old.shape.contains_key("container_persistent") {

@@ -1,6 +1,7 @@
 //! The place of one sandbox, and the connection to it. A slot outlasts its sandbox while runs wait on it, so
 //! that they share the next.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use tokio::sync::{Notify, mpsc};
@@ -10,7 +11,7 @@ use crate::engine::route::Facts;
 use crate::engine::sync::Synced;
 use crate::executor::Executor;
 use crate::ids::SandboxId;
-use crate::provider_api::{Handle, Sandbox, SandboxState};
+use crate::provider_api::{Context, Handle, Sandbox, SandboxState, Shortage};
 use crate::providers::Backend;
 use crate::state::locked;
 
@@ -46,6 +47,15 @@ pub struct Connection {
     pub synced: tokio::sync::Mutex<Synced>,
     /// Nobody is present at a renewal, so its warnings wait here for a run's caller.
     pub warnings: (mpsc::Sender<String>, tokio::sync::Mutex<mpsc::Receiver<String>>),
+    /// A caller has been told that a change waits for its next start.
+    pub awaits_restart: AtomicBool,
+}
+
+impl Connection {
+    /// The limit of ours that made a run fail, if one did. `output` is the last that the run printed.
+    pub async fn explain_exit(&self, context: &Context, exit_code: i32, output: &[u8]) -> Option<String> {
+        self.sandbox.explain_shortage(context, Shortage::suspected(exit_code, output)?).await
+    }
 }
 
 impl State {

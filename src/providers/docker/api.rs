@@ -7,10 +7,11 @@ use std::{fs, io};
 use bollard::errors::Error;
 use bollard::{API_DEFAULT_VERSION, Docker};
 use futures_util::TryFutureExt;
-use http::{HeaderValue, Method, Uri};
+use http::{HeaderMap, HeaderValue, Method, Uri};
 use reqwest::{Body, Certificate, Client, Identity, Response};
 use serde_json::Value;
 
+use super::client_settings;
 use super::endpoint::Endpoint;
 use super::tunnel::{self, Tunnel};
 use crate::config::Settings;
@@ -31,6 +32,7 @@ pub struct Api {
     /// Of the API: `1.41`.
     pub version: String,
     transport: Transport,
+    headers: HeaderMap,
     /// The URL that paths follow, with the version once it is agreed.
     base: String,
 }
@@ -46,6 +48,7 @@ impl Api {
     pub async fn connect(endpoint: Endpoint, settings: &Settings) -> Result<Self> {
         let pinned = pinned_version(settings)?;
         let mut api = Self::open(&endpoint, settings).map_err(|error| unreachable(&endpoint, &error))?;
+        api.headers = client_settings::headers(settings)?;
         let about = api.get("/version").await.map_err(|error| unreachable(&endpoint, &error))?;
         api.version = pinned.or_else(|| negotiate(&about)).ok_or_else(|| {
             failure!(Unavailable, "{} is not a Docker engine. Check DOCKER_HOST.", endpoint.host)
@@ -57,7 +60,9 @@ impl Api {
         // bollard leaves the version out of the path, and writes a login in the wrong kind of base64.
         let prefix = format!("/v{}", api.version);
         api.base += &prefix;
+        let headers = api.headers.clone();
         api.docker = api.docker.with_request_modifier(move |mut request| {
+            request.headers_mut().extend(headers.clone());
             let mut uri = request.uri().clone().into_parts();
             uri.path_and_query = uri.path_and_query.and_then(|path| format!("{prefix}{path}").parse().ok());
             *request.uri_mut() = Uri::from_parts(uri).unwrap_or_default();
@@ -111,7 +116,20 @@ impl Api {
             }
         };
         let (endpoint, title, version) = (endpoint.clone(), String::new(), String::new());
-        Ok(Self { docker, endpoint, title, is_podman: false, version, transport, base })
+        Ok(Self {
+            docker,
+            endpoint,
+            title,
+            is_podman: false,
+            version,
+            transport,
+            headers: HeaderMap::new(),
+            base,
+        })
+    }
+
+    pub fn speaks(&self, version: (usize, usize)) -> bool {
+        parse_version(&self.version) >= Some(version)
     }
 
     pub async fn get(&self, path: &str) -> Result<Value, Error> {
@@ -134,7 +152,8 @@ impl Api {
     pub async fn request(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value, Error> {
         let request = http::Request::builder().method(method).uri(format!("{}{path}", self.base));
         let body = body.map(Value::to_string).unwrap_or_default();
-        let request = request.header("content-type", "application/json").body(body)?;
+        let mut request = request.header("content-type", "application/json").body(body)?;
+        request.headers_mut().extend(self.headers.clone());
         let sending = async {
             match &self.transport {
                 Transport::Direct(client) => {

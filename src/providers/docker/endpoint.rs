@@ -40,7 +40,7 @@ impl Endpoint {
             }
         };
         match context.as_str() {
-            "" | "default" => Ok(Self::default_for(settings)),
+            "" | "default" => Self::default_for(settings),
             name => Self::of_context(&config_folder(settings), name),
         }
     }
@@ -114,26 +114,37 @@ impl Endpoint {
         Self::new(host, tls.is_dir().then_some(tls), &format!("The host of Docker context `{name}`"))
     }
 
-    fn default_for(settings: &Settings) -> Self {
-        let sockets = default_sockets(settings);
-        let socket = sockets.iter().find(|socket| socket.exists()).or(sockets.first());
-        let socket = socket.map_or(Path::new(DEFAULT_SOCKET), PathBuf::as_path);
-        Self { host: format!("unix://{}", socket.display()), tls: None }
+    fn default_for(settings: &Settings) -> Result<Self> {
+        let under = |variable, path| settings.env().get(variable).map(|folder| Path::new(folder).join(path));
+        let docker = [
+            Some(DEFAULT_SOCKET.into()),
+            under("XDG_RUNTIME_DIR", "docker.sock"),
+            under("HOME", ".docker/run/docker.sock"),
+        ];
+        // Hermes's choice of binary chooses the engine here too.
+        let wants_podman =
+            settings.variable("HERMES_DOCKER_BINARY").is_some_and(|binary| binary.ends_with("podman"));
+        let mut sockets: Vec<PathBuf> = docker.into_iter().flatten().filter(|_| !wants_podman).collect();
+        if let Some(host) =
+            settings.variable("CONTAINER_HOST").filter(|_| !sockets.iter().any(|it| can_open(it)))
+        {
+            return Self::new(&host, None, "CONTAINER_HOST");
+        }
+        sockets.extend(under("XDG_RUNTIME_DIR", "podman/podman.sock"));
+        sockets.push("/run/podman/podman.sock".into());
+        Ok(Self { host: format!("unix://{}", best_socket(&sockets).display()), tls: None })
     }
 }
 
-/// Best first. Hermes's choice of binary chooses the engine here too.
-fn default_sockets(settings: &Settings) -> Vec<PathBuf> {
-    let under = |variable, path| settings.env().get(variable).map(|folder| Path::new(folder).join(path));
-    let docker = [
-        Some(DEFAULT_SOCKET.into()),
-        under("XDG_RUNTIME_DIR", "docker.sock"),
-        under("HOME", ".docker/run/docker.sock"),
-    ];
-    let podman = [under("XDG_RUNTIME_DIR", "podman/podman.sock"), Some("/run/podman/podman.sock".into())];
-    let wants_podman =
-        settings.variable("HERMES_DOCKER_BINARY").is_some_and(|binary| binary.ends_with("podman"));
-    docker.into_iter().filter(|_| !wants_podman).chain(podman).flatten().collect()
+fn can_open(socket: &Path) -> bool {
+    rustix::fs::access(socket, rustix::fs::Access::WRITE_OK).is_ok()
+}
+
+/// The first that the caller may use, or else the one whose fault is most worth telling.
+fn best_socket(sockets: &[PathBuf]) -> &Path {
+    let existing = || sockets.iter().find(|socket| socket.exists());
+    let best = sockets.iter().find(|socket| can_open(socket)).or_else(existing).or(sockets.first());
+    best.map_or(Path::new(DEFAULT_SOCKET), PathBuf::as_path)
 }
 
 /// `~/.docker`
@@ -172,6 +183,30 @@ mod tests {
             let endpoint = Endpoint::new(written, None, "DOCKER_HOST").unwrap();
             assert_eq!((endpoint.host.as_str(), endpoint.is_remote()), (host, is_remote));
         }
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn a_socket_that_is_closed_to_the_caller_is_passed_over() {
+        use std::os::unix::fs::PermissionsExt;
+
+        let folder = tempfile::tempdir_in("/tmp").unwrap();
+        let sockets = ["absent", "closed", "open"].map(|name| folder.path().join(name));
+        for (path, mode) in [(&*sockets[1], 0), (&*sockets[2], 0o666), (folder.path(), 0o755)] {
+            if !path.exists() {
+                std::os::unix::net::UnixListener::bind(path).unwrap();
+            }
+            std::fs::set_permissions(path, std::fs::Permissions::from_mode(mode)).unwrap();
+        }
+        // Nothing is closed to root, so the thread that asks gives that up.
+        let asking = std::thread::spawn(move || {
+            if rustix::process::getuid().is_root() {
+                rustix::thread::set_thread_uid(rustix::process::Uid::from_raw(65534)).unwrap();
+            }
+            assert_eq!(best_socket(&sockets), sockets[2]);
+            assert_eq!(best_socket(&sockets[..2]), sockets[1]);
+        });
+        asking.join().unwrap();
     }
 
     #[test]

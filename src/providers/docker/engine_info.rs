@@ -3,13 +3,10 @@
 use serde_json::{Value, json};
 
 use super::api::Api;
-use super::blueprint::{Blueprint, PROCESS_LIMIT};
-use crate::config::common_fields;
+use super::blueprint::{Blueprint, PROCESS_LIMIT, push};
 use crate::failure::{Failure, Result, bail, failure};
 use crate::http::items;
-
-/// The home of a user whom the image does not know.
-pub const GUEST_HOME: &str = "/home/sandbox";
+use crate::providers::common::default_of;
 
 struct Limit {
     what: &'static str,
@@ -35,7 +32,20 @@ pub struct EngineInfo(Value);
 
 impl EngineInfo {
     pub async fn of(api: &Api) -> Result<Self> {
-        api.get("/info").await.map(Self).map_err(|error| api.failure("read the engine's abilities", &error))
+        let ask = async |path| {
+            api.get(path).await.map_err(|error| api.failure("read the engine's abilities", &error))
+        };
+        let mut info = ask("/info").await?;
+        // Podman looks for the files of cgroup v1. Its own API says what this user has been delegated.
+        if api.is_podman && info["CgroupVersion"] == "2" {
+            let controllers = ask("/libpod/info").await?["host"]["cgroupControllers"].take();
+            for (ability, controller) in
+                [("CpuCfsQuota", "cpu"), ("MemoryLimit", "memory"), ("PidsLimit", "pids")]
+            {
+                info[ability] = items(&controllers).any(|name| name == controller).into();
+            }
+        }
+        Ok(Self(info))
     }
 
     pub fn is_rootless(&self) -> bool {
@@ -51,7 +61,6 @@ impl EngineInfo {
         for Limit { what, field, ability, setting, unit } in LIMITS {
             let limit = blueprint.field(field).as_i64().unwrap_or_default();
             if limit > 0 && !(has_cgroups && self.0[ability] != false) {
-                // Hermes writes its defaults into the config, so only another value was asked for.
                 if limit != default_of(setting).unwrap_or(PROCESS_LIMIT) * unit {
                     bail!(
                         NeedsSetup,
@@ -74,24 +83,48 @@ impl EngineInfo {
         Ok(dropped)
     }
 
-    /// Chooses the user whose files the caller owns. Returns whether the image must be taught about them.
-    pub fn fit_user(&self, blueprint: &mut Blueprint) -> bool {
-        if !blueprint.as_host_user || !blueprint.field("/User").is_null() {
-            return false;
+    /// Whether a container's root is the caller, and any other user a stranger.
+    pub fn maps_root(&self) -> bool {
+        self.is_rootless() || self.0["OperatingSystem"] == "Docker Desktop"
+    }
+
+    pub fn remaps_users(&self) -> bool {
+        self.has_security_option("name=userns")
+    }
+
+    /// SELinux closes the host's files to a container unless they are relabelled, which lasts. Lifts its
+    /// confinement instead, unless the person has seen to it. Returns whether it did.
+    pub fn fit_labels(&self, blueprint: &mut Blueprint) -> bool {
+        let is_label = |option: &Value| option.as_str().is_some_and(|option| option.starts_with("label"));
+        let is_needed = self.has_security_option("name=selinux")
+            && blueprint.volumes.iter().any(|volume| volume.host().is_some() && !volume.is_relabelled())
+            && !items(blueprint.field("SecurityOpt")).any(is_label);
+        if is_needed {
+            push(blueprint.field("SecurityOpt"), "label=disable".into());
         }
-        if self.has_security_option("name=userns") && blueprint.field("UsernsMode").is_null() {
-            *blueprint.field("UsernsMode") = "host".into();
+        is_needed
+    }
+
+    /// The body of `POST /containers/ID/update` that gives a container the blueprint's CPUs and memory.
+    pub fn update_for(&self, blueprint: &mut Blueprint) -> Result<Value> {
+        self.fit_limits(blueprint)?;
+        let mut update = json!({});
+        // There a zero means no change, so all that the machine has stands for no limit.
+        for (field, all, unit) in [("NanoCpus", "NCPU", ONE_CPU), ("Memory", "MemTotal", 1)] {
+            match blueprint.field(field).as_i64() {
+                Some(0) => {
+                    update[field] = self.0[all].as_i64().unwrap_or_default().saturating_mul(unit).into()
+                }
+                Some(limit) => update[field] = limit.into(),
+                None => {}
+            }
         }
-        let (user, group) = (rustix::process::geteuid(), rustix::process::getegid());
-        // On these the container's root is the caller, and any other user is a stranger.
-        let maps_root = self.is_rootless() || self.0["OperatingSystem"] == "Docker Desktop";
-        if user.is_root() || (maps_root && blueprint.field("UsernsMode") != "keep-id") {
-            *blueprint.field("/User") = "0:0".into();
-            return false;
+        // As at creation, where the engine allows as much swap again.
+        if let Some(memory) = update["Memory"].as_i64() {
+            update["MemorySwap"] =
+                blueprint.field("MemorySwap").as_i64().unwrap_or(memory.saturating_mul(2)).into();
         }
-        *blueprint.field("/User") = format!("{}:{}", user.as_raw(), group.as_raw()).into();
-        *blueprint.field("/Env") = json!([format!("HOME={GUEST_HOME}")]);
-        true
+        Ok(update)
     }
 
     /// Whether they may work. On XFS it also depends on a mount option, which only trying shows.
@@ -117,8 +150,4 @@ pub fn no_disk_quota() -> Failure {
         NeedsSetup,
         "container_disk asks for a limit that this engine's storage cannot enforce: that takes btrfs, ZFS, or XFS with pquota. Set it to 0."
     )
-}
-
-fn default_of(key: &str) -> Option<i64> {
-    common_fields().iter().find(|field| field.key == key)?.default.as_ref()?.parse().ok()
 }

@@ -8,57 +8,59 @@ use bollard::container::LogOutput;
 use bollard::errors::Error;
 use bollard::exec::{StartExecOptions, StartExecResults};
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::api::Api;
 use super::container::Container;
-use crate::config::Settings;
-use crate::failure::{Failure, Result};
-use crate::provider_api::{
-    Chunk, Context, Event, Handle, Input, Launch, Process, Sandbox, Stdin, Stream, TerminalSize, Transport,
-};
+use crate::failure::Result;
+use crate::provider_api::{Chunk, Event, Input, Launch, Process, Stdin, Stream, TerminalSize};
 
 /// Detaching cannot be turned off, and the default keys would swallow a shell's Ctrl-P.
 const DETACH_KEYS: &str = "ctrl-^,ctrl-_,ctrl-],ctrl-^,ctrl-_,ctrl-],ctrl-^,ctrl-_";
 /// Before API 1.42 a terminal starts with no size, and a resize may come too late for the command.
 const SIZE_FIRST: &str = r#"case $(stty size 2>/dev/null) in ''|'0 0') stty rows "$1" cols "$2" 2>/dev/null; esac; shift 2; exec "$@""#;
 
-#[async_trait]
-impl Sandbox for Container {
-    fn transport(&self) -> Transport {
-        Transport::Stream
-    }
+const LONGEST_OUTPUT: usize = 4096;
 
-    async fn launch(&self, _: &Context, launch: Launch) -> Result<Process> {
-        self.exec(launch, None).await
-    }
+/// Whom a process runs as. Each is empty for the container's own.
+#[derive(Default)]
+pub struct Account {
+    pub user: String,
+    pub home: String,
+}
 
-    fn handle(&self) -> Handle {
-        self.api.endpoint.handle(&self.id)
-    }
-
-    fn workdir(&self, _: &Settings) -> Result<Option<String>> {
-        Ok(None)
-    }
-
-    async fn explain(&self, failure: Failure) -> Failure {
-        self.fate().await.unwrap_or(failure)
+impl Account {
+    pub fn root() -> Self {
+        Self { user: "0:0".into(), home: String::new() }
     }
 }
 
 impl Container {
-    pub async fn exec(&self, launch: Launch, user: Option<&str>) -> Result<Process> {
-        match self.try_exec(launch, user).await {
+    pub async fn exec(&self, launch: Launch, account: &Account) -> Result<Process> {
+        match self.try_exec(launch, account).await {
             Ok(process) => Ok(process),
             Err(error) => {
-                Err(self.explain(self.api.failure("start a process in the container", &error)).await)
+                let failure = self.api.failure("start a process in the container", &error);
+                Err(self.fate().await.unwrap_or(failure))
             }
         }
     }
 
-    async fn try_exec(&self, launch: Launch, user: Option<&str>) -> Result<Process, Error> {
+    /// Runs a short program of ours to its end, and returns the start of its stdout.
+    pub async fn output(&self, argv: &[&str], account: &Account) -> Result<String> {
+        let mut events = self.exec(Launch::new(argv, Input::Empty, None), account).await?.events;
+        let mut text = String::new();
+        while let Some(event) = events.try_next().await?.filter(|_| text.len() < LONGEST_OUTPUT) {
+            if let Event::Output(Chunk { stream: Stream::Stdout, bytes }) = event {
+                text += &String::from_utf8_lossy(&bytes);
+            }
+        }
+        Ok(text)
+    }
+
+    async fn try_exec(&self, launch: Launch, account: &Account) -> Result<Process, Error> {
         let Launch { mut argv, input, terminal, .. } = launch;
         let has_stdin = matches!(input, Input::Open);
         let mut options = json!({"AttachStdin": has_stdin, "AttachStdout": true, "AttachStderr": true, "DetachKeys": DETACH_KEYS});
@@ -67,7 +69,10 @@ impl Container {
             argv.splice(..0, sizing.map(String::from));
             (options["Tty"], options["ConsoleSize"]) = (true.into(), json!([rows, columns]));
         }
-        (options["Cmd"], options["User"]) = (argv.into(), user.unwrap_or_default().into());
+        (options["Cmd"], options["User"]) = (argv.into(), account.user.as_str().into());
+        if !account.home.is_empty() {
+            options["Env"] = json!([format!("HOME={}", account.home)]);
+        }
         let created = self.api.post(&format!("/containers/{}/exec", self.id), Some(&options)).await?;
         let id = created["Id"].as_str().unwrap_or_default();
         // Frames even for a terminal, as bollard would take raw output that opens with a NUL for one.

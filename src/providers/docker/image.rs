@@ -6,11 +6,13 @@ use bollard::errors::Error;
 use bollard::query_parameters::CreateImageOptions;
 use futures_util::TryStreamExt;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::api::{Api, refusal};
+use super::client_settings::wants_signatures;
 use super::login::{self, DOCKER_HUB};
 use crate::failure::{Result, bail, failure};
+use crate::http::segment;
 use crate::provider_api::{Context, Progress};
 
 pub struct Image {
@@ -42,15 +44,52 @@ impl Image {
 
     /// `None` when the engine does not have it for this platform.
     pub async fn inspect(&self, api: &Api) -> Result<Option<Value>> {
-        let architecture = self.platform.split('/').nth(1);
-        let step = format!("look up docker_image {}", self.name);
-        let image = api.look_up(&step, &format!("/images/{}/json", self.name)).await?;
-        Ok(image.filter(|image| architecture.is_none_or(|wanted| image["Architecture"] == wanted)))
+        let Some(platform) = self.platform_fields() else { return self.look_up(api, "").await };
+        // An engine that keeps several platforms under one name would describe its own.
+        let query = format!("?platform={}", segment(&platform.to_string()));
+        let image = self.look_up(api, if api.speaks((1, 49)) { &query } else { "" }).await?;
+        Ok(image.filter(|image| image["Architecture"] == platform["architecture"]))
     }
 
-    pub async fn ensure(&self, api: &Api, context: &Context) -> Result<()> {
-        if self.policy != PullPolicy::Always && self.inspect(api).await?.is_some() {
-            return Ok(());
+    /// What its name stands for now, as a container made from it would record.
+    pub async fn id(&self, api: &Api) -> Result<Option<String>> {
+        Ok(self.look_up(api, "").await?.and_then(|image| image["Id"].as_str().map(Into::into)))
+    }
+
+    async fn look_up(&self, api: &Api, query: &str) -> Result<Option<Value>> {
+        api.look_up(
+            &format!("look up docker_image {}", self.name),
+            &format!("/images/{}/json{query}", self.name),
+        )
+        .await
+    }
+
+    /// `[linux/]ARCHITECTURE[/VARIANT]`, in the API's terms.
+    fn platform_fields(&self) -> Option<Value> {
+        let mut parts = self.platform.split('/').skip_while(|part| *part == "linux");
+        let architecture = match parts.next().filter(|part| !part.is_empty())? {
+            "x86_64" => "amd64",
+            "aarch64" => "arm64",
+            other => other,
+        };
+        Some(
+            json!({"os": "linux", "architecture": architecture, "variant": parts.next().unwrap_or_default()}),
+        )
+    }
+
+    /// Returns the engine's description of it.
+    pub async fn ensure(&self, api: &Api, context: &Context) -> Result<Value> {
+        if self.policy != PullPolicy::Always
+            && let Some(image) = self.inspect(api).await?
+        {
+            return Ok(image);
+        }
+        if wants_signatures(&context.settings) && !self.name.contains('@') {
+            bail!(
+                NeedsSetup,
+                "DOCKER_CONTENT_TRUST is set, and hermes-sandbox cannot check signatures. Run `docker pull {}` first.",
+                self.name
+            );
         }
         if self.policy == PullPolicy::Never {
             bail!(
@@ -67,7 +106,8 @@ impl Image {
                 self.registry()
             ),
             None => api.failure("pull the image", &error),
-        })
+        })?;
+        Ok(self.inspect(api).await?.unwrap_or_default())
     }
 
     async fn pull(&self, api: &Api, context: &Context) -> Result<(), Error> {

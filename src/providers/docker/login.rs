@@ -23,8 +23,8 @@ const HELPER_TIMEOUT: Duration = Duration::from_secs(60);
 pub async fn find(context: &Context, registry: &str) -> Option<DockerCredentials> {
     let registry = normalized(registry);
     let server = if registry == DOCKER_HUB { DOCKER_HUB_KEY } else { registry };
-    for file in files(&context.settings) {
-        match read(&file, server, context.settings.env()).await {
+    for config in configs(&context.settings) {
+        match async { read(&config?, server, context.settings.env()).await }.await {
             Ok(Some(login)) => {
                 return Some(DockerCredentials { serveraddress: Some(server.into()), ..login });
             }
@@ -35,15 +35,25 @@ pub async fn find(context: &Context, registry: &str) -> Option<DockerCredentials
     None
 }
 
-fn files(settings: &Settings) -> impl Iterator<Item = PathBuf> + use<> {
-    let runtime =
-        || settings.variable("XDG_RUNTIME_DIR").map(|folder| Path::new(&folder).join("containers/auth.json"));
-    let podman = settings.variable("REGISTRY_AUTH_FILE").map(PathBuf::from).or_else(runtime);
-    [config_folder(settings).join("config.json")].into_iter().chain(podman)
+/// Strongest first.
+fn configs(settings: &Settings) -> Vec<Result<Value>> {
+    let given = settings.variable("DOCKER_AUTH_CONFIG").map(|text| {
+        serde_json::from_str(&text).map_err(|_| failure!("DOCKER_AUTH_CONFIG is not valid JSON."))
+    });
+    let under = |variable, path| settings.variable(variable).map(|folder| Path::new(&folder).join(path));
+    let files = [
+        Some(config_folder(settings).join("config.json")),
+        settings
+            .variable("REGISTRY_AUTH_FILE")
+            .map(PathBuf::from)
+            .or_else(|| under("XDG_RUNTIME_DIR", "containers/auth.json")),
+        under("XDG_CONFIG_HOME", "containers/auth.json")
+            .or_else(|| under("HOME", ".config/containers/auth.json")),
+    ];
+    given.into_iter().chain(files.iter().flatten().map(|file| read_json(file))).collect()
 }
 
-async fn read(file: &Path, server: &str, env: &Env) -> Result<Option<DockerCredentials>> {
-    let config = read_json(file)?;
+async fn read(config: &Value, server: &str, env: &Env) -> Result<Option<DockerCredentials>> {
     let helper = entry(&config["credHelpers"], server).unwrap_or(&config["credsStore"]);
     if let Some(helper) = helper.as_str().filter(|helper| !helper.is_empty())
         && let Some(login) = ask_helper(&format!("docker-credential-{helper}"), server, env).await?

@@ -1,7 +1,9 @@
 //! Containers on Docker or Podman. A sandbox is one container, whose own file system is what persists.
 
+mod adjustment;
 mod api;
 mod blueprint;
+mod client_settings;
 mod container;
 mod creation;
 mod description;
@@ -10,9 +12,12 @@ mod endpoint;
 mod engine_info;
 mod exec;
 mod image;
+mod limits;
 mod login;
 mod reaper;
+mod running;
 mod tunnel;
+mod user;
 mod volume;
 
 use std::path::{Path, PathBuf};
@@ -23,6 +28,7 @@ use async_trait::async_trait;
 use blueprint::Blueprint;
 use container::{Container, ID_LABEL, OWNER_LABEL, PERSISTENT_LABEL};
 use endpoint::Endpoint;
+use running::Running;
 use serde_json::Value;
 
 use crate::config::{Env, Settings};
@@ -30,7 +36,7 @@ use crate::failure::Result;
 use crate::ids::SandboxId;
 use crate::provider_api::{
     Check, Context, Description, Found, Handle, Probe, Provider, Resumed, Sandbox, SandboxConfig,
-    SandboxSpec, SandboxState, UNFINISHED,
+    SandboxSpec, SandboxState, Shape, UNFINISHED,
 };
 
 pub struct Docker;
@@ -71,22 +77,30 @@ impl Provider for Docker {
     }
 
     async fn resume(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Resumed {
-        let Some((container, status)) = locate(context, &spec.id, handle).await? else { return Ok(None) };
-        if container::state(&status) == SandboxState::Gone {
+        let Some((container, details)) = locate(context, &spec.id, handle).await? else { return Ok(None) };
+        let status = &details["State"]["Status"];
+        if container::state(status) == SandboxState::Gone {
             return Ok(None);
         }
+        let blueprint = || Blueprint::of_spec(&context.settings, spec);
         if status == "paused" {
             container.act("unpause").await?;
         } else if status != "running" {
             // Starting mounts the paths anew, and a link among them may have been pointed elsewhere.
-            let volumes = Blueprint::new(&context.settings, spec.project.as_deref())?.volumes;
-            volumes.iter().try_for_each(|volume| volume.refuse_our_state(&context.places))?;
+            blueprint()?.volumes.iter().try_for_each(|volume| volume.refuse_our_state(&context.places))?;
             container.act("start").await?;
         }
         if handle.contains_key(UNFINISHED) {
-            creation::finish(&container, context, spec).await?;
+            return creation::finish(&container, &blueprint()?, context, spec).await.map(Some);
         }
-        Ok(Some(Arc::new(container)))
+        Running::open(container, &details, context, spec).await.map(Some)
+    }
+
+    async fn adjust(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Result<Shape> {
+        match locate(context, &spec.id, handle).await? {
+            Some((container, details)) => adjustment::adjust(&container, &details, context, spec).await,
+            None => Ok(spec.plan.shape.clone()),
+        }
     }
 
     async fn find(&self, context: &Context) -> Result<Vec<Found>> {
@@ -110,8 +124,8 @@ impl Provider for Docker {
     }
 
     async fn destroy(&self, context: &Context, id: &SandboxId, handle: &Handle) -> Result<()> {
-        let Some((container, status)) = locate(context, id, handle).await? else { return Ok(()) };
-        if status == "running" {
+        let Some((container, details)) = locate(context, id, handle).await? else { return Ok(()) };
+        if details["State"]["Status"] == "running" {
             // Podman's forced removal would first wait for a polite stop. It may have ended meanwhile.
             let _ = container.act("kill").await;
         }
@@ -119,12 +133,12 @@ impl Provider for Docker {
     }
 }
 
-/// The sandbox's container and its status, if it exists and its labels show it to be ours.
+/// The sandbox's container and the engine's description of it, if it exists and its labels show it to be ours.
 async fn locate(context: &Context, id: &SandboxId, handle: &Handle) -> Result<Option<(Container, Value)>> {
     let api = Api::connect(Endpoint::of_handle(handle, &context.settings)?, &context.settings).await?;
     let container =
         Container { api, id: handle.get("container").cloned().unwrap_or_else(|| creation::name(id)) };
     let details = container.inspect().await?;
     let ours = details.filter(|details| details["Config"]["Labels"][OWNER_LABEL] == context.places.owner);
-    Ok(ours.map(|details| (container, details["State"]["Status"].clone())))
+    Ok(ours.map(|details| (container, details)))
 }

@@ -103,6 +103,10 @@ impl Volume {
         if let Source::Host(path) = &self.source { Some(path) } else { None }
     }
 
+    pub fn is_relabelled(&self) -> bool {
+        self.options.iter().any(|option| option.eq_ignore_ascii_case("z"))
+    }
+
     /// For the guard: what lies behind it outlives the sandbox, unless it is anonymous.
     pub fn mount(&self) -> Result<Option<Mount>> {
         let host = match &self.source {

@@ -14,8 +14,10 @@ use crate::failure::{Failure, OrFail, Result};
 use crate::http::items;
 use crate::ids::SandboxId;
 use crate::provider_api::{
-    Context, Handle, Launch, Process, Sandbox, Transport, WORKSPACE, configured_directory,
+    Context, Handle, Launch, Process, Sandbox, Shortage, Transport, WORKSPACE, configured_directory,
+    mounted_directory,
 };
+use crate::providers::entry::Entry;
 use crate::providers::process;
 use crate::state::create_private_directory;
 
@@ -37,6 +39,9 @@ pub struct Instance {
     pub folder: PathBuf,
     pub has_project: bool,
     pub name: String,
+    /// [`Options::edition`] when it was started.
+    pub edition: Option<String>,
+    pub entry: Entry,
 }
 
 impl Instance {
@@ -54,7 +59,8 @@ impl Instance {
         runtime.list_folder = handle.get("list").cloned().unwrap_or(runtime.list_folder);
         let folder = handle.get("folder").map(PathBuf::from).filter(|folder| folder.ends_with(&**id));
         let folder = folder.map_or_else(|| owner_folder(context).map(|owners| owners.join(&**id)), Ok)?;
-        Ok(Self { runtime, folder, has_project: false, name: name_prefix(context) + id })
+        let (name, edition) = (name_prefix(context) + id, handle.get("edition").cloned());
+        Ok(Self { runtime, folder, has_project: false, name, edition, entry: Entry::default() })
     }
 
     pub async fn running(context: &Context) -> Result<Vec<SandboxId>> {
@@ -137,17 +143,19 @@ impl Sandbox for Instance {
         // An instance's `--containall` does not apply to what is run in it: that takes `--cleanenv` again.
         let mut command = self.runtime.command(context);
         command.args(["--silent", "exec", "--cleanenv", &self.home_argument(), "--pwd", HOME]);
-        command.arg(format!("instance://{}", self.name)).args(&launch.argv);
+        command.arg(format!("instance://{}", self.name)).args(self.entry.wrap(launch.argv.clone(), ""));
         process::start(command, &launch)
     }
 
     fn handle(&self) -> Handle {
-        Handle::from([
+        let mut handle = Handle::from([
             ("instance".into(), self.name.clone()),
             ("program".into(), self.runtime.program.display().to_string()),
             ("list".into(), self.runtime.list_folder.clone()),
             ("folder".into(), self.folder.display().to_string()),
-        ])
+        ]);
+        handle.extend(self.edition.clone().map(|edition| ("edition".into(), edition)));
+        handle
     }
 
     /// A `cwd` in the caller's home is meant for the host's backend, unless a bind puts it in the instance too.
@@ -156,8 +164,16 @@ impl Sandbox for Instance {
             return Ok(Some(WORKSPACE.into()));
         }
         let mounts = Options::read(settings, None)?.mounts;
-        let is_bound = |cwd: &String| mounts.iter().any(|mount| Path::new(cwd).starts_with(&mount.inside));
-        Ok(settings.text("cwd")?.filter(is_bound).or(configured_directory(settings)?).or(Some(HOME.into())))
+        Ok(mounted_directory(settings, &mounts)?.or(configured_directory(settings)?).or(Some(HOME.into())))
+    }
+
+    async fn explain_shortage(&self, context: &Context, shortage: Shortage) -> Option<String> {
+        Options::read(&context.settings, None).ok()?.explain(shortage).map(Into::into)
+    }
+
+    fn restart_reason(&self, settings: &Settings) -> Option<String> {
+        let is_stale = *self.edition.as_ref()? != Options::read(settings, None).ok()?.edition();
+        is_stale.then(|| "The file of singularity_image, or a limit, has changed.".into())
     }
 }
 

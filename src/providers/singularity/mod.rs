@@ -15,12 +15,13 @@ use options::Options;
 use runtime::Runtime;
 
 use super::common::{container, flag, list, text};
-use crate::config::Settings;
+use super::entry::Entry;
+use crate::config::{Env, Settings};
 use crate::failure::{FailureKind, Result};
 use crate::ids::SandboxId;
 use crate::provider_api::{
     Check, Context, Description, Found, Handle, Probe, Provider, Resumed, Sandbox, SandboxConfig,
-    SandboxSpec, SandboxState,
+    SandboxSpec, SandboxState, Shape,
 };
 
 const DEFAULT_IMAGE: &str = "docker://nikolaik/python-nodejs:python3.11-nodejs20";
@@ -31,12 +32,28 @@ pub struct Singularity {
 }
 
 impl Singularity {
-    async fn start(&self, context: &Context, spec: &SandboxSpec, instance: &Instance) -> Result<()> {
+    /// Gives the instance as it runs, whether this started it or it was running already.
+    async fn start(&self, context: &Context, spec: &SandboxSpec, instance: &Instance) -> Result<Instance> {
         let mut options = Options::read(&context.settings, spec.project.as_deref())?;
-        options.mounts.extend(spec.own_path_mount().filter(|own| !options.mounts.contains(own)).cloned());
+        options.mounts.extend(spec.mounts_beyond(&options.mounts));
         options.mounts.iter().try_for_each(|mount| context.places.refuse_mount(&mount.host))?;
         let image = self.images.provide(context, &instance.runtime, &options.image).await?;
-        instance.start(context, &options, &image).await
+        let edition = options.edition();
+        let (started, entry) =
+            tokio::join!(instance.start(context, &options, &image), Entry::of(context, spec));
+        let edition = match started {
+            Ok(()) => edition,
+            Err(failure) if failure.message.contains("already exists") => {
+                instance.edition.clone().unwrap_or(edition)
+            }
+            Err(failure) => return Err(failure),
+        };
+        Ok(Instance {
+            has_project: spec.project.is_some(),
+            edition: Some(edition),
+            entry,
+            ..instance.clone()
+        })
     }
 }
 
@@ -90,13 +107,28 @@ impl Provider for Singularity {
         Ok(Options::read(settings, project)?.plan(runtime::list_folder(settings.env())))
     }
 
+    /// A scheduler or a person shares out the GPUs with these, and a clean environment would show them all.
+    fn given_variables(&self, settings: &Settings) -> Result<Env> {
+        let names = if settings.flag("singularity_nv")? {
+            &["CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"][..]
+        } else {
+            &[]
+        };
+        Ok(names
+            .iter()
+            .filter_map(|name| Some(((*name).into(), settings.env().get(*name)?.clone())))
+            .collect())
+    }
+
     async fn create(&self, context: &Context, spec: &SandboxSpec) -> Result<Arc<dyn Sandbox>> {
         let instance = Instance::named(context, &spec.id)?;
         let started = self.start(context, spec, &instance).await;
         if started.is_err() && instance.folder.exists() {
             let _ = instance.destroy(context).await;
         }
-        started.map(|()| Arc::new(Instance { has_project: spec.project.is_some(), ..instance }) as _)
+        let started = started?;
+        options::ignored(&context.settings).into_iter().for_each(|text| context.person.notice(text));
+        Ok(Arc::new(started))
     }
 
     async fn resume(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Resumed {
@@ -105,10 +137,15 @@ impl Provider for Singularity {
             return instance.destroy(context).await.map(|()| None);
         }
         // Whatever its handle says, it may have been started or stopped since.
-        match self.start(context, spec, &instance).await {
-            Err(failure) if !failure.message.contains("already exists") => Err(failure),
-            _ => Ok(Some(Arc::new(Instance { has_project: spec.project.is_some(), ..instance }))),
-        }
+        Ok(Some(Arc::new(self.start(context, spec, &instance).await?)))
+    }
+
+    /// The limits are read anew at each start, which [`Sandbox::restart_reason`] asks for.
+    async fn adjust(&self, context: &Context, spec: &SandboxSpec, _: &Handle) -> Result<Shape> {
+        let (wanted, mut shape) = (self.plan(&context.settings, None)?.shape, spec.plan.shape.clone());
+        shape.retain(|key, _| !options::is_limit(key));
+        shape.extend(wanted.into_iter().filter(|(key, _)| options::is_limit(key)));
+        Ok(shape)
     }
 
     async fn find(&self, context: &Context) -> Result<Vec<Found>> {

@@ -1,13 +1,17 @@
 //! What the settings ask of an instance.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::folders::full_path;
 use super::image::Image;
+use super::runtime::REPLACED;
 use crate::config::Settings;
 use crate::failure::{Result, bail, failure};
-use crate::provider_api::{Mount, SandboxConfig, WORKSPACE};
+use crate::ids::short_digest;
+use crate::provider_api::{Mount, SandboxConfig, Shortage, WORKSPACE};
+use crate::providers::common::default_of;
 use crate::text::visible;
 
 pub struct Options {
@@ -27,9 +31,7 @@ pub enum Overlay {
 
 impl Options {
     pub fn read(settings: &Settings, project: Option<&Path>) -> Result<Self> {
-        let project =
-            project.map(|host| Mount { host: host.into(), inside: WORKSPACE.into(), writable: true });
-        let mut mounts: Vec<Mount> = project.into_iter().collect();
+        let mut mounts = Vec::new();
         let home = settings.env().get("HOME").map_or("~", String::as_str);
         for bind in settings.list("singularity_binds")? {
             mounts.push(parse_bind("singularity_binds", &bind, home)?);
@@ -46,6 +48,11 @@ impl Options {
                 }
                 _ => {}
             }
+        }
+
+        let is_taken = mounts.iter().any(|mount| Path::new(&mount.inside) == Path::new(WORKSPACE));
+        if let Some(host) = project.filter(|_| !is_taken) {
+            mounts.insert(0, Mount { host: host.into(), inside: WORKSPACE.into(), writable: true });
         }
 
         let mut flags = Vec::new();
@@ -96,8 +103,58 @@ impl Options {
 
     /// The keys of the limits that were asked for.
     pub fn limits(&self) -> Vec<&str> {
-        self.flags.iter().map(|(key, _)| *key).filter(|key| key.starts_with("container_")).collect()
+        self.flags.iter().map(|(key, _)| *key).filter(|key| is_limit(key)).collect()
     }
+
+    /// Differs whenever a restart would give another instance: with a rebuilt image, or other limits.
+    pub fn edition(&self) -> String {
+        let status = if let Image::Path(path) = &self.image { path.metadata().ok() } else { None };
+        // A folder's times change with what is in it, which a running instance sees.
+        let image = status.map(|it| (it.ino(), it.is_file().then(|| (it.mtime(), it.mtime_nsec()))));
+        let limits: Vec<_> = self.flags.iter().filter(|(key, _)| is_limit(key)).collect();
+        short_digest(&[format!("{image:?} {limits:?}").as_bytes()])
+    }
+
+    /// Which of our limits a run that was short of something may have reached.
+    pub fn explain(&self, shortage: Shortage) -> Option<&'static str> {
+        match (shortage, &self.overlay) {
+            (Shortage::Memory, _) if self.limits().contains(&"container_memory") => Some(
+                "The command may have been killed for using more memory than container_memory allows. Raise it.",
+            ),
+            (Shortage::Space, Overlay::Memory) => Some(
+                "With singularity_overlay: tmpfs, little fits outside the home and /tmp: usually 64 MB. Write there, or use another overlay.",
+            ),
+            (Shortage::Space, Overlay::Given(_)) => Some(
+                "What is written outside the home and /tmp goes into singularity_overlay, which may be full. Make a larger one.",
+            ),
+            _ => None,
+        }
+    }
+}
+
+pub fn is_limit(key: &str) -> bool {
+    key.starts_with("container_")
+}
+
+/// A sentence for each of the person's settings that an instance goes without.
+pub fn ignored(settings: &Settings) -> Vec<String> {
+    let is_withheld = |name: &&String| {
+        let key = name.strip_prefix("APPTAINER_").or_else(|| name.strip_prefix("SINGULARITY_"));
+        key.is_some_and(|key| REPLACED.contains(&key))
+    };
+    let names = settings.env().keys().filter(is_withheld);
+    let mut ignored: Vec<_> = names
+        .map(|name| {
+            format!(
+                "{name} is not applied, as a sandbox has a home, a work folder and an overlay of its own."
+            )
+        })
+        .collect();
+    let disk = settings.integer("container_disk").ok().flatten();
+    if disk.is_some_and(|disk| disk > 0 && Some(disk) != default_of("container_disk")) {
+        ignored.push("container_disk is not enforced here. For a limit, give singularity_overlay an image of that size.".into());
+    }
+    ignored
 }
 
 /// A path that the runtime's lists will not split.

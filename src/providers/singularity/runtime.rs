@@ -20,22 +20,12 @@ pub const REGISTRY_PASSWORDS: [&str; 2] = ["APPTAINER_DOCKER_PASSWORD", "SINGULA
 const NEEDED: [&str; 7] =
     ["PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"];
 
-/// The caller's `APPTAINER_*` settings that would mount or write something that the guard has not been told
-/// of, or take away the sandbox's own home. `BIND`, `BINDPATH` and `MOUNT` take effect
-/// through the options instead.
-const WITHHELD: [&str; 11] = [
-    "BIND",
-    "BINDPATH",
-    "MOUNT",
-    "HOME",
-    "NO_HOME",
-    "WORKDIR",
-    "OVERLAY",
-    "OVERLAYIMAGE",
-    "WRITABLE",
-    "WRITABLE_TMPFS",
-    "DOCKER_PASSWORD",
-];
+/// The caller's `APPTAINER_*` settings that would write something that the guard has not been told of, or take
+/// away the sandbox's own home.
+pub const REPLACED: [&str; 7] =
+    ["HOME", "NO_HOME", "WORKDIR", "OVERLAY", "OVERLAYIMAGE", "WRITABLE", "WRITABLE_TMPFS"];
+/// Those that take effect through the options or a build instead.
+const APPLIED: [&str; 4] = ["BIND", "BINDPATH", "MOUNT", "DOCKER_PASSWORD"];
 
 /// Unpacking a large image on a network file system is the slowest thing that this covers.
 const TIME_LIMIT: Duration = Duration::from_secs(600);
@@ -75,7 +65,9 @@ impl Runtime {
             |name: &str| match name.strip_prefix("APPTAINER").or_else(|| name.strip_prefix("SINGULARITY")) {
                 Some(rest) => {
                     rest.starts_with("ENV_")
-                        || rest.strip_prefix('_').is_some_and(|key| !WITHHELD.contains(&key))
+                        || rest
+                            .strip_prefix('_')
+                            .is_some_and(|key| !REPLACED.contains(&key) && !APPLIED.contains(&key))
                 }
                 None => NEEDED.contains(&name),
             };

@@ -222,3 +222,73 @@ fn a_check_has_a_row_for_the_engine_the_image_the_limits_and_each_mount() {
     assert!(found(0).contains(", API 1.") && found(1).starts_with("rig-bash, "), "{row}");
     assert!(row["checks"][2]["label"] == "Limits" && found(3).ends_with("on /data, read-only"), "{row}");
 }
+
+#[test]
+#[ignore = "needs the docker rig: run tests/run"]
+fn the_clients_proxies_reach_runs_and_its_headers_the_engine() {
+    let scratch = on("docker").env("DOCKER_CUSTOM_HEADERS", "X-Team=b");
+    let (direct, spy) = (on("docker"), Spy::install(&scratch));
+    let mut config = json!({
+        "proxies": {"default": {"httpsProxy": "http://me:canary@proxy.invalid", "noProxy": "a"}},
+        "HttpHeaders": {"X-Gate": "a"},
+    });
+    write_docker_config(&scratch, &config);
+    let show = "echo $https_proxy $NO_PROXY ${http_proxy-none}";
+    assert_eq!(sh(&scratch, show), "http://me:canary@proxy.invalid a none");
+    let requests = spy.take_requests();
+    let has_both =
+        |head: &String| head.is_empty() || head.contains("x-gate: a") && head.contains("x-team: b");
+    assert!(requests.len() > 3 && requests.iter().all(has_both), "{requests:#?}");
+    assert!(!inspect(&direct, &container(&scratch)).to_string().contains("canary"));
+
+    config["proxies"][scratch.variable("DOCKER_HOST")] = json!({"httpProxy": "mine", "noProxy": "b"});
+    write_docker_config(&scratch, &config);
+    assert_eq!(sh(&scratch.config("terminal: {docker_env: {NO_PROXY: c}}"), show), "c mine");
+}
+
+#[test]
+#[ignore = "needs the docker rig: run tests/run"]
+fn the_default_platform_applies_and_a_newer_engine_is_asked_for_it() {
+    let scratch = on("docker").env("DOCKER_DEFAULT_PLATFORM", "linux/s390x");
+    let spy = Spy::install(&scratch);
+    scratch.config("terminal: {docker_extra_args: [--pull=never]}").run(TRUE).fails(125, &["has no image"]);
+    scratch.env("DOCKER_DEFAULT_PLATFORM", format!("linux/{}", std::env::consts::ARCH)).run(TRUE).success();
+    assert!(spy.take_requests().concat().contains("&platform=linux"));
+
+    row(&scratch.env("DOCKER_API_VERSION", "1.49"), &[]);
+    assert!(spy.take_requests().concat().contains("/images/rig-bash/json?platform=%7B"));
+    scratch.without_env("DOCKER_API_VERSION");
+}
+
+#[test]
+#[ignore = "needs the docker rig: run tests/run"]
+fn a_login_may_be_in_the_environment_and_content_trust_is_not_ignored() {
+    let scratch = on("docker");
+    let (registry, login) = (scratch.variable("RIG_LOCKED_REGISTRY"), scratch.variable("RIG_REGISTRY_LOGIN"));
+    let auths = json!({"auths": {&registry: {"auth": BASE64_STANDARD.encode(login)}}});
+    scratch.env("DOCKER_AUTH_CONFIG", auths.to_string());
+    scratch.config(format!(
+        "terminal: {{docker_image: '{registry}/rig-pull', docker_extra_args: [--pull, always]}}"
+    ));
+    scratch.env("DOCKER_CONTENT_TRUST", "1").run(TRUE).fails(125, &["signatures", "docker pull"]);
+    assert_eq!(sh(&scratch.env("DOCKER_CONTENT_TRUST", "0"), "cat /pulled"), "locked");
+}
+
+#[test]
+fn podmans_own_variable_names_its_socket() {
+    let scratch = Scratch::new().env("TERMINAL_ENV", "docker").env("HERMES_DOCKER_BINARY", "podman");
+    scratch.env("CONTAINER_HOST", format!("unix://{}/mine.sock", scratch.root().display()));
+    scratch.without_env("DOCKER_HOST").run(TRUE).fails(125, &["mine.sock"]);
+}
+
+#[test]
+#[ignore = "needs the podman rig: run tests/run"]
+fn podman_on_cgroup_v2_is_asked_which_controllers_it_has() {
+    let scratch = on("podman");
+    let spy = Spy::install(&scratch);
+    spy.edit("/info", "\"CgroupVersion\":\"1\"", "\"CgroupVersion\":\"2\"");
+    spy.edit("/info", "\"CpuCfsQuota\":true", "\"CpuCfsQuota\":false");
+    spy.edit("/libpod/info", "\"cgroupControllers\":", "\"cgroupControllers\":[\"cpu\",\"pids\"],\"real\":");
+    let row = row(&scratch, &["--check"]);
+    assert_eq!(row["checks"][2]["result"]["Ok"], "this engine cannot limit memory, disk", "{row}");
+}

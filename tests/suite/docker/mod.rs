@@ -1,10 +1,15 @@
 //! The Docker provider, on a real engine and on rootless Podman.
 
+mod changes;
 mod engines;
+mod git;
+mod image;
 mod lifecycle;
+mod limits;
 mod mounts;
 mod settings;
 mod spy;
+mod users;
 
 use serde_json::Value;
 
@@ -59,6 +64,14 @@ fn owner_filter(scratch: &Scratch) -> String {
 #[track_caller]
 fn count(scratch: &Scratch, filter: &str) -> usize {
     docker(scratch, &["ps", "--all", "--quiet", "--filter", filter]).lines().count()
+}
+
+/// Only root may open the rig's socket, so this user comes through the door that takes a certificate.
+fn on_docker_for_anyone() -> Scratch {
+    let scratch = on("docker").env("DOCKER_TLS_VERIFY", "1");
+    let (files, folder) = (scratch.variable("RIG_TLS_FILES"), scratch.home().join(".docker"));
+    Finished::of(scratch.program("cp").arg("-r").arg(files).arg(folder)).success();
+    scratch.env("DOCKER_HOST", scratch.variable("RIG_TLS_HOST"))
 }
 
 /// The user whom `as_user` makes of root.

@@ -9,10 +9,10 @@ use crate::support::Scratch;
 #[ignore = "needs the docker rig: run tests/run"]
 fn a_container_is_hardened_and_carries_our_own_labels() {
     let scratch = on("docker");
-    // CHOWN, DAC_OVERRIDE, FOWNER, SETGID and SETUID.
+    // CHOWN, DAC_OVERRIDE, FOWNER, KILL, SETGID and SETUID.
     assert_eq!(
         sh(&scratch, "grep -E 'CapBnd|NoNewPrivs' /proc/self/status"),
-        "CapBnd:\t00000000000000cb\nNoNewPrivs:\t1"
+        "CapBnd:\t00000000000000eb\nNoNewPrivs:\t1"
     );
     assert!(sh(&scratch, "cat /proc/1/comm").contains("init"));
     let details = inspect(&scratch, &container(&scratch));
@@ -43,7 +43,7 @@ fn keys_take_effect() {
     scratch
         .config("terminal: {container_memory: 0}")
         .run(["exec", "--", "true"])
-        .fails(125, &["container_memory"]);
+        .fails(125, &["docker_shm_size"]);
     reconfigure(&scratch, "container_memory: 0");
     assert_eq!(inspect(&scratch, &container(&scratch))["HostConfig"]["Memory"], 0);
 }

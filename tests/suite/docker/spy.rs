@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use crate::support::Scratch;
 
-/// In replies to requests whose line contains the first, the second becomes the third, of the same length.
+/// In replies to requests whose line contains the first, the second becomes the third.
 pub type Edit = (&'static str, String, String);
 
 #[derive(Clone, Default)]
@@ -35,7 +35,6 @@ impl Spy {
     }
 
     pub fn edit(&self, request: &'static str, old: &str, new: &str) {
-        assert_eq!(old.len(), new.len());
         self.edits.lock().unwrap().push((request, old.into(), new.into()));
     }
 
@@ -66,6 +65,8 @@ impl Spy {
         } else {
             let mut reply = String::new();
             engine.read_to_string(&mut reply)?;
+            // An edit may change the length, and the end of the connection marks it as well.
+            let reply = reply.replacen("Content-Length:", "Former-Length:", 1);
             client.write_all(
                 edits.iter().fold(reply, |reply, (_, old, new)| reply.replace(old, new)).as_bytes(),
             )?;

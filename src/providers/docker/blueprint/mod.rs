@@ -2,24 +2,24 @@
 
 pub mod extra_args;
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
+use super::client_settings;
 use super::endpoint::Endpoint;
 use super::image::Image;
 use super::volume::Volume;
 use crate::config::{Env, Settings};
 use crate::failure::{Result, bail, failure};
 use crate::http::items;
-use crate::provider_api::{Mount, SandboxConfig, WORKSPACE, configured_directory};
+use crate::provider_api::{Mount, SandboxConfig, SandboxSpec, Shape, WORKSPACE, configured_directory};
 use crate::text::is_variable_name;
 
 /// Threads count too, so a parallel build needs some hundreds.
 pub const PROCESS_LIMIT: i64 = 1024;
-/// What package managers need.
-const CAPABILITIES: [&str; 5] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID"];
+/// What package managers need, and `KILL` to end a process that has changed its user.
+const CAPABILITIES: [&str; 6] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"];
 /// Waits on a stdin that is never written. It is not `sleep`, which a command might kill by name.
 const IDLE: &str = "trap exit TERM; read -r _";
 
@@ -34,13 +34,14 @@ pub struct Blueprint {
     /// In MB; zero is no limit.
     pub disk: i64,
     pub as_host_user: bool,
-    shape: BTreeMap<String, String>,
+    pub shape: Shape,
 }
 
 impl Blueprint {
     pub fn new(settings: &Settings, project: Option<&Path>) -> Result<Self> {
         refuse_unsupported(settings)?;
-        let image = Image::new(settings.text("docker_image")?.unwrap_or_default())?;
+        let mut image = Image::new(settings.text("docker_image")?.unwrap_or_default())?;
+        image.platform = settings.variable("DOCKER_DEFAULT_PLATFORM").unwrap_or_default();
         let cpus = settings.number("container_cpu")?.unwrap_or_default();
         let memory = settings.integer("container_memory")?.unwrap_or_default();
         let disk = settings.integer("container_disk")?.unwrap_or_default();
@@ -52,9 +53,8 @@ impl Blueprint {
         // Snap's AppArmor profile lets nothing start under either an init or no-new-privileges.
         let is_snap = settings.flag("docker_snap_compat")?;
         let has_network = settings.flag("docker_network")?;
-        let workspace = project.map(|project| Volume::bind(project, WORKSPACE, "The project"));
-        let as_host_user = workspace.is_some() || settings.flag("docker_run_as_host_user")?;
-        let directory = if workspace.is_some() { None } else { configured_directory(settings)? };
+        let as_host_user = project.is_some() || settings.flag("docker_run_as_host_user")?;
+        let directory = if project.is_some() { None } else { configured_directory(settings)? };
 
         let body = json!({
             "Image": image.name,
@@ -76,7 +76,7 @@ impl Blueprint {
                 "Tmpfs": {"/tmp": TMPFS},
             },
         });
-        let mut volumes = Vec::from_iter(workspace);
+        let mut volumes = Vec::new();
         let specs = settings.list("docker_volumes")?;
         for spec in &specs {
             volumes.push(Volume::parse(spec, settings.env(), "docker_volumes")?);
@@ -98,8 +98,23 @@ impl Blueprint {
             Self { endpoint: Endpoint::resolve(settings)?, image, body, volumes, disk, as_host_user, shape };
         let flags = extra_args::apply(settings, &mut blueprint)?;
         blueprint.shape.insert(extra_args::KEY.into(), flags);
+        if let Some(project) = project.filter(|_| !blueprint.has_workspace()) {
+            blueprint.volumes.insert(0, Volume::bind(project, WORKSPACE, "The project"));
+        }
         blueprint.keep_temporary_files(settings.flag("container_persistent")?);
         blueprint.settle(has_network)?;
+        Ok(blueprint)
+    }
+
+    /// With the mounts that the engine has added to the plan.
+    pub fn of_spec(settings: &Settings, spec: &SandboxSpec) -> Result<Self> {
+        let mut blueprint = Self::new(settings, spec.project.as_deref())?;
+        for mount in spec.mounts_beyond(&blueprint.mounts()?) {
+            let mut volume = Volume::bind(&mount.host, &mount.inside, "The project");
+            volume.writable = mount.writable;
+            blueprint.attach(&volume)?;
+            blueprint.volumes.push(volume);
+        }
         Ok(blueprint)
     }
 
@@ -112,6 +127,17 @@ impl Blueprint {
     }
 
     pub fn plan(self) -> Result<SandboxConfig> {
+        let (mounts, network) = (self.mounts()?, self.body["HostConfig"]["NetworkMode"] != "none");
+        Ok(SandboxConfig {
+            endpoint: self.endpoint.host,
+            shape: self.shape,
+            mounts,
+            network,
+            cost_per_hour: None,
+        })
+    }
+
+    fn mounts(&self) -> Result<Vec<Mount>> {
         let host = &self.body["HostConfig"];
         let mut mounts = Vec::new();
         for volume in &self.volumes {
@@ -126,9 +152,11 @@ impl Blueprint {
             inside: inside.into(),
             writable: true,
         }));
-        let network = host["NetworkMode"] != "none";
-        let endpoint = self.endpoint.host;
-        Ok(SandboxConfig { endpoint, shape: self.shape, mounts, network, cost_per_hour: None })
+        Ok(mounts)
+    }
+
+    fn has_workspace(&self) -> bool {
+        self.volumes.iter().any(|volume| Path::new(&volume.inside) == Path::new(WORKSPACE))
     }
 
     pub fn is_mounted(&self, path: &str) -> bool {
@@ -165,21 +193,23 @@ impl Blueprint {
             });
             added.extend(asked_for);
         }
-        for volume in self.volumes.clone() {
-            if let Some(host) = volume.host().filter(|_| self.endpoint.is_remote()) {
-                bail!(
-                    "{}: {} cannot be mounted, as the engine at {} is on another machine. Copy the files with `hermes-sandbox cp`.",
-                    volume.origin,
-                    host.display(),
-                    self.endpoint.host
-                );
-            }
-            if let Some(temporary) = self.field("Tmpfs").as_object_mut() {
-                temporary.remove(volume.inside.trim_end_matches('/'));
-            }
-            let (field, entry) = volume.entry();
-            push(self.field(field), entry);
+        self.volumes.clone().iter().try_for_each(|volume| self.attach(volume))
+    }
+
+    fn attach(&mut self, volume: &Volume) -> Result<()> {
+        if let Some(host) = volume.host().filter(|_| self.endpoint.is_remote()) {
+            bail!(
+                "{}: {} cannot be mounted, as the engine at {} is on another machine. Copy the files with `hermes-sandbox cp`.",
+                volume.origin,
+                host.display(),
+                self.endpoint.host
+            );
         }
+        if let Some(temporary) = self.field("Tmpfs").as_object_mut() {
+            temporary.remove(volume.inside.trim_end_matches('/'));
+        }
+        let (field, entry) = volume.entry();
+        push(self.field(field), entry);
         Ok(())
     }
 }
@@ -208,9 +238,10 @@ fn refuse_unsupported(settings: &Settings) -> Result<()> {
 }
 
 /// `docker_mount_cwd_to_workspace`: the configured directory if the host has it, else the caller's.
+/// As in Hermes, a volume on the workspace turns it off.
 pub fn implied_project(settings: &Settings, caller_cwd: Option<&Path>) -> Result<Option<PathBuf>> {
     const KEY: &str = "docker_mount_cwd_to_workspace";
-    if !settings.flag(KEY)? {
+    if !settings.flag(KEY)? || Blueprint::new(settings, None)?.has_workspace() {
         return Ok(None);
     }
     let configured = settings
@@ -220,10 +251,10 @@ pub fn implied_project(settings: &Settings, caller_cwd: Option<&Path>) -> Result
     configured.or(caller_cwd.map(Into::into)).map(Some).ok_or_else(gone)
 }
 
-/// Those of `docker_env` and of `-e NAME=value`. Any may be a secret, so they travel with each run and never
-/// enter the container's configuration.
+/// Docker's proxies, under those of `docker_env` and of `-e NAME=value`. Any may be a secret, so they travel with
+/// each run and never enter the container's configuration.
 pub fn given_variables(settings: &Settings) -> Result<Env> {
-    let mut given = Env::new();
+    let mut given = client_settings::proxies(settings)?;
     for (key, values) in
         [("docker_env", settings.map("docker_env")?), (extra_args::KEY, extra_args::variables(settings)?.0)]
     {

@@ -1,10 +1,15 @@
 //! Which host folder a request works on. A command never lands in a project that its caller did not mean.
 
+mod git_folder;
+
 use std::path::{Path, PathBuf};
+
+use git_folder::GitFolder;
 
 use crate::config::expand_tilde;
 use crate::failure::{Result, bail, failure};
 use crate::protocol::{Caller, Target};
+use crate::provider_api::{Mount, WORKSPACE};
 use crate::providers::Backend;
 use crate::state::resolve_links;
 
@@ -12,13 +17,16 @@ const KEY: &str = "hermes_sandbox.project";
 
 pub enum Project {
     None,
+    /// One was looked for, where none may be found.
+    Withheld,
     Named(PathBuf),
     /// From where the caller stands.
     Found(PathBuf),
 }
 
 impl Project {
-    pub fn of(backend: &Backend, caller: &Caller, target: &Target) -> Result<Self> {
+    /// `cwd` is where the caller stands.
+    pub fn of(backend: &Backend, caller: &Caller, cwd: Option<&Path>, target: &Target) -> Result<Self> {
         let Backend { name, description, settings, .. } = backend;
         let (is_host, can_mount) = (description.shares_host_files(), description.abilities.project);
         match &target.project {
@@ -32,13 +40,12 @@ impl Project {
             None if target.no_project || !(is_host || can_mount) => return Ok(Self::None),
             None => {}
         }
-        if let Some(folder) = backend.provider.implied_project(settings, caller.cwd.as_deref())? {
+        if let Some(folder) = backend.provider.implied_project(settings, cwd)? {
             return existing(&folder, "the backend's settings");
         }
         let home = resolve_links(Path::new(settings.env().get("HOME").map_or("/", String::as_str)));
-        let candidates = || {
-            caller.cwd.iter().flat_map(|cwd| cwd.ancestors()).take_while(|folder| !home.starts_with(folder))
-        };
+        let candidates =
+            || cwd.iter().flat_map(|cwd| cwd.ancestors()).take_while(|folder| !home.starts_with(folder));
         let is_repository =
             |folder: &&Path| [".git", ".jj", ".hg"].iter().any(|mark| folder.join(mark).exists());
         let repository = candidates().find(is_repository);
@@ -54,9 +61,9 @@ impl Project {
         let found = || {
             let folder =
                 repository.or(candidates().next()).filter(|folder| is_host || !holds_secrets(folder));
-            folder.map_or(Self::None, |folder| Self::Found(folder.into()))
+            folder.map_or(Self::Withheld, |folder| Self::Found(folder.into()))
         };
-        let stands_in = |folder: &Path| caller.cwd.as_ref().is_some_and(|cwd| cwd.starts_with(folder));
+        let stands_in = |folder: &Path| cwd.is_some_and(|cwd| cwd.starts_with(folder));
 
         let saved = settings.config().value(KEY).and_then(|value| value.as_str());
         let fixed = match caller.overrides.get(KEY).map(String::as_str).or(saved).unwrap_or_default() {
@@ -78,22 +85,72 @@ impl Project {
 
     pub fn folder(&self) -> Option<&Path> {
         match self {
-            Self::None => None,
+            Self::None | Self::Withheld => None,
             Self::Named(folder) | Self::Found(folder) => Some(folder),
         }
     }
 
-    /// The path at which a container shows it besides the workspace, so that host paths work inside. Never a
-    /// top-level folder, which the image needs; and a temporary one, which commands empty freely, only if found.
-    pub fn own_path(&self) -> Option<&Path> {
-        let is_in = |folder: &Path, parents: &[&str]| parents.iter().any(|parent| folder.starts_with(parent));
-        let is_safe = |folder: &&Path| {
-            folder.components().count() > 2
-                && !is_in(folder, &[crate::provider_api::WORKSPACE, "/usr", "/etc", "/dev"])
-                && (matches!(self, Self::Found(_)) || !is_in(folder, &["/tmp", "/var/tmp"]))
+    /// Adds to a container's `mounts` the project and its git folder at their host paths, so that those work inside.
+    pub fn place(&self, mounts: &mut Vec<Mount>) -> Result<Placement> {
+        let mut placement =
+            Placement { starts_at_own_path: matches!(self, Self::Found(_)), left_out: Vec::new() };
+        let Some(folder) = self.folder() else {
+            placement.left_out.extend(matches!(self, Self::Withheld).then(|| {
+                "No project is mounted, as you stand in your home, above it, or in a folder that may hold keys. \
+                 Name one with --project."
+                    .into()
+            }));
+            return Ok(placement);
         };
-        self.folder().filter(is_safe)
+        let git = GitFolder::of(folder).and_then(|git| match git {
+            Some(git) if git.mounts.iter().any(|mount| !is_mountable(&mount.host)) => {
+                Err("the container needs that path")
+            }
+            git => Ok(git),
+        });
+        let git = git.unwrap_or_else(|reason| {
+            let pointer = folder.join(".git");
+            placement.left_out.push(format!(
+                "Git will not work in the sandbox: the folder that {} names is not mounted, as {reason}. To give it, add it to the backend's mounts.",
+                pointer.display()
+            ));
+            None
+        });
+        let workspace = mounts.iter().find(|mount| Path::new(&mount.inside) == Path::new(WORKSPACE));
+        let is_displaced = workspace.is_some_and(|mount| mount.host != folder);
+        if is_displaced && !is_mountable(folder) {
+            bail!(
+                "The project {} has no place in the sandbox, as the settings mount something else on {WORKSPACE}. Move that mount.",
+                folder.display()
+            );
+        }
+        placement.starts_at_own_path |= is_displaced || git.as_ref().is_some_and(|git| git.is_relative);
+        // Commands empty the temporary folders freely.
+        let is_wanted =
+            placement.starts_at_own_path || git.is_some() || !is_in(folder, &["/tmp", "/var/tmp"]);
+        let own = (is_wanted && is_mountable(folder)).then(|| Mount::at_own_path(folder, true));
+        let mut added: Vec<_> = git.into_iter().flat_map(|git| git.mounts).chain(own).collect();
+        added.retain(|added| !mounts.iter().any(|mount| added.host.starts_with(&mount.inside)));
+        mounts.extend(added);
+        Ok(placement)
     }
+}
+
+/// How a container shows its project.
+#[derive(Default)]
+pub struct Placement {
+    pub starts_at_own_path: bool,
+    /// What it goes without, and why.
+    pub left_out: Vec<String>,
+}
+
+fn is_in(folder: &Path, parents: &[&str]) -> bool {
+    parents.iter().any(|parent| folder.starts_with(parent))
+}
+
+/// The image needs its top-level and system folders.
+fn is_mountable(folder: &Path) -> bool {
+    folder.components().count() > 2 && !is_in(folder, &[WORKSPACE, "/usr", "/etc", "/dev"])
 }
 
 fn existing(folder: &Path, named_by: &str) -> Result<Project> {

@@ -1,0 +1,55 @@
+//! What every program in a container starts with: a locale, `~/.local/bin`, and git set up for the mounted folders.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use super::process::find_program;
+use crate::config::Env;
+use crate::provider_api::{Context, SandboxSpec};
+use crate::text::compact_script;
+
+/// A repository's config can name a file that never opens.
+const GIT_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Default)]
+pub struct Entry {
+    /// Empty where nothing is mounted.
+    git_config: String,
+}
+
+impl Entry {
+    pub async fn of(context: &Context, spec: &SandboxSpec) -> Self {
+        if spec.plan.mounts.is_empty() {
+            return Self::default();
+        }
+        // A mount's owner is often not the container's user, and the container has no other users to distrust.
+        let mut git_config = String::from("[safe]\n\tdirectory = *\n");
+        let folder = spec.project.as_deref().unwrap_or(Path::new("/"));
+        if let Some([name, email]) = git_identity(context.settings.env(), folder).await {
+            git_config += &format!("[user]\n\tname = {name}\n\temail = {email}\n");
+        }
+        Self { git_config }
+    }
+
+    /// `more_path` goes before the image's `PATH`, unless it is empty.
+    pub fn wrap(&self, argv: Vec<String>, more_path: &str) -> Vec<String> {
+        let script = compact_script(include_str!("../../assets/enter-container.sh"));
+        ["/bin/sh", "-c", &script, "sh", &self.git_config, more_path]
+            .map(String::from)
+            .into_iter()
+            .chain(argv)
+            .collect()
+    }
+}
+
+/// The name and email that a commit in `folder` would get on this machine, quoted for a config file.
+async fn git_identity(env: &Env, folder: &Path) -> Option<[String; 2]> {
+    let mut command = tokio::process::Command::new(find_program("git", env)?);
+    command.args(["var", "GIT_AUTHOR_IDENT"]).env_clear().envs(env).current_dir(folder);
+    let asking = command.stdin(Stdio::null()).kill_on_drop(true).output();
+    let line = String::from_utf8(tokio::time::timeout(GIT_TIMEOUT, asking).await.ok()?.ok()?.stdout).ok()?;
+    let (name, rest) = line.lines().next()?.split_once(" <")?;
+    let quoted = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
+    Some([name, rest.split_once('>')?.0].map(quoted))
+}
