@@ -10,6 +10,7 @@ use super::{Globals, print, prompt};
 use crate::client::{Client, Incoming, decode};
 use crate::engine::own_name;
 use crate::failure::{OrFail, Result, bail, failed_to, failure};
+use crate::helper::files::remove_tree;
 use crate::protocol::{Followup, Operation, Outcome, Reply, Target};
 
 #[derive(clap::Args)]
@@ -34,7 +35,14 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
             Some(backend.to_owned()).filter(|backend| !backend.is_empty()).or(default.backend.clone());
         Some((Target { backend, ..default.clone() }, if path.is_empty() { "." } else { path }.to_owned()))
     };
-    let outcome = match (sandbox_side(&args.source), sandbox_side(&args.destination)) {
+    let sides = (sandbox_side(&args.source), sandbox_side(&args.destination));
+    let mut backends = sides.0.iter().chain(&sides.1).map(|(target, _)| &target.backend).peekable();
+    if let Some(flag) = default.backend.as_ref().filter(|_| backends.peek().is_some())
+        && backends.all(|backend| backend.as_ref() != Some(flag))
+    {
+        bail!("--backend is {flag}, but the paths name another. Leave out one of the two.");
+    }
+    let outcome = match sides {
         (None, Some((target, path))) => {
             perform(&client, Operation::Upload { target, host: absolute(&args.source)?, path }, None).await?
         }
@@ -60,9 +68,14 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
             let between = folder.path().display().to_string();
             let host = format!("{between}/{}", own_name(&from).unwrap_or("."));
             let download = Operation::Download { target: source, path: from, host: between };
-            let (fetched, upload) =
-                (perform(&client, download, None).await?, Operation::Upload { target, host, path });
-            if fetched.succeeded() { perform(&client, upload, None).await? } else { fetched }
+            let copied = match perform(&client, download, None).await {
+                Ok(fetched) if fetched.succeeded() => {
+                    perform(&client, Operation::Upload { target, host, path }, None).await
+                }
+                failed => failed,
+            };
+            remove_tree(folder.path());
+            copied?
         }
         (None, None) => {
             bail!(

@@ -83,6 +83,7 @@ const CASES: &[Case] = cases! {
     "a variable arrives for one run, in no argument list", Nothing, commands::variables;
     "merged output keeps the order written", Nothing, commands::merged_streams;
     "a file is written and read back, whatever the session defines", Nothing, sessions::files;
+    "files are edited, listed and searched", Nothing, sessions::text_files;
     "the caller's secrets stay out", Nothing, commands::secrets;
     "a terminal takes input and follows resizes", Pty, commands::terminal;
     "a session keeps its directory and exports", Nothing, sessions::keeps_state;

@@ -2,6 +2,7 @@
 
 use super::trial::{Running, Trial, ensure, same, until};
 use crate::failure::Result;
+use crate::helper::message::Selection;
 use crate::protocol::{Followup, Operation, Status, Target};
 use crate::text::quote;
 
@@ -75,7 +76,34 @@ pub async fn files(trial: &Trial) -> Result<()> {
     let sender = writing.connection.sender();
     sender.input(content.as_bytes()).await.and(sender.send(Followup::InputEnd).await)?;
     writing.finish().await?.printed("")?;
-    let read = Operation::Read { target, path, skipped: 1, lines: None, is_copy: false };
+    let read = Operation::Read { target, path, skipped: 1, lines: None, is_copy: true };
     let read = Running::start(&trial.client, read).await?.finish().await?;
     trial.session_script("unalias cat tail").await?.printed("").and(read.printed(&content[4..]))
+}
+
+pub async fn text_files(trial: &Trial) -> Result<()> {
+    let (target, folder) = (|| trial.session.clone(), format!("{}/text", trial.folder));
+    let files = "printf 'one\\r\\ntwo\\r\\n' | tee kept >ignored && echo ignored >.gitignore";
+    trial.script(&format!("mkdir {0} && cd {0} && {files}", quote(&folder))).await?.printed("")?;
+    let (path, selection) = (|| folder.clone(), Selection::default);
+    let (old, new) = ("one\ntwo".into(), "two\n2".into());
+    let edit =
+        Operation::Edit { target: target(), path: format!("{folder}/kept"), old, new, everywhere: false };
+    Running::start(&trial.client, edit).await?.finish().await?.exited(0)?;
+    let list = Operation::List { target: target(), path: path(), selection: selection(), limit: 9 };
+    let search = Operation::Search {
+        target: target(),
+        path: path(),
+        selection: selection(),
+        limit: 9,
+        pattern: "^TWO$".into(),
+        is_literal: false,
+        ignores_case: true,
+    };
+    for (operation, expected) in
+        [(list, format!("{folder}/.gitignore\n{folder}/kept\n")), (search, format!("{folder}/kept:1:two\n"))]
+    {
+        Running::start(&trial.client, operation).await?.finish().await?.printed(expected)?;
+    }
+    trial.script(&format!("cd {} && rm .gitignore kept ignored", quote(&folder))).await?.printed("")
 }

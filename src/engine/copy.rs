@@ -16,7 +16,7 @@ use tokio::task::spawn_blocking;
 use crate::executor::{Executor, Io, Output, Piece};
 use crate::failure::{Failure, OrFail, Result, bail, failed_to, failure};
 use crate::helper::archive::{self, EndedEarly, Listing};
-use crate::helper::files::{self, Attributes, about};
+use crate::helper::files::{self, Attributes, about, path_of};
 use crate::helper::frame::PIECE;
 use crate::helper::message::{Answer, Entry, FileRequest, NewPath};
 use crate::provider_api::{Context, Progress};
@@ -24,6 +24,8 @@ use crate::text::visible;
 
 /// A step that is shown only as a bar.
 pub const COPYING: &str = "Copying";
+/// Bytes that a copy within this machine moves before it looks for an interrupt.
+const STRIDE: u64 = 16 << 20;
 
 /// A sandbox's files, as one caller reaches them.
 #[derive(Clone, Copy)]
@@ -32,9 +34,10 @@ pub struct SandboxFiles<'a> {
     pub context: &'a Context,
 }
 
-/// The name that a source takes inside a folder. One written as `.` or `…/.` has none: it stands for its contents.
+/// The name that a source takes inside a folder. One written as `~`, `.` or `…/.` has none: it stands for its contents.
 pub fn own_name(source: &str) -> Option<&str> {
-    source.trim_end_matches('/').rsplit('/').next().filter(|name| !["", ".", "..", "~"].contains(name))
+    let source = Some(source.trim_end_matches('/')).filter(|source| *source != "~")?;
+    source.rsplit('/').next().filter(|name| !["", ".", ".."].contains(name))
 }
 
 /// What an upload will write, worked out before it is judged.
@@ -79,20 +82,55 @@ impl SandboxFiles<'_> {
         }
         let name = own_name(host).filter(|_| is_folder);
         let to = name.map_or_else(|| path.into(), |name| format!("{}/{name}", path.trim_end_matches('/')));
-        let root = status.is_dir().then(|| from.clone());
-        let listed = spawn_blocking(move || root.as_deref().map(archive::list).transpose()).await;
-        let listed = listed.or_fail("list the folder")?.or_fail(&format!("read {host}"))?;
-        let (listing, left_out) = listed.unwrap_or_default();
-        self.report_left_out(&left_out);
+        let listing = if status.is_dir() { self.list_here(host).await? } else { Listing::new() };
         Ok(Upload { from, status, listing, to })
     }
 
-    pub async fn upload(self, upload: Upload, umask: Option<u32>, io: Io) -> Result<()> {
+    async fn list_here(self, folder: &str) -> Result<Listing> {
+        let root = path_of(folder);
+        let listed = spawn_blocking(move || archive::list(&root)).await.or_fail("list the folder")?;
+        let (listing, left_out) = listed.or_fail(&format!("read {folder}"))?;
+        self.report_left_out(&left_out);
+        Ok(listing)
+    }
+
+    /// Copies a file, or the folder that `listing` is of, within this machine. The kernel moves the bytes.
+    async fn copy_here(self, from: PathBuf, listing: Listing, to: PathBuf, umask: u32, io: Io) -> Result<()> {
+        let status = from.metadata().map_err(failed_to("read", &from))?;
+        let total = if listing.is_empty() { status.len() } else { total_size(&listing) };
+        let mut meter = Meter::new(self.context, Some(total));
+        let mut copy_file = move |from: &Path, mut to: &fs::File| {
+            let source = files::open_plain(from).map_err(about(from))?;
+            while !io.stop.is_cancelled() {
+                if meter.add(io::copy(&mut (&source).take(STRIDE), &mut to)? as usize) < STRIDE as usize {
+                    return Ok(());
+                }
+            }
+            Err(io::Error::other("it was interrupted"))
+        };
+        let copied = spawn_blocking(move || {
+            if !listing.is_empty() {
+                return archive::copy(&from, &listing, &to, umask, copy_file).map(|()| None);
+            }
+            let modified = Some((status.mtime(), status.mtime_nsec() as u32));
+            let attributes = Attributes { mode: status.mode() & 0o777 & !umask, modified };
+            files::write(&to, attributes, |file| copy_file(&from, file)).map_err(about(&to))
+        });
+        let replaced =
+            copied.await.or_fail("make the copy")?.map_err(|error| failure!("Could not copy to {error}."))?;
+        spawn_blocking(|| drop(replaced));
+        Ok(())
+    }
+
+    /// With `is_host` the sandbox is this machine itself, so the bytes need not pass through the executor.
+    pub async fn upload(self, upload: Upload, umask: Option<u32>, is_host: bool, io: Io) -> Result<()> {
         let Upload { from, status, listing, to } = upload;
         let at = |path| NewPath { path, umask, parents_under: None };
+        if is_host && (status.is_dir() || status.is_file()) {
+            return self.copy_here(from, listing, path_of(&to), umask.unwrap_or(0o022), io).await;
+        }
         if status.is_dir() {
-            let sizes = listing.iter().filter(|(_, status)| status.is_file()).map(|(_, status)| status.len());
-            let total = Some(sizes.sum());
+            let total = Some(total_size(&listing));
             let pack = move |to: &mut Sink| archive::pack(&from, &listing, to);
             return self.send(FileRequest::Unpack(at(to)), io, total, pack).await;
         }
@@ -113,7 +151,7 @@ impl SandboxFiles<'_> {
     }
 
     /// `path` is absolute, and ends as the caller wrote it.
-    pub async fn download(self, path: String, host: &str, umask: u32, io: Io) -> Result<()> {
+    pub async fn download(self, path: String, host: &str, umask: u32, is_host: bool, io: Io) -> Result<()> {
         let entry = self.stat(std::slice::from_ref(&path)).await?.remove(0);
         if entry.mode == 0 {
             let link = entry.link.map(|link| format!(" (a link to {})", visible(&link))).unwrap_or_default();
@@ -124,10 +162,22 @@ impl SandboxFiles<'_> {
             bail!("There is no folder {host}. Create it first.");
         }
         let name = own_name(&path).filter(|_| is_into_folder);
-        let to: PathBuf = Path::new(host).iter().chain(name.map(AsRef::as_ref)).collect();
+        let to: PathBuf = Path::new(host).iter().map(PathBuf::from).chain(name.map(path_of)).collect();
         // An earlier copy may have left a link here, which would lead this one anywhere. It goes once this has arrived.
         let link = (name.is_some() && to.is_symlink()).then(|| to.clone());
         let to = if link.is_some() { to.with_file_name(files::draft_name()) } else { to };
+        let draft = to.clone();
+        let replace_link = move || {
+            let Some(link) = link else { return Ok(()) };
+            fs::remove_file(&link).and_then(|()| fs::rename(&draft, &link)).map_err(failed_to("write", &link))
+        };
+        if is_host && (entry.is_folder() || path_of(&path).is_file()) {
+            let listing = if entry.is_folder() { self.list_here(&path).await? } else { Listing::new() };
+            return self
+                .copy_here(path_of(&path), listing, to, umask, io)
+                .await
+                .and_then(|()| replace_link());
+        }
         let attributes = Attributes { mode: entry.mode & 0o777 & !umask, modified: Some(entry.modified) };
         // A link that is the source itself is followed. As a link, it would lead the next copy to that name anywhere.
         let (request, size) = if entry.is_folder() {
@@ -135,15 +185,13 @@ impl SandboxFiles<'_> {
         } else {
             (FileRequest::Read { path, skipped: 0, lines: None }, Some(entry.size))
         };
-        let write = move |from: &mut Source| {
-            match size {
-                None => archive::unpack(&to, umask, from)?,
-                Some(_) => files::write(&to, attributes, from).map(drop).map_err(about(&to))?,
-            }
-            let Some(link) = link else { return Ok(()) };
-            fs::remove_file(&link).and_then(|()| fs::rename(&to, &link)).map_err(about(&link))
+        let write = move |from: &mut Source| match size {
+            None => archive::unpack(&to, umask, from),
+            Some(_) => files::write(&to, attributes, |mut file| files::pour(from, &mut file))
+                .map(drop)
+                .map_err(about(&to)),
         };
-        self.receive(request, io, size, write).await
+        self.receive(request, io, size, write).await.and_then(|()| replace_link())
     }
 
     /// Makes a request whose input `produce` writes, on a thread of its own.
@@ -192,6 +240,10 @@ impl SandboxFiles<'_> {
             self.context.person.notice(format!("Left out {name}, which is not a file, folder or link."));
         }
     }
+}
+
+fn total_size(listing: &Listing) -> u64 {
+    listing.iter().filter(|(_, status)| status.is_file()).map(|(_, status)| status.len()).sum()
 }
 
 /// Ends with the request. A blocked read would outlast it, and take bytes meant for the pipe's next reader.

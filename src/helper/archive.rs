@@ -33,6 +33,37 @@ pub fn list(root: &Path) -> io::Result<(Listing, Vec<String>)> {
 }
 
 pub fn pack(root: &Path, listing: &Listing, to: impl Write) -> io::Result<()> {
+    write_entries(root, listing, true, to)
+}
+
+/// As a pack and an unpack, but only the names pass through an archive. `copy_file` fills each file from its source.
+pub fn copy(
+    from: &Path,
+    listing: &Listing,
+    to: &Path,
+    umask: u32,
+    mut copy_file: impl FnMut(&Path, &File) -> io::Result<()>,
+) -> io::Result<()> {
+    let (names, writer) = io::pipe()?;
+    std::thread::scope(|scope| {
+        let (result, packed) = std::sync::mpsc::channel();
+        std::thread::Builder::new()
+            .spawn_scoped(scope, move || result.send(write_entries(from, listing, false, writer)))?;
+        let source = BufReader::new(names).chain(Verdict(packed));
+        place(to, umask, source, &mut |name, _, file| copy_file(&from.join(name), file))
+    })
+}
+
+/// Follows an archive, and fails if its making did.
+struct Verdict(std::sync::mpsc::Receiver<io::Result<()>>);
+
+impl Read for Verdict {
+    fn read(&mut self, _buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.recv().unwrap_or(Ok(())).map(|()| 0)
+    }
+}
+
+fn write_entries(root: &Path, listing: &Listing, has_contents: bool, to: impl Write) -> io::Result<()> {
     let mut archive = tar::Builder::new(BufWriter::with_capacity(PIECE, to));
     for (name, status) in listing {
         let (path, mut header) = (root.join(name), tar::Header::new_gnu());
@@ -42,7 +73,8 @@ pub fn pack(root: &Path, listing: &Listing, to: impl Write) -> io::Result<()> {
         header.as_gnu_mut().into_iter().for_each(|gnu| gnu.set_ctime(status.mtime_nsec().unsigned_abs()));
         let appended = if status.is_symlink() {
             fs::read_link(&path).and_then(|link| archive.append_link(&mut header, name, link))
-        } else if status.is_dir() {
+        } else if status.is_dir() || !has_contents {
+            header.set_size(0);
             archive.append_data(&mut header, Path::new(".").join(name), io::empty())
         } else {
             let exactly = |file: File| file.chain(EndedEarly).take(status.len());
@@ -71,16 +103,23 @@ impl Read for EndedEarly {
 
 /// A new folder appears only once it is complete. In one that exists, each file does.
 pub fn unpack(root: &Path, umask: u32, source: impl Read) -> io::Result<()> {
-    if root.exists() {
-        return fill(root, false, umask, source).map_err(about(root));
-    }
-    let draft = root.with_file_name(draft_name());
-    let filled = fs::create_dir(&draft).and_then(|()| fill(&draft, true, umask, source));
-    let renamed = filled.and_then(|()| fs::rename(&draft, root));
-    renamed.inspect_err(|_| _ = fs::remove_dir_all(&draft)).map_err(about(root))
+    place(root, umask, source, &mut |_, mut content, mut file| files::pour(&mut content, &mut file))
 }
 
-fn fill(root: &Path, is_draft: bool, umask: u32, source: impl Read) -> io::Result<()> {
+/// Fills a file, given its name and its content in the archive.
+type Filler<'a> = dyn FnMut(&Path, &mut dyn io::BufRead, &File) -> io::Result<()> + 'a;
+
+fn place(root: &Path, umask: u32, source: impl Read, filler: &mut Filler) -> io::Result<()> {
+    if root.exists() {
+        return fill(root, false, umask, source, filler).map_err(about(root));
+    }
+    let draft = root.with_file_name(draft_name());
+    let filled = fs::create_dir(&draft).and_then(|()| fill(&draft, true, umask, source, filler));
+    let renamed = filled.and_then(|()| fs::rename(&draft, root));
+    renamed.inspect_err(|_| files::remove_tree(&draft)).map_err(about(root))
+}
+
+fn fill(root: &Path, is_draft: bool, umask: u32, source: impl Read, filler: &mut Filler) -> io::Result<()> {
     let root = File::open(root)?;
     let mut archive = tar::Archive::new(source);
     let (mut new_folders, mut last) = (Vec::new(), (PathBuf::new(), root.try_clone()?));
@@ -96,7 +135,7 @@ fn fill(root: &Path, is_draft: bool, umask: u32, source: impl Read) -> io::Resul
             new_folders.extend(is_draft.then_some((path, attributes)));
             continue;
         };
-        let mut place = || {
+        let mut make = || {
             if last.0 != parent {
                 last = (parent.into(), open_folder(&root, parent, Some(umask))?);
             }
@@ -118,16 +157,17 @@ fn fill(root: &Path, is_draft: bool, umask: u32, source: impl Read) -> io::Resul
                 (EntryType::Regular | EntryType::GNUSparse, _) => {
                     let exactly = (&mut entry).chain(EndedEarly).take(size);
                     let mut content = BufReader::with_capacity(size.min(PIECE as u64) as usize, exactly);
+                    let mut fill = |file: &File| filler(&path, &mut content, file);
                     if !is_draft {
-                        return files::replace(folder, name, attributes, &mut content, true).map(drop);
+                        return files::replace(folder, name, attributes, fill, true).map(drop);
                     }
-                    let mut file = files::create(folder, name)?;
-                    files::pour(&mut content, &mut file).and_then(|()| attributes.apply(&file))
+                    let file = files::create(folder, name)?;
+                    fill(&file).and_then(|()| attributes.apply(&file))
                 }
                 _ => Ok(()),
             }
         };
-        place().map_err(about(&path))?;
+        make().map_err(about(&path))?;
     }
     // The sender may yet report that it failed.
     io::copy(&mut archive.into_inner(), &mut io::sink())?;

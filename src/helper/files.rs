@@ -12,6 +12,18 @@ use rustix::io::Errno;
 
 use super::frame::PIECE;
 use super::message::Entry;
+use super::os_text::{from_bytes, to_os};
+
+pub const CHANGED: &str = "something else changed it during the edit, so it was left alone. Read it again";
+
+/// A path as it travels, with the bytes that are not UTF-8 kept.
+pub fn text_of(path: impl AsRef<OsStr>) -> String {
+    from_bytes(path.as_ref().as_encoded_bytes())
+}
+
+pub fn path_of(text: &str) -> PathBuf {
+    to_os(text).into_owned().into()
+}
 
 /// Names the path that an error is about.
 pub fn about<E: Into<io::Error>>(path: impl AsRef<Path>) -> impl FnOnce(E) -> io::Error {
@@ -26,7 +38,7 @@ pub fn draft_name() -> String {
 }
 
 pub fn stat(path: impl AsRef<Path>) -> Entry {
-    let link = fs::read_link(&path).ok().map(|target| target.to_string_lossy().into_owned());
+    let link = fs::read_link(&path).ok().map(text_of);
     let Ok(status) = fs::metadata(path) else { return Entry { link, ..Entry::default() } };
     let modified = (status.mtime(), status.mtime_nsec() as u32);
     Entry { mode: status.mode(), size: status.len(), modified, link }
@@ -40,6 +52,13 @@ pub fn refuse_stream(path: &Path) -> io::Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// Refuses all but a plain file, and never waits.
+pub fn open_plain(path: &Path) -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a plain file")) }
 }
 
 pub fn read(path: &Path, skipped: u64, lines: Option<u64>, to: impl Write) -> io::Result<()> {
@@ -110,17 +129,40 @@ impl Attributes {
 pub type Replaced = Option<File>;
 
 /// Follows links and keeps the mode of a file that exists, as a shell's `>` does.
-pub fn write(path: &Path, attributes: Attributes, mut content: impl BufRead) -> io::Result<Replaced> {
+pub fn write(
+    path: &Path,
+    attributes: Attributes,
+    fill: impl FnOnce(&File) -> io::Result<()>,
+) -> io::Result<Replaced> {
     if fs::metadata(path).is_ok_and(|status| !status.is_file()) {
         refuse_stream(path)?;
-        return pour(&mut content, &mut File::options().write(true).open(path)?).map(|()| None);
+        return fill(&File::options().write(true).open(path)?).map(|()| None);
     }
     let follow = |path: &PathBuf| Some(path.parent()?.join(fs::read_link(path).ok()?));
     let mut links = std::iter::successors(Some(path.to_owned()), follow);
     let path = links.by_ref().take(40).last().filter(|_| links.next().is_none()).ok_or(Errno::LOOP)?;
     let names_folder = path.as_os_str().as_encoded_bytes().ends_with(b"/");
     let name = path.file_name().filter(|_| !names_folder).ok_or(Errno::ISDIR)?;
-    replace(&File::open(path.parent().unwrap_or(&path))?, name, attributes, &mut content, false)
+    replace(&File::open(path.parent().unwrap_or(&path))?, name, attributes, fill, false)
+}
+
+/// The file is compared last, when all that remains is to put the new one in its place.
+pub fn write_if_unchanged(path: &Path, old: &str, new: &str) -> io::Result<Replaced> {
+    write(path, Attributes { mode: 0o600, modified: None }, |mut draft| {
+        draft.write_all(new.as_bytes())?;
+        let mut now = Vec::new();
+        open_plain(path)?.take(old.len() as u64 + 1).read_to_end(&mut now)?;
+        if now == old.as_bytes() { Ok(()) } else { Err(io::Error::other(CHANGED)) }
+    })
+}
+
+/// Deletes a tree of our own making, which may have read-only folders.
+pub fn remove_tree(root: &Path) {
+    let entries = walkdir::WalkDir::new(root).into_iter().flatten();
+    for folder in entries.filter(|entry| entry.file_type().is_dir()) {
+        let _ = fs::set_permissions(folder.path(), Permissions::from_mode(0o700));
+    }
+    let _ = fs::remove_dir_all(root);
 }
 
 pub fn create(folder: &File, name: impl rustix::path::Arg) -> io::Result<File> {
@@ -134,7 +176,7 @@ pub fn replace(
     folder: &File,
     name: &OsStr,
     attributes: Attributes,
-    content: &mut impl BufRead,
+    fill: impl FnOnce(&File) -> io::Result<()>,
     is_forced: bool,
 ) -> io::Result<Replaced> {
     let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
@@ -146,7 +188,7 @@ pub fn replace(
     // A file may be writable in a folder that is not.
     let elsewhere = |error| old.as_ref().ok_or(error).and_then(|_| File::open(std::env::temp_dir()));
     let draft = Draft::new(folder.try_clone()?).or_else(|error| Draft::new(elsewhere(error)?))?;
-    pour(content, &mut &draft.file)?;
+    fill(&draft.file)?;
     let rename = |attributes: Attributes| {
         attributes.apply(&draft.file)?;
         io::Result::Ok(rustix::fs::renameat(&draft.folder, &draft.name, folder, name)?)

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 pub const RUN_TAG: &str = "HERMES_SANDBOX_RUN";
 /// Where this is set, the helper serves one request and speaks text. It may hold the first frames, as base64.
 pub const REQUEST_VARIABLE: &str = "HERMES_SANDBOX_REQUEST";
+/// The largest file that is edited or searched.
+pub const LARGEST_TEXT: u64 = 10_000_000;
 
 #[derive(Serialize, Deserialize)]
 pub enum ToHelper {
@@ -78,6 +80,14 @@ pub enum FileRequest {
         size: Option<u64>,
         modified: Option<(i64, u32)>,
     },
+    /// Gives the file a new text, unless it no longer holds the old one.
+    Replace {
+        path: String,
+        old: String,
+        new: String,
+    },
+    List(ListRequest),
+    Search(SearchRequest),
     /// Sends a folder as a tar archive.
     Pack(String),
     /// Unpacks the input, a tar archive, into a folder. Each file is the old or the new, whole.
@@ -95,6 +105,74 @@ pub struct NewPath {
     pub parents_under: Option<String>,
 }
 
+/// Which of the entries under a folder are meant.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Selection {
+    pub glob: Option<String>,
+    /// 1 is the folder's own entries.
+    pub depth: Option<usize>,
+    /// With what git ignores.
+    pub has_ignored: bool,
+    /// Where an earlier answer said to go on.
+    pub from: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ListRequest {
+    pub root: String,
+    pub selection: Selection,
+    pub most: usize,
+    /// Has the patterns that apply in every repository.
+    pub user_ignore_file: String,
+}
+
+/// Its paths are relative to `root`.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Listed {
+    /// Without links.
+    pub root: String,
+    pub entries: Vec<(String, Kind)>,
+    pub unreadable: Vec<String>,
+    /// The first entry for which there was no room.
+    pub next: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    Folder,
+    File,
+    Other,
+}
+
+/// For the lines of text files that hold any of the words.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SearchRequest {
+    pub root: String,
+    pub files: Vec<String>,
+    /// Of the first file, counted from 1.
+    pub first_line: u64,
+    pub words: Vec<String>,
+    /// In ASCII. The words are then in lower case.
+    pub ignores_case: bool,
+}
+
+/// A file is named by its place in the request.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Found {
+    pub lines: Vec<FoundLine>,
+    /// Those that are too large, or cannot be read.
+    pub unsearched: Vec<usize>,
+    /// More may follow the last line.
+    pub is_cut: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FoundLine {
+    pub file: usize,
+    pub number: u64,
+    pub text: String,
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Answer {
     Nothing,
@@ -108,6 +186,8 @@ pub enum Answer {
     Tallies(Vec<Option<Tally>>),
     /// What a folder held that is no file, folder or link.
     LeftOut(Vec<String>),
+    Listed(Listed),
+    Found(Found),
 }
 
 /// What a path leads to, after following links.

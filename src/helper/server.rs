@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Once, mpsc};
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -12,13 +12,13 @@ use std::{env, thread};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::channel::{Inbound, Outbound, Received, Transfer, Wire, WithDescriptors, locked};
-use super::files::{Attributes, Replaced, about};
+use super::files::{Attributes, Replaced, about, path_of, text_of};
 use super::frame::{self, Kind};
 use super::message::{
     Answer, FileRequest, FromHelper, Greeting, NewPath, REQUEST_VARIABLE, Request, ToHelper,
 };
 use super::workers::Workers;
-use super::{archive, child, files, processes, relay, run, walk};
+use super::{archive, child, files, listing, processes, relay, run, search, walk};
 
 pub const SERVE: &str = "__serve";
 
@@ -138,61 +138,79 @@ pub fn serve(marker: &str, build: &str) -> io::Result<()> {
 
 fn serve_file(
     request: FileRequest,
-    transfer: Transfer,
+    mut transfer: Transfer,
     umask: u32,
     old: &mut Replaced,
 ) -> io::Result<Answer> {
     let prepare = |to: NewPath| {
-        let (path, umask) = (PathBuf::from(to.path), to.umask.unwrap_or(umask));
-        let make_parents = |base| std::fs::metadata(base).and_then(|_| files::make_parents(&path, umask));
+        let (path, umask) = (path_of(&to.path), to.umask.unwrap_or(umask));
+        let make_parents =
+            |base: String| std::fs::metadata(path_of(&base)).and_then(|_| files::make_parents(&path, umask));
         to.parents_under.map(make_parents).transpose().map_err(about(&path))?;
         io::Result::Ok((path, umask))
     };
     match request {
-        FileRequest::Stat(paths) => return Ok(Answer::Entries(paths.iter().map(files::stat).collect())),
+        FileRequest::Stat(paths) => {
+            return Ok(Answer::Entries(paths.iter().map(|path| files::stat(path_of(path))).collect()));
+        }
         FileRequest::Resolve(patterns) => {
-            let real = |path: PathBuf| Some(path.canonicalize().ok()?.to_string_lossy().into_owned());
+            let real = |path: PathBuf| Some(text_of(path.canonicalize().ok()?));
             let resolve =
-                |pattern: &String| walk::expand(pattern.as_ref()).into_iter().filter_map(real).collect();
+                |pattern: &String| walk::expand(&path_of(pattern)).into_iter().filter_map(real).collect();
             return Ok(Answer::Paths(patterns.iter().map(resolve).collect()));
         }
         FileRequest::Walk(patterns) => {
             let deadline = Instant::now() + WALK_TIME;
-            let tally = |pattern: &String| walk::tally(pattern.as_ref(), deadline, |_| {});
+            let tally = |pattern: &String| walk::tally(&path_of(pattern), deadline, |_| {});
             return Ok(Answer::Tallies(patterns.iter().map(tally).collect()));
         }
         FileRequest::Pack(root) => {
-            let (listing, left_out) = archive::list(root.as_ref())?;
-            return archive::pack(root.as_ref(), &listing, transfer).map(|()| Answer::LeftOut(left_out));
+            let root = path_of(&root);
+            let (listing, left_out) = archive::list(&root)?;
+            return archive::pack(&root, &listing, transfer).map(|()| Answer::LeftOut(left_out));
         }
         FileRequest::Read { path, skipped, lines } => {
-            files::refuse_stream(path.as_ref()).map_err(about(&path))?;
-            files::read(path.as_ref(), skipped, lines, transfer).map_err(about(&path))?
+            let path = path_of(&path);
+            files::refuse_stream(&path).map_err(about(&path))?;
+            files::read(&path, skipped, lines, transfer).map_err(about(&path))?
         }
         FileRequest::Write { to, mode, modified, .. } => {
             let (path, umask) = prepare(to)?;
             let attributes = Attributes { mode: mode & !umask, modified };
-            *old = files::write(&path, attributes, transfer).map_err(about(&path))?;
+            *old = files::write(&path, attributes, |mut file| files::pour(&mut transfer, &mut file))
+                .map_err(about(&path))?;
+        }
+        FileRequest::Replace { path, old: before, new } => {
+            *old = files::write_if_unchanged(&path_of(&path), &before, &new).map_err(about(&path))?;
+        }
+        FileRequest::List(request) => {
+            let root = path_of(&request.root).canonicalize().map_err(about(&request.root))?;
+            return listing::list(&listing::Disk, &root, &request, || transfer.flush()).map(Answer::Listed);
+        }
+        FileRequest::Search(request) => {
+            return search::search(&request, || transfer.flush()).map(Answer::Found);
         }
         FileRequest::Unpack(to) => {
             prepare(to).and_then(|(path, umask)| archive::unpack(&path, umask, transfer))?
         }
         FileRequest::Remove(paths) => {
-            let mut existing = paths.iter().filter(|path| Path::new(path).symlink_metadata().is_ok());
-            existing.try_for_each(|path| std::fs::remove_file(path).map_err(about(path)))?;
+            let mut existing =
+                paths.iter().map(|path| path_of(path)).filter(|path| path.symlink_metadata().is_ok());
+            existing.try_for_each(|path| std::fs::remove_file(&path).map_err(about(path)))?;
         }
     }
     Ok(Answer::Nothing)
 }
 
 fn greeting() -> Greeting {
-    let text = |path: PathBuf| path.to_string_lossy().into_owned();
     let folders = env::var_os("PATH").unwrap_or_default();
     let mut candidates = env::split_paths(&folders).map(|folder| folder.join("bash"));
     let bash = candidates.find(|bash| bash.is_absolute() && bash.is_file());
     Greeting {
         home: env::var("HOME").unwrap_or_else(|_| "/".into()),
-        directory: env::var("PWD").or_else(|_| env::current_dir().map(text)).unwrap_or_else(|_| "/".into()),
-        shell: bash.map_or_else(|| "/bin/sh".into(), text),
+        directory: env::var("PWD")
+            .or_else(|_| env::current_dir().map(text_of))
+            .unwrap_or_else(|_| "/".into()),
+        shell: bash.map_or_else(|| "/bin/sh".into(), text_of),
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::Env;
 use crate::failure::Failure;
-use crate::helper::message::Streams;
+use crate::helper::message::{Selection, Streams};
 use crate::ids::{RunId, SandboxId};
 use crate::provider_api::Command;
 
@@ -39,7 +39,7 @@ pub enum Operation {
         path: String,
         skipped: u64,
         lines: Option<u64>,
-        /// A copy has no time limit.
+        /// A copy is any bytes, and has no time limit. Otherwise it is a page of text, which says where to go on.
         is_copy: bool,
     },
     /// The input replaces the file, once all `size` bytes have arrived. Its folders are made.
@@ -47,6 +47,31 @@ pub enum Operation {
         target: Target,
         path: String,
         size: u64,
+    },
+    /// Replaces `old` in a text file, where it must be just once unless `everywhere`. The output says where.
+    Edit {
+        target: Target,
+        path: String,
+        old: String,
+        new: String,
+        everywhere: bool,
+    },
+    /// The output is at most `limit` paths under the folder, and says where to go on.
+    List {
+        target: Target,
+        path: String,
+        selection: Selection,
+        limit: usize,
+    },
+    /// As `List`, with the lines that match in a file, or in the files under a folder.
+    Search {
+        target: Target,
+        path: String,
+        selection: Selection,
+        limit: usize,
+        pattern: String,
+        is_literal: bool,
+        ignores_case: bool,
     },
     /// As `cp -R`. `host` is absolute, and ends as the caller wrote it.
     Upload {
@@ -72,10 +97,28 @@ impl Operation {
         let (Self::Exec(RunRequest { target, .. })
         | Self::Read { target, .. }
         | Self::Write { target, .. }
+        | Self::Edit { target, .. }
+        | Self::List { target, .. }
+        | Self::Search { target, .. }
         | Self::Upload { target, .. }
         | Self::Download { target, .. }
         | Self::Reported { target, .. }) = self;
         target
+    }
+
+    /// Its path in the sandbox, or a command's own directory.
+    pub fn path_mut(&mut self) -> Option<&mut String> {
+        match self {
+            Self::Exec(request) => request.cwd.as_mut(),
+            Self::Read { path, .. }
+            | Self::Write { path, .. }
+            | Self::Edit { path, .. }
+            | Self::List { path, .. }
+            | Self::Search { path, .. }
+            | Self::Upload { path, .. }
+            | Self::Download { path, .. } => Some(path),
+            Self::Reported { .. } => None,
+        }
     }
 }
 

@@ -3,8 +3,8 @@
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
-use crate::support::backends::on;
-use crate::support::{Finished, Scratch, Terminal};
+use crate::support::backends::{docker, local, on};
+use crate::support::{BINARY, Finished, Scratch, Terminal};
 
 const LISTING: &str = "find . | sort | while read -r f; do ls -dn \"$f\" | cut -c1-10; echo \"$f $(readlink \"$f\")\"; \
                        [ ! -f \"$f\" ] || cksum <\"$f\"; done";
@@ -49,6 +49,7 @@ fn cp_behaves_as_cp_does(scratch: &Scratch) {
     cp("tree/run", &there("missing/")).fails(125, &["no folder"]);
     cp(&there("run"), "missing/").fails(125, &["no folder"]);
     cp("tree/run", ":/etc/hermes-sandbox-absent/run").fails(126, &["system-config-write"]);
+    scratch.run(["--backend", "one", "cp", "tree/run", "other:run"]).fails(125, &["name another"]);
     cp("tree/run", "copy").fails(125, &["BACKEND:PATH"]);
     assert_eq!(fs::read_to_string(scratch.work().join("renamed")).unwrap(), "#!/bin/sh\n");
 }
@@ -69,7 +70,64 @@ fn shell_has_the_session_follows_resizes_and_takes_ctrl_c(scratch: &Scratch) {
     scratch.run(["shell"]).fails(125, &["needs a terminal"]);
 }
 
-on!([local, docker, busybox, noexec, ssh, singularity]: cp_behaves_as_cp_does, shell_has_the_session_follows_resizes_and_takes_ctrl_c);
+fn a_tilde_is_a_name_unless_it_comes_first(scratch: &Scratch) {
+    let inside =
+        scratch.exec(&[], r#"cd "$(mktemp -d)" && mkdir other && pwd"#).success().stdout.trim().to_owned();
+    scratch.write("~", "mine");
+    fs::create_dir(scratch.work().join("back")).unwrap();
+    scratch.run(["cp", "~", &format!(":{inside}")]).success();
+    scratch.run(["cp", &format!(":{inside}/~"), &format!(":{inside}/other")]).success();
+    scratch.run(["cp", &format!(":{inside}/other/~"), "back"]).success();
+    assert_eq!(fs::read_to_string(scratch.work().join("back/~")).unwrap(), "mine");
+}
+
+/// Copies a tree with read-only folders every way, and twice to one place. `$0` is the program.
+const READ_ONLY_COPIES: &str = r#"
+    mkdir -p tree/shut/deeper into back between; echo one >tree/shut/deeper/file; chmod 555 tree/shut/deeper tree/shut tree
+    there=$("$0" exec -c 'cd "$(mktemp -d)" && mkdir old && pwd')
+    "$0" cp tree ":$there/new"
+    "$0" cp tree ":$there/old"
+    TMPDIR=$PWD/between "$0" cp ":$there/old/tree" ":$there/again"
+    "$0" cp ":$there/again" back
+    echo two >tree/shut/deeper/file
+    "$0" cp tree ":$there/old"
+    "$0" cp ":$there/old/tree/." back/again
+    "$0" exec --cwd "$there" -c 'stat -c %a new old/tree old/tree/shut; ls -A . old'
+    "$0" exec --cwd "$there" -c 'for top in new old/tree again; do chmod u+w $top $top/shut $top/shut/deeper; done'
+    stat -c %a back/again back/again/shut; cat back/again/shut/deeper/file; ls -A between; chmod -R u+w ."#;
+const READ_ONLY_RESULT: &str = "555\n555\n555\n.:\nagain\nnew\nold\n\nold:\ntree\n555\n555\ntwo\n";
+
+#[test]
+fn an_ordinary_user_copies_read_only_folders() {
+    let (copied, _) = crate::support::user::as_user(&local(), READ_ONLY_COPIES);
+    assert_eq!(copied.success().stdout, READ_ONLY_RESULT);
+}
+
+#[test]
+#[ignore = "needs the docker rig: run tests/run"]
+fn read_only_folders_are_copied_into_a_container_that_has_an_ordinary_user() {
+    for place in ["", ", --read-only, '--tmpfs=/tmp:noexec,mode=1777'"] {
+        let scratch = docker().config(format!("terminal: {{docker_extra_args: [--user=1234{place}]}}"));
+        let copied = Finished::of(scratch.program("sh").args(["-ec", READ_ONLY_COPIES, BINARY]));
+        assert_eq!(copied.success().stdout, READ_ONLY_RESULT, "{place}");
+    }
+}
+
+#[test]
+fn a_copy_within_this_machine_does_not_pass_through_the_helper() {
+    let (scratch, bytes) = (local(), vec![7; 40_000_000]);
+    scratch.write("tree/large", &bytes);
+    for (from, to) in [("tree/large", ":a"), (":a", "b"), ("tree", ":c"), (":c", "d")] {
+        scratch.run(["cp", from, to]).success();
+    }
+    assert!(["b", "d/large"].iter().all(|copy| fs::read(scratch.work().join(copy)).unwrap() == bytes));
+    // The helper is the parent of a run's supervisor.
+    let script = "sed -n 's/^wchar: //p' /proc/$(sed -n 's/^PPid:.//p' /proc/$PPID/status)/io";
+    let written: usize = scratch.exec(&[], script).success().stdout.trim().parse().unwrap();
+    assert!(written < bytes.len(), "{written}");
+}
+
+on!([local, docker, busybox, noexec, ssh, singularity]: cp_behaves_as_cp_does, a_tilde_is_a_name_unless_it_comes_first, shell_has_the_session_follows_resizes_and_takes_ctrl_c);
 
 #[test]
 fn a_file_survives_a_copy_onto_itself_and_a_folders_contents_are_judged() {

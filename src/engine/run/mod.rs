@@ -1,8 +1,10 @@
 //! The one path of an operation: resolve, judge, ask, record, carry out, record again.
 
+mod host_paths;
 mod judging;
 mod performing;
 mod start_up;
+mod text;
 mod transfers;
 
 use std::os::unix::fs::MetadataExt;
@@ -72,6 +74,7 @@ impl Engine {
             let catalog = self.registry.catalog_for(self.config.current()?, call.env.clone(), backend).await;
             self.adopt(&catalog);
             let route = Route::resolve(&catalog, &call.caller, target)?;
+            host_paths::translate(self, &route, &mut operation);
             let mut run = Run::new(self, call, &operation, &catalog, &route)?;
             self.enter(call, &run.entry);
             let outcome = run.carry_out(inbox).await;
@@ -85,7 +88,14 @@ fn validate(operation: &Operation) -> Result<()> {
     if operation.target().ephemeral && operation.target().session.is_some() {
         bail!("An ephemeral run cannot have a session. Choose one of the two.");
     }
-    let Operation::Exec(request) = operation else { return Ok(()) };
+    let Operation::Exec(request) = operation else {
+        return match subject_of(operation) {
+            Subject::Read { path } | Subject::Write { path } if path.contains('\0') => {
+                Err(failure!("A path cannot hold a NUL byte."))
+            }
+            _ => Ok(()),
+        };
+    };
     let words = match &request.command {
         Command::Script(script) => std::slice::from_ref(script),
         Command::Argv(words) if words.is_empty() => bail!("There is no command to run."),
@@ -106,10 +116,11 @@ fn subject_of(operation: &Operation) -> Subject {
         Operation::Exec(RunRequest { role: Role::Wrapper { subject, .. }, .. })
         | Operation::Reported { subject, .. } => subject.clone(),
         Operation::Exec(request) => Subject::Script(request.command.text().into()),
-        Operation::Read { path, .. } | Operation::Download { path, .. } => {
-            Subject::Read { path: path.clone() }
-        }
-        Operation::Write { path, .. } | Operation::Upload { path, .. } => {
+        Operation::Read { path, .. }
+        | Operation::List { path, .. }
+        | Operation::Search { path, .. }
+        | Operation::Download { path, .. } => Subject::Read { path: path.clone() },
+        Operation::Write { path, .. } | Operation::Edit { path, .. } | Operation::Upload { path, .. } => {
             Subject::Write { path: path.clone() }
         }
     }
@@ -117,7 +128,7 @@ fn subject_of(operation: &Operation) -> Subject {
 
 fn label(subject: &Subject, mask: &Mask) -> String {
     shorten(&match subject {
-        Subject::Script(text) | Subject::Code { source: text, .. } => mask.apply(text).into_owned(),
+        Subject::Script(text) | Subject::Code { source: text, .. } => mask.command(text).text.into_owned(),
         Subject::Read { path } => format!("read {}", mask.apply(path)),
         Subject::Write { path } => format!("write {}", mask.apply(path)),
     })
@@ -243,8 +254,10 @@ impl<'a> Run<'a> {
     /// Asks the sandbox whatever the verdict depends on besides the text.
     async fn look_around(&mut self, connection: &Connection, judged: &mut Judged) -> Result<Option<Upload>> {
         // These find a missing directory for themselves, but nobody should be asked about one that is not there.
-        let finds_out =
-            matches!(self.operation, Operation::Exec(_) | Operation::Read { .. } | Operation::Write { .. });
+        let finds_out = !matches!(
+            self.operation,
+            Operation::Upload { .. } | Operation::Download { .. } | Operation::Reported { .. }
+        );
         if !finds_out || judged.judgement.verdict == Verdict::Ask {
             self.require_directory(self.files(connection), judged).await?;
         }
@@ -255,6 +268,14 @@ impl<'a> Run<'a> {
             tokio::task::block_in_place(|| self.judge_gravest(judged, planned))?;
         }
         self.follow_links(self.files(connection), judged).await?;
+        if let Operation::Edit { .. } = self.operation {
+            // Whether an edit succeeds tells what the file holds, so it is a read too.
+            let read = Subject::Read { path: judged.path().into() };
+            let judgement = self.judgement_of(judged, &read)?;
+            if judgement.verdict > judged.judgement.verdict {
+                (judged.subject, judged.judgement) = (Some(read), judgement);
+            }
+        }
         Ok(upload)
     }
 

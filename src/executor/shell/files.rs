@@ -1,7 +1,11 @@
 //! File operations as calls into `assets/files.sh`.
 
+mod finding;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 
+use crate::helper::files::CHANGED;
 use crate::helper::message::{Answer, Entry, FileRequest, NewPath, Tally};
 use crate::helper::walk::widened;
 use crate::text::{compact_script, quote, quote_all};
@@ -28,6 +32,13 @@ pub fn script(request: &FileRequest) -> String {
             let time = time.map(|time| time.strftime("%Y%m%d%H%M.%S").to_string()).unwrap_or_default();
             format!("{}hs_write {} {mode} {} {time}", prepare(to), quote(&to.path), size.unwrap_or(0))
         }
+        FileRequest::Replace { path, old, new } => {
+            let ([old, content], path) = ([old, new].map(|text| BASE64_STANDARD.encode(text)), quote(path));
+            let condition = format!("hs_old={old} hs_changed={}", quote(CHANGED));
+            format!("{condition}; printf %s '{content}' | base64 -d | hs_write {path} 0 {}", new.len())
+        }
+        FileRequest::List(request) => finding::list_call(request),
+        FileRequest::Search(request) => finding::search_call(request),
         FileRequest::Pack(path) => format!("tar -cf - -C {} .", quote(path)),
         FileRequest::Unpack(to) => {
             format!("{}hs_unpack {}", prepare(to), quote(to.path.trim_end_matches('/')))
@@ -63,6 +74,10 @@ pub fn answer(request: &FileRequest, printed: &str) -> Answer {
             };
             Answer::Tallies(patterns.iter().map(|_| tally(group())).collect())
         }
+        FileRequest::List(request) => {
+            finding::listed(request, printed).map_or(Answer::Nothing, Answer::Listed)
+        }
+        FileRequest::Search(request) => Answer::Found(finding::found(request, printed)),
         _ => Answer::Nothing,
     }
 }
@@ -107,5 +122,33 @@ mod tests {
         };
         let files: Vec<_> = all.iter().map(|tally| Some(tally.as_ref()?.files)).collect();
         assert_eq!(files, [Some(2), Some(2), Some(1), None]);
+    }
+
+    #[test]
+    fn neither_a_shell_nor_the_helper_replaces_a_file_that_has_changed_since_it_was_read() {
+        let by_shell = |path: &str, old: &str| {
+            let request = FileRequest::Replace { path: path.into(), old: old.into(), new: "edited".into() };
+            let ran = std::process::Command::new("sh").args(["-c", &script(&request)]).output().unwrap();
+            (!ran.status.success()).then(|| String::from_utf8(ran.stderr).unwrap())
+        };
+        let by_helper = |path: &str, old: &str| {
+            crate::helper::files::write_if_unchanged(path.as_ref(), old, "edited")
+                .err()
+                .map(|error| error.to_string())
+        };
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("file").display().to_string();
+        for replace in [by_shell, by_helper] {
+            std::fs::write(&path, "theirs").unwrap();
+            for stale in ["their", "theirs\n", "THEIRS"] {
+                assert!(replace(&path, stale).unwrap().contains(CHANGED));
+                assert_eq!(std::fs::read_to_string(&path).unwrap(), "theirs");
+            }
+            assert_eq!(replace(&path, "theirs"), None);
+            assert_eq!(std::fs::read_to_string(&path).unwrap(), "edited");
+            std::fs::remove_file(&path).unwrap();
+            assert!(replace(&path, "edited").is_some());
+            assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0);
+        }
     }
 }

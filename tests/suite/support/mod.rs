@@ -8,6 +8,7 @@ pub mod process;
 pub mod scratch;
 pub mod ssh;
 pub mod terminal;
+pub mod user;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
