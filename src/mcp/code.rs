@@ -5,8 +5,9 @@ use rmcp::schemars::{self, JsonSchema};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::arguments::{Nothing, parse, tool};
-use super::run::{OUTPUT_LIMIT, ToolCall};
+use super::arguments::{Nothing, parse, read_only, tool};
+use super::call::{OUTPUT_LIMIT, ToolCall};
+use super::plain::without_codes;
 use crate::client::Capture;
 use crate::code::{CodeRun, CodeTools};
 use crate::failure::Result;
@@ -27,13 +28,13 @@ struct WriteCode {
 pub fn list() -> [Tool; 3] {
     [
         tool::<WriteCode>("write_code", "Keep code as a lasting artifact."),
-        tool::<Nothing>("list_code", "List the code artifacts."),
+        read_only::<Nothing>("list_code", "List the code artifacts."),
         tool::<CodeRun>("run_code", "Run a code artifact, in the sandbox or through Make's E2B Code Shell."),
     ]
 }
 
-pub async fn call(call: &ToolCall<'_>, name: &str, arguments: Value) -> Result<CallToolResult> {
-    let tools = CodeTools::open(call.client(), call.server.target.clone(), call)?;
+pub async fn call(call: &ToolCall, name: &str, arguments: Value) -> Result<CallToolResult> {
+    let tools = CodeTools::open(call.client.clone(), call.server.target.clone(), call)?;
     Ok(CallToolResult::structured(match name {
         "write_code" => {
             let WriteCode { path, content, language, confirm } = parse(arguments)?;
@@ -42,7 +43,7 @@ pub async fn call(call: &ToolCall<'_>, name: &str, arguments: Value) -> Result<C
         "run_code" => {
             let mut report = tools.run(&parse(arguments)?).await?;
             for text in [&mut report.stdout, &mut report.stderr] {
-                *text = Capture::shorten(text, OUTPUT_LIMIT);
+                *text = Capture::shorten(&without_codes(text), OUTPUT_LIMIT);
             }
             json!(report)
         }

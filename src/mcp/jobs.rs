@@ -3,18 +3,23 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use serde_json::{Value, json};
-
-use super::run::OUTPUT_LIMIT;
+use super::plain::finished_length;
 use crate::client::{Capture, Captured, Client, Follower, Step};
 use crate::failure::{Result, failure};
 use crate::ids::RunId;
-use crate::protocol::{Action, JobRow, Outcome, Status};
+use crate::protocol::{Action, JobRow};
+use crate::provider_api::{Chunk, Stream};
 use crate::state::locked;
 use crate::text::visible;
 
 #[derive(Default)]
 pub struct Jobs(Mutex<BTreeMap<String, u64>>);
+
+pub struct Read {
+    /// Its outcome means nothing until the job has ended.
+    pub captured: Captured,
+    pub has_ended: bool,
+}
 
 impl Jobs {
     pub fn add(&self, id: &RunId) {
@@ -27,26 +32,38 @@ impl Jobs {
         tokio::spawn(async move { while !matches!(follower.next().await, Ok(Step::Done(_)) | Err(_)) {} });
     }
 
-    /// Its state, and up to [`OUTPUT_LIMIT`] bytes of what it has printed since it was last read.
-    pub async fn read(&self, client: &Client, id: &str, kills: bool, wait_seconds: u64) -> Result<Value> {
+    /// Its state, and up to `limit` bytes of what it has printed since it was last read.
+    pub async fn read(
+        &self,
+        client: &Client,
+        id: &str,
+        kills: bool,
+        wait_seconds: u64,
+        limit: usize,
+    ) -> Result<Read> {
         let unknown = || failure!("There is no job `{}`, or its end has been read.", visible(id));
         let from = locked(&self.0).get(id).copied().ok_or_else(unknown)?;
         if kills {
             client.call::<JobRow>(Action::KillJob { job: id.into() }).await?;
         }
         let mut connection = client.open(Action::JobOutput { job: id.into(), from, wait_seconds }).await?;
-        let mut capture = Capture::new(OUTPUT_LIMIT);
-        let keep = |chunk| {
-            capture.push(&chunk);
+        let (mut capture, mut held) = (Capture::new(limit), Vec::new());
+        let mut push = |bytes: Vec<u8>| capture.push(&Chunk { stream: Stream::Stdout, bytes: bytes.into() });
+        // Half a colour code or character waits for its other half, in the next read if need be.
+        let keep = |chunk: Chunk| {
+            held.extend_from_slice(&chunk.bytes);
+            let unfinished = held.split_off(finished_length(&held));
+            push(std::mem::replace(&mut held, unfinished));
             Ok(())
         };
         let row: JobRow = connection.result_with(keep).await?;
-        let Some(outcome) = row.outcome else {
-            locked(&self.0).insert(id.into(), row.output_bytes);
-            let Captured { output, truncated, .. } = capture.finish(Outcome::new(Status::Exited, None));
-            return Ok(json!({"status": row.status, "output": output, "truncated": truncated}));
-        };
-        locked(&self.0).remove(id);
-        Ok(json!(capture.finish(outcome)))
+        let has_ended = row.outcome.is_some();
+        if has_ended {
+            push(held);
+            locked(&self.0).remove(id);
+        } else {
+            locked(&self.0).insert(id.into(), row.output_bytes.saturating_sub(held.len() as u64));
+        }
+        Ok(Read { captured: capture.finish(row.outcome.unwrap_or_default()), has_ended })
     }
 }

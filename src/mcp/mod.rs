@@ -1,9 +1,14 @@
-//! An MCP server on stdio. Every tool is a run through the daemon, and none of them decides an approval.
+//! An MCP server on stdio. Every tool is a request to the daemon, and none of them decides an approval.
 
 mod arguments;
+mod call;
 mod code;
+mod commands;
+mod files;
+mod instructions;
 mod jobs;
-mod run;
+mod plain;
+mod rounds;
 mod tools;
 
 use std::borrow::Cow;
@@ -11,10 +16,12 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
-    PaginatedRequestParams, ProtocolVersion, ServerCapabilities, ServerConfig,
+    CallToolRequestParams, CallToolResponse, Implementation, ListPromptsResult, ListResourceTemplatesResult,
+    ListResourcesResult, ListToolsResult, PaginatedRequestParams, ProtocolVersion, ServerCapabilities,
+    ServerConfig,
 };
-use rmcp::service::RequestContext;
+use rmcp::service::{RequestContext, ServerInitializeError};
+use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 
 use crate::client::Client;
@@ -23,27 +30,45 @@ use crate::ids::random_hex;
 use crate::protocol::{self, Action, Target};
 use crate::state::locked;
 
-const INSTRUCTIONS: &str = "Runs shell commands in a sandbox that the user chose and is watching. A dangerous \
-    command waits for the user's approval. If one is denied or blocked, do not try another spelling: say what you \
-    needed and why.";
+/// Far above what any tool takes, so that the tool can name its own limit.
+const LONGEST_MESSAGE: usize = 1 << 30;
 
+/// What all calls share.
 struct Server {
-    client: Client,
     /// The pinned project, and the session of calls that name none.
     target: Target,
     backends_used: Mutex<BTreeSet<String>>,
     jobs: jobs::Jobs,
 }
 
+struct Handler {
+    client: Client,
+    server: Arc<Server>,
+    instructions: String,
+    rounds: rounds::Rounds,
+}
+
 /// Serves until the client leaves. `target` is what the person pinned on our command line.
 pub async fn serve(client: Client, mut target: Target) -> Result<()> {
     let client = client.into_agent(target.backend.take());
     target.session = Some(format!("mcp-{}", random_hex(2)));
-    let server =
-        Arc::new(Server { client, target, backends_used: Mutex::default(), jobs: jobs::Jobs::default() });
+    let instructions = instructions::of(&client, &target).await;
+    let server = Arc::new(Server { target, backends_used: Mutex::default(), jobs: jobs::Jobs::default() });
+    let handler = Handler {
+        client: client.clone(),
+        server: server.clone(),
+        instructions,
+        rounds: rounds::Rounds::default(),
+    };
     // Each read of stdin is a hop to another thread.
-    let streams = (tokio::io::BufReader::with_capacity(1 << 20, tokio::io::stdin()), tokio::io::stdout());
-    let running = server.clone().serve(streams).await.or_fail("greet the MCP client")?;
+    let input = tokio::io::BufReader::with_capacity(1 << 20, tokio::io::stdin());
+    let transport =
+        AsyncRwTransport::new_server(input, tokio::io::stdout()).with_max_line_length(LONGEST_MESSAGE);
+    let running = match handler.serve(transport).await {
+        // A client may only ask what we offer, and leave.
+        Err(ServerInitializeError::ConnectionClosed(_)) => return Ok(()),
+        greeted => greeted.or_fail("greet the MCP client")?,
+    };
     let mut ends = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())
         .or_fail("listen for signals")?;
     tokio::select! {
@@ -54,21 +79,21 @@ pub async fn serve(client: Client, mut target: Target) -> Result<()> {
     for backend in used {
         let target = Target { backend: Some(backend), ..server.target.clone() };
         // It may never have been opened there, and nobody is left to tell.
-        let _ = server.client.call_if_running::<()>(Action::CloseSession { target }).await;
+        let _ = client.call_if_running::<()>(Action::CloseSession { target }).await;
     }
     Ok(())
 }
 
-impl ServerHandler for Server {
+impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("hermes-sandbox", protocol::RELEASE))
-            .with_instructions(INSTRUCTIONS)
+            .with_instructions(&self.instructions)
     }
 
-    /// Later revisions end a call to ask its user something, which would withdraw the waiting approval.
+    /// The library may come to know a revision that asks its user in yet another way.
     fn supported_protocol_versions(&self) -> Cow<'static, [ProtocolVersion]> {
-        Cow::Borrowed(ProtocolVersion::known_up_to(&ProtocolVersion::V_2025_11_25))
+        Cow::Borrowed(ProtocolVersion::known_up_to(&ProtocolVersion::V_2026_07_28))
     }
 
     async fn list_tools(
@@ -84,10 +109,48 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let call = run::ToolCall::new(self, context);
-        let result = tools::call(&call, &request.name, request.arguments.unwrap_or_default().into()).await;
-        Ok(result
-            .unwrap_or_else(|failure| CallToolResult::error(vec![ContentBlock::text(failure.message)]))
-            .into())
+        let begin = |name, arguments| {
+            let mut client = self.client.clone();
+            if let Some(info) = context.client_info() {
+                client.caller.name = format!("{:.60} (MCP)", info.name);
+            }
+            let elicitation = context.client_capabilities().and_then(|offered| offered.elicitation);
+            client.caller.can_ask = elicitation.is_some_and(|modes| modes.supports_form());
+            let ((sender, questions), doing) =
+                (tokio::sync::mpsc::unbounded_channel(), Arc::new(Mutex::new("Starting".to_owned())));
+            let call = call::ToolCall {
+                server: self.server.clone(),
+                client,
+                questions: sender,
+                doing: doing.clone(),
+            };
+            rounds::Begun { result: Box::pin(tools::call(call, name, arguments)), questions, doing }
+        };
+        self.rounds.serve(request, &context, begin).await
+    }
+
+    // We offer none of these, but some clients ask all the same, and give up on an error.
+    async fn list_prompts(
+        &self,
+        _page: Option<PaginatedRequestParams>,
+        _context: RequestContext<RoleServer>,
+    ) -> Result<ListPromptsResult, ErrorData> {
+        Ok(ListPromptsResult::default())
+    }
+
+    async fn list_resources(
+        &self,
+        _page: Option<PaginatedRequestParams>,
+        _context: RequestContext<RoleServer>,
+    ) -> Result<ListResourcesResult, ErrorData> {
+        Ok(ListResourcesResult::default())
+    }
+
+    async fn list_resource_templates(
+        &self,
+        _page: Option<PaginatedRequestParams>,
+        _context: RequestContext<RoleServer>,
+    ) -> Result<ListResourceTemplatesResult, ErrorData> {
+        Ok(ListResourceTemplatesResult::default())
     }
 }

@@ -1,4 +1,4 @@
-"""The official MCP SDK as a client of `hermes-sandbox mcp`. Usage: mcp_client.py SCENARIO PROGRAM"""
+"""The official MCP SDK as a client of `hermes-sandbox mcp`. Usage: mcp_client.py SCENARIO PROGRAM MODE"""
 
 import asyncio
 import json
@@ -8,11 +8,10 @@ import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from mcp.client.stdio import stdio_client
+from mcp import Client, MCPError, StdioServerParameters, types
 
-from mcp import ClientSession, StdioServerParameters, types
-
-PROGRAM = sys.argv[2]
+PROGRAM, MODE = sys.argv[2:]
+YES = types.ElicitResult(action="accept", content={"approve": True})
 
 
 def ours(*arguments):
@@ -23,11 +22,9 @@ def ours(*arguments):
 async def connected(pinned=None, **options):
     """Starts the server as `integrate mcp` says to, with the few variables that the SDK passes on."""
     server = pinned or ours("integrate", "mcp", "--backend", "local")["mcpServers"]["hermes-sandbox"]
-    async with (
-        stdio_client(StdioServerParameters(**server)) as streams,
-        ClientSession(*streams, **options) as session,
-    ):
-        assert (await session.initialize()).server_info.name == "hermes-sandbox"
+    name = types.Implementation(name="trial", version="1")
+    async with Client(StdioServerParameters(**server), mode=MODE, client_info=name, **options) as session:
+        assert session.protocol_version == ("2025-11-25" if MODE == "legacy" else "2026-07-28")
 
         async def call(tool, progress=None, **arguments):
             result = await session.call_tool(tool, arguments, progress_callback=progress)
@@ -38,6 +35,10 @@ async def connected(pinned=None, **options):
             }
 
         yield session, call
+
+
+def answer_elsewhere(verb, *flags):
+    subprocess.check_call([PROGRAM, "approvals", verb, ours("approvals")[0]["id"], *flags])
 
 
 async def until(condition):
@@ -52,7 +53,25 @@ async def started(name):
 
 async def tools():
     async with connected() as (session, call):
-        names = {tool.name for tool in (await session.list_tools()).tools}
+        listed = (await session.list_tools()).tools
+        names = {tool.name for tool in listed}
+        harmless = {tool.name for tool in listed if tool.annotations.read_only_hint}
+        assert harmless == {
+            "read_file",
+            "list_files",
+            "search_files",
+            "read_job",
+            "list_backends",
+            "list_code",
+        }
+        for tool in listed:
+            for argument in tool.input_schema["properties"].values():
+                assert isinstance(argument["type"], str) and "format" not in argument, (tool.name, argument)
+        assert (await session.list_resources()).resources == []
+        assert (await session.list_resource_templates()).resource_templates == []
+        assert (await session.list_prompts()).prompts == []
+        # A client that is pinned to a revision does not ask for them.
+        assert MODE[0].isdigit() or str(Path.cwd()) in session.instructions
         assert names >= {
             "run_command",
             "start_job",
@@ -81,6 +100,9 @@ async def tools():
         assert not (await call("write_file", path="a b/$(c).txt", content="一\n二\n三\n"))["failed"]
         assert Path("sub/a b/$(c).txt").read_text() == "一\n二\n三\n"
         assert (await call("read_file", path="a b/$(c).txt", offset=2, limit=1))["text"] == "二\n"
+        assert not (await call("edit_file", path="a b/$(c).txt", old_string="二", new_string="2"))["failed"]
+        assert (await call("search_files", pattern=r"\d"))["text"] == "a b/$(c).txt:2:2\n"
+        assert (await call("list_files"))["text"] == "a b/\na b/$(c).txt\n"
         assert (await call("read_file", path="absent", limit=1))["failed"]
         assert "Nobody is there" in (await call("write_file", path="~/.bashrc", content="x"))["text"]
         assert "credentials" in (await call("read_file", path="~/.ssh/id_rsa"))["text"]
@@ -135,11 +157,13 @@ async def elicitation():
         return await answers.get()
 
     async with connected(elicitation_callback=elicit) as (_, call):
+        # From 2026-07-28 on, a client that fails to ask does not tell the server.
+        broken = (types.ErrorData(code=types.INTERNAL_ERROR, message="no screen"), "no_approver")
         for answer, reason in [
             (types.ElicitResult(action="decline"), "refused"),
             (types.ElicitResult(action="accept", content={}), "refused"),
-            (types.ErrorData(code=types.INTERNAL_ERROR, message="no screen"), "no_approver"),
-            (types.ElicitResult(action="accept", content={"approve": True}), None),
+            broken if MODE == "legacy" else (types.ElicitResult(action="cancel"), "refused"),
+            (YES, None),
         ]:
             assert Path("build").exists()
             answers.put_nowait(answer)
@@ -149,8 +173,95 @@ async def elicitation():
         # The first answer wins, wherever it is given.
         running = asyncio.create_task(call("run_command", command="rm -rf build"))
         await until(lambda: len(questions) == 5)
-        subprocess.check_call([PROGRAM, "approvals", "deny", ours("approvals")[0]["id"], "-m", "not today"])
+        assert ours("approvals")[0]["caller"] == "trial (MCP)"
+        answer_elsewhere("deny", "-m", "not today")
+        if MODE != "legacy":
+            answers.put_nowait(YES)
         assert "not today" in (await running)["text"]
+
+
+async def approvals_of_code_and_files():
+    questions, verdicts = [], [False, True, True, True]
+
+    async def elicit(_context, params):
+        questions.append(params.message)
+        return types.ElicitResult(action="accept", content={"approve": verdicts.pop(0)})
+
+    Path("build").mkdir()
+    async with connected(elicitation_callback=elicit) as (_, call):
+        source = "import shutil\nshutil.rmtree('build')\nopen('ran', 'a').write('x')"
+        await call("write_code", path="clean.py", content=source, confirm=True)
+        assert not (await call("run_code", codePath="clean.py"))["ok"] and Path("build").exists()
+        assert (await call("run_code", codePath="clean.py"))["ok"] and not Path("build").exists()
+        assert Path("ran").read_text() == "x" and "rmtree" in questions[0]
+
+        # More than the daemon holds while it waits.
+        content = "# line\n" * 500_000
+        assert not (await call("write_file", path="~/.bashrc", content=content))["failed"]
+        assert (Path.home() / ".bashrc").read_text() == content
+        job = (await call("start_job", command="rm -rf build; echo done"))["job_id"]
+        assert (await call("read_job", job_id=job, wait=100))["output"] == "done\n" and not verdicts
+
+
+async def request_state():
+    """The two requests of a call that asks, sent one by one."""
+    arguments = {"command": "rm -rf build; echo ran >>count; echo done"}
+
+    def runs():
+        return len(Path("count").read_text().split()) if Path("count").exists() else 0
+
+    async with connected(elicitation_callback=lambda *_: sys.exit("The server sent a request")) as (
+        client,
+        _,
+    ):
+
+        async def send(state=None, answer=None, tool="run_command", given=arguments):
+            responses = answer and {"approval": answer}
+            return await client.session.call_tool(
+                tool, given, request_state=state, input_responses=responses, allow_input_required=True
+            )
+
+        async def is_refused(*request):
+            try:
+                await send(*request)
+            except MCPError as error:
+                return error.code == types.INVALID_PARAMS
+            return False
+
+        # An answer that comes with no question counts for nothing.
+        first = await send(None, YES)
+        assert "rm -rf build" in first.input_requests["approval"].params.message
+        (approval,) = ours("approvals")
+        for state in ["0" * 32, approval["id"]]:
+            assert await is_refused(state, YES)
+        assert await is_refused(first.request_state, YES, "run_command", {"command": "echo ran >>count"})
+        assert await is_refused(first.request_state, YES, "start_job")
+        # Without an answer, the same approval is put again.
+        again = await send(first.request_state)
+        assert await is_refused(first.request_state, YES)
+        assert [waiting["id"] for waiting in ours("approvals")] == [approval["id"]] and runs() == 0
+        assert (await send(again.request_state, YES)).structured_content["output"] == "done\n"
+        assert await is_refused(again.request_state, YES) and runs() == 1
+
+        # A yes from elsewhere runs it at once, and the client is told so, whatever it answers.
+        asked = await send()
+        answer_elsewhere("approve")
+        await until(lambda: runs() == 2)
+        late = await send(asked.request_state, types.ElicitResult(action="decline"))
+        assert late.structured_content["output"] == "done\n" and runs() == 2
+
+        config = Path(os.environ["HERMES_HOME"], "config.yaml")
+        config.write_text("approvals: {timeout: 1}\n")
+        asked = await send(given={"command": "git push --force; echo ran >>count"})
+        await until(lambda: not ours("approvals"))
+        late = await send(asked.request_state, YES, given={"command": "git push --force; echo ran >>count"})
+        assert late.structured_content["reason"] == "expired"
+
+        config.write_text("approvals: {timeout: 100000}\n")
+        await send()
+        assert ours("approvals")
+    await until(lambda: not ours("approvals"))
+    assert runs() == 2
 
 
 async def backends():

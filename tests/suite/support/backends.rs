@@ -20,6 +20,10 @@ pub fn noexec() -> Scratch {
     docker().config("terminal: {docker_extra_args: [--read-only, '--tmpfs=/tmp:noexec']}")
 }
 
+pub fn noexec_busybox() -> Scratch {
+    noexec().env("TERMINAL_DOCKER_IMAGE", "rig-busybox")
+}
+
 pub fn ssh() -> Scratch {
     super::ssh::ready(&Scratch::new()).env("TERMINAL_ENV", "ssh")
 }

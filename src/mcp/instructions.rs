@@ -1,0 +1,36 @@
+//! What the model is told before its first call.
+
+use crate::client::Client;
+use crate::engine::Checker;
+use crate::protocol::Target;
+
+const RULES: &str = "Runs shell commands and works on files in a sandbox that the user chose and is watching. A \
+    dangerous command waits for the user's approval. If one is denied or blocked, do not try another spelling: say \
+    what you needed and why.";
+
+/// It starts no daemon and no sandbox.
+pub async fn of(client: &Client, target: &Target) -> String {
+    let target = Target { backend: client.caller.default_backend.clone(), ..target.clone() };
+    let checker = match Checker::new(client.home(), client.places(), &client.caller, &target, None).await {
+        Ok(checker) => checker,
+        Err(failure) => return format!("{RULES}\nAs things stand, calls will fail: {failure}"),
+    };
+    let place = checker.place();
+    let Some(project) = checker.project.as_ref().map(|project| project.to_string_lossy()) else {
+        return match place.on_host {
+            true => format!(
+                "{RULES}\nThere is no project. Commands start in {}, on the user's machine.",
+                place.cwd
+            ),
+            false => format!("{RULES}\nThere is no project in the sandbox, and paths there are its own."),
+        };
+    };
+    let mounts = place.mounts.iter().filter(|mount| mount.host == project);
+    let inside: Vec<&str> = mounts.map(|mount| mount.inside.as_str()).collect();
+    let inside = if inside.is_empty() { "that path".into() } else { inside.join(" and ") };
+    format!(
+        "{RULES}\nThe project is {project} on the user's machine. The sandbox has those same files at {inside}. \
+         Commands start in {}.",
+        place.cwd
+    )
+}
