@@ -107,6 +107,21 @@ fn acmebox_shows_everywhere_and_keeps_secrets_apart() {
 
 #[test]
 #[ignore = "needs the python rig: run tests/run"]
+fn a_stopped_sandbox_holds_no_credential_file() {
+    let scratch = with_acmebox().env("TERMINAL_CREDENTIAL_FILES", "token.json");
+    scratch.write(scratch.hermes_home().join("token.json"), "secret");
+    for _ in 0..2 {
+        let ran =
+            scratch.exec(&[], "cat ~/.hermes/token.json >&2; ls ~/.hermes/token.json").says(&["secret"]);
+        let copy = Path::new(ran.stdout.trim());
+        assert!(copy.starts_with(scratch.home().join("acme")) && copy.exists());
+        scratch.run(["daemon", "stop"]).success();
+        assert!(!copy.exists());
+    }
+}
+
+#[test]
+#[ignore = "needs the python rig: run tests/run"]
 fn cleanup_is_called_at_shutdown_and_on_removal() {
     let scratch = with_acmebox();
     scratch.exec(&[], "echo kept > note").success();

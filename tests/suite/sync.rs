@@ -4,10 +4,8 @@ use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::PathBuf;
 
-use rustix::process::{Pid, Signal, kill_process};
-
 use crate::support::ssh::Server;
-use crate::support::{Scratch, backends, is_alive, wait_for};
+use crate::support::{Scratch, backends};
 
 const LISTED: &str = "terminal: {credential_files: [token.json]}";
 
@@ -44,12 +42,6 @@ impl Host {
     fn sandboxes(&self, verb: &str) {
         let rows = self.scratch.run(["sandboxes", "list", "--json"]).json();
         self.scratch.run(["sandboxes", verb, rows[0]["id"].as_str().unwrap()]).success();
-    }
-
-    fn kill_the_daemon(&self) {
-        let pid = self.scratch.run(["daemon", "status", "--json"]).json()["pid"].as_i64().unwrap() as i32;
-        kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL).unwrap();
-        wait_for("the daemon to end", || !is_alive(pid as _));
     }
 }
 
@@ -102,7 +94,7 @@ fn credentials_leave_when_unlisted_and_after_a_crash() {
         host.scratch.config(LISTED);
         assert_eq!(host.run("cat token.json"), "secret");
         if has_crashed {
-            host.kill_the_daemon();
+            host.scratch.kill_daemon();
         }
         host.scratch.config("{}");
         assert_eq!(host.run("ls"), "");
@@ -110,7 +102,7 @@ fn credentials_leave_when_unlisted_and_after_a_crash() {
     host.scratch.config(LISTED);
     for has_record in [true, false] {
         assert_eq!(host.run("cat token.json"), "secret");
-        host.kill_the_daemon();
+        host.scratch.kill_daemon();
         let records = host.scratch.state_files().into_iter().find(|path| path.ends_with("sandboxes.json"));
         if !has_record {
             fs::remove_file(records.unwrap()).unwrap();
@@ -178,6 +170,6 @@ fn a_mounted_folder_is_never_filled() {
     scratch.config(format!("terminal: {{credential_files: [token.json], docker_volumes: ['{volume}']}}"));
     scratch
         .exec(&[], "cat ~/.hermes/token.json")
-        .says(&["secret", "skills/a/SKILL.md (a host folder is mounted"]);
+        .says(&["secret", "skills/a/SKILL.md (a folder or volume is mounted"]);
     assert_eq!(fs::read_dir(mounted).unwrap().count(), 1);
 }

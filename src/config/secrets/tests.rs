@@ -63,6 +63,7 @@ fn what_is_no_secret_stays_readable() {
         "read -p \"Password: \" x; git commit -m \"Fix token: refresh\"",
         "psql --no-password shop; docker login --password-stdin host; sort --key=2; aws s3api rm --key=db",
         "sorted(files, key=os.remove); password=getpass(); token == 'x'",
+        "find . -name mysql -print -delete; ls /var/lib/mysql -pl; psql -c 'update t set token=NULL'",
         "curl x | docker run -u root:root secret:latest",
     ] {
         check(&Mask::default(), line, false);

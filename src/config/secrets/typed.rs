@@ -42,7 +42,9 @@ pub fn find(text: &str) -> Vec<Typed> {
         }
         let name = at..end_of(text, at, is_name_byte);
         let word = &text[name.clone()];
-        program = PASSWORD_FLAGS.into_iter().find(|(known, _)| *known == word).or(program);
+        if !text[..at].ends_with('/') || text[..at].ends_with("bin/") {
+            program = PASSWORD_FLAGS.into_iter().find(|(known, _)| *known == word).or(program);
+        }
         let reading = after_short_flag(text, &name, program);
         // `sshpass -p … ssh -p 22` has one password.
         program.take_if(|(known, _)| reading.is_some() && *known != "curl");
@@ -141,7 +143,8 @@ fn after_short_flag(text: &str, name: &Range<usize>, program: Option<(&str, &str
     let ((program, flag), word) = (program?, &text[name.clone()]);
     let is_curl = program == "curl";
     let ends_cluster = word.starts_with('-') && !word.starts_with("--") && word.ends_with(['u', 'U']);
-    let start = if word != flag && word.starts_with(flag) {
+    let is_finds = matches!(word, "-path" | "-perm" | "-print" | "-print0" | "-printf" | "-prune");
+    let start = if word != flag && word.starts_with(flag) && !is_finds {
         name.start + flag.len()
     } else if word == flag || is_curl && (ends_cluster || matches!(word, "--user" | "--proxy-user")) {
         // MySQL's lone `-p` asks for the password.
@@ -190,8 +193,9 @@ fn value_at(text: &str, start: usize) -> Reading {
     // The quote may have been the end of an earlier string, so that commands follow it.
     let is_commands =
         value.starts_with(' ') || value.contains(' ') && value.contains([';', '&', '|', '<', '>']);
-    let is_switch =
-        ["0", "1", "true", "false", "yes", "no", "none"].iter().any(|it| value.eq_ignore_ascii_case(it));
+    let is_switch = ["0", "1", "true", "false", "yes", "no", "none", "null"]
+        .iter()
+        .any(|it| value.eq_ignore_ascii_case(it));
     if is_supplied || is_commands || is_switch || is_path(value) {
         return (None, if quote.is_some() { start } else { end });
     }

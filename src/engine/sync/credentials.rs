@@ -1,4 +1,4 @@
-//! Credential files, which a sandbox has only while it runs: its files may outlive it, on a host or in a volume.
+//! Credential files, which a sandbox has only while it runs: its files may outlive it, as on a remote host.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;

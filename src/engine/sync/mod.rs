@@ -121,7 +121,7 @@ impl Synced {
             on_host(name).is_some_and(|at| resolve_links(&at) != resolve_links(&home.join(name)))
         };
         let hidden = wanted.credentials.keys().chain(wanted.files.keys()).filter(is_hidden);
-        self.tell(context, hidden.map(|name| format!("{name} (a host folder is mounted there)")));
+        self.tell(context, hidden.map(|name| format!("{name} (a folder or volume is mounted there)")));
         if on_host("").is_some() {
             return Ok(());
         }
@@ -215,8 +215,8 @@ impl Leaving<'_> {
                 let had_claim = std::mem::take(&mut *synced.lock().await).claim.is_some();
                 return if had_claim || has_listed { self.take_back(executor, base).await } else { Ok(()) };
             }
-            // Waking one in a cloud would be billed, and its files go with it.
-            if !has_listed || !is_for_good || backend.description.isolation == Isolation::CloudSandbox {
+            // Any other would have to be woken, perhaps at a cost, and its files go with it.
+            if !has_listed || !is_for_good || backend.description.isolation != Isolation::RemoteHost {
                 return Ok(());
             }
             let unattended = Context { person: Arc::new(Nobody(None)), ..context.clone() };
@@ -246,11 +246,9 @@ impl Leaving<'_> {
     }
 }
 
-/// As [`Leaving::take_back_credentials`], for a sandbox with no record. Only a host's files are known to outlive it.
+/// As [`Leaving::take_back_credentials`], for a sandbox with no record.
 pub async fn take_back_from_leftover(backend: &Backend, context: &Context, found: &Found) {
-    if backend.description.isolation == Isolation::RemoteHost
-        && let Ok(plan) = backend.provider.plan(&backend.settings, None)
-    {
+    if let Ok(plan) = backend.provider.plan(&backend.settings, None) {
         let spec =
             &SandboxSpec { id: found.id.clone(), project: None, persistent: !found.is_disposable, plan };
         let leaving = Leaving { backend, context, spec, handle: &found.handle, is_for_good: true };

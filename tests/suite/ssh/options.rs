@@ -31,6 +31,7 @@ fn an_old_servers_algorithms_work_once_they_are_allowed() {
     for (keyword, name, also) in [
         ("KexAlgorithms", "diffie-hellman-group14-sha1", ""),
         ("KexAlgorithms", "diffie-hellman-group1-sha1", ""),
+        ("KexAlgorithms", "diffie-hellman-group-exchange-sha1", ""),
         ("Ciphers", "aes128-cbc", ""),
         ("Ciphers", "3des-cbc", ""),
         ("MACs", "hmac-sha1", "Ciphers aes128-ctr"),
@@ -127,6 +128,17 @@ fn the_connection_is_made_as_configured() {
     let sums =
         here(&scratch, r#"seq 400000 | "$BINARY" exec --ephemeral -i cat | cksum; seq 400000 | cksum"#);
     assert_eq!(sums.lines().next(), sums.lines().nth(1));
+}
+
+#[test]
+#[ignore = "needs the ssh rig: run tests/run"]
+fn a_host_is_tried_as_often_as_configured() {
+    let (scratch, mute) = (user(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    ssh_file(&scratch, "config", "ConnectTimeout 1\nConnectionAttempts 2\n");
+    scratch.env("TERMINAL_SSH_PORT", mute.local_addr().unwrap().port().to_string());
+    scratch.run(["backends", "--check"]).says(&["no answer in 1 s"]);
+    mute.set_nonblocking(true).unwrap();
+    assert_eq!(mute.incoming().map_while(Result::ok).count(), 2);
 }
 
 #[test]
