@@ -25,6 +25,10 @@ impl Entry {
         }
         // A mount's owner is often not the container's user, and the container has no other users to distrust.
         let mut git_config = String::from("[safe]\n\tdirectory = *\n");
+        // It would fail on other worktrees' logs, and leave a note that stops it on the host too.
+        if spec.plan.mounts.iter().any(|mount| !mount.writable && mount.host.ends_with("worktrees")) {
+            git_config += "[gc]\n\tauto = 0\n";
+        }
         let folder = spec.project.as_deref().unwrap_or(Path::new("/"));
         if let Some([name, email]) = git_identity(context.settings.env(), folder).await {
             git_config += &format!("[user]\n\tname = {name}\n\temail = {email}\n");

@@ -70,6 +70,7 @@ fn a_worktree_can_change_what_git_needs_and_the_guard_knows_of_it() {
             "git switch -qc topic && {COMMIT} && git switch -q tree && git cherry-pick topic && git pack-refs --all"
         );
         assert_eq!(scratch.exec(project, &work).success().stderr, "");
+        assert_eq!(scratch.exec(project, "git config --get gc.auto").success().stdout, "0\n");
         scratch.exec(project, &format!("rm -rf {main}/.git/objects")).fails(126, &[]);
 
         scratch.config("approvals: {mode: 'off'}");

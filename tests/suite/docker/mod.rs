@@ -13,6 +13,7 @@ mod users;
 
 use serde_json::Value;
 
+use crate::support::user::as_user;
 use crate::support::{Finished, Scratch};
 
 #[track_caller]
@@ -72,27 +73,4 @@ fn on_docker_for_anyone() -> Scratch {
     let (files, folder) = (scratch.variable("RIG_TLS_FILES"), scratch.home().join(".docker"));
     Finished::of(scratch.program("cp").arg("-r").arg(files).arg(folder)).success();
     scratch.env("DOCKER_HOST", scratch.variable("RIG_TLS_HOST"))
-}
-
-/// The user whom `as_user` makes of root.
-const NOBODY: u32 = 65534;
-
-/// Runs the binary as a user who is not root, and gives them the scratch folders. Returns that user too.
-fn as_user(scratch: &Scratch, script: &str) -> (Finished, u32) {
-    use std::os::unix::process::CommandExt;
-
-    // The binary's own folder may be closed to others.
-    let binary = scratch.root().join("hermes-sandbox");
-    Finished::of(scratch.program("cp").arg(crate::support::BINARY).arg(&binary)).success();
-    let mut command = scratch.program("sh");
-    let cleanup = "trap '\"$0\" sandboxes prune --all >/dev/null; \"$0\" daemon stop >/dev/null' EXIT";
-    command.arg("-ec").arg(format!("{cleanup}\n{script}")).arg(binary);
-    let mut user = rustix::process::geteuid().as_raw();
-    if user == 0 {
-        user = NOBODY;
-        Finished::of(scratch.program("chown").args(["-R", &format!("{user}:{user}")]).arg(scratch.root()))
-            .success();
-        command.uid(user).gid(user);
-    }
-    (Finished::of(&mut command), user)
 }
