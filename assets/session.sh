@@ -48,6 +48,7 @@
     if [ -n "${BASH_VERSION-}" ]; then
       __hs_list='\command declare -p'
       __hs_describe=$__hs_describe'
+        \command printf "\000directories\000"; \command dirs -l -p
         \command printf "\000options\000"; \command shopt -s
         \command printf "\000functions\000"; \command declare -f'
     elif [ -n "${ZSH_VERSION-}" ]; then

@@ -32,33 +32,41 @@ const DAEMON_VARIABLES: [&str; 9] = [
 
 /// An idle daemon that could not give a run `limits` is replaced too, as a process can only ever lower its own.
 pub async fn connect_or_start(client: &Client, limits: Option<&Limits>) -> Result<Connection> {
-    let will_do = |hello: &Hello| {
-        let is_too_limited =
-            limits.zip(hello.idle_limits.as_ref()).is_some_and(|(ours, its)| ours.exceed(its));
-        is_current(hello).map(|is_current| is_current && !is_too_limited)
+    // Callers that each exceed the other in something would replace it by turns.
+    let is_too_limited = |hello: &Hello| {
+        limits
+            .zip(hello.idle_limits.as_ref())
+            .is_some_and(|(ours, its)| ours.exceed(its) && !its.exceed(ours))
     };
-    if let Some((connection, hello)) = Connection::greet(client).await?
-        && will_do(&hello)?
-    {
-        return Ok(connection);
-    }
+    let too_limited = match Connection::greet(client).await? {
+        Some((connection, hello)) if is_current(&hello)? && !is_too_limited(&hello) => return Ok(connection),
+        Some((connection, hello)) if is_current(&hello)? => Some(connection),
+        _ => None,
+    };
     create_private_directory(&client.places.host)?;
     let path = client.places.host.join("start.lock");
     let _starting =
         tokio::task::spawn_blocking(move || lock(&path)).await.or_fail("wait to start the daemon")??;
-    for _ in 0..3 {
-        let sessions = match Connection::greet(client).await? {
-            Some((connection, hello)) if will_do(&hello)? => return Ok(connection),
-            Some((mut older, _)) => {
-                older.sender().send(Followup::Retire).await?;
-                let handed_over = timeout(HANDOVER_DEADLINE, older.result()).await;
-                handed_over.ok().and_then(Result::ok).unwrap_or_default()
-            }
-            None => Value::Null,
-        };
+    if let Some(daemon) = too_limited
+        && let Some(sessions) = retire(daemon, Followup::RetireIfIdle).await
+    {
         spawn(client, &sessions).await?;
     }
+    for _ in 0..3 {
+        let sessions = match Connection::greet(client).await? {
+            Some((connection, hello)) if is_current(&hello)? => return Ok(connection),
+            Some((older, _)) => retire(older, Followup::Retire).await,
+            None => None,
+        };
+        spawn(client, &sessions.unwrap_or_default()).await?;
+    }
     Err(failure!("The daemon keeps leaving. See {}.", client.places.daemon_log().display()))
+}
+
+/// Gives its sessions, if it has made way.
+async fn retire(mut daemon: Connection, how: Followup) -> Option<Value> {
+    daemon.sender().send(how).await.ok()?;
+    timeout(HANDOVER_DEADLINE, daemon.result()).await.ok()?.ok()
 }
 
 /// False for a daemon that should make way for this release.

@@ -86,10 +86,14 @@ async fn converse(
     let depart = async |kind: fn(oneshot::Sender<()>) -> Departure| {
         let (done, departed) = oneshot::channel();
         let _ = departures.send(kind(done));
-        let _ = departed.await;
+        departed.await.is_ok()
     };
-    if let Ok(Followup::Retire) = frame::decode(&payload) {
-        depart(Departure::Retire).await;
+    if let Ok(asked @ (Followup::Retire | Followup::RetireIfIdle)) = frame::decode(&payload) {
+        if asked == Followup::Retire {
+            depart(Departure::Retire).await;
+        } else if !depart(Departure::RetireIfIdle).await {
+            bail!("The daemon is in use.");
+        }
         return Ok(engine.retire());
     }
     let Request { mut caller, action } = read_request(&payload)?;
@@ -135,11 +139,13 @@ fn find_agent(caller: &mut Caller, action: &Action, peer: Option<i32>, engine: &
     if caller.is_agent {
         return None;
     }
-    // The walk is spared where no decision can come of the request.
+    let is_limited = engine.limits_agents_backends();
+    // The walk is spared where nothing depends on it.
     let may_decide =
         caller.can_ask || matches!(action, Action::Decide { .. } | Action::Watch { as_approver: true, .. });
-    let sign = agents::marked(&caller.env).or_else(|| may_decide.then(|| agents::above(peer))?)?;
-    caller.is_agent = engine.limits_agents_backends();
+    let sign =
+        agents::marked(&caller.env).or_else(|| (may_decide || is_limited).then(|| agents::above(peer))?)?;
+    caller.is_agent = is_limited;
     Some(sign)
 }
 
@@ -183,7 +189,7 @@ fn listen<'a>(
                     Ok(Followup::Decide(approval, decision)) => engine.decide_own(call, &approval, decision),
                     Ok(Followup::CannotAsk) => engine.withdraw_prompt(call),
                     Ok(Followup::Finished(outcome)) => drop(finished.try_send(*outcome)),
-                    Ok(Followup::Retire) | Err(_) => break,
+                    Ok(Followup::Retire | Followup::RetireIfIdle) | Err(_) => break,
                 },
                 _ => {}
             }

@@ -37,6 +37,7 @@ const PARTING_DEADLINE: Duration = Duration::from_secs(10);
 enum Departure {
     Stop(tokio::sync::oneshot::Sender<()>),
     Retire(tokio::sync::oneshot::Sender<()>),
+    RetireIfIdle(tokio::sync::oneshot::Sender<()>),
 }
 
 /// Runs the daemon in this process. Its starter gives it handed-over sessions on stdin, and reads one line.
@@ -152,7 +153,11 @@ async fn listen(socket: Socket, engine: Arc<Engine>) -> Result<()> {
                     sleep(Duration::from_millis(100)).await;
                 }
             },
-            departure = departure.recv() => break departure,
+            departure = departure.recv() => match departure {
+                // Decided here, where no other connection can be accepted meanwhile.
+                Some(Departure::RetireIfIdle(_)) if connections.len() > 1 || !engine.is_idle() => {}
+                departure => break departure,
+            },
             _ = terminate.recv() => break None,
             _ = interrupt.recv() => break None,
             () = sleep(LINGER) => if !socket.has_socket() || connections.is_empty() && engine.has_nothing_to_hold() {
@@ -164,7 +169,7 @@ async fn listen(socket: Socket, engine: Arc<Engine>) -> Result<()> {
     connections.close();
     let Socket { listener, _lock: lock, .. } = socket;
     drop(listener);
-    if let Some(Departure::Retire(done)) = departure {
+    if let Some(Departure::Retire(done) | Departure::RetireIfIdle(done)) = departure {
         drop(lock);
         let _ = done.send(());
         connections.wait().await;

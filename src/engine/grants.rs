@@ -131,6 +131,11 @@ impl Grants {
         }
     }
 
+    /// How many are held only in memory.
+    pub fn in_sessions(&self) -> usize {
+        locked(&self.in_sessions).len()
+    }
+
     pub fn forget_session(&self, key: &SessionKey) {
         locked(&self.in_sessions).retain(|(session, _)| session != key);
     }

@@ -1,6 +1,6 @@
 //! Puts a command, its destination and the user's policy before the guard. Real runs and `check` share it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -10,7 +10,7 @@ use super::grants::Grants;
 use super::locked;
 use super::route::{Facts, Route, Start, absolute};
 use crate::config::{Config, Env, secrets};
-use crate::executor::SessionState;
+use crate::executor::{SessionState, function_names, is_shell_separator};
 use crate::failure::{Result, failure};
 use crate::guard::{self, Grant, Judgement, Policy, PolicySettings, RunContext, Subject, Verdict};
 use crate::protocol::{Caller, Target};
@@ -32,6 +32,12 @@ impl Policies {
         let usual_home = directories::BaseDirs::new().map(|folders| folders.home_dir().join(".hermes"));
         let mut protected: Vec<PathBuf> =
             [config.home().to_owned(), places.root.clone()].into_iter().chain(usual_home).collect();
+        // Each later session runs these unjudged.
+        let start_up_files = config.list("terminal.shell_init_files").unwrap_or_default();
+        let in_home = |file: &String| {
+            Some(directories::BaseDirs::new()?.home_dir().join(file.strip_prefix("~/").unwrap_or(file)))
+        };
+        protected.extend(start_up_files.iter().filter_map(in_home));
         protected.extend(protected.iter().map(|folder| resolve_links(folder)).collect::<Vec<_>>());
         protected.sort();
         protected.dedup();
@@ -117,20 +123,36 @@ impl GuardInput {
         self.variables.extend(env.clone());
     }
 
-    /// If the guard could not follow the session's functions, leaves out those from files, such as nvm's: to it they
-    /// are then programs like any other. True if the command must be judged again.
+    /// Where the session's functions from files are more than the guard can follow, as nvm's and conda's are, it takes
+    /// them for the programs that they stand for. What it does find in them stands. True if that changes its input.
     pub fn skip_functions_of_files(
         &mut self,
         state: &SessionState,
         command: &str,
         first: &Judgement,
     ) -> bool {
+        const MOST_TRIED: usize = 8;
+        let Some(typed) = &state.typed_prelude else { return false };
+        let is_too_large = |judgement: &Judgement| judgement.findings.iter().any(|it| it.rule == "too-large");
+        if is_too_large(first) {
+            let from_files = &function_names(&state.prelude) - &function_names(typed);
+            let words = [command, typed].into_iter().flat_map(|text| text.split(is_shell_separator));
+            let called: BTreeSet<_> = words.filter(|word| from_files.contains(word)).collect();
+            let large = called
+                .into_iter()
+                .take(MOST_TRIED)
+                .filter(|name| is_too_large(&self.policy.judge(Subject::Script(name), &self.place(), &[])));
+            let forgetting: String = large.map(|name| format!("unset -f {name}\n")).collect();
+            self.prelude += &forgetting;
+            return !forgetting.is_empty();
+        }
         let is_unfollowed =
-            |it: &guard::Finding| ["too-large", "unknown-program", "unreadable"].contains(&it.rule.as_str());
-        let is_blocked = first.findings.iter().any(|it| it.verdict == Verdict::Block && !is_unfollowed(it));
-        let typed =
-            state.typed_prelude.as_ref().filter(|_| !is_blocked && first.findings.iter().any(is_unfollowed));
-        typed.map(|typed| self.prelude = state.with_variables(typed, command)).is_some()
+            |it: &guard::Finding| ["unknown-program", "unreadable"].contains(&it.rule.as_str());
+        if first.findings.is_empty() || !first.findings.iter().all(is_unfollowed) {
+            return false;
+        }
+        let narrower = state.with_variables(typed, command);
+        std::mem::replace(&mut self.prelude, narrower) != self.prelude
     }
 
     pub fn place(&self) -> RunContext<'_> {

@@ -155,7 +155,8 @@ impl Engine {
 
     /// It holds only what can pass to another daemon.
     pub fn is_idle(&self) -> bool {
-        locked(&self.runs).is_empty() && self.approvals.approvers() + self.jobs.forget_stale() == 0
+        locked(&self.runs).is_empty()
+            && self.approvals.approvers() + self.jobs.forget_stale() + self.grants.in_sessions() == 0
     }
 
     pub fn has_nothing_to_hold(&self) -> bool {

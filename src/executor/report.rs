@@ -13,8 +13,9 @@ use crate::text::{is_variable_name, quote, visible};
 /// Of the variables that are not exported. Each run restores them all.
 const MOST_VARIABLE_BYTES: usize = 2 << 20;
 /// What shells keep for themselves, and do not export.
-const SHELLS_OWN: &str = "COLUMNS DIRSTACK EPOCHREALTIME EPOCHSECONDS FUNCNAME GROUPS HISTCMD LINENO LINES OPTARG \
-                          OPTIND PIPESTATUS RANDOM SECONDS SRANDOM";
+const SHELLS_OWN: &str = "BASHPID BASH_ALIASES BASH_ARGC BASH_ARGV BASH_ARGV0 BASH_CMDS BASH_COMMAND BASH_LINENO \
+                          BASH_MONOSECONDS BASH_REMATCH BASH_SOURCE BASH_SUBSHELL BASH_XTRACEFD DIRSTACK EPOCHREALTIME \
+                          EPOCHSECONDS FUNCNAME GROUPS HISTCMD LINENO OPTARG OPTIND PIPESTATUS RANDOM SECONDS SRANDOM";
 
 /// What a shell printed about itself, by section.
 type Description<'a> = BTreeMap<&'a str, &'a [u8]>;
@@ -104,6 +105,14 @@ fn apply_definitions(state: &mut SessionState, command: &str, before: &Descripti
         state.cwd = from_bytes(path);
     }
 
+    if let Some((_, stack)) = changed("directories") {
+        let stack = from_bytes(stack);
+        let pushes =
+            stack.lines().skip(1).map(|folder| format!("pushd -n -- {} >/dev/null\n", quote(folder)));
+        let pushes: String = Vec::from_iter(pushes).into_iter().rev().collect();
+        state.variables.extend((!pushes.is_empty()).then(|| ("DIRSTACK".into(), pushes)));
+    }
+
     // Options come first, as a function may need `extglob`; aliases last, as functions are listed expanded.
     let previous = std::mem::take(&mut state.prelude);
     let typed_before = state.typed_prelude.take().unwrap_or(previous);
@@ -132,23 +141,32 @@ fn apply_definitions(state: &mut SessionState, command: &str, before: &Descripti
     state.prelude += &(functions + &aliases);
 }
 
+/// The function whose listing starts with this line.
+fn name_in(line: &str) -> Option<&str> {
+    let name = line.trim_end_matches(['\n', '{', ' ']).strip_suffix(" ()")?;
+    Some(name.trim_start_matches("function ")).filter(|name| !name.contains(char::is_whitespace))
+}
+
+pub fn function_names(prelude: &str) -> HashSet<&str> {
+    prelude.lines().filter_map(name_in).collect()
+}
+
+pub fn is_shell_separator(character: char) -> bool {
+    character.is_whitespace() || ";&|(){}`'\"".contains(character)
+}
+
 /// Those of the listed functions that `command` spells out, or that an earlier command did.
 fn typed_functions(listing: &str, typed_before: &str, command: &str) -> String {
-    fn name_in(line: &str) -> Option<&str> {
-        let name = line.trim_end_matches(['\n', '{', ' ']).strip_suffix(" ()")?;
-        Some(name.trim_start_matches("function ")).filter(|name| !name.contains(char::is_whitespace))
-    }
     if listing.is_empty() {
         return String::new();
     }
-    let is_separator = |it: char| it.is_whitespace() || ";&|(){}'\"".contains(it);
     let before_brackets = command
         .split_inclusive('(')
-        .filter_map(|it| it.strip_suffix('(')?.trim_end().rsplit(is_separator).next());
+        .filter_map(|it| it.strip_suffix('(')?.trim_end().rsplit(is_shell_separator).next());
     let after_keyword =
-        command.split("function ").skip(1).filter_map(|it| it.trim_start().split(is_separator).next());
+        command.split("function ").skip(1).filter_map(|it| it.trim_start().split(is_shell_separator).next());
     let names: HashSet<_> =
-        typed_before.lines().filter_map(name_in).chain(before_brackets).chain(after_keyword).collect();
+        function_names(typed_before).into_iter().chain(before_brackets).chain(after_keyword).collect();
     let mut is_typed = true;
     let lines = listing.split_inclusive('\n').filter(|line| {
         is_typed = name_in(line).map_or(is_typed, |name| names.contains(name));
@@ -170,19 +188,32 @@ impl Variables {
     fn read(listing: &[u8]) -> Self {
         let mut variables = Self::default();
         for (words, line) in words::lines(listing) {
-            let Some(position) = words.iter().position(|word| word.contains('=')) else { continue };
-            let Some((name, value)) = words[position].split_once('=').filter(|(name, _)| carries_over(name))
-            else {
+            let is_before_name = |word: &&String| {
+                word.starts_with('-') || ["declare", "export", "typeset"].contains(&word.as_str())
+            };
+            let (leading, rest) = words.split_at(words.iter().take_while(is_before_name).count());
+            let Some(word) = rest.first() else { continue };
+            let (name, value) =
+                word.split_once('=').map_or((word.as_str(), None), |(name, value)| (name, Some(value)));
+            if !carries_over(name) {
                 continue;
-            };
-            let has_flag = |flags: &[char]| {
-                words[..position].iter().any(|word| word.starts_with('-') && word.contains(flags))
-            };
-            // No process inherits an array.
-            if (words[0] == "export" || has_flag(&['x'])) && !has_flag(&['a', 'A']) {
-                variables.exported.insert(name.into(), value.into());
-            } else if !variables.exported.contains_key(name) && !is_the_shells(name) {
-                variables.plain.insert(name.into(), from_bytes(line) + "\n");
+            }
+            let flags: String =
+                leading.iter().filter(|word| word.starts_with('-')).flat_map(|word| word.chars()).collect();
+            let is_exported = words[0] == "export" || flags.contains('x');
+            let attributes = flags.replace(['-', 'x'], "");
+            match value {
+                // No process inherits an array.
+                Some(value) if is_exported && !flags.contains(['a', 'A']) => {
+                    variables.exported.insert(name.into(), value.into());
+                    variables.plain.extend(
+                        (!attributes.is_empty())
+                            .then(|| (name.into(), format!("declare -{attributes} {name}\n"))),
+                    );
+                }
+                _ if variables.exported.contains_key(name) || is_the_shells(name) => {}
+                None if attributes.is_empty() => {}
+                _ => drop(variables.plain.insert(name.into(), from_bytes(line) + "\n")),
             }
         }
         variables
@@ -197,5 +228,5 @@ fn carries_over(name: &str) -> bool {
 }
 
 fn is_the_shells(name: &str) -> bool {
-    name.starts_with("BASH") || SHELLS_OWN.split(' ').any(|own| own == name)
+    SHELLS_OWN.split(' ').any(|own| own == name)
 }

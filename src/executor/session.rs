@@ -12,6 +12,7 @@ use super::request::ExecRequest;
 use super::words::literal;
 use crate::config::Env;
 use crate::helper::message::{RUN_TAG, Streams};
+use crate::helper::os_text::from_bytes;
 use crate::provider_api::Command;
 use crate::text::{compact_script, is_variable_name};
 
@@ -52,7 +53,8 @@ pub fn setup(request: &ExecRequest, has: &Env, report: &str) -> String {
         ("many", &if keeps_state { many_names(request, &command) } else { String::new() }),
         ("exports", &exporting(own_exports(request))),
         ("prelude", &prelude),
-        ("command", &command),
+        // The caller's text has no stray bytes, only characters that may look like them.
+        ("command", &from_bytes(command.as_bytes())),
     ]);
     let merging = if request.streams == Streams::Merged { "exec 2>&1\n" } else { "" };
     format!("{merging}__hs_report={report}\n{first}{}", RESTORE.replacen("__hs_rest\n", &rest, 1))

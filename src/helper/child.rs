@@ -1,7 +1,7 @@
 //! Starts a program under a supervisor, with its pipes or its terminal, and keeps the next ones ready.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Mutex;
@@ -38,15 +38,18 @@ impl Spares {
         let is_usable =
             |(program, child): &(Program, Child)| *program == exec.program && is_silent(&child.supervisor);
         let spare = exec.keeps_spare.then(|| locked(&self.shell).take()).flatten().filter(is_usable);
-        let is_shell = exec.setup.is_some();
-        let spawn = || self.spawn(exec.program.clone(), is_shell, is_shell || exec.has_input, exec.streams);
-        spare.map_or_else(spawn, |(_, child)| Ok(child))
+        let Some((_, child)) = spare else {
+            let has_stdin = exec.setup.is_some() || exec.has_input;
+            return self.spawn(exec.program.clone(), exec.setup.as_deref(), has_stdin, exec.streams);
+        };
+        write_setup(child.files.as_ref(), exec.setup.as_deref()).map(|()| child)
     }
 
     pub fn start(&self, shell: Program) {
         let mut spare = locked(&self.shell);
         if spare.is_none() {
-            *spare = self.spawn(shell.clone(), true, true, Streams::Apart).ok().map(|child| (shell, child));
+            *spare =
+                self.spawn(shell.clone(), Some(""), true, Streams::Apart).ok().map(|child| (shell, child));
         }
     }
 
@@ -59,13 +62,15 @@ impl Spares {
     fn spawn(
         &self,
         mut program: Program,
-        is_shell: bool,
+        setup: Option<&str>,
         has_stdin: bool,
         streams: Streams,
     ) -> io::Result<Child> {
-        let files = if is_shell { Some([PrivateFile::new()?, PrivateFile::new()?]) } else { None };
+        let files = if setup.is_some() { Some([PrivateFile::new()?, PrivateFile::new()?]) } else { None };
+        // A shell on a terminal reads it at once.
+        write_setup(files.as_ref(), setup)?;
         program.argv.extend(files.iter().flatten().map(|file| file.path.clone()));
-        if is_shell {
+        if setup.is_some() {
             hide_bash_env(&mut program);
         }
         let (stdin, outputs, theirs) = match streams {
@@ -95,6 +100,10 @@ impl Spares {
         send(&supervisor.socket, &Instruction::Start { program, is_terminal }, &theirs)?;
         Ok(Child { supervisor, stdin, outputs, files })
     }
+}
+
+fn write_setup(files: Option<&[PrivateFile; 2]>, text: Option<&str>) -> io::Result<()> {
+    files.zip(text).map_or(Ok(()), |([setup, _], text)| (&setup.file).write_all(text.as_bytes()))
 }
 
 /// `assets/session.sh` reads that file in its own way, and not ahead of a run.

@@ -51,10 +51,9 @@ pub fn run(
     let is_terminal = matches!(exec.streams, Streams::Terminal(_));
     let mut relay = Relay::new(&outbound, outputs, direct, &stopped);
     relay.order = (exec.streams == Streams::Ordered).then(|| WriteOrder::watch(&relay.pipes)).flatten();
-    if let (Some([setup, _]), Some(text), Some(mut stdin)) = (&files, &exec.setup, stdin.as_ref()) {
-        (&setup.file).write_all(text.as_bytes())?;
+    if let Some(mut stdin) = stdin.as_ref().filter(|_| files.is_some() && !is_terminal) {
         // A shell that did not start is reported by its supervisor.
-        let _ = stdin.write_all(if is_terminal { b"" } else { b"\n" });
+        let _ = stdin.write_all(b"\n");
     }
     let stdin = stdin.filter(|_| exec.has_input).map(Arc::new);
     let terminal = stdin.clone().filter(|_| is_terminal);

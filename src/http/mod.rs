@@ -9,7 +9,7 @@ mod websocket;
 
 pub use address::{base_url, plain_url, segment};
 pub use errors::{ErrorFormat, ErrorReply};
-pub use retry::{Effect, Fault, Outcome, Tolerate, retry};
+pub use retry::{Effect, Fault, Outcome, Tolerate, retry, telling};
 pub use route::Route;
 pub use service::{Service, items};
 pub use websocket::{WebSocket, open_websocket};

@@ -1,8 +1,10 @@
 //! The one policy for trying again. It knows no protocol, so gRPC calls use it too.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::failure::{Failure, FailureKind};
+use crate::provider_api::{Person, Progress};
 
 /// Unless the service is only busy. A broken network or server is reported within seconds.
 const MOST_ATTEMPTS: u32 = 5;
@@ -98,6 +100,15 @@ impl<T> Tolerate<T> for Result<T, Fault> {
     }
 }
 
+tokio::task_local! {
+    static WAITING: Arc<dyn Person>;
+}
+
+/// Tells `person` why, whenever a request of `work` has to wait for its next try.
+pub async fn telling<T>(person: &Arc<dyn Person>, work: impl Future<Output = T>) -> T {
+    WAITING.scope(person.clone(), work).await
+}
+
 /// Calls `attempt` until it succeeds, or until trying again is useless or unsafe.
 pub async fn retry<T, F>(effect: Effect, mut attempt: impl FnMut() -> F) -> Result<T, Fault>
 where
@@ -110,6 +121,8 @@ where
             Err(fault) => fault,
         };
         if let Some(pause) = backoff.pause_after(effect, &fault) {
+            let step = format!("Trying again. {}", fault.failure.message);
+            let _ = WAITING.try_with(|person| person.progress(Progress { step, done: 0, total: None }));
             tokio::time::sleep(pause).await;
             continue;
         }
@@ -175,6 +188,26 @@ mod tests {
             assert!((100..=120).contains(&pauses.iter().sum::<Duration>().as_secs()), "{pauses:?}");
             assert!(pauses.len() < 20 && pauses[..6].is_sorted(), "{pauses:?}");
         }
+    }
+
+    #[tokio::test]
+    async fn whoever_waits_is_told_why() {
+        struct Listener(std::sync::mpsc::Sender<String>);
+        #[async_trait::async_trait]
+        impl Person for Listener {
+            fn progress(&self, progress: Progress) {
+                let _ = self.0.send(progress.step);
+            }
+            fn notice(&self, _: String) {}
+            async fn confirm(&self, _: &str, _: &str) -> Result<(), Failure> {
+                Ok(())
+            }
+        }
+        let (sender, told) = std::sync::mpsc::channel();
+        let mut replies = vec![Ok(()), Err(Fault::new(Outcome::Postponed, Failure::new("It is busy.")))];
+        let work = retry(Effect::Once, || std::future::ready(replies.pop().unwrap()));
+        assert!(telling(&(Arc::new(Listener(sender)) as _), work).await.is_ok());
+        assert_eq!(Vec::from_iter(told), ["Trying again. It is busy."]);
     }
 
     #[test]

@@ -170,4 +170,6 @@ pub enum Followup {
     /// In place of a request, from a newer client: finish the runs in hand and make way. The reply
     /// holds the sessions, for the next daemon.
     Retire,
+    /// The same from a client with higher limits. It fails if anything would be lost or cut short.
+    RetireIfIdle,
 }

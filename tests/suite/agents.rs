@@ -100,4 +100,9 @@ fn a_list_of_backends_for_agents_binds_their_exec() {
     scratch.config("terminal: {backend: docker}\nhermes_sandbox: {agent_backends: [ssh]}");
     Finished::of(&mut from_codex(&scratch, &on_host)).fails(125, &["Agents may not use"]);
     scratch.run(on_host).success();
+    if cfg!(target_os = "linux") {
+        let unmarked = ["-c", r#"env -u CLAUDECODE "$@"; exit"#, "sh", BINARY];
+        Finished::of(scratch.program("sh").args(unmarked).args(on_host).env("CLAUDECODE", "1"))
+            .fails(125, &["Agents may not"]);
+    }
 }

@@ -54,17 +54,18 @@ fn start_up_files_are_read_once(scratch: &Scratch) {
 
     let first = scratch.exec(&SESSION, r#"echo $FROM_FILE $plain; FROM_FILE=changed; test "$PWD" != /usr"#);
     assert_eq!(first.says(&["shell_init_files names /no/such/file"]).success().stdout, "yes too\n");
-    let script = format!("echo $FROM_FILE; wc -l <{file}.reads; rm {file} {file}.reads");
+    let script = format!("echo $FROM_FILE; wc -l <{file}.reads; rm {file}.reads");
     assert_eq!(printed(scratch, &script), "changed\n1\n");
+    scratch.run(["config", "unset", "terminal.shell_init_files"]).success();
+    printed(scratch, &format!("rm {file}"));
 }
 
 #[test]
 fn a_start_up_file_gives_an_agent_its_tools_and_none_of_its_secrets() {
     let scratch = backends::local();
-    let text =
-        "export TOOL=yes OPENAI_API_KEY=sk-from-bashrc EDITOR=vim LD_PRELOAD=' '\ntool() { echo ran; }";
+    let text = "export TOOL=yes OPENAI_API_KEY=sk-from-bashrc EDITOR=vim LD_PRELOAD=' '\nANTHROPIC_API_KEY=sk-plain\ntool() { echo ran; }";
     scratch.write(scratch.home().join(".bashrc"), text);
-    let script = serde_json::json!({"command": "echo ${TOOL-unset} ${OPENAI_API_KEY-unset} $EDITOR; tool"});
+    let script = serde_json::json!({"command": "echo ${TOOL-unset} ${OPENAI_API_KEY-unset}$ANTHROPIC_API_KEY $EDITOR; tool"});
     let output = || Mcp::start(&scratch).call("run_command", script.clone())["output"].to_string();
     assert!(output().starts_with("\"unset unset"));
     scratch.config("terminal: {auto_source_bashrc: true}");
@@ -79,6 +80,9 @@ fn a_start_up_file_that_ends_the_shell_is_named() {
     scratch.exec(&[], "true").fails(125, &["second.sh", "nothing ran"]);
     scratch.write(scratch.home().join("second.sh"), "export C=3");
     assert_eq!(scratch.exec(&[], "echo $A $B $C").success().stdout, "1 2 3\n");
+    scratch.write(scratch.home().join("second.sh"), "alias rm='rm -i'\nif true; then");
+    scratch.exec(&[], "touch made; rm made; test ! -e made").success().says(&["second.sh", "syntax error"]);
+    scratch.exec(&[], "echo true >>~/first.sh").fails(126, &["own-policy"]);
 }
 
 #[test]
@@ -95,15 +99,18 @@ fn a_venv_can_be_left_in_a_later_run() {
 fn a_files_function_that_the_guard_cannot_follow_is_a_program_like_any_other() {
     let scratch = backends::local();
     let tools = r#"activate() { eval "$(cat activation)"; }; clean() { rm -rf build; }"#;
-    scratch.write("tools.sh", tools);
+    let doubling =
+        (0..30).map(|level| format!("f{level}() {{ [ -z $1 ] || {{ f{0}; f{0}; }}; }}\n", level + 1));
+    scratch.write("tools.sh", format!("{tools}\n{}", doubling.collect::<String>()));
     scratch.write("activation", "export ACTIVE=yes");
     printed(&scratch, r#". ./tools.sh; typed() { eval "$(cat activation)"; }; function spelled { typed; }"#);
-    printed(&scratch, "activate");
+    printed(&scratch, "f0; activate");
     assert_eq!(printed(&scratch, "echo $ACTIVE"), "yes\n");
     for (script, rule) in [
         ("clean", "recursive-delete"),
         ("spelled", "unknown-program"),
-        ("activate; rm -rf build", "recursive-delete"),
+        ("clean; activate", "recursive-delete"),
+        ("f0; clean", "recursive-delete"),
     ] {
         scratch.exec(&SESSION, script).fails(126, &[rule]);
     }
@@ -120,6 +127,13 @@ fn arrays_and_attributes_carry_over_and_what_is_too_large_is_named() {
     let scratch = backends::local();
     printed(&scratch, "list=(a 'b c'); declare -A map=([k]=v); declare -i n=1");
     assert_eq!(printed(&scratch, r#"n+=1; echo "${list[1]}" ${map[k]} $n"#), "b c v 2\n");
+    printed(
+        &scratch,
+        "declare -A empty; declare -ix N=4; BASH_LIB=2 LINES=3; cd /; pushd /usr >/dev/null; pushd /tmp >/dev/null",
+    );
+    let script = "empty[a]=1; empty[b]=2; N+=1; echo ${empty[a]} $N $BASH_LIB $LINES \u{10ffe9}; popd";
+    assert_eq!(printed(&scratch, script), "1 5 2 3 \u{10ffe9}\n/usr /\n");
+    assert_eq!(printed(&scratch, "popd") + &printed(&scratch, "dirs"), "/\n/\n");
     let large = "large=$(head -c 3000000 /dev/zero | tr '\\0' x); small=1; cd /usr";
     scratch.exec(&SESSION, large).success().says(&["does not keep large"]);
     assert_eq!(printed(&scratch, "echo ${#large} $small $PWD"), "0 1 /usr\n");
@@ -272,6 +286,16 @@ fn a_limited_daemon_that_holds_a_job_stays_and_says_so() {
     under(&scratch, "ulimit -f 1000;", &["exec", "-c", "sleep 600 &"]).success();
     scratch.exec(&[], "true").success().says(&["lower `ulimit`", "daemon stop"]);
     assert_eq!(scratch.listing(&["jobs", "list"]).len(), 1);
+}
+
+#[test]
+fn a_daemon_that_makes_way_loses_nothing_of_a_session() {
+    let scratch = backends::local();
+    under(&scratch, "ulimit -f 1000;", &["exec", "--session", "s", "-c", "sum=0"]).success();
+    let runs: Vec<_> = (0..12).map(|number| scratch.start(&SESSION, &format!("v{number}=1"))).collect();
+    runs.into_iter().for_each(|run| drop(run.finish().success()));
+    let script = "for n in {0..11}; do sum=$((sum + v$n)); done; echo $sum";
+    assert_eq!(printed(&scratch, script), "12\n");
 }
 
 #[test]

@@ -69,12 +69,15 @@ impl Run<'_> {
         self.entry.cwd = Some(input.place().cwd.into());
         let mut judged = Judged { state, cwd, subject, input, judgement: Judgement::default() };
         self.judge_again(&mut judged)?;
-        let Judged { state, subject, input, judgement, .. } = &mut judged;
-        if subject
-            .as_ref()
-            .is_some_and(|it| input.skip_functions_of_files(state, for_guard(it).text(), judgement))
-        {
-            self.judge_again(&mut judged)?;
+        // Once for functions that are too large, and once for those that evaluate text.
+        for _ in 0..2 {
+            let Judged { state, subject, input, judgement, .. } = &mut judged;
+            if subject
+                .as_ref()
+                .is_some_and(|it| input.skip_functions_of_files(state, for_guard(it).text(), judgement))
+            {
+                self.judge_again(&mut judged)?;
+            }
         }
         Ok(judged)
     }

@@ -324,7 +324,8 @@ impl<'a> Run<'a> {
             tell("This session is now in a new sandbox, without the old one's files.".into());
         }
         let is_read = self.request().is_some() && !self.entry.run.plumbing;
-        if is_read && self.limits().is_some_and(|limits| limits.exceed(&self.engine.limits)) {
+        if !self.entry.run.plumbing && self.limits().is_some_and(|limits| limits.exceed(&self.engine.limits))
+        {
             tell(
                 "This runs under the lower `ulimit` or priority of whoever started the daemon, which is in use. \
                  After `hermes-sandbox daemon stop`, it gets yours."

@@ -52,15 +52,16 @@ impl Run<'_> {
 
         let is_new = |name: &String, value: &Option<String>| before.exports.get(name) != Some(value);
         let secret_keys = self.catalog.secret_keys();
-        let is_kept_from_runs = |name: &String, value: &str| {
-            needs_terminal(name, value)
-                || (is_host
-                    && !self.inherited.contains_key(name)
-                    && secrets::is_withheld(&backend.settings, &secret_keys, name))
+        let is_secret = |name: &String| {
+            is_host
+                && !self.inherited.contains_key(name)
+                && secrets::is_withheld(&backend.settings, &secret_keys, name)
         };
         after.exports.retain(|name, value| {
-            !is_new(name, value) || !value.as_ref().is_some_and(|value| is_kept_from_runs(name, value))
+            !is_new(name, value)
+                || !value.as_ref().is_some_and(|value| is_secret(name) || needs_terminal(name, value))
         });
+        after.variables.retain(|name, _| before.variables.contains_key(name) || !is_secret(name));
         let made = after.exports.iter().filter(|(name, value)| is_new(name, value));
         let made: Env = made.filter_map(|(name, value)| Some((name.clone(), value.clone()?))).collect();
         let after = SessionState { cwd: before.cwd.clone(), start_up_exports: Some(made), ..after };
@@ -79,15 +80,17 @@ impl Run<'_> {
         // It prints a letter for each file that it gets past.
         let step = |file: &String| {
             let file = quote(file);
-            format!("if [ -f {file} ]; then . {file} >/dev/null || :; printf r; else printf m; fi; ")
+            format!("if [ -f {file} ]; then . {file} >/dev/null && printf r || printf f; else printf m; fi; ")
         };
+        // Many a `.bashrc` gives these `-i`, with which they would do nothing here.
+        let script = files.iter().map(step).collect::<String>() + "unalias cp mv rm 2>/dev/null";
         let request = ExecRequest {
             state: before.clone(),
             keeps_state: true,
             inherited: self.inherited.clone(),
             timeout: Some(TIME_LIMIT),
             limits: self.limits(),
-            ..ExecRequest::new(Command::Script(files.iter().map(step).collect()))
+            ..ExecRequest::new(Command::Script(script))
         };
         let stop = self.call.stop.child_token();
         let running = Output::collect(async |output| {
@@ -99,7 +102,7 @@ impl Run<'_> {
             stop.cancel();
             std::future::pending().await
         };
-        let (ending, [letters, _]) = tokio::select! { ran = running => ran, never = timing => never };
+        let (ending, [letters, errors]) = tokio::select! { ran = running => ran, never = timing => never };
         let ending = ending.map_err(Failure::from)?;
         if let Some(file) = files.get(letters.len()) {
             let fault = if stop.is_cancelled() {
@@ -111,6 +114,14 @@ impl Run<'_> {
                 "The start-up file {} {fault}, so nothing ran. Mend it, or change terminal.{KEY}.",
                 visible(file)
             );
+        }
+        if let Some(error) =
+            String::from_utf8_lossy(&errors).lines().next().filter(|_| letters.contains(&b'f'))
+        {
+            self.call.reply(Reply::Notice(format!(
+                "A start-up file failed: {:.300}",
+                visible(&self.mask.apply(error))
+            )));
         }
         // What they leave running, such as an agent for keys, is not this run's job.
         ending.job.into_iter().for_each(|job| drop(tokio::spawn(job(Io::default()))));

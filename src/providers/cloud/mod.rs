@@ -23,6 +23,7 @@ use self::sandbox::CloudSandbox;
 use super::common::{announce, container, flag};
 use crate::config::{Field, FieldKind, Settings, common_fields};
 use crate::failure::{FailureKind, Result, bail, failure};
+use crate::http::telling;
 use crate::ids::SandboxId;
 use crate::provider_api::{
     Abilities, Check, Context, Description, Found, Handle, Isolation, Probe, Provider, Resumed, Sandbox,
@@ -187,18 +188,23 @@ impl Provider for Cloud {
         self.vendor.account(&context.settings)?;
         let creation = Self::creation(context, spec)?;
         announce(context, format!("Starting a sandbox on {}", self.description.title));
-        let machine = match self.vendor.client(context, None)?.create(context, &creation).await {
-            Err(failure) if failure.kind == FailureKind::Unavailable => {
-                self.adopt(context, &creation).await.ok_or(failure)?
-            }
-            created => created?,
-        };
+        let machine =
+            match telling(&context.person, self.vendor.client(context, None)?.create(context, &creation))
+                .await
+            {
+                Err(failure) if failure.kind == FailureKind::Unavailable => {
+                    telling(&context.person, self.adopt(context, &creation)).await.ok_or(failure)?
+                }
+                created => created?,
+            };
         Ok(CloudSandbox::on(machine, creation.expiry))
     }
 
     async fn resume(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Resumed {
         let creation = Self::creation(context, spec)?;
-        let machine = self.vendor.client(context, Some(handle))?.resume(context, &creation, handle).await?;
+        announce(context, format!("Waking the sandbox on {}", self.description.title));
+        let client = self.vendor.client(context, Some(handle))?;
+        let machine = telling(&context.person, client.resume(context, &creation, handle)).await?;
         Ok(machine.map(|machine| CloudSandbox::on(machine, creation.expiry)))
     }
 

@@ -216,7 +216,8 @@ async fn boot(control: &Control, creation: &Creation, mut handle: Handle) -> Res
 }
 
 async fn attach(control: &Control, id: &str) -> Result<Arc<Router>> {
-    Router::connect(control, wire::Created { sandbox_id: id.into(), ..wire::Created::default() }).await
+    let created = wire::Created { sandbox_id: id.into(), ..wire::Created::default() };
+    Router::connect(control, created).await.inspect(|router| router.expect_answers())
 }
 
 async fn save(control: &Control, router: &Router, spec: &SandboxSpec, mut handle: Handle) -> Result<Handle> {

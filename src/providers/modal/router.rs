@@ -64,6 +64,11 @@ impl Router {
         Ok(Arc::new(Self { sandbox_id, task_id, channel, jwt: jwt.into(), has_answered: false.into() }))
     }
 
+    /// For a sandbox from earlier, which is not given minutes to boot.
+    pub fn expect_answers(&self) {
+        self.has_answered.store(true, Relaxed);
+    }
+
     pub async fn launch(self: Arc<Self>, context: &Context, launch: Launch) -> Result<Process> {
         let timeout_secs = launch.deadline().and_then(|timeout| timeout.as_secs().try_into().ok());
         let mut variables = wire::Variables { contents: launch.env };
