@@ -19,6 +19,7 @@ use crate::text::{span, visible};
 const KILL_DEADLINE: Duration = Duration::from_secs(30);
 /// Output that is queued for a stalled caller once the run has been stopped.
 const MOST_LAST_OUTPUT: usize = 16 << 20;
+const LAST_WORDS: usize = 4 << 10;
 const SUDO_REFUSALS: [&str; 4] =
     ["incorrect password", "password is required", "terminal is required", "sudoers file"];
 
@@ -40,6 +41,8 @@ pub struct Execution<'a> {
     pub uses_sudo: bool,
     pub saw_sudo_fail: bool,
     saw_editor: bool,
+    /// The end of both streams, where a command says why it failed.
+    pub last_words: Vec<u8>,
     /// `TimedOut` or `Interrupted`.
     pub stopped: Option<Status>,
 }
@@ -59,6 +62,7 @@ impl<'a> Execution<'a> {
             uses_sudo: false,
             saw_sudo_fail: false,
             saw_editor: false,
+            last_words: Vec::new(),
             stopped: None,
         }
     }
@@ -126,6 +130,8 @@ impl<'a> Execution<'a> {
         };
         let says = |words: &&str| memchr::memmem::find(&chunk.bytes, words.as_bytes()).is_some();
         self.saw_sudo_fail |= self.uses_sudo && SUDO_REFUSALS.iter().any(says);
+        self.last_words.extend_from_slice(&chunk.bytes[chunk.bytes.len().saturating_sub(LAST_WORDS)..]);
+        self.last_words.drain(..self.last_words.len().saturating_sub(LAST_WORDS));
         self.saw_editor |= chunk.bytes.starts_with(EDITOR_WARNING.as_bytes());
         if let Some(tap) = &mut self.tap {
             tap.push(chunk);

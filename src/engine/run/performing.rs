@@ -87,7 +87,12 @@ impl Run<'_> {
                 if ending.exit_code != 0 && execution.saw_sudo_fail {
                     engine.sessions.note_failed_sudo(key);
                 }
-                let outcome = execution.outcome(&ending);
+                let (mut outcome, code) = (execution.outcome(&ending), ending.exit_code);
+                if is_shown && execution.stopped.is_none() && code != 0 {
+                    let cause =
+                        Box::pin(connection.explain_exit(&self.context, code, &execution.last_words)).await;
+                    outcome.message = cause.map(|cause| format!("It exited with {code}. {cause}"));
+                }
                 // A sandbox that is for this run alone goes with it, and so does the job.
                 let left = ending.job.filter(|_| !route.ephemeral || route.backend.description.is_host());
                 let job_id = left.is_some().then(|| id.clone());
