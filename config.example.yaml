@@ -21,7 +21,7 @@ terminal:
 
 approvals:
   mode: manual                 # "off" asks nothing; what is blocked stays blocked
-  timeout: 60                  # seconds; no answer is a denial
+  timeout: 300                 # seconds; no answer is a denial
   deny:                        # globs for commands that never run
     - "*terraform destroy*"
 
@@ -43,6 +43,7 @@ hermes_sandbox:
       timeout: 3600
 
   agent_backends: [gpu-box]    # what an agent may choose beside the default
+  # approving_chats: [telegram]   # everyone whom Hermes's gateway lets in there may approve
   waive_persistent: false      # true also skips approval for harm to a persistent sandbox's own files
 
   rules:

@@ -6,16 +6,21 @@ selected backend and turns its terminal tools off: nothing falls back to the hos
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
-from . import calls, link, routes
+from . import attachments, calls, delivery, routes, variables
 
 
 def register(ctx: Any) -> None:
-    # First, as without it the model's own commands could not be told from Hermes's plumbing.
+    # First, as without it a file tool would be judged only by the shell calls that carry it out.
     calls.watch_tool_calls(routes.current_environment)
     # Now, while the config is still the one that Hermes copied from.
-    link.copied_settings()
+    variables.copied_settings()
+    routes.wrap_kill()
+    routes.close_sessions_at_exit()
+    attachments.translate_paths(routes.is_selected)
+    ctx.register_hook("transform_llm_output", functools.partial(delivery.attach, routes.current_environment))
     if hasattr(ctx, "register_terminal_environment_provider"):
         ctx.register_terminal_environment_provider(routes.make_provider())
     else:

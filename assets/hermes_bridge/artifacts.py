@@ -7,7 +7,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from .link import launch
+from .link import launch, project_flags
 
 VERBS = ("write", "list", "show", "run")
 SWITCHES = ("confirm", "hosted")
@@ -30,7 +30,7 @@ def answer(encoded: str) -> str:
     request = json.loads(encoded)
     if request["verb"] not in VERBS:
         return json.dumps({"error": f"make_api_shell can only {', '.join(VERBS)}."})
-    arguments = ["code", request["verb"], "--json", "--for-hermes"]
+    arguments = ["code", request["verb"], "--json", "--for-hermes", *project_flags()]
     arguments += [f"--{name}" for name in SWITCHES if request.get(name)]
     arguments += [f"--{name.replace('_', '-')}={request[name]}" for name in OPTIONS if request.get(name)]
     if backend := os.environ.get("HERMES_SANDBOX_BACKEND"):

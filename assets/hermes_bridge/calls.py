@@ -2,6 +2,7 @@
 
 The call is seen where Hermes dispatches it, with the name and arguments that `pre_tool_call` hooks get.
 A hook would not do: it may run on another thread, and when it fails or times out the tool runs anyway.
+A command is plumbing only when something shows that it is. Any other is judged as it stands.
 """
 
 from __future__ import annotations
@@ -11,30 +12,50 @@ import importlib
 import json
 import posixpath
 import re
+import shlex
+import sys
+import traceback
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from . import artifacts
-from .link import Message, Result, Run
+from .link import Message, Result
 from .make_api_shell import ADDRESS
+from .names import wrap
 
 if TYPE_CHECKING:
     from .environment import SandboxEnvironment
 
 PLUMBING: Message = {"subject": "plumbing"}
+UNREAD = Result(
+    "blocked",
+    126,
+    "",
+    "Blocked: hermes-sandbox found no path or code to judge in this call. If it has one, this Hermes "
+    "names it differently, and the user needs a newer hermes-sandbox.",
+)
 FILE_TOOLS = {"read_file": "read", "search_files": "read", "write_file": "write", "patch": "write"}
-# Any other tool's commands are judged as they stand.
-KNOWN_TOOLS = {"terminal", "process", "process_manage", "execute_code", *FILE_TOOLS}
+# Hermes's functions that run commands of their own, outside any tool call that was judged.
+HOUSEKEEPING = {
+    ("tools.process_registry", "_env_poller_loop"),
+    ("tools.process_registry", "kill_process"),
+    ("tools.tool_result_storage", "maybe_persist_tool_result"),
+    ("tools.code_kernel_remote", "is_alive"),
+    ("tools.code_kernel_remote", "kill"),
+}
 PATCH_HEADER = re.compile(r"^(\*\*\*\s*(?:Update|Add|Delete|Move)\s+File:\s*)(.+?)[ \t\r]*$", re.MULTILINE)
-REPORT_LIMIT = 64 << 10
 
 
 @dataclass
 class ToolCall:
     name: str
     arguments: Message
+    # What it does has been judged as a whole, so its steps are plumbing.
+    is_judged: bool = False
+    # Absolute: the files that it reads as text, until they have been checked for that.
+    text_files: list[str] = field(default_factory=list)
     # Once one of its steps is refused, so are the rest.
     refusal: Result | None = None
 
@@ -42,23 +63,39 @@ class ToolCall:
 CURRENT: ContextVar[ToolCall | None] = ContextVar("hermes_sandbox_tool_call", default=None)
 
 
-def role_of(call: ToolCall | None, options: Message) -> Message:
-    """What one of Hermes's shell calls stands for, as fields of its request."""
-    asked = call.arguments if call and call.name == "terminal" else {}
-    directory = {"cwd": asked.get("workdir") or None}
+def current() -> ToolCall | None:
+    """The one that this thread serves. A background process's poller inherits one, and serves none."""
+    return None if _is_housekeeping() else CURRENT.get()
+
+
+def role_of(call: ToolCall | None, command: str, options: Message) -> Message | None:
+    """What one of Hermes's shell calls stands for, as fields of its request. `None` if it must not run."""
+    if call and call.name == "terminal":
+        return _terminal_role(call.arguments, command, options)
     if options.get("bounded_capture"):
+        return {}
+    if call and call.is_judged or _is_housekeeping():
+        return PLUMBING
+    if call and call.name in (*FILE_TOOLS, "execute_code"):
+        return None
+    return {"detached": True}
+
+
+def _terminal_role(asked: Message, command: str, options: Message) -> Message:
+    script, directory = str(asked.get("command") or ""), {"cwd": asked.get("workdir") or None}
+    if command == script or options.get("bounded_capture"):
         return directory
-    if options.get("rewrite_compound_background") is False:
-        subject = {"script": str(asked["command"])} if asked.get("command") else None
-        return {**directory, "subject": subject, "detached": True}
-    return PLUMBING if call is None or call.name in KNOWN_TOOLS else {"detached": True}
+    starts_it = script and f"( nohup bash -lc {shlex.quote(script)} > " in command
+    return {**directory, "subject": {"script": script} if starts_it else None, "detached": True}
+
+
+def _is_housekeeping() -> bool:
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return any((frame.f_globals.get("__name__"), frame.f_code.co_name) in HOUSEKEEPING for frame in frames)
 
 
 def watch_tool_calls(current_environment: Callable[[], SandboxEnvironment | None]) -> None:
-    registry = importlib.import_module("tools.registry").registry
-    dispatch = getattr(registry.dispatch, "unwatched", registry.dispatch)
-
-    def watched(name: str, args: Message, **kwargs: Any) -> Any:
+    def watched(dispatch: Any, name: str, args: Message, **kwargs: Any) -> Any:
         environment = current_environment()
         if environment is None:
             return dispatch(name, args, **kwargs)
@@ -80,8 +117,7 @@ def watch_tool_calls(current_environment: Callable[[], SandboxEnvironment | None
         news = environment.take_news() if _fields(answer) else ""
         return json.dumps({"notice": news, **_fields(answer)}, ensure_ascii=False) if news else answer
 
-    watched.unwatched = dispatch  # type: ignore[attr-defined]
-    registry.dispatch = watched
+    wrap(importlib.import_module("tools.registry").registry, "dispatch", watched)
 
 
 def _carry_out(environment: SandboxEnvironment, call: ToolCall, dispatch: Callable[[], Any]) -> Any:
@@ -91,29 +127,27 @@ def _carry_out(environment: SandboxEnvironment, call: ToolCall, dispatch: Callab
     with contextlib.ExitStack() as stack:
         runs, named = [], _paths(call)
         for subject in _subjects(call, named):
-            request = {**environment.request(":"), "subject": subject, "is_reported": True}
-            runs.append(stack.enter_context(Run(request, None, REPORT_LIMIT)))
+            runs.append(stack.enter_context(environment.start(subject)))
             call.refusal = runs[-1].wait_for_start()
             if call.refusal:
                 return None
-        _use_paths(call, {path: posixpath.normpath(run.path) for path, run in zip(named, runs, strict=False)})
-        if call.name == "execute_code":
-            call.arguments["code"] = artifacts.with_helper(str(call.arguments.get("code") or ""))
+        absolute = {path: posixpath.normpath(run.path) for path, run in zip(named, runs, strict=False)}
+        _use_paths(call, absolute)
+        call.is_judged = bool(runs)
+        call.text_files = list(absolute.values()) if call.name in ("read_file", "patch") else []
+        if call.name == "execute_code" and runs:
+            call.arguments["code"] = artifacts.with_helper(str(call.arguments["code"]))
         answer = dispatch()
-        if call.name.startswith("process") and call.arguments.get("action") == "kill":
-            environment.kill_job(str(call.arguments.get("session_id")))
-        fields = _fields(answer)
+        fields: Message = {"error": call.refusal.text} if call.refusal else _fields(answer)
         exit_code = fields.get("exit_code", 1 if fields.get("error") else 0)
-        output = str(fields.get("output") or fields.get("error") or "")[:REPORT_LIMIT]
         for run in runs:
-            run.send({"report": {"exit_code": exit_code, "output": output}})
-            run.wait_for_end()
+            run.report(exit_code, str(fields.get("output") or fields.get("error") or ""))
         return answer
 
 
 def _subjects(call: ToolCall, paths: list[str]) -> list[Message]:
-    if call.name == "execute_code":
-        return [{"code": {"language": "python", "source": str(call.arguments.get("code") or "")}}]
+    if call.name == "execute_code" and call.arguments.get("code"):
+        return [{"code": {"language": "python", "source": str(call.arguments["code"])}}]
     return [{FILE_TOOLS[call.name]: {"path": path}} for path in paths]
 
 

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
-import functools
-import importlib
 import json
 import os
 import queue
 import subprocess
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from .prompt import Prompt
+from . import prompt, variables
+from .names import optional
 
 PROTOCOL_VERSION = 1
 OUR_FAILURE = 125
 INTERRUPT_CHECK_SECONDS = 0.1
+REPORT_LIMIT = 64 << 10
 
 Message = dict[str, Any]
 
@@ -32,6 +33,8 @@ class Result:
     cwd: str = ""
     backend: str = ""
     job_id: str = ""
+    # What hermes-sandbox had to say during plumbing, whose output must stay as it was.
+    notices: str = ""
 
     @classmethod
     def of_fault(cls, fault: object) -> Result:
@@ -47,31 +50,64 @@ class Result:
         return "\n".join(part for part in (self.output, self.message) if part)
 
 
+@dataclass
+class Backend:
+    """The one that Hermes's next command goes to."""
+
+    # Why its commands cannot run yet, if that is plain without trying one.
+    fault: str | None = None
+    shares_host_files: bool = False
+    cache_base: str | None = None
+    temp_dir: str | None = None
+
+
+def describe_backend() -> Backend:
+    """Starts no sandbox and reaches no network."""
+    try:
+        process = launch("bridge", stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        answer = json.loads(process.communicate(json.dumps(_opening()).encode())[0])
+    except (OSError, ValueError) as fault:
+        return Backend(Result.of_fault(fault).message)
+    if "backend" not in answer:
+        return Backend(answer["done"]["message"])
+    return Backend(**{field.name: answer["backend"][field.name] for field in fields(Backend)})
+
+
 def launch(*arguments: str, **options: Any) -> subprocess.Popen[bytes]:
     """Starts the program that installed this plugin, in the Hermes home that it pinned."""
-    link = json.loads(Path(__file__).with_name("link.json").read_text(encoding="utf-8"))["content"]
-    env = dict(os.environ.items() - copied_settings())
-    return subprocess.Popen([link["program"], *arguments], env={**env, **link["env"]}, **options)
+    link = _link()
+    env = {**variables.of_the_person(), **link["env"]}
+    return subprocess.Popen([link["program"], *arguments], env=env, **options)
 
 
-@functools.cache
-def copied_settings() -> set[tuple[str, str]]:
-    """The variables that Hermes fills from its defaults, and from the config that it started with.
-
-    Passed on, its defaults would count as the user's choices, and a key removed later would stay in force.
-    """
-    config = importlib.import_module("hermes_cli.config")
-    copy = optional("hermes_cli.config", "apply_terminal_config_to_env")
-    sources = (config.DEFAULT_CONFIG, config.read_raw_config()) if copy else ()
-    return {variable for source in sources for variable in copy(env={}, config=source).items()}
+def pinned_project() -> Message:
+    """What `integrate hermes` was given, as fields of a request's target."""
+    link = _link()
+    return {"project": link.get("project"), "no_project": link.get("no_project", False)}
 
 
-def optional(module: str, name: str) -> Any:
-    """One of Hermes's names that not every release has."""
+def project_flags() -> list[str]:
+    """The same, for a command line."""
+    pinned = pinned_project()
+    if pinned["project"]:
+        return [f"--project={pinned['project']}"]
+    return ["--no-project"] if pinned["no_project"] else []
+
+
+def _link() -> Any:
+    return json.loads(Path(__file__).with_name("link.json").read_text(encoding="utf-8"))["content"]
+
+
+def _opening() -> Message:
+    return {"version": PROTOCOL_VERSION, "backend": os.environ.get("HERMES_SANDBOX_BACKEND") or None}
+
+
+def _as_bytes(text: str) -> bytes:
+    """Later releases of Hermes carry a file's stray bytes through a patch as surrogates."""
     try:
-        return getattr(importlib.import_module(module), name, None)
-    except ImportError:
-        return None
+        return text.encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:
+        return text.encode("utf-8", "replace")
 
 
 class Run:
@@ -80,7 +116,8 @@ class Run:
     def __init__(self, request: Message, stdin: str | None, limit: int) -> None:
         # Of a read or a write that has started: the absolute path that was judged.
         self.path = ""
-        self._prompt = Prompt.of_this_thread(self.send)
+        self._is_plumbing = request.get("subject") == "plumbing"
+        self._prompt = prompt.of_this_thread(self.send)
         self._messages: queue.Queue[Message | None] = queue.Queue()
         self._writing = threading.Lock()
         # In a session of its own, so that Ctrl-C reaches it through Hermes alone.
@@ -94,12 +131,12 @@ class Run:
         threading.Thread(target=self._read, daemon=True).start()
         self.send(
             {
-                "version": PROTOCOL_VERSION,
+                **_opening(),
                 "request": request,
-                "input": stdin,
+                "input_base64": None if stdin is None else base64.b64encode(_as_bytes(stdin)).decode(),
                 "limit": limit,
-                "can_ask": self._prompt is not None,
-                "backend": os.environ.get("HERMES_SANDBOX_BACKEND") or None,
+                "can_ask": self._prompt is not None and not self._prompt.platform,
+                "chat": self._prompt.platform if self._prompt else None,
             }
         )
 
@@ -122,6 +159,11 @@ class Run:
                 self._process.stdin.write(line)
                 self._process.stdin.flush()
 
+    def report(self, exit_code: int, output: str) -> None:
+        """Ends a run that was judged here and carried out by plumbing."""
+        self.send({"report": {"exit_code": exit_code, "output": output[:REPORT_LIMIT]}})
+        self.wait_for_end()
+
     def wait_for_start(self) -> Result | None:
         """Gives a result only for a run that never started."""
         is_interrupted = optional("tools.interrupt", "is_interrupted")
@@ -136,9 +178,7 @@ class Run:
                     self.path = message["started"]["path"] or ""
                     return None
                 if "done" in message:
-                    done = message["done"]
-                    texts = (done.get(key) or "" for key in ("output", "message", "cwd", "backend", "job_id"))
-                    return Result(done["status"], done["exit_code"], *texts)
+                    return self._result(message["done"])
                 waiting.close()
                 if "asking" in message:
                     waiting.enter_context(human_wait())
@@ -150,6 +190,13 @@ class Run:
     def wait_for_end(self) -> Result:
         while (result := self.wait_for_start()) is None:
             pass
+        return result
+
+    def _result(self, done: Message) -> Result:
+        texts = (done.get(key) or "" for key in ("output", "message", "cwd", "backend", "job_id"))
+        result = Result(done["status"], done["exit_code"], *texts)
+        if self._is_plumbing:
+            result.output, result.notices = done["stdout"], done["stderr"]
         return result
 
     def _next(self, is_interrupted: Any) -> Message | None:

@@ -2,27 +2,84 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
 import importlib
+import itertools
+import re
+import secrets
+import threading
 from typing import Any
 
+from . import chat
 from .environment import SandboxEnvironment
-from .link import launch
+from .link import describe_backend, launch
+from .names import optional, wrap
 
 NAME = "hermes_sandbox"
 DESCRIPTION = "a sandbox that the user chose and is watching, where dangerous commands wait for approval"
 TOOLS = ("terminal", "read_file", "write_file", "patch", "search_files")
+# The task that Hermes makes an environment for while it builds its system prompt.
+PROMPT_PROBE = "prompt-backend-probe"
+SESSION = f"hermes-{secrets.token_hex(2)}"
+
+_environments: dict[str, SandboxEnvironment] = {}
+_making = threading.Lock()
+_chat_numbers = itertools.count(1)
 
 
-@functools.cache
-def _environment() -> SandboxEnvironment:
-    return SandboxEnvironment()
+def is_selected() -> bool:
+    return bool(importlib.import_module("tools.terminal_tool")._get_env_config()["env_type"] == NAME)
 
 
 def current_environment() -> SandboxEnvironment | None:
-    """Ours, if Hermes has us selected."""
-    selected = importlib.import_module("tools.terminal_tool")._get_env_config()["env_type"]
-    return _environment() if selected == NAME else None
+    """This chat's, if Hermes has us selected."""
+    return _environment() if is_selected() else None
+
+
+def _environment(task_id: object = None) -> SandboxEnvironment:
+    if task_id == PROMPT_PROBE:
+        # Hermes then goes by our description.
+        raise LookupError("No sandbox is started, or billed, for a chat that may never use one.")
+    key = chat.key()
+    with _making:
+        if key not in _environments:
+            # Not the key itself, which may be a phone number.
+            platform = re.sub(r"\W", "", chat.platform())[:40] or "chat"
+            name = f"{SESSION}-{platform}-{next(_chat_numbers)}" if key else SESSION
+            _environments[key] = SandboxEnvironment(name)
+        return _environments[key]
+
+
+def close_sessions_at_exit() -> None:
+    def close() -> None:
+        for environment in list(_environments.values()):
+            environment.close()
+
+    def clean_up(otherwise: Any) -> Any:
+        try:
+            return otherwise()
+        finally:
+            close()
+
+    atexit.register(close)
+    # A gateway and a one-shot run call this, and then exit without running the `atexit` functions.
+    for module in ("tools.terminal_tool", "tools.terminal_tool_lifecycle"):
+        if optional(module, "cleanup_all_environments"):
+            wrap(importlib.import_module(module), "cleanup_all_environments", clean_up)
+
+
+def wrap_kill() -> None:
+    """Hermes signals only the shell that started a background process."""
+    registry = importlib.import_module("tools.process_registry").process_registry
+
+    def kill_process(kill: Any, session_id: str, *args: Any, **kwargs: Any) -> Any:
+        process, answer = registry.get(session_id), kill(session_id, *args, **kwargs)
+        if kill_job := getattr(getattr(process, "env_ref", None), "kill_job", None):
+            kill_job(process.id)
+        return answer
+
+    wrap(registry, "kill_process", kill_process)
 
 
 def make_provider() -> Any:
@@ -35,12 +92,28 @@ def make_provider() -> Any:
         env_description = DESCRIPTION
         # We ask, so Hermes must not ask too.
         skip_container_guards = True
+        probe_at_prompt_build = False
+
+        @property
+        def cache_path_base(self) -> str | None:
+            return describe_backend().cache_base
 
         def is_available(self) -> bool:
+            """Whatever is wrong, the tools stay, so that the model can pass the reason on."""
             return True
 
-        def create_environment(self, **_: Any) -> SandboxEnvironment:
-            return _environment()
+        def probe(self) -> tuple[str, str]:
+            fault = describe_backend().fault
+            return ("needs_setup", fault) if fault else ("ready", "")
+
+        def doctor_checks(self) -> list[tuple[bool, str, str]]:
+            fault = describe_backend().fault
+            return [
+                (not fault, "hermes-sandbox", fault or "(linked; `hermes-sandbox doctor` tries a command)")
+            ]
+
+        def create_environment(self, **options: Any) -> SandboxEnvironment:
+            return _environment(options.get("task_id"))
 
         def post_setup(self) -> None:
             _run_wizard()
@@ -72,16 +145,19 @@ def wrap_factory() -> None:
     prompt: Any = importlib.import_module("agent.prompt_builder")
     importlib.import_module("tools.file_tools")
     registry = importlib.import_module("tools.registry").registry
-    create, skips_guards = terminal._create_environment, approval._should_skip_container_guards
 
-    def create_environment(env_type: str, *args: Any, **kwargs: Any) -> Any:
-        return _environment() if env_type == NAME else create(env_type, *args, **kwargs)
+    def create_environment(create: Any, env_type: str, *args: Any, **kwargs: Any) -> Any:
+        return _environment(kwargs.get("task_id")) if env_type == NAME else create(env_type, *args, **kwargs)
 
-    def should_skip_guards(env_type: str, *args: Any, **kwargs: Any) -> bool:
+    def environment_key(otherwise: Any, *args: Any, **kwargs: Any) -> Any:
+        """Hermes 0.19 would keep one environment for all chats."""
+        return f"session:{chat.key()}" if chat.key() and is_selected() else otherwise(*args, **kwargs)
+
+    def should_skip_guards(skips_guards: Any, env_type: str, *args: Any, **kwargs: Any) -> bool:
         return env_type == NAME or bool(skips_guards(env_type, *args, **kwargs))
 
     def is_available(otherwise: Any) -> bool:
-        return current_environment() is not None or otherwise is None or bool(otherwise())
+        return is_selected() or otherwise is None or bool(otherwise())
 
     for entry in map(registry.get_entry, TOOLS):
         entry.check_fn = functools.partial(is_available, entry.check_fn)
@@ -89,5 +165,6 @@ def wrap_factory() -> None:
     terminal._CONTAINER_BACKENDS = terminal._CONTAINER_BACKENDS | {NAME}
     prompt._REMOTE_TERMINAL_BACKENDS = prompt._REMOTE_TERMINAL_BACKENDS | {NAME}
     prompt._BACKEND_FALLBACK_DESCRIPTIONS[NAME] = DESCRIPTION
-    approval._should_skip_container_guards = should_skip_guards
-    terminal._create_environment = create_environment
+    wrap(approval, "_should_skip_container_guards", should_skip_guards)
+    wrap(terminal, "_resolve_container_task_id", environment_key)
+    wrap(terminal, "_create_environment", create_environment)

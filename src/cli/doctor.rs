@@ -70,6 +70,9 @@ async fn examine(client: &Client, globals: &Globals, report: &mut Report) -> Res
     for backend in &backends {
         report.backend(backend)?;
     }
+    for warning in super::config::unapplied(client, config, &backends).await? {
+        report.add(Level::Warning, "settings", warning)?;
+    }
     let sandboxes: Vec<SandboxRow> = attended::call(client, Action::Sandboxes { refresh: true }).await?;
     for sandbox in
         sandboxes.iter().filter(|sandbox| sandbox.created.is_none() || sandbox.state == SandboxState::Gone)

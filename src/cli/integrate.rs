@@ -5,8 +5,8 @@ use clap::{Subcommand, ValueEnum};
 use super::{Globals, print};
 use crate::client::Client;
 use crate::config::Config;
-use crate::failure::Result;
-use crate::integrate::hermes::{self, Work};
+use crate::failure::{Result, bail, failure};
+use crate::integrate::hermes::{self, Pin, Work};
 use crate::integrate::mcp::{Launch, McpClient};
 
 #[derive(clap::Args)]
@@ -25,7 +25,7 @@ enum Command {
     Mcp {
         /// Only this client's
         client: Option<McpClient>,
-        /// Print just the `mcpServers` object
+        /// Print just the JSON object of the client's config file
         #[arg(long)]
         json: bool,
     },
@@ -39,6 +39,9 @@ struct HermesArgs {
     /// Put back what was there before
     #[arg(long)]
     remove: bool,
+    /// Forget an earlier --project or --no-project
+    #[arg(long, conflicts_with = "remove")]
+    unpin: bool,
     /// Say nothing unless something changes
     #[arg(long)]
     quiet: bool,
@@ -48,11 +51,15 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
     let client = super::client()?;
     match args.command {
         Command::Hermes(args) => link_hermes(&client, args, globals).await,
-        Command::Alias => print::bytes(crate::integrate::alias()?.as_bytes()),
+        Command::Alias => {
+            refuse_target(globals, "`integrate alias`")?;
+            print::bytes(crate::integrate::alias()?.as_bytes())
+        }
         Command::Mcp { client: only, json } => {
             let launch = Launch::pin(&client, globals.target()?).await?;
             if json {
-                return print::json(&launch.as_json("mcpServers"));
+                let key = if only == Some(McpClient::Vscode) { "servers" } else { "mcpServers" };
+                return print::json(&launch.as_json(key));
             }
             let wanted =
                 McpClient::value_variants().iter().filter(|each| only.is_none_or(|only| only == **each));
@@ -63,12 +70,54 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
     }
 }
 
-async fn link_hermes(client: &Client, args: HermesArgs, globals: &Globals) -> Result<()> {
+/// These flags parse on every command, but `what` has no use for them.
+fn refuse_target(globals: &Globals, what: &str) -> Result<()> {
+    if globals.backend.is_some() || globals.project.is_some() || globals.no_project {
+        bail!("{what} takes no --backend, --project or --no-project. Give them to `integrate hermes` alone.");
+    }
+    Ok(())
+}
+
+/// `None` when no flag speaks of the project.
+async fn pin(client: &Client, unpin: bool, globals: &Globals) -> Result<Option<Pin>> {
+    let Some(typed) = &globals.project else {
+        return Ok(
+            (unpin || globals.no_project).then_some(Pin { project: None, no_project: globals.no_project })
+        );
+    };
+    let folder = typed.canonicalize().ok().filter(|folder| folder.is_dir() && folder.to_str().is_some());
+    let folder = folder
+        .ok_or_else(|| failure!("{} is not a folder. Create it, or correct --project.", typed.display()))?;
+    if let Some(name) =
+        globals.backend.clone().or(Config::load(client.home())?.default_backend(&client.caller.env)?)
+    {
+        let provider = client.backend(&name).await?.provider;
+        if !provider.shares_host_files() && !provider.abilities.project {
+            bail!(
+                "`{name}` cannot mount a folder of this machine. Leave --project out, or give another --backend."
+            );
+        }
+    }
+    Ok(Some(Pin { project: Some(folder), no_project: false }))
+}
+
+async fn plan(client: &Client, args: &HermesArgs, globals: &Globals) -> Result<Work> {
+    if args.remove {
+        refuse_target(globals, "--remove")?;
+        return Work::remove(client);
+    }
+    if args.unpin && (globals.project.is_some() || globals.no_project) {
+        bail!("--unpin cannot go with --project or --no-project. Choose one.");
+    }
     let backend = match &globals.backend {
         Some(typed) => Some(client.backend(typed).await?.name),
         None => None,
     };
-    let work = if args.remove { Work::remove(client) } else { Work::install(client, backend.as_deref()) }?;
+    Work::install(client, backend.as_deref(), pin(client, args.unpin, globals).await?)
+}
+
+async fn link_hermes(client: &Client, args: HermesArgs, globals: &Globals) -> Result<()> {
+    let work = plan(client, &args, globals).await?;
     let changes = work.describe()?;
     let say = |text: &str| {
         if !args.quiet {

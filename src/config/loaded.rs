@@ -110,6 +110,10 @@ impl Config {
         self.typed(path, value::number)
     }
 
+    pub fn seconds(&self, path: &str) -> Result<Option<f64>> {
+        self.typed(path, value::seconds)
+    }
+
     pub fn list(&self, path: &str) -> Result<Vec<String>> {
         self.typed(path, value::list).map(Option::unwrap_or_default)
     }
@@ -180,6 +184,8 @@ impl Config {
             return Ok(bridged);
         }
         let chosen = named_at(DEFAULT_BACKEND)?
+            // Hermes's older name for the same key.
+            .map_or_else(|| named_at("terminal.env_type"), |chosen| Ok(Some(chosen)))?
             // `hermes config set sandbox docker` stores a key that Hermes ignores. We honour it.
             .or_else(|| named_at("sandbox").ok().flatten())
             .or_else(|| self.variable(BACKEND_VARIABLE, env).map(tidy));

@@ -1,27 +1,46 @@
 //! The Hermes plugin's way to the daemon: one run for each process, as JSON lines on stdin and stdout.
 
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines, Stdin};
 
 use crate::client::{Capture, Captured, Client, Follower, Step};
+use crate::config::{Config, Overrides};
 use crate::failure::{OrFail, Result, failure};
 use crate::ids::ApprovalId;
 use crate::protocol::{
-    Choice, Followup, GrantOption, Operation, Outcome, Role, RunRequest, Status, Streams, Subject, Target,
+    Approval, Choice, Denial, Followup, GrantOption, Operation, Outcome, Role, RunRequest, Status, Streams,
+    Subject, Target,
 };
 use crate::provider_api::Command;
+use crate::providers::Registry;
+use crate::text::{visible, visible_lines};
 
 /// Installed plugins outlive upgrades, so every later release must still read this version.
 const VERSION: u32 = 1;
+pub const APPROVING_CHATS: &str = "hermes_sandbox.approving_chats";
+/// In characters. WhatsApp's question has the least room, and Hermes cuts what does not fit.
+const LONGEST_COMMAND_IN_A_CHAT: usize = 800;
 
 #[derive(Deserialize)]
 struct Opening {
     version: u32,
-    request: Request,
+    /// Without one, the plugin asks about the backend.
+    request: Option<Request>,
+    /// As earlier plugins send it.
     input: Option<String>,
+    input_base64: Option<String>,
     /// Bytes of output to keep.
+    #[serde(default)]
     limit: usize,
+    /// Hermes's own screen is open on a terminal.
+    #[serde(default)]
     can_ask: bool,
+    /// The platform of a chat that a question could be posted to.
+    chat: Option<String>,
     /// What `hermes --sandbox` chose.
     backend: Option<String>,
 }
@@ -91,12 +110,20 @@ enum ToPlugin {
         offers: Vec<GrantOption>,
         choices: Vec<Choice>,
         is_complete: bool,
+        seconds_left: i64,
     },
     Answered {},
     Started {
         path: Option<String>,
     },
     Done(Box<Captured>),
+    Backend {
+        /// What is wrong with the link to Hermes.
+        fault: Option<String>,
+        shares_host_files: bool,
+        cache_base: Option<String>,
+        temp_dir: Option<PathBuf>,
+    },
 }
 
 /// Hermes as a caller, held to the backends that an agent may use. `backend` is what `hermes --sandbox` chose.
@@ -105,33 +132,80 @@ pub fn client(backend: Option<String>) -> Result<Client> {
 }
 
 pub async fn serve() -> Result<()> {
-    let captured = relay().await.unwrap_or_else(|failure| Capture::new(0).finish(failure.into()));
-    tell(&ToPlugin::Done(Box::new(captured))).await
+    let failed = |failure| ToPlugin::Done(Box::new(Capture::new(0).finish(Outcome::from(failure))));
+    tell(&answer().await.unwrap_or_else(failed)).await
 }
 
-async fn relay() -> Result<Captured> {
+async fn answer() -> Result<ToPlugin> {
     let mut lines = BufReader::new(tokio::io::stdin()).lines();
     let opening =
         lines.next_line().await.ok().flatten().and_then(|line| serde_json::from_str::<Opening>(&line).ok());
-    let Opening { request, input, limit, can_ask, backend, .. } =
+    let Opening { request, input, input_base64, limit, can_ask, chat, backend, .. } =
         opening.filter(|opening| opening.version <= VERSION).ok_or_else(|| {
             failure!("The Hermes plugin does not match this program. Run `hermes-sandbox integrate hermes`.")
         })?;
     let mut client = client(backend)?;
-    client.caller.can_ask = can_ask;
-    let (operation, mut path) = (request.into_operation(input.is_some()), None);
-    let mut follower = Follower::new(client.open(operation.into()).await?, input.map(Into::into), limit);
+    let Some(request) = request else { return describe_backend(&client).await };
+    let unlisted = match &chat {
+        Some(platform) => unless_listed(&client, platform)?,
+        None => None,
+    };
+    client.caller.can_ask = can_ask || (chat.is_some() && unlisted.is_none());
+    let decoded =
+        input_base64.map(|text| BASE64_STANDARD.decode(text)).transpose().or_fail("read the input")?;
+    let input = decoded.or(input.map(String::into_bytes));
+    let connection = client.open(request.into_operation(input.is_some()).into()).await?;
+    let follower = Follower::new(connection, input.map(Into::into), limit);
+    relay(follower, lines, chat.is_some(), unlisted).await.map(|captured| ToPlugin::Done(Box::new(captured)))
+}
+
+/// Why a chat on `platform` may not approve, if it may not.
+fn unless_listed(client: &Client, platform: &str) -> Result<Option<String>> {
+    let listed = Config::load(client.home())?.list(APPROVING_CHATS)?;
+    let advice =
+        || format!("This chat is asked only if the user adds `{}` to {APPROVING_CHATS}.", visible(platform));
+    Ok((!listed.iter().any(|name| name.eq_ignore_ascii_case(platform))).then(advice))
+}
+
+/// From the settings alone: Hermes asks while its gateway's other chats wait.
+async fn describe_backend(client: &Client) -> Result<ToPlugin> {
+    let (config, pinned) = (Config::load(client.home())?, client.caller.default_backend.as_deref());
+    let fault = super::hermes::examine(client, &config).err().map(|failure| failure.message);
+    let catalog = Registry::default().catalog_for(config, Arc::new(client.caller.env.clone()), pinned).await;
+    let name = pinned.map_or_else(|| catalog.default_name(), |name| Ok(name.into()))?;
+    let backend = catalog.backend(&name, &Overrides::new())?;
+    let shares_host_files = backend.description.shares_host_files();
+    let is_usable = |folder: &PathBuf| shares_host_files && folder.is_absolute() && folder.is_dir();
+    let temp_dir = backend.settings.path("temp_dir")?.filter(is_usable);
+    let cache_base = backend.description.cache_path_base.clone();
+    Ok(ToPlugin::Backend { fault, shares_host_files, cache_base, temp_dir })
+}
+
+/// `why_unasked` is added to a denial for want of an approver.
+async fn relay(
+    mut follower: Follower,
+    mut lines: Lines<BufReader<Stdin>>,
+    is_chat: bool,
+    mut why_unasked: Option<String>,
+) -> Result<Captured> {
+    let mut path = None;
     let sender = follower.sender();
     loop {
         tokio::select! {
             step = follower.next() => match step? {
-                Step::Done(outcome) => return Ok(follower.take(outcome)),
-                Step::Asking(approval) => {
-                    let (explanation, is_complete) = (approval.explanation(), approval.preview.is_some());
-                    let choices = approval.choices();
-                    let command = crate::text::visible_lines(&approval.command).into_owned();
-                    tell(&ToPlugin::Asking { id: approval.id, command, explanation, offers: approval.offers, choices, is_complete }).await?;
+                Step::Done(mut outcome) => {
+                    if let (Some(Denial::NoApprover), Some(message), Some(why)) = (outcome.reason, &mut outcome.message, why_unasked) {
+                        *message = format!("{message} {why}");
+                    }
+                    return Ok(follower.take(outcome));
                 }
+                // A yes must cover only what the person was shown.
+                Step::Asking(approval) if is_chat && visible_lines(&approval.command).chars().count() > LONGEST_COMMAND_IN_A_CHAT => {
+                    why_unasked = Some(format!("A chat is not asked about more than {LONGEST_COMMAND_IN_A_CHAT} characters, which it would not show in full."));
+                    // If the wait has just ended, its outcome is on its way.
+                    let _ = sender.send(Followup::CannotAsk).await;
+                }
+                Step::Asking(approval) => tell(&asking(approval)).await?,
                 Step::Answered => tell(&ToPlugin::Answered {}).await?,
                 Step::Resolved(absolute) => path = Some(absolute),
                 Step::Started(_) => tell(&ToPlugin::Started { path: path.take() }).await?,
@@ -148,6 +222,19 @@ async fn relay() -> Result<Captured> {
                 };
             }
         }
+    }
+}
+
+fn asking(approval: Approval) -> ToPlugin {
+    ToPlugin::Asking {
+        command: visible_lines(&approval.command).into_owned(),
+        explanation: approval.explanation(),
+        choices: approval.choices(),
+        is_complete: approval.preview.is_some(),
+        // Rounded up, so that our own clock ends the wait.
+        seconds_left: approval.expires_at.duration_since(jiff::Timestamp::now()).as_secs().saturating_add(1),
+        id: approval.id,
+        offers: approval.offers,
     }
 }
 

@@ -28,12 +28,18 @@ const FILES: &[(&str, &str)] = assets![
     "plugin.yaml",
     "__init__.py",
     "artifacts.py",
+    "attachments.py",
     "calls.py",
+    "chat.py",
+    "delivery.py",
     "environment.py",
+    "files.py",
     "link.py",
     "make_api_shell.py",
+    "names.py",
     "prompt.py",
-    "routes.py"
+    "routes.py",
+    "variables.py"
 ];
 
 const SKILL: &str = include_str!("../../assets/code/SKILL.md");
@@ -45,6 +51,27 @@ struct Link {
     program: String,
     env: Env,
     before: Option<Before>,
+    #[serde(flatten)]
+    pin: Pin,
+}
+
+/// The project that Hermes works on wherever it is started. With neither field, the settings decide.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pin {
+    pub project: Option<PathBuf>,
+    pub no_project: bool,
+}
+
+impl Pin {
+    /// Ends a sentence about Hermes's commands.
+    fn describe(&self) -> String {
+        match &self.project {
+            Some(folder) => format!(", in {}", folder.display()),
+            None if self.no_project => ", with no project".into(),
+            None => String::new(),
+        }
+    }
 }
 
 /// What `--remove` puts back.
@@ -81,7 +108,8 @@ fn files_are_current(home: &Path) -> bool {
 
 impl Work {
     /// `backend` becomes our default; without one, the backend that Hermes has been using does.
-    pub fn install(client: &Client, backend: Option<&str>) -> Result<Self> {
+    /// Without `pin`, an earlier one stays.
+    pub fn install(client: &Client, backend: Option<&str>, pin: Option<Pin>) -> Result<Self> {
         let (home, config) = (client.home(), Config::load(client.home())?);
         let installed = store(home).read()?;
         let before = installed.before.clone().filter(|_| config.bridge_is_selected());
@@ -101,8 +129,8 @@ impl Work {
             Change::Append { path: "plugins.enabled".into(), item: PLUGIN.into() },
             Change::Remove { path: "plugins.disabled".into(), item: PLUGIN.into() },
         ]);
-        let link =
-            Link { program: super::program()?, env: super::pinned_variables(client), before: Some(before) };
+        let (env, pin) = (super::pinned_variables(client), pin.unwrap_or_else(|| installed.pin.clone()));
+        let link = Link { program: super::program()?, env, before: Some(before), pin };
         let touches_plugin = link != installed || !files_are_current(home);
         Ok(Self { home: home.into(), changes, link: Some(link), touches_plugin, absent_sections: Vec::new() })
     }
@@ -142,6 +170,11 @@ impl Work {
                 [folder(&self.home), self.home.join(SKILL_FILE)]
                     .map(|path| format!("{verb} {}", path.display())),
             );
+        }
+        if let Some(link) =
+            self.link.as_ref().filter(|link| self.touches_plugin && link.pin != Pin::default())
+        {
+            lines.push(format!("+ Hermes's commands run{}", link.pin.describe().trim_start_matches(',')));
         }
         let mask = Mask::new(&Config::load(&self.home)?, &Env::new(), &[]);
         for rewrite in edit::preview(&self.home, &self.changes)? {
@@ -192,32 +225,43 @@ impl Work {
 
 /// Checks the link to Hermes. `None` if the plugin is neither installed nor selected.
 pub fn check(client: &Client, config: &Config) -> Option<Check> {
+    let is_linked = folder(client.home()).exists() || config.bridge_is_selected();
+    is_linked.then(|| Check::new("link", examine(client, config)))
+}
+
+/// Says where Hermes's commands run, or why they do not.
+pub(super) fn examine(client: &Client, config: &Config) -> Result<String> {
     let home = client.home();
-    if !folder(home).exists() && !config.bridge_is_selected() {
-        return None;
+    let link = store(home).read()?;
+    let is_listed = |list: &str| config.list(list).map(|names| names.iter().any(|name| name == PLUGIN));
+    let is_selected = config.value(DEFAULT_BACKEND).is_some_and(|name| name == BRIDGE)
+        && config.dotenv().get(BACKEND_VARIABLE).is_some_and(|name| name == BRIDGE);
+    let faults = [
+        (!files_are_current(home), "The plugin is missing, or is from another release."),
+        (!Path::new(&link.program).is_file(), "The plugin names a program that is no longer there."),
+        (link.env != super::pinned_variables(client), "The plugin is pinned to another home."),
+        (!is_listed("plugins.enabled")? || is_listed("plugins.disabled")?, "The plugin is not enabled."),
+        (!is_selected, "Hermes has another backend selected, so its commands go around us."),
+    ];
+    if let Some((_, fault)) = faults.iter().find(|(is_so, _)| *is_so) {
+        bail!(NeedsSetup, "{fault} Run `hermes-sandbox integrate hermes`.");
     }
-    let examine = || {
-        let link = store(home).read()?;
-        let is_listed = |list: &str| config.list(list).map(|names| names.iter().any(|name| name == PLUGIN));
-        let is_selected = config.value(DEFAULT_BACKEND).is_some_and(|name| name == BRIDGE)
-            && config.dotenv().get(BACKEND_VARIABLE).is_some_and(|name| name == BRIDGE);
-        let faults = [
-            (!files_are_current(home), "The plugin is missing, or is from another release."),
-            (!Path::new(&link.program).is_file(), "The plugin names a program that is no longer there."),
-            (link.env != super::pinned_variables(client), "The plugin is pinned to another home."),
-            (!is_listed("plugins.enabled")? || is_listed("plugins.disabled")?, "The plugin is not enabled."),
-            (!is_selected, "Hermes has another backend selected, so its commands go around us."),
-        ];
-        if let Some((_, fault)) = faults.iter().find(|(is_so, _)| *is_so) {
-            bail!(NeedsSetup, "{fault} Run `hermes-sandbox integrate hermes`.");
-        }
-        let backend = config.default_backend(&client.caller.env)?.ok_or_else(|| {
-            failure!(
-                NeedsSetup,
-                "No backend is chosen, so its commands are refused. Run `hermes-sandbox setup`."
-            )
-        })?;
-        Ok(format!("Hermes's commands run on {backend}"))
-    };
-    Some(Check::new("link", examine()))
+    if config.text("plugins.isolation")?.is_some_and(|mode| mode.trim().eq_ignore_ascii_case("host")) {
+        bail!(
+            NeedsSetup,
+            "With plugins.isolation: host, Hermes can use no plugin's terminal backend. Run `hermes-sandbox \
+             config set plugins.isolation in_process`."
+        );
+    }
+    if let Some(folder) = link.pin.project.as_ref().filter(|folder| !folder.is_dir()) {
+        bail!(
+            NeedsSetup,
+            "Its project, {}, is gone. Run `hermes-sandbox integrate hermes` with --project or --unpin.",
+            folder.display()
+        );
+    }
+    let backend = config.default_backend(&client.caller.env)?.ok_or_else(|| {
+        failure!(NeedsSetup, "No backend is chosen, so its commands are refused. Run `hermes-sandbox setup`.")
+    })?;
+    Ok(format!("Hermes's commands run on {backend}{}", link.pin.describe()))
 }

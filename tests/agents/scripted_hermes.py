@@ -2,10 +2,12 @@
 
 Usage: scripted_hermes.py STEPS RESULTS COMMAND…   Start it in a network namespace of its own.
 STEPS is a JSON list of [tool, arguments]. In an argument, {session_id} is that field of the last result
-that had one, and a step [null, argv] runs on the host instead. RESULTS receives what the model was told.
+that had one, and {path} is the last file of Hermes's that the latest message names. A step [null, argv] runs
+on the host instead, and ["say", text] ends a turn. RESULTS receives what the model was told.
 """
 
 import json
+import re
 import subprocess
 import sys
 import threading
@@ -13,6 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 PORT = 8377
+HERMESS_FILE = r"[~/][\w./-]*/(?:cache|hermes-results)/[\w./-]*\w"
 steps = json.loads(Path(sys.argv[1]).read_text())
 results = []
 
@@ -29,8 +32,17 @@ def next_message(request):
     if not steps:
         return {"content": "The script has ended."}, "stop"
     tool, arguments = steps.pop(0)
+    if tool == "say":
+        return {"content": arguments}, "stop"
+    if tool == "process" and all(each["function"]["name"] != tool for each in request["tools"]):
+        # Later releases have another name for it, and list it only on request.
+        tool, arguments = "tool_call", {"calls": [{"name": "process_manage", "arguments": arguments}]}
+    path = ["", *re.findall(HERMESS_FILE, str(request["messages"][-1]["content"]))][-1]
     job = next((result["session_id"] for result in reversed(results) if "session_id" in result), "")
-    function = {"name": tool, "arguments": json.dumps(arguments).replace("{session_id}", job)}
+    function = {
+        "name": tool,
+        "arguments": json.dumps(arguments).replace("{session_id}", job).replace("{path}", path),
+    }
     return {
         "tool_calls": [{"index": 0, "id": f"call{len(steps)}", "type": "function", "function": function}]
     }, "tool_calls"

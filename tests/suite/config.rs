@@ -57,6 +57,17 @@ fn hermes_reads_what_was_set() {
 }
 
 #[test]
+fn a_shared_key_that_is_set_for_one_backend_leaves_the_others() {
+    let user = Scratch::new();
+    let changed = config(&user, "set terminal.timeout 5m --backend docker --json").success().json();
+    assert_eq!(changed, json!({"changed_files": [user.hermes_home().join("config.yaml")]}));
+    assert_eq!(get(&user, "terminal.timeout --backend docker").0, 300);
+    assert_eq!(get(&user, "terminal.timeout --backend ssh").0, 180);
+    config(&user, "set approvals.timeout 2m").success();
+    assert_eq!(get(&user, "approvals.timeout").0, 120);
+}
+
+#[test]
 fn twenty_sets_at_once_all_survive() {
     let user = sample();
     let setters: Vec<_> =
@@ -312,11 +323,9 @@ fn a_managed_install_outranks_the_user_and_refuses_writes() {
 fn thirty_thousand_keys_are_shown() {
     let keys: String = (0..30_000).map(|n| format!("  k{n}: {n}\n")).collect();
     let rows = config(&Scratch::new().config(format!("terminal:\n{keys}")), "show --json").success().json();
-    assert!(
-        rows.as_array()
-            .unwrap()
-            .contains(&json!({"key": "terminal.k29999", "value": 29_999, "source": "config.yaml"}))
-    );
+    let last = rows.as_array().unwrap().iter().find(|row| row["key"] == "terminal.k29999").unwrap();
+    assert_eq!([&last["value"], &last["source"]], [&json!(29_999), &json!("config.yaml")]);
+    assert!(last["note"].to_string().contains("no effect"));
 }
 
 #[test]

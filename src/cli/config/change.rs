@@ -4,14 +4,15 @@ use std::io::{IsTerminal, Read};
 
 use serde_json::Value;
 
-use super::keys::{Key, Keys, SUDO_PASSWORD, SUDO_PASSWORD_KEY, is_credential, under_backends};
+use super::hermes_keys::HermesKey;
+use super::keys::{Key, Keys, SUDO_PASSWORD, SUDO_PASSWORD_KEY, hermes_key, is_credential, under_backends};
 use crate::cli::{print, prompt};
 use crate::config::edit::{self, Change};
-use crate::config::{BACKENDS, BRIDGE, BRIDGED_BACKEND, Config, DEFAULT_BACKEND};
+use crate::config::{BACKENDS, BRIDGE, BRIDGED_BACKEND, Config, DEFAULT_BACKEND, common_fields};
 use crate::failure::{OrFail, Result, bail, failure};
 use crate::text::visible;
 
-pub fn set(keys: &Keys<'_>, typed: &str, text: Option<String>, force: bool) -> Result<()> {
+pub fn set(keys: &Keys<'_>, typed: &str, text: Option<String>, force: bool, as_json: bool) -> Result<()> {
     if let Some((key, _)) = typed.split_once('=') {
         bail!("Put a space after {key}, not `=`: `config set KEY VALUE`.");
     }
@@ -21,6 +22,11 @@ pub fn set(keys: &Keys<'_>, typed: &str, text: Option<String>, force: bool) -> R
         keys.check_known(path).map_err(advise)?;
     }
     let text = text.map_or_else(|| read_value(typed), Ok)?;
+    let path = match &key {
+        Key::Variable(name) => (name == SUDO_PASSWORD).then_some(SUDO_PASSWORD_KEY),
+        Key::Path(path) => Some(path.as_str()),
+    };
+    let note = path.and_then(hermes_key).and_then(HermesKey::note);
     let changes = match key {
         Key::Variable(name) => {
             match (keys.field(&name), keys.suggestion(&name)) {
@@ -51,10 +57,18 @@ pub fn set(keys: &Keys<'_>, typed: &str, text: Option<String>, force: bool) -> R
             (_, value) => vec![Change::Set { path, value }],
         },
     };
-    save(keys.config(), &changes, &format!("Set {typed}"), &format!("{typed} already has that value."))
+    save(
+        keys.config(),
+        &changes,
+        as_json,
+        &format!("Set {typed}"),
+        &format!("{typed} already has that value."),
+    )?;
+    note.iter().for_each(|note| print::note(&format!("{typed} {note}")));
+    Ok(())
 }
 
-pub fn unset(keys: &Keys<'_>, typed: &str) -> Result<()> {
+pub fn unset(keys: &Keys<'_>, typed: &str, as_json: bool) -> Result<()> {
     let config = keys.config();
     let changes = match key_to_change(keys, typed) {
         Key::Variable(name) => {
@@ -75,7 +89,7 @@ pub fn unset(keys: &Keys<'_>, typed: &str) -> Result<()> {
             }
         },
     };
-    save(config, &changes, &format!("Removed {typed}"), &format!("{typed} is not set in the files."))
+    save(config, &changes, as_json, &format!("Removed {typed}"), &format!("{typed} is not set in the files."))
 }
 
 fn key_to_change(keys: &Keys<'_>, typed: &str) -> Key {
@@ -85,9 +99,11 @@ fn key_to_change(keys: &Keys<'_>, typed: &str) -> Key {
     }
 }
 
-/// With `--backend` naming one of the user's own, a key under `terminal` means that backend's.
+/// With `--backend`, a key under `terminal` means that backend's. A provider's own key stays where Hermes reads it.
 fn own_path(keys: &Keys<'_>, path: &str) -> String {
-    let named = keys.backend.as_ref().filter(|name| keys.config().named_backends().contains(name));
+    let is_shared = common_fields().iter().any(|field| path.strip_prefix("terminal.") == Some(&field.key));
+    let named =
+        keys.backend.as_ref().filter(|name| is_shared || keys.config().named_backends().contains(name));
     match named.zip(path.strip_prefix("terminal.")) {
         Some((name, key)) => format!("{BACKENDS}.{name}.{key}"),
         None => path.into(),
@@ -104,9 +120,12 @@ fn unset_outranking_key(keys: &Keys<'_>, variable: &str) -> Option<Change> {
     (!leaves_it_to_the_variable).then_some(Change::Unset { path })
 }
 
-fn save(config: &Config, changes: &[Change], done: &str, if_unchanged: &str) -> Result<()> {
+fn save(config: &Config, changes: &[Change], as_json: bool, done: &str, if_unchanged: &str) -> Result<()> {
     let written = edit::apply(config.home(), changes)?;
     let files: Vec<_> = written.iter().map(|file| file.path.display().to_string()).collect();
+    if as_json {
+        return print::json(&serde_json::json!({"changed_files": files}));
+    }
     let done = format!("{done} in {}.", files.join(" and "));
     print::line(if files.is_empty() { if_unchanged } else { &done })?;
     for file in written.iter().filter(|file| !file.followers.is_empty()) {

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::hermes_keys::{HERMES_KEYS, HermesKey};
 use crate::config::edit::check_backend_name;
 use crate::config::{
     BACKENDS, BRIDGE, BRIDGED_BACKEND, Config, DEFAULT_BACKEND, Field, FieldKind, Overrides, common_fields,
@@ -9,6 +10,7 @@ use crate::config::{
 };
 use crate::failure::{Result, failure};
 use crate::guard::{Policy, PolicySettings};
+use crate::integrate::bridge::APPROVING_CHATS;
 use crate::providers::Catalog;
 use crate::setup::PROJECT;
 use crate::text::{is_variable_name, suggestion};
@@ -18,12 +20,6 @@ pub const SUDO_PASSWORD: &str = "SUDO_PASSWORD";
 pub const SUDO_PASSWORD_KEY: &str = "terminal.sudo_password";
 const RULES: &str = "hermes_sandbox.rules";
 
-/// Keys that only Hermes reads, in the sections where we know them all.
-const HERMES_KEYS: &str = "terminal.auto_source_bashrc terminal.daemon_term_grace_seconds terminal.degraded_mode \
-    terminal.font_family terminal.home_mode terminal.oneshot_completion_wait_seconds terminal.persistent_shell \
-    terminal.sandbox_dir terminal.shell_init_files terminal.sudo_password terminal.sync_back_max_bytes \
-    terminal.temp_dir approvals.cron_mode approvals.denial_breaker_threshold approvals.destructive_slash_confirm \
-    approvals.mcp_reload_confirm approvals.single_query_mode approvals.smart_policy approvals.unattended_mode";
 pub const CLOSED_SECTIONS: [&str; 3] = ["terminal", "approvals", BRIDGE];
 /// Within those, the places whose keys are checked by whatever reads them.
 const OPEN_PLACES: [&str; 2] = [RULES, "hermes_sandbox.make.api_shells"];
@@ -34,7 +30,7 @@ pub fn general_fields() -> Vec<Field> {
     let field = |path, kind| Field::new(path, path, kind, "");
     let general = vec![
         field("approvals.mode", FieldKind::choice(&["manual", "smart", "off"])).default_to("manual"),
-        field("approvals.timeout", Number).default_to("60"),
+        field("approvals.timeout", FieldKind::Seconds { least: 0, most: i32::MAX.into() }).default_to("300"),
         field("approvals.deny", List),
         field("command_allowlist", List),
         field("plugins.enabled", List),
@@ -42,6 +38,7 @@ pub fn general_fields() -> Vec<Field> {
         field(BRIDGED_BACKEND, Text),
         Field::new(PROJECT, PROJECT, Text, "`auto` for the caller's own project, or one fixed folder."),
         field("hermes_sandbox.agent_backends", List),
+        field(APPROVING_CHATS, List),
         field("hermes_sandbox.waive_persistent", Flag).default_to("false"),
         field("hermes_sandbox.daily_budget", Number),
     ];
@@ -63,13 +60,17 @@ pub struct Keys<'a> {
 
 impl<'a> Keys<'a> {
     pub fn new(catalog: &'a Catalog, backend: Option<String>) -> Self {
-        let mut fields = common_fields().to_vec();
-        for field in catalog.descriptions().flat_map(|description| &description.fields) {
-            if fields.iter().all(|known| known.key != field.key) {
-                fields.push(field.clone());
+        let mut keys = Self { catalog, fields: common_fields().to_vec(), backend };
+        keys.declare(catalog.descriptions().flat_map(|description| &description.fields));
+        keys
+    }
+
+    pub fn declare<'b>(&mut self, fields: impl Iterator<Item = &'b Field>) {
+        for field in fields {
+            if self.field(&field.key).is_none() {
+                self.fields.push(field.clone());
             }
         }
-        Self { catalog, fields, backend }
     }
 
     pub fn config(&self) -> &'a Config {
@@ -85,7 +86,7 @@ impl<'a> Keys<'a> {
         let copied = typed
             .strip_prefix("TERMINAL_")
             .map(str::to_ascii_lowercase)
-            .filter(|key| self.field(key).is_some());
+            .filter(|key| self.field(key).is_some() || HermesKey::at(&format!("terminal.{key}")).is_some());
         if matches!(typed, "sandbox" | "TERMINAL_ENV") {
             Key::Path(DEFAULT_BACKEND.into())
         } else if let Some(key) = copied {
@@ -109,7 +110,11 @@ impl<'a> Keys<'a> {
     fn known(&self) -> Vec<String> {
         let name =
             |field: &Field| format!("{}{}", if field.is_variable() { "" } else { "terminal." }, field.key);
-        let others = HERMES_KEYS.split(' ').chain(["sandbox", DEFAULT_BACKEND, RULES]).map(String::from);
+        let others = HERMES_KEYS
+            .iter()
+            .map(|key| key.path)
+            .chain(["sandbox", DEFAULT_BACKEND, RULES])
+            .map(String::from);
         let general = general_fields().into_iter().map(|field| field.key);
         self.fields.iter().map(name).chain(general).chain(others).collect()
     }
@@ -125,31 +130,48 @@ impl<'a> Keys<'a> {
         moved.map_or(near, |known| format!(" Did you mean `{known}`?"))
     }
 
-    /// Refuses a key that nothing reads. Hermes has many more than we know, so other sections stay open.
+    /// Refuses a key that nothing reads.
     pub fn check_known(&self, path: &str) -> Result<()> {
+        if self.is_stray(path) {
+            Err(failure!("`{path}` is not a setting.{}", self.hint(path)))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Hermes has many more keys than we know, so other sections stay open.
+    fn is_stray(&self, path: &str) -> bool {
         let section = path.split('.').next().unwrap_or_default();
-        let is_stray = if CLOSED_SECTIONS.contains(&section) {
+        if CLOSED_SECTIONS.contains(&section) {
             let is_open = OPEN_PLACES
                 .iter()
                 .filter_map(|place| path.strip_prefix(place))
                 .any(|rest| rest.is_empty() || rest.starts_with('.'));
-            !is_open && self.field_at(path).is_none() && !HERMES_KEYS.split(' ').any(|key| key == path)
+            !is_open && self.field_at(path).is_none() && hermes_key(path).is_none()
         } else {
             let ours = CLOSED_SECTIONS.into_iter().chain(["plugins", "command_allowlist", "sandbox"]);
             let is_mistyped =
                 ours.clone().all(|name| name != section) && !suggestion(section, ours).is_empty();
             is_mistyped || self.field(path).is_some() || matches!(section, "backend" | "sandbox")
-        };
-        let hint =
-            || self.suggestion(&backend_key(path).map_or(path.into(), |(_, key)| format!("terminal.{key}")));
-        if is_stray { Err(failure!("`{path}` is not a setting.{}", hint())) } else { Ok(()) }
+        }
+    }
+
+    /// What a person should know of a key that we do not act on. It completes a sentence that starts with the key.
+    pub fn note(&self, path: &str) -> Option<String> {
+        match hermes_key(path) {
+            Some(key) => key.note(),
+            None => (!is_section(path) && self.is_stray(path))
+                .then(|| "is not a setting that hermes-sandbox knows, so it has no effect here.".into()),
+        }
+    }
+
+    pub fn hint(&self, path: &str) -> String {
+        self.suggestion(&backend_key(path).map_or(path.into(), |(_, key)| format!("terminal.{key}")))
     }
 
     /// A whole section can be read and removed, though not set.
     pub fn check_known_or_section(&self, path: &str) -> Result<()> {
-        let is_section =
-            CLOSED_SECTIONS.contains(&path) || matches!(path, BACKENDS | "hermes_sandbox.prices");
-        if is_section { Ok(()) } else { self.check_known(path) }
+        if is_section(path) { Ok(()) } else { self.check_known(path) }
     }
 
     /// The declared type of a whole path, if it has one.
@@ -186,6 +208,11 @@ impl<'a> Keys<'a> {
             (DEFAULT_BACKEND, _) if text.trim().eq_ignore_ascii_case(BRIDGE) => Ok(BRIDGE.into()),
             (DEFAULT_BACKEND | BRIDGED_BACKEND, _) => existing(text).map(Value::from),
             ("hermes_sandbox.agent_backends", _) => names().iter().map(|name| existing(name)).collect(),
+            (APPROVING_CHATS, _)
+                if names().iter().any(|name| FieldKind::Flag.check(&name.as_str().into()).is_ok()) =>
+            {
+                Err(failure!("{APPROVING_CHATS} lists Hermes's platforms by name, such as `telegram,slack`."))
+            }
             (_, "backend") => {
                 let chosen = Overrides::from([("backend".into(), text.into())]);
                 let backend = self.catalog.backend(backend.unwrap_or_default(), &chosen)?;
@@ -199,6 +226,18 @@ impl<'a> Keys<'a> {
             }
             _ => Ok(value),
         }
+    }
+}
+
+fn is_section(path: &str) -> bool {
+    CLOSED_SECTIONS.contains(&path) || matches!(path, BACKENDS | "hermes_sandbox.prices")
+}
+
+/// Under a named backend too, which has only the one name for its provider.
+pub fn hermes_key(path: &str) -> Option<&'static HermesKey> {
+    match backend_key(path) {
+        Some((Some(_), key)) if key != "env_type" => HermesKey::at(&format!("terminal.{key}")),
+        _ => HermesKey::at(path),
     }
 }
 

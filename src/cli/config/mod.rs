@@ -1,6 +1,7 @@
 //! `config get|set|unset|show`. These work on the files directly, with no daemon.
 
 mod change;
+mod hermes_keys;
 mod keys;
 mod view;
 
@@ -8,8 +9,10 @@ use std::sync::Arc;
 
 use self::keys::Keys;
 use super::Globals;
+use crate::client::Client;
 use crate::config::{Config, Overrides};
 use crate::failure::Result;
+use crate::protocol::BackendRow;
 use crate::providers::Registry;
 
 pub type Args = super::SubcommandArgs<Command>;
@@ -35,6 +38,14 @@ pub enum Command {
     Show,
 }
 
+/// For `doctor`: the settings that ask for something that will not happen. `backends` has the plugins' keys.
+pub async fn unapplied(client: &Client, config: Config, backends: &[BackendRow]) -> Result<Vec<String>> {
+    let catalog = Registry::default().catalog(config, Arc::new(client.caller.env.clone())).await;
+    let mut keys = Keys::new(&catalog, None);
+    keys.declare(backends.iter().flat_map(|backend| &backend.provider.fields));
+    view::unapplied(&keys)
+}
+
 pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
     let client = super::client()?;
     let (config, env) = (Config::load(client.home())?, Arc::new(client.caller.env.clone()));
@@ -50,8 +61,8 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
     match args.command.unwrap_or(Command::Show) {
         Command::Show => view::show(&keys, args.json),
         Command::Get { key } => return view::get(&keys, &key, args.json),
-        Command::Set { key, value, force } => change::set(&keys, &key, value, force),
-        Command::Unset { key } => change::unset(&keys, &key),
+        Command::Set { key, value, force } => change::set(&keys, &key, value, force, args.json),
+        Command::Unset { key } => change::unset(&keys, &key, args.json),
     }
     .map(|()| 0)
 }

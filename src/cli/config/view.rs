@@ -5,11 +5,14 @@ use std::collections::HashSet;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::keys::{CLOSED_SECTIONS, Key, Keys, SUDO_PASSWORD, backend_key, general_fields};
+use super::hermes_keys::HERMES_KEYS;
+use super::keys::{CLOSED_SECTIONS, Key, Keys, SUDO_PASSWORD, backend_key, general_fields, hermes_key};
 use crate::cli::print;
 use crate::config::secrets::{Mask, STARS};
 use crate::config::{DEFAULT_BACKEND, Overrides, Source, edit};
 use crate::failure::Result;
+
+const MOST_WARNINGS: usize = 20;
 
 #[derive(Serialize)]
 struct Row {
@@ -19,14 +22,17 @@ struct Row {
     /// Why the value cannot be used.
     #[serde(skip_serializing_if = "Option::is_none")]
     problem: Option<String>,
+    /// Why we do not act on it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    note: Option<String>,
 }
 
 pub fn show(keys: &Keys<'_>, as_json: bool) -> Result<()> {
     let mask = mask(keys);
     let rows = all_keys(keys).into_iter().filter_map(|key| row(keys, &mask, &key).transpose());
     print::listing(&rows.collect::<Result<Vec<_>>>()?, as_json, "", ["KEY", "SOURCE", "VALUE"], |row| {
-        let problem = row.problem.as_ref().map(|problem| format!("  ({problem})")).unwrap_or_default();
-        [row.key.clone(), row.source.clone(), shown(&row.value) + &problem]
+        let remark = row.problem.as_ref().or(row.note.as_ref()).map(|remark| format!("  ({remark})"));
+        [row.key.clone(), row.source.clone(), shown(&row.value) + &remark.unwrap_or_default()]
     })
 }
 
@@ -42,7 +48,29 @@ pub fn get(keys: &Keys<'_>, typed: &str, as_json: bool) -> Result<u8> {
     if let Some(problem) = &row.problem {
         print::note(&format!("{} in {}: {problem}", row.key, row.source));
     }
+    row.note.iter().for_each(|note| print::note(&format!("{} {note}", row.key)));
     print::json_or_line(as_json, &row, &shown(&row.value)).map(|()| 0)
+}
+
+/// One sentence for each key whose value asks for something that will not happen.
+pub fn unapplied(keys: &Keys<'_>) -> Result<Vec<String>> {
+    let (mask, mut sentences) = (mask(keys), Vec::new());
+    for key in all_keys(keys) {
+        let Some(Row { key, value, source, note: Some(note), .. }) = row(keys, &mask, &key)? else {
+            continue;
+        };
+        let known = hermes_key(&key);
+        if value != "" && !value.is_null() && known.is_none_or(|known| known.is_thwarted(&value)) {
+            if sentences.len() == MOST_WARNINGS {
+                sentences
+                    .push("More keys have no effect. `hermes-sandbox config show` marks them all.".into());
+                break;
+            }
+            let hint = if known.is_some() { String::new() } else { keys.hint(&key) };
+            sentences.push(format!("{key} ({source}) {note}{hint}"));
+        }
+    }
+    Ok(sentences)
 }
 
 /// The declared keys, the others that the files have in our sections, then the providers' variables.
@@ -51,6 +79,7 @@ fn all_keys(keys: &Keys<'_>) -> Vec<Key> {
     let mut paths = vec![DEFAULT_BACKEND.to_owned()];
     paths.extend(fields.iter().map(|field| format!("terminal.{}", field.key)));
     paths.extend(general_fields().into_iter().map(|field| field.key));
+    paths.extend(HERMES_KEYS.iter().map(|key| key.path.to_owned()));
     let declared: HashSet<_> = paths.iter().cloned().collect();
     let is_within_declared = |path: &str| {
         declared.contains(path) || path.match_indices('.').any(|(dot, _)| declared.contains(&path[..dot]))
@@ -84,7 +113,8 @@ fn row(keys: &Keys<'_>, mask: &Mask, key: &Key) -> Result<Option<Row>> {
         Source::Environment => "environment".into(),
         Source::Default => "default".into(),
     };
-    Ok(Some(Row { key: name.clone(), value, source, problem }))
+    let note = matches!(key, Key::Path(_)).then(|| keys.note(name)).flatten();
+    Ok(Some(Row { key: name.clone(), value, source, problem, note }))
 }
 
 fn in_force(keys: &Keys<'_>, key: &Key) -> Result<Option<(Value, Source)>> {
