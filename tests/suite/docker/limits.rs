@@ -1,6 +1,6 @@
 //! A run that one of our limits ends is told which.
 
-use super::on;
+use super::{as_user, on};
 use crate::support::backends::singularity;
 
 #[test]
@@ -30,5 +30,8 @@ fn the_limits_on_space_are_named() {
     scratch.exec(&[], "kill -BUS $$").fails(135, &["docker_shm_size"]);
 
     let scratch = singularity().config("terminal: {singularity_overlay: tmpfs}");
-    scratch.exec(&[], "echo >/dev/full").fails(1, &["singularity_overlay"]);
+    // Root's is as large as half the memory.
+    as_user(&scratch, r#""$0" exec -c 'head -c 200M /dev/zero >/large'"#)
+        .0
+        .fails(1, &["singularity_overlay"]);
 }
