@@ -51,10 +51,11 @@ impl Globals {
             ("--project", self.project.is_some() && takes != Takes::All),
             ("--no-project", self.no_project && takes != Takes::All),
         ];
-        match unused.into_iter().find(|(_, is_unused)| *is_unused) {
-            Some((flag, _)) => Err(failure!("{flag} means nothing to this command. Leave it out.")),
-            None => Ok(()),
+        // A script may put the same flags before every command, so this is no error.
+        for (flag, _) in unused.into_iter().filter(|(_, is_unused)| *is_unused) {
+            super::print::note(&format!("{flag} means nothing to this command, and is ignored."));
         }
+        Ok(())
     }
 
     pub fn target(&self) -> Result<Target> {

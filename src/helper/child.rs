@@ -97,7 +97,7 @@ impl Spares {
         let idle = locked(&self.supervisors).pop().filter(is_silent);
         let supervisor = idle.map_or_else(Supervisor::start, Ok)?;
         let is_terminal = matches!(streams, Streams::Terminal(_));
-        send(&supervisor.socket, &Instruction::Start { program, is_terminal }, &theirs)?;
+        send(&supervisor.socket, &Instruction::Start { program: program.into(), is_terminal }, &theirs)?;
         Ok(Child { supervisor, stdin, outputs, files })
     }
 }

@@ -31,7 +31,7 @@ pub const TAKE_TERMINAL: &str = "__take-terminal";
 pub enum Instruction {
     /// With stdin, stdout and stderr, then the reading ends of any pipes among the last two.
     Start {
-        program: Program,
+        program: Box<Program>,
         is_terminal: bool,
     },
     Kill,

@@ -135,7 +135,7 @@ fn a_global_flag_has_one_value() {
 }
 
 #[test]
-fn a_global_flag_that_would_do_nothing_is_refused() {
+fn a_global_flag_that_would_do_nothing_is_named() {
     let scratch = local();
     for words in [
         "daemon stop --backend=local",
@@ -151,8 +151,9 @@ fn a_global_flag_that_would_do_nothing_is_refused() {
         "man --no-project",
     ] {
         let flag = words.rsplit(' ').next().unwrap().split('=').next().unwrap();
-        run(&scratch, words).fails(125, &[&format!("{flag} means nothing")]);
+        run(&scratch, words).says(&[&format!("{flag} means nothing")]);
     }
+    run(&scratch, "--backend=local daemon stop").success();
 }
 
 #[test]
