@@ -52,7 +52,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
     match args.command {
         Command::Hermes(args) => link_hermes(&client, args, globals).await,
         Command::Alias => {
-            refuse_target(globals, "`integrate alias`")?;
+            globals.check(super::globals::Takes::Nothing)?;
             print::bytes(crate::integrate::alias()?.as_bytes())
         }
         Command::Mcp { client: only, json } => {
@@ -68,14 +68,6 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
             )
         }
     }
-}
-
-/// These flags parse on every command, but `what` has no use for them.
-fn refuse_target(globals: &Globals, what: &str) -> Result<()> {
-    if globals.backend.is_some() || globals.project.is_some() || globals.no_project {
-        bail!("{what} takes no --backend, --project or --no-project. Give them to `integrate hermes` alone.");
-    }
-    Ok(())
 }
 
 /// `None` when no flag speaks of the project.
@@ -103,7 +95,7 @@ async fn pin(client: &Client, unpin: bool, globals: &Globals) -> Result<Option<P
 
 async fn plan(client: &Client, args: &HermesArgs, globals: &Globals) -> Result<Work> {
     if args.remove {
-        refuse_target(globals, "--remove")?;
+        globals.check(super::globals::Takes::Nothing)?;
         return Work::remove(client);
     }
     if args.unpin && (globals.project.is_some() || globals.no_project) {

@@ -97,6 +97,14 @@ impl SandboxFiles<'_> {
     /// Copies a file, or the folder that `listing` is of, within this machine. The kernel moves the bytes.
     async fn copy_here(self, from: PathBuf, listing: Listing, to: PathBuf, umask: u32, io: Io) -> Result<()> {
         let status = from.metadata().map_err(failed_to("read", &from))?;
+        if !listing.is_empty()
+            && crate::state::resolve_links(&to).starts_with(crate::state::resolve_links(&from))
+        {
+            return Err(failure!(
+                "Could not copy {} into itself. Choose a place outside it.",
+                from.display()
+            ));
+        }
         let total = if listing.is_empty() { status.len() } else { total_size(&listing) };
         let mut meter = Meter::new(self.context, Some(total));
         let mut copy_file = move |from: &Path, mut to: &fs::File| {

@@ -117,7 +117,7 @@ pub fn plain_approval(
 }
 
 pub fn approval_timeout(config: &Config) -> Result<Duration> {
-    let seconds = config.number("approvals.timeout")?;
+    let seconds = config.seconds("approvals.timeout")?;
     let set = seconds.map(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(LONGEST_TIMEOUT));
     Ok(set.unwrap_or(DEFAULT_TIMEOUT).min(LONGEST_TIMEOUT))
 }

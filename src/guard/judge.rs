@@ -40,12 +40,25 @@ impl Policy {
             !is_waived(harm, place) && (harm.rule.verdict == Verdict::Block || !is_lifted(harm))
         });
         harms.sort_by_key(|harm| (Reverse(harm.rule.verdict), harm.site.span.start));
+        // A link may also lead out of a grant's paths, or to what a preview must show.
+        let needs_links = rests_on_paths
+            || (moves_files && place.skip_container_guards)
+            || harms.iter().any(|harm| harm.deletes)
+            || granted.iter().any(|grant| matches!(grant, Grant::Paths { .. } | Grant::Program { .. }));
+        let mut lookups: Vec<_> = lookups.into_iter().filter(|_| needs_links).collect();
+        if !lookups.is_empty() && !place.skip_container_guards && place.cwd.starts_with('/') {
+            lookups.push(place.cwd.into());
+        }
+        let mut findings = findings(&harms, &searches);
+        if let Some(finding) = findings.iter_mut().find(|finding| moves_files && !finding.losses.is_empty()) {
+            finding.losses.push(Loss::Moved);
+        }
         Judgement {
             verdict: harms.first().map_or(Verdict::Allow, |harm| harm.rule.verdict),
-            findings: findings(&harms, &searches),
+            findings,
             uses_sudo,
             granted: granted.into_iter().cloned().collect(),
-            lookups: lookups.into_iter().filter(|_| rests_on_paths || moves_files).collect(),
+            lookups,
             grantable: grant::grantable(&harms, place),
         }
     }

@@ -14,6 +14,8 @@ pub enum Loss {
     Git(String, Discard),
     /// Paths that are known only at run time.
     Unlocated,
+    /// The command also moves files, perhaps to where it then deletes.
+    Moved,
 }
 
 /// What `find` hands to one of its actions, from one of its starting points.

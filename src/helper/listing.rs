@@ -114,7 +114,11 @@ pub fn list(
         if name == ".git" || (is_past && !from.starts_with(path)) || is_ignored(&levels, &whole, is_folder) {
             continue;
         }
-        let is_wanted = glob.as_ref().is_none_or(|glob| glob.cover(path, is_folder) == Some(true));
+        let is_wanted = glob.as_ref().is_none_or(|glob| {
+            // What is said of a folder holds for all that is in it.
+            let above = path.match_indices('/').map(|(end, _)| glob.cover(&path[..end], true));
+            above.chain([glob.cover(path, is_folder)]).flatten().min() == Some(true)
+        });
         if !is_past && is_wanted {
             if listed.entries.len() >= request.most {
                 return Ok(Listed { next: Some(path.into()), ..listed });

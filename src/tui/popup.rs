@@ -21,7 +21,7 @@ pub enum Popup {
         title: String,
         text: String,
         verb: &'static str,
-        effect: Effect,
+        effect: Box<Effect>,
         is_on_yes: bool,
     },
     /// Asks for a new backend's name and provider.
@@ -36,7 +36,7 @@ impl Popup {
 
     /// Cancel comes first and is preselected.
     pub fn confirm(title: String, text: String, verb: &'static str, effect: Effect) -> Self {
-        Self::Confirm { title, text, verb, effect, is_on_yes: false }
+        Self::Confirm { title, text, verb, effect: effect.into(), is_on_yes: false }
     }
 
     pub fn help() -> Self {
@@ -121,7 +121,7 @@ impl App {
             (Popup::Confirm { is_on_yes, .. }, Action::Left | Action::Right) => *is_on_yes = !*is_on_yes,
             (Popup::Confirm { is_on_yes: false, .. }, Action::Open) => return,
             (Popup::Confirm { effect, .. }, Action::Open | Action::Yes) => {
-                return self.effects.push(std::mem::replace(effect, Effect::EndTrial));
+                return self.effects.push(std::mem::replace(&mut **effect, Effect::EndTrial));
             }
             (Popup::Confirm { .. }, _) => {}
             (Popup::Naming(form), _) => {

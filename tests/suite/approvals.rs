@@ -173,6 +173,27 @@ fn a_grant_for_paths_covers_only_those_and_the_log_names_it() {
 }
 
 #[test]
+fn a_grant_does_not_reach_through_a_link_and_holds_in_a_linked_directory() {
+    for scope in ["paths", "program"] {
+        let scratch = with_build();
+        let kept = scratch.write("../kept/file", "");
+        std::os::unix::fs::symlink("work", scratch.root().join("linked")).unwrap();
+        let (approver, cwd) = (Approver::attach(&scratch), scratch.root().join("linked"));
+        let flags = ["--cwd", cwd.to_str().unwrap()];
+        let run = scratch.start(&flags, DELETE);
+        approver.answer(&["approve", "--always", "--scope", scope]);
+        run.finish().success();
+        drop(approver);
+        scratch.exec(&flags, "mkdir build; ln -s ../../kept build/link").success();
+        for script in ["rm -rf build/link/", "rm -rf build/link/*"] {
+            scratch.exec(&flags, script).fails(126, &[]);
+        }
+        scratch.exec(&flags, DELETE).success();
+        assert!(kept.exists() && !has_build(&scratch));
+    }
+}
+
+#[test]
 fn questions_grants_and_the_log_name_their_project_and_can_be_narrowed_to_it() {
     let scratch = Scratch::new().config("hermes_sandbox:\n  backends:\n    twin: {backend: local}\n");
     let approver = Approver::attach(&scratch);

@@ -141,3 +141,10 @@ fn a_file_survives_a_copy_onto_itself_and_a_folders_contents_are_judged() {
     scratch.write("source/.git/hooks/pre-commit", "");
     scratch.run(["cp", "source/.", ":repository"]).fails(126, &["planted-code"]);
 }
+
+#[test]
+fn a_folder_is_not_copied_into_itself() {
+    let scratch = crate::support::backends::local();
+    scratch.write("tree/file", "");
+    scratch.run(["cp", "tree", "local:tree/inner"]).fails(125, &["into itself"]);
+}

@@ -55,6 +55,25 @@ const NEW: &str = "new \"[1]: 1 file, 2 B, on your host, not in git";
 const IGNORED: &str = "out: 1 file, 2 B, on your host, not in git";
 
 #[test]
+fn a_preview_is_not_fooled_by_a_link_a_move_or_a_file_that_git_overlooks() {
+    let project = Project::new(Scratch::new(), &[]).with_work("");
+    project.sh("ln -s src link; git update-index --skip-worktree docs/guide; echo 2 >docs/guide");
+    let says = |script, text| {
+        let preview = format!("{:?}", project.preview(script));
+        assert!(preview.contains(text), "{script}: {preview}");
+    };
+    for script in ["rm -rf link/", "rm -rf link/*", "git rm -rf src"] {
+        says(script, "uncommitted edits");
+    }
+    says("find link/ -delete", "cannot tell");
+    says("rm -rf docs", "git cannot say");
+    says("mv src old && rm -rf old", "cannot tell");
+    says("git switch -f -C main HEAD~", "cannot tell");
+    project.sh("touch .gitmodules; git config submodule.recurse true");
+    says("git reset --hard", "submodules");
+}
+
+#[test]
 fn find_shows_what_find_itself_picks() {
     let project = Project::new(Scratch::new(), &[]);
     project
@@ -225,5 +244,11 @@ fn a_mounted_project_is_previewed_on_the_host() {
     project.scratch.write(project.scratch.home().join(".config/git/ignore"), "new*\n");
     project.shows("git clean -fd; git reset --hard", &[EDITED, STAGED, NEW]);
     project.shows("find /workspace -name '*.o' -delete", &["out/a.o: 1 file, 2 B, on your host, not in git"]);
+    project.scratch.write("../private/id_rsa", "key");
+    project.sh("ln -s ../../private out/link");
+    for script in ["find out/link/ -name 'id*' -delete", "rm -rf out/*/id*"] {
+        let preview = format!("{:?}", project.preview(script));
+        assert!(preview.contains("behind a link") && !preview.contains("3 B"), "{preview}");
+    }
     project.shows("find /opt -name '*.o' -delete", &["/opt: cannot tell which files match"]);
 }

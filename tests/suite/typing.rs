@@ -151,7 +151,7 @@ fn a_global_flag_that_would_do_nothing_is_named() {
         "man --no-project",
     ] {
         let flag = words.rsplit(' ').next().unwrap().split('=').next().unwrap();
-        run(&scratch, words).says(&[&format!("{flag} means nothing")]);
+        assert!(run(&scratch, words).stderr.contains(&format!("{flag} means nothing")), "{words}");
     }
     run(&scratch, "--backend=local daemon stop").success();
 }

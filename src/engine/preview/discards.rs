@@ -62,6 +62,11 @@ impl Inquiry<'_> {
         let edited = repository.edited(folder, paths, staged_too)?;
         let mut lines: Vec<_> = edited.iter().map(|file| line(file, "uncommitted edits")).collect();
         lines.extend(unresolved.map(|name| Line::doubt(name, "which commit this is")));
+        lines.extend(
+            repository
+                .recurses
+                .then(|| Line::doubt(host.shown(&repository.root), "what goes in its submodules")),
+        );
         let Some(commit) = &commit else { return Some(lines) };
 
         let only_there = "diff-index --cached -z --name-only --diff-filter=D --ignore-submodules".split(' ');

@@ -17,8 +17,8 @@ pub struct Host {
     known: HashMap<PathBuf, Option<Rc<Files>>>,
 }
 
-/// The files that one repository tracks, and those with uncommitted edits. Absent if git could not say.
-struct Files(Option<(HashSet<PathBuf>, HashSet<PathBuf>)>);
+/// The files that one repository tracks, each with whether git overlooks it, and those with uncommitted edits. Absent if git could not say.
+struct Files(Option<(HashMap<PathBuf, bool>, HashSet<PathBuf>)>);
 
 enum Standing {
     Committed,
@@ -49,7 +49,10 @@ impl Host {
 
     pub fn describe(&mut self, shown: String, pattern: &Path) -> Line {
         let (mut edited, mut untracked, mut is_unknown, mut has_history) = (Vec::new(), 0, false, false);
-        let tally = walk::tally(pattern, self.git.deadline, |entry| {
+        // Git knows a file only by its path without links.
+        let real = pattern.parent().and_then(|folder| folder.canonicalize().ok()).zip(pattern.file_name());
+        let pattern = real.map_or_else(|| pattern.into(), |(folder, name)| folder.join(name));
+        let tally = walk::tally(&pattern, self.git.deadline, |entry| {
             if entry.file_type().is_dir() {
                 has_history |= entry.file_name() == ".git";
                 return;
@@ -87,7 +90,8 @@ impl Host {
         match file.parent().and_then(|folder| self.around(folder)).as_deref() {
             Some(Files(None)) => Standing::Unknown,
             Some(Files(Some((_, edited)))) if edited.contains(file) => Standing::Edited,
-            Some(Files(Some((tracked, _)))) if tracked.contains(file) => Standing::Committed,
+            Some(Files(Some((tracked, _)))) if tracked.get(file) == Some(&true) => Standing::Unknown,
+            Some(Files(Some((tracked, _)))) if tracked.contains_key(file) => Standing::Committed,
             _ => Standing::Untracked,
         }
     }
@@ -108,8 +112,8 @@ impl Host {
 
 fn files_of(git: &Git, root: &Path) -> Files {
     Files(git.open(root).and_then(|repository| {
-        let tracked = repository.files(root, ["ls-files", "-z"])?;
-        Some((HashSet::from_iter(tracked), HashSet::from_iter(repository.edited(root, &[], true)?)))
+        let tracked = repository.tracked()?;
+        Some((HashMap::from_iter(tracked), HashSet::from_iter(repository.edited(root, &[], true)?)))
     }))
 }
 

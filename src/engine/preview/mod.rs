@@ -18,6 +18,8 @@ use crate::executor::Io;
 use crate::guard::{Discard, Judgement, Loss, RunContext, Search};
 use crate::helper::message::{Answer, FileRequest};
 use crate::helper::os_text::to_os;
+use crate::helper::walk;
+use crate::state::resolve_links;
 
 const MOST_TARGETS_INSIDE: usize = 100;
 const HOST_TIME: Duration = Duration::from_secs(4);
@@ -60,9 +62,17 @@ pub async fn of(
     };
     let Plan { on_host: lookups, inside, doubts } = plan;
     let cwd = on_host(place.cwd, &place);
+    let mounted: Option<Vec<PathBuf>> = (!place.on_host)
+        .then(|| place.mounts.iter().map(|mount| resolve_links(mount.host.as_ref())).collect());
     let looking = tokio::task::spawn_blocking(move || {
         let mut host = Host::new(git, cwd);
-        lookups.into_iter().flat_map(|(path, lookup)| look_up(&mut host, &path, lookup)).collect()
+        let look = |(path, lookup): (PathBuf, Lookup)| match &mounted {
+            Some(mounted) if leaves(mounted, &path, &lookup) => {
+                vec![Line::doubt(host.shown(&path), "what lies behind a link")]
+            }
+            _ => look_up(&mut host, &path, lookup),
+        };
+        lookups.into_iter().flat_map(look).collect()
     });
     let inside = measure_inside(&inside, &place, files).await;
     let mut lines: Vec<_> =
@@ -81,6 +91,9 @@ impl<'a> Plan<'a> {
                 (folder, Some(Lookup::Git(discard.clone())), "what git would discard")
             }
             Loss::Within(folder) => (folder, None, "which of its files would go"),
+            Loss::Moved => {
+                return self.doubts.push(Line::doubt(OTHERS, "whether what the command moves goes too"));
+            }
             Loss::Unlocated => {
                 return self
                     .doubts
@@ -105,6 +118,15 @@ impl<'a> Plan<'a> {
             self.on_host.push((mount.host.clone().into(), Lookup::Tree(mount.inside.clone())));
         }
     }
+}
+
+/// Whether a link would lead us out of the folders that the sandbox sees. Inside, it leads somewhere else.
+fn leaves(mounted: &[PathBuf], path: &Path, lookup: &Lookup) -> bool {
+    walk::expand(path).iter().any(|found| {
+        let is_unfollowed = matches!(lookup, Lookup::Tree(_)) && found.is_symlink();
+        let real = resolve_links(found.parent().filter(|_| is_unfollowed).unwrap_or(found));
+        !mounted.iter().any(|folder| real.starts_with(folder))
+    })
 }
 
 fn look_up(host: &mut Host, path: &Path, lookup: Lookup) -> Vec<Line> {

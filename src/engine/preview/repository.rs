@@ -26,7 +26,7 @@ const PROGRAMS: &[&str] = if cfg!(target_os = "macos") {
     &["/usr/bin/git", "/usr/local/bin/git", "/run/current-system/sw/bin/git"]
 };
 const HARMLESS_SETTINGS: &str = "core.autocrlf core.eol core.filemode core.ignorecase core.precomposeunicode \
-    core.symlinks core.sparsecheckout branch.*.remote branch.*.merge remote.*.fetch";
+    core.symlinks core.sparsecheckout branch.*.remote branch.*.merge remote.*.fetch submodule.recurse";
 /// Shared by a repository's worktrees.
 const COMMON_DATA: [&str; 7] =
     ["objects", "refs", "packed-refs", "reftable", "logs", "shallow", "info/exclude"];
@@ -44,6 +44,8 @@ pub struct Git {
 
 pub struct Repository {
     pub root: PathBuf,
+    /// Its commands reach into submodules, which we do not open.
+    pub recurses: bool,
     view: TempDir,
     settings: Vec<String>,
     deadline: Instant,
@@ -68,7 +70,9 @@ impl Git {
         let (format, settings) = self.settings(view.path(), &common.join("config"))?;
         std::fs::write(view.path().join("config"), format).ok()?;
         link_data(view.path(), &own, &common).ok()?;
-        Some(Repository { root: root.into(), view, settings, deadline: self.deadline })
+        let recurses = root.join(".gitmodules").exists()
+            && settings.iter().any(|it| it.starts_with("submodule.recurse="));
+        Some(Repository { root: root.into(), recurses, view, settings, deadline: self.deadline })
     }
 
     /// The config file that names the repository's format, and the other settings that are safe to keep.
@@ -138,6 +142,16 @@ impl Repository {
             (is_edit(unstaged) || (staged_too && is_edit(staged))).then(|| self.path(name))
         });
         Some(edited.collect())
+    }
+
+    /// Each tracked file, and whether git has been told not to look at it for edits.
+    pub fn tracked(&self) -> Option<Vec<(PathBuf, bool)>> {
+        let entries = self.ask(&self.root, ["ls-files", "-v", "-z"])?;
+        let files = entries.split(|byte| *byte == 0).filter_map(|entry| {
+            let [tag, _, name @ ..] = entry else { return None };
+            Some((self.path(name), *tag == b'S' || tag.is_ascii_lowercase()))
+        });
+        Some(files.collect())
     }
 
     /// The id of the commit that `name` means.

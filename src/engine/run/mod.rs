@@ -274,6 +274,8 @@ impl<'a> Run<'a> {
             let judgement = self.judgement_of(judged, &read)?;
             if judgement.verdict > judged.judgement.verdict {
                 (judged.subject, judged.judgement) = (Some(read), judgement);
+            } else {
+                judged.judgement.findings.extend(judgement.findings);
             }
         }
         Ok(upload)

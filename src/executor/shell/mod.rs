@@ -66,8 +66,9 @@ impl Executor for ShellExecutor {
 
     async fn file(&self, context: &Context, request: FileRequest, io: Io) -> Result<Answer> {
         let is_download = matches!(request, FileRequest::Read { .. } | FileRequest::Pack(_));
-        let (script, (output, mut pieces)) =
-            (ExecRequest::new(Command::Script(files::script(&request))), Output::channel());
+        // A command is text, and only this quoting carries the stray bytes of a path.
+        let script = format!("eval {}", super::words::literal(&files::script(&request)));
+        let (script, (output, mut pieces)) = (ExecRequest::new(Command::Script(script)), Output::channel());
         let (caller, mut printed) = (io.output.clone(), [Vec::new(), Vec::new()]);
         let sorting = async {
             while let Some(Piece::ForCaller(chunk)) = pieces.recv().await {

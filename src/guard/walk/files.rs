@@ -59,7 +59,7 @@ impl<'a> Walker<'a> {
         }
         // Deleting a link leaves its target alone.
         let follows_last = operand.ends_with('/') || !matches!(access, Access::Delete | Access::DeleteTree);
-        let looks_up = self.place.skip_container_guards && !matches!(access, Access::Read | Access::Upload);
+        let looks_up = !matches!(access, Access::Read | Access::Upload);
         for real in self.behind_links(operand, follows_last, looks_up) {
             self.check_path(&real, access);
         }
@@ -98,10 +98,22 @@ impl<'a> Walker<'a> {
         let found_from = whole.find([SOME_FILES, ALL_FILES]).unwrap_or(whole.len());
         let folder_end = whole[..found_from].trim_end_matches('/').rfind('/').unwrap_or(0);
         let whole_end = (follows_last || found_from < whole.len()).then_some(found_from);
-        let mut found = Vec::new();
+        let (place, mut found) = (self.place, Vec::new());
+        // Grants name paths as the run's directory spells them, which may itself be through a link.
+        let real_cwd = place
+            .real_paths
+            .get(place.cwd)
+            .and_then(|real| real.first())
+            .filter(|_| !place.skip_container_guards);
+        let respelled = |real: &String| match real_cwd.and_then(|cwd| paths::below(cwd, real)) {
+            Some(rest) => paths::resolve(place.cwd, &format!(".{rest}")),
+            None => real.clone(),
+        };
         for (start, rest) in [folder_end].into_iter().chain(whole_end).map(|end| whole.split_at(end)) {
-            for real in self.place.real_paths.get(start).into_iter().flatten().filter(|real| *real != start) {
-                found.extend(self.spend(real.len()).then(|| paths::resolve(real, &format!("./{rest}"))));
+            for real in
+                place.real_paths.get(start).into_iter().flatten().map(respelled).filter(|real| real != start)
+            {
+                found.extend(self.spend(real.len()).then(|| paths::resolve(&real, &format!("./{rest}"))));
             }
             self.lookups.extend(start.starts_with('/').then(|| start.into()));
         }

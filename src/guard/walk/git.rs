@@ -116,11 +116,14 @@ fn discard(subcommand: &str, arguments: &Arguments, operands: &[&str]) -> Option
     };
     let first = operands.first().copied();
     Some(match (subcommand, operands) {
-        ("reset" | "checkout" | "switch" | "restore", _)
+        // These also move the branch that they name.
+        ("checkout" | "switch", _) if arguments.may_have(["-B", "-C", "--force-create"]) => Discard::Unknown,
+        ("reset" | "checkout" | "switch" | "restore" | "rm", _)
             if arguments.may_have(["--pathspec-from-file", "--recurse-submodules", "-p", "--patch"]) =>
         {
             Discard::Unknown
         }
+        ("rm", paths) => edits(None, paths, true),
         ("reset" | "switch", _) => edits(first, &[], true),
         ("checkout", _) if !overwrites_files(arguments, operands) => {
             edits(operands.last().copied(), &[], true)

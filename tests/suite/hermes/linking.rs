@@ -82,7 +82,7 @@ fn hermes_works_on_the_project_that_it_was_linked_with(release: Release) {
 }
 
 #[test]
-fn every_flag_is_applied_or_refused() {
+fn every_flag_is_applied_or_named() {
     let scratch = Scratch::new().config("terminal:\n  backend: local\n");
     let integrate = |words: &str| scratch.run(["integrate"].into_iter().chain(words.split(' ')));
     let project = scratch.write("shop/a", "").parent().unwrap().display().to_string();
@@ -96,8 +96,8 @@ fn every_flag_is_applied_or_refused() {
     scratch.run(["doctor"]).says(&["is gone"]);
     integrate("hermes --no-project").says(&["run on local, with no project"]);
     integrate("hermes --unpin").says(&["run on local, from its next start"]);
-    for words in ["hermes --remove --backend local", "hermes --remove --no-project", "alias --project ."] {
-        integrate(words).fails(125, &["takes no --backend"]);
+    for words in ["hermes --remove --dry-run --backend local", "alias --project ."] {
+        integrate(words).says(&["means nothing"]);
     }
     assert!(integrate("mcp vscode --json").success().json()["servers"].is_object());
 }

@@ -157,6 +157,13 @@ fn an_edit_is_judged_as_a_write_and_a_read_and_keeps_what_changed_during_the_wai
         "credentials",
     );
 
+    let edit = json!({"path": "~/.netrc", "old_string": "s", "new_string": "z"});
+    mcp.call("edit_file", edit);
+    assert_eq!(
+        scratch.listing(&["log"]).last().unwrap()["rules"],
+        json!(["user-config-write", "credentials"])
+    );
+
     let (approver, file) = (Approver::attach(&scratch), scratch.home().join(".bashrc"));
     for (meanwhile, end) in [("old\nmine\n", "new\nmine\n"), ("mine\n", "mine\n")] {
         scratch.write(&file, "old\n");

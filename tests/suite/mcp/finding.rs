@@ -40,6 +40,8 @@ fn a_listing_is_in_order_and_leaves_out_what_git_ignores(scratch: &Scratch) {
         (json!({"glob": "src/**/*.{rs,log}"}), "src/deep/made.rs|src/nested/c.log", 1),
         (json!({"glob": "*.rs", "include_ignored": true}), "src/deep/made.rs|src/made.rs", 1),
         (json!({"path": "build"}), "build/out", 1),
+        (json!({"glob": "deep/"}), "src/deep/|src/deep/made.rs", 1),
+        (json!({"glob": "!src"}), ".gitignore|binary|empty/|kept.log|link|pipe", 1),
     ] {
         let (lines, count) = all_pages(&mut mcp, "list_files", arguments);
         assert_eq!((&*lines.join("|"), count), (wanted, pages));

@@ -151,7 +151,8 @@ impl Place<'_> {
             let (folder, name) = self.path.rsplit_once('/').unwrap_or_default();
             let mut report = Report::new(path.rsplit_once('/').map_or(".", |(folder, _)| folder), *limit);
             self.scan(request(&format!("{folder}/"), vec![name.into()]), &pattern, &mut report).await?;
-            return Ok(report.finish("No matches.", &Selection { has_ignored: true, ..Selection::default() }));
+            let nothing = "No matches. A binary or UTF-16 file is never searched.";
+            return Ok(report.finish(nothing, &Selection { has_ignored: true, ..Selection::default() }));
         }
 
         let (mut report, began) = (Report::new(path, *limit), Instant::now());
