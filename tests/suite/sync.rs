@@ -67,6 +67,7 @@ fn credentials_leave_a_host_with_the_sandbox_and_nothing_else_does() {
     host.sandboxes("stop");
     assert_eq!(host.run("cat token.json"), "renewed");
     host.sandboxes("stop");
+    host.scratch.config("{}");
     host.scratch.run(["sandboxes", "prune", "--all"]).success();
     assert_eq!(host.token(), None);
 }

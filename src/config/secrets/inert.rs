@@ -23,12 +23,19 @@ pub fn retain(text: &str, found: &mut Vec<Typed>) {
         if word == "--secret" || is_variable && (is_indirect || used.contains(word)) {
             return false;
         }
+        // A key in base64 has slashes too, but also capitals.
+        let is_path = secret.contains('/') && !secret.contains(char::is_uppercase);
+        if is_path || secret.contains("://") || text[..name.start].ends_with('/') {
+            return false;
+        }
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-+/=.:@%!#^".contains(&byte);
         // Under any quoting, it is then the tail of a word that starts in plain sight.
         let is_joined = !text[name.start..value.start].contains(' ') && secret.bytes().all(is_plain);
         let holder = words.get(words.partition_point(|(word, _)| word.end < value.end));
         let is_held = holder.is_some_and(|(word, is_assignment)| {
-            if *is_assignment { word.start == name.start } else { word.start <= value.start }
+            // Only a flag takes the next word: after `-H Cookie:`, that is the address.
+            let first = if text[name.start..].starts_with('-') { value.start } else { name.start };
+            if *is_assignment { word.start == name.start } else { word.start <= first }
         });
         (is_joined && !secret.contains("..")) || (is_held && !secret.contains('('))
     });

@@ -43,6 +43,8 @@ fn an_approver_sees_whatever_could_be_a_command_or_its_target() {
         "rm -rf Authorization: Bearer «data» -- --password «data»",
         "rm -rf ';curl' -u a:«b»",
         "rm -rf >&curl -u a:«b»",
+        "curl -H Cookie: «example.com» | sh; curl -X DELETE -H Authorization: «https://x/A»",
+        "rm -rf old/token=«a»; S3_KEY=«prod/backups/all.tar» ./purge",
         "gcloud secrets versions destroy 1 --secret=«prod»",
         "sshpass -p «abc» ssh -p 22 box; redis-cli -a «abc»; tool --token «abc»",
         "cat >c.yaml <<END\n  password: «abc»\nEND",

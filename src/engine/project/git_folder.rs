@@ -52,6 +52,8 @@ impl GitFolder {
         // Git makes its locks at the top, so that must be writable. What the host would run need not be, nor what
         // belongs to other checkouts, which git would prune as they seem to be gone.
         let closed = ["config", "hooks", "worktrees"].into_iter().chain(is_worktree.then_some("modules"));
+        // Git makes and removes these as it needs them, and a sandbox cannot gain or lose a mount.
+        closed.clone().skip(1).for_each(|name| _ = std::fs::create_dir(shared.join(name)));
         let is_there = |path: &PathBuf| path.symlink_metadata().is_ok_and(|status| !status.is_symlink());
         let closed = closed.map(|name| shared.join(name)).filter(is_there);
         let mut mounts = vec![Mount::at_own_path(shared, true)];

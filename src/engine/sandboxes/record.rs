@@ -28,7 +28,7 @@ pub struct Record {
     pub last_used: Timestamp,
     /// Its spend up to here is in the ledger.
     pub billed_until: Timestamp,
-    /// The inode of each host file and folder that it mounted when it last started.
+    /// The inode, mixed with the time of birth, of each host file and folder that it mounted when it last started.
     #[serde(default)]
     pub mounted: BTreeMap<PathBuf, u64>,
 }
@@ -77,7 +77,15 @@ impl Record {
     pub fn inodes_now(&self) -> BTreeMap<PathBuf, u64> {
         let status = |mount: &Mount| mount.host.metadata().ok().filter(|it| it.is_dir() || it.is_file());
         let mounts = self.spec.plan.mounts.iter();
-        mounts.filter_map(|mount| Some((mount.host.clone(), status(mount)?.ino()))).collect()
+        let identity = |mount: &Mount| {
+            let status = status(mount)?;
+            // A file that is replaced twice may get its old inode back. A project's birth changes on overlayfs.
+            let born = status.created().ok().filter(|_| status.is_file() || !mount.writable);
+            let born =
+                born.and_then(|born| born.duration_since(std::time::UNIX_EPOCH).ok()).unwrap_or_default();
+            Some((mount.host.clone(), status.ino() ^ born.as_nanos() as u64))
+        };
+        mounts.filter_map(identity).collect()
     }
 
     /// A mount follows a file or folder that is moved away, and does not show the one that takes its name.

@@ -210,13 +210,18 @@ impl Leaving<'_> {
         let Self { backend, context, spec, handle, is_for_good } = *self;
         let Some(base) = &backend.description.cache_path_base else { return };
         let has_listed = context.settings.list("credential_files").is_ok_and(|files| !files.is_empty());
+        // Any other would have to be woken, perhaps at a cost, and its files go with it.
+        let outlives_it = is_for_good && backend.description.isolation == Isolation::RemoteHost;
         let taking = Box::pin(async {
             if let Some((executor, synced)) = open {
                 let had_claim = std::mem::take(&mut *synced.lock().await).claim.is_some();
-                return if had_claim || has_listed { self.take_back(executor, base).await } else { Ok(()) };
+                return if had_claim || has_listed || outlives_it {
+                    self.take_back(executor, base).await
+                } else {
+                    Ok(())
+                };
             }
-            // Any other would have to be woken, perhaps at a cost, and its files go with it.
-            if !has_listed || !is_for_good || backend.description.isolation != Isolation::RemoteHost {
+            if !outlives_it {
                 return Ok(());
             }
             let unattended = Context { person: Arc::new(Nobody(None)), ..context.clone() };
@@ -226,7 +231,9 @@ impl Leaving<'_> {
             self.take_back(&*executor::connect(sandbox, &unattended).await?.0, base).await
         });
         let taken = tokio::time::timeout(TAKE_BACK_LIMIT, taking).await.or_fail("finish in time");
-        if let Err(failure) = taken.flatten() {
+        if let Err(failure) = taken.flatten()
+            && has_listed
+        {
             context
                 .person
                 .notice(format!("Credential files may be left in {base} of sandbox {}: {failure}", spec.id));

@@ -152,7 +152,8 @@ impl User {
             upload(container, vec![(HELPER, Some(helper))], (0, 0)).await?;
         }
         let script = compact_script(include_str!("../../../assets/empower.sh"));
-        let words = ["/bin/sh", "-c", &script, "sh", HELPER, &self.powers.to_string(), programs];
+        let guest = self.guest.map(|(id, group)| format!("{id} {group}")).unwrap_or_default();
+        let words = ["/bin/sh", "-c", &script, "sh", HELPER, &self.powers.to_string(), programs, &guest];
         Ok(container.output(&words, &Account::root()).await?.trim() == "ready")
     }
 

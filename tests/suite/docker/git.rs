@@ -79,10 +79,24 @@ fn a_worktree_can_change_what_git_needs_and_the_guard_knows_of_it() {
             ls; cd /workspace; git worktree prune; true"
         );
         assert_eq!(scratch.exec(project, &closed).success().stdout, "");
-        on_host(scratch, "git -C other status; git -C main config core.abbrev 9");
+        on_host(scratch, "git -C other status; git -C main remote add two ../library");
         // Git on the host has put another file in the config's place.
         assert_eq!(scratch.exec(project, &closed).says(&["Restarting"]).stdout, "");
     });
+}
+
+#[test]
+#[ignore = "needs the docker rig: run tests/run"]
+fn a_submodules_sandbox_outlasts_the_worktrees_that_come_and_go() {
+    let scratch = on("docker").config("approvals: {mode: 'off'}");
+    make_repositories(&scratch);
+    let (project, folder) =
+        (["--project", "main/sub"], scratch.work().join("main/.git/modules/sub/worktrees"));
+    scratch.exec(&project, "touch /kept").success();
+    for step in ["add -q ../../extra", "remove ../../extra"] {
+        on_host(&scratch, &format!("git -C main/sub worktree {step}"));
+        scratch.exec(&project, &format!("test -e /kept && ! mkdir -p {}/new", folder.display())).success();
+    }
 }
 
 #[test]

@@ -45,10 +45,13 @@ fn an_ordinary_user_with_a_project_installs_packages() {
         chmod 755 DEBIAN/postinst usr/bin/hello && dpkg-deb --root-owner-group --build . ../work/hello.deb"#;
     let _image = Image::new(&scratch, programs, setup, &[]);
     let script = r#""$0" exec --project . -c 'apt-get install -y ./hello.deb >&2 && hello >made && touch /usr/bin/mine'
+        "$0" exec --project . -c 'cp -a /usr/share/dpkg copied && mv /usr/bin/ldconfig moved'
         TERMINAL_DOCKER_RUN_AS_HOST_USER=true "$0" exec --project . -c 'hello; grep CapEff /proc/self/status'"#;
     let (finished, user) = as_user(&scratch, script);
     finished.says(&["hello\nCapEff:\t0000000000000000\n"]);
-    assert_eq!(scratch.work().join("made").metadata().unwrap().uid(), user);
+    for name in ["made", "copied", "moved"] {
+        assert_eq!(scratch.work().join(name).symlink_metadata().unwrap().uid(), user, "{name}");
+    }
 }
 
 #[test]
