@@ -20,6 +20,8 @@ def register(ctx: Any) -> None:
     routes.wrap_kill()
     routes.close_sessions_at_exit()
     attachments.translate_paths(routes.is_selected)
+    routes.close_sessions_with_their_chats()
+    delivery.gate_host_files(routes.is_selected)
     ctx.register_hook("transform_llm_output", functools.partial(delivery.attach, routes.current_environment))
     if hasattr(ctx, "register_terminal_environment_provider"):
         ctx.register_terminal_environment_provider(routes.make_provider())

@@ -2,6 +2,7 @@
 
 Hermes looks for them on the host. 0.19 looks nowhere else, and later releases take a host file of the same
 name first. So the reply is given the path of a copy, while its chat can still be asked about the read.
+Whatever that misses, as when Hermes gives up waiting for it, meets the gate on the host's files.
 """
 
 from __future__ import annotations
@@ -11,17 +12,43 @@ import importlib
 import os
 import posixpath
 import re
+import shlex
+import subprocess
+import sys
 from collections.abc import Callable
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from . import attachments, files
 from .environment import SandboxEnvironment
-from .link import describe_backend
-from .names import optional
+from .link import describe_backend, launch
+from .names import optional, wrap
 
 # Their replies are not delivered anywhere.
 WITHOUT_ATTACHMENTS = ("", "cli", "subagent")
+
+
+def gate_host_files(is_selected: Callable[[], bool]) -> None:
+    """Beyond Hermes's own folders, a file of the host is sent only if a command could read it unasked."""
+    gateway = importlib.import_module("gateway.platforms.base")
+
+    def validate(otherwise: Any, *args: Any, **kwargs: Any) -> Any:
+        path = otherwise(*args, **kwargs)
+        if not path or not is_selected():
+            return path
+        folders = gateway._media_delivery_allowed_roots()
+        is_hermess = any(Path(path).is_relative_to(folder.expanduser().resolve()) for folder in folders)
+        return path if is_hermess or _may_read_on_host(path) else None
+
+    for module in filter(None, (gateway, sys.modules.get("gateway.platforms.api_server"))):
+        wrap(module, "validate_media_delivery_path", validate)
+
+
+def _may_read_on_host(path: str) -> bool:
+    if not describe_backend().shares_host_files:
+        return False
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    return launch("check", "--backend=local", f"cat {shlex.quote(path)}", **quiet).wait() == 0
 
 
 def attach(

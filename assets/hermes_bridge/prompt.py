@@ -8,8 +8,10 @@ from __future__ import annotations
 import abc
 import contextvars
 import importlib
+import re
 import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -121,6 +123,12 @@ class ScreenPrompt(Prompt):
         threading.Thread(target=clear, daemon=True).start()
 
 
+def _would_be_redacted(command: str) -> bool:
+    """The chat would then approve a part that it never saw. Stars in place of our stars hide nothing."""
+    redacted = importlib.import_module("agent.redact").redact_sensitive_text(command, force=True)
+    return re.sub(r"\*+", "*", redacted) != re.sub(r"\*+", "*", command)
+
+
 class ChatPrompt(Prompt):
     """Uses the queue that `/approve`, `/deny` and the buttons answer.
 
@@ -143,6 +151,10 @@ class ChatPrompt(Prompt):
             return None
 
     def _ask(self, question: Question) -> tuple[str | None, str | None]:
+        if _would_be_redacted(question.command):
+            return None, None
+        # The seconds are rounded.
+        expires = time.monotonic() + question.seconds_left - 1
         explanation = question.explanation.rstrip()
         if len(question.command) > SHOWN_AS_TEXT:
             explanation += f"\nThe whole command:\n```\n{question.command}\n```"
@@ -166,9 +178,9 @@ class ChatPrompt(Prompt):
             entry.event.wait()
         finally:
             self._leave_queue(question)
-        # Hermes's full-screen interface closes its dialog on this.
+        # Hermes's full-screen interface closes its dialog on this, and on a timeout a chat loses its buttons.
         if settle := getattr(entry, "settle", None):
-            settle("resolved")
+            settle("timeout" if entry.result is None and time.monotonic() >= expires else "resolved")
         return entry.result, entry.reason
 
     def _withdraw(self, question: Question, asking: threading.Thread) -> None:

@@ -69,6 +69,17 @@ def close_sessions_at_exit() -> None:
             wrap(importlib.import_module(module), "cleanup_all_environments", clean_up)
 
 
+def close_sessions_with_their_chats() -> None:
+    """Hermes forgets a chat's own approvals on `/new` and the like, so ours go too."""
+
+    def clear_session(otherwise: Any, session_key: str) -> Any:
+        if session_key and (environment := _environments.get(session_key)):
+            environment.close()
+        return otherwise(session_key)
+
+    wrap(importlib.import_module("tools.approval"), "clear_session", clear_session)
+
+
 def wrap_kill() -> None:
     """Hermes signals only the shell that started a background process."""
     registry = importlib.import_module("tools.process_registry").process_registry

@@ -343,3 +343,16 @@ fn every_setting_of_the_example_is_accepted() {
         assert!(set.stdout.contains("already"), "{row}: {}", set.stdout);
     }
 }
+
+#[test]
+fn a_providers_own_key_stays_where_hermes_reads_it() {
+    let scratch = Scratch::new();
+    for [key, value] in [["terminal.timeout", "5"], ["terminal.docker_image", "first"]] {
+        scratch.run(["--backend", "docker", "config", "set", key, value]).success();
+    }
+    scratch.run(["config", "set", "terminal.docker_image", "second"]).success();
+    assert_eq!(
+        scratch.run(["--backend", "docker", "config", "get", "terminal.docker_image"]).stdout,
+        "second\n"
+    );
+}

@@ -102,8 +102,13 @@ fn key_to_change(keys: &Keys<'_>, typed: &str) -> Key {
 /// With `--backend`, a key under `terminal` means that backend's. A provider's own key stays where Hermes reads it.
 fn own_path(keys: &Keys<'_>, path: &str) -> String {
     let is_shared = common_fields().iter().any(|field| path.strip_prefix("terminal.") == Some(&field.key));
-    let named =
-        keys.backend.as_ref().filter(|name| is_shared || keys.config().named_backends().contains(name));
+    let has_own = |name: &String| {
+        let is_providers = keys.catalog.descriptions().any(|provider| provider.name == *name);
+        let is_written =
+            || keys.config().written(&path.replacen("terminal", &format!("{BACKENDS}.{name}"), 1)).is_some();
+        keys.config().named_backends().contains(name) && (!is_providers || is_written())
+    };
+    let named = keys.backend.as_ref().filter(|name| is_shared || has_own(name));
     match named.zip(path.strip_prefix("terminal.")) {
         Some((name, key)) => format!("{BACKENDS}.{name}.{key}"),
         None => path.into(),

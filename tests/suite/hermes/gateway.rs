@@ -14,6 +14,8 @@ on_each_release!(
     a_question_leaves_the_chat_when_another_answers,
     each_chat_has_its_own_session,
     files_pass_both_ways,
+    the_hosts_files_do_not_leave_around_the_guard,
+    a_chat_approves_only_what_it_sees_and_a_new_chat_starts_afresh,
 );
 
 const QUESTION: &str = "/approve";
@@ -171,6 +173,50 @@ fn each_chat_has_its_own_session(release: Release) {
     assert_eq!([&told[1]["output"], &told[5]["output"]], ["/workspace nobody", "/usr ann hers"]);
     assert_mentions(&told[4], &["his", "\"exit_code\":4"]);
     assert!(scratch.listing(&["sessions"]).is_empty() && scratch.listing(&["sandboxes"]).is_empty());
+}
+
+fn a_chat_approves_only_what_it_sees_and_a_new_chat_starts_afresh(release: Release) {
+    let scratch = release.linked_to("local");
+    list_the_chat(&scratch);
+    scratch.run(["config", "set", "approvals.destructive_slash_confirm", "false"]).success();
+    let hidden =
+        "rm -rf a; echo '-----BEGIN PRIVATE KEY-----'; touch unseen; echo '-----END PRIVATE KEY-----'";
+    let delete = json!(["terminal", {"command": "rm -rf build"}]);
+    let steps = json!([["terminal", {"command": hidden}], delete, ["say", "First turn."], delete, ["say", "Second turn."]]);
+    let gateway = Gateway::start(&scratch, &steps);
+    assert_mentions(&gateway.say("ann", "go", QUESTION), &["rm -rf build"]);
+    gateway.say("ann", "/approve session", "First turn.");
+    gateway.say("ann", "/new", "ession");
+    assert!(scratch.listing(&["sessions"]).is_empty());
+    gateway.say("ann", "go", QUESTION);
+    gateway.say("ann", "/deny", "Second turn.");
+    gateway.stop();
+    assert!(!scratch.work().join("unseen").exists());
+}
+
+fn the_hosts_files_do_not_leave_around_the_guard(release: Release) {
+    for (backend, is_sent) in [("docker", false), ("local", true)] {
+        let scratch = release.linked_to(backend);
+        let secret = scratch.write(scratch.home().join(".git-credentials"), "secret");
+        let [named, bare] = ["named.pdf", "bare.pdf"].map(|name| scratch.write(name, "A"));
+        let reply =
+            format!("Here: {}\nMEDIA:{}\nMEDIA:{}", bare.display(), secret.display(), named.display());
+        let gateway = Gateway::start(
+            &scratch,
+            &json!([["read_file", {"path": "absent"}], ["say", reply], ["say", "Next."]]),
+        );
+        gateway.say("ann", "go", "Here");
+        if is_sent {
+            gateway.hear("ann", "bare.pdf: 41");
+        }
+        gateway.say("ann", "go", "Next.");
+        let posts = json!(gateway.posts()).to_string();
+        assert_eq!(
+            ["named.pdf: 41", "bare.pdf: 41", "736563726574"].map(|it| posts.contains(it)),
+            [is_sent, is_sent, false]
+        );
+        gateway.stop();
+    }
 }
 
 /// `folder` is made in the sandbox.
