@@ -127,7 +127,9 @@ fn findings(harms: &[Harm], searches: &[(String, Search)]) -> Vec<Finding> {
         };
         let deleted = paths.iter().filter(|path| *deletes && seen.insert(*path));
         finding.losses.extend(deleted.map(|path| loss_of(path, searches)));
-        if let Some(discard) = site.discard.as_deref().filter(|_| rule.name == "git-destructive") {
+        if let Some(discard) =
+            site.discard.as_deref().filter(|_| rule.name == "git-destructive" || site.program == "git rm")
+        {
             let is_placed = paths::is_located(cwd) && value::is_known(cwd);
             finding.losses.push(if is_placed {
                 Loss::Git(cwd.clone(), discard.clone())
