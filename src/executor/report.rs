@@ -70,7 +70,20 @@ fn apply_variables(
     baseline: &[u8],
     now: &[u8],
 ) -> Vec<String> {
-    let (mut old, new) = (Variables::read(baseline), Variables::read(now));
+    let [baseline, now] = [baseline, now].map(|listing| Vec::from_iter(words::lines(listing)));
+    // Most lines are in both, and reading those would be most of the daemon's work for a run.
+    let [mut old, new] = [(&baseline, &now), (&now, &baseline)].map(|(lines, others)| {
+        let others: HashSet<_> = others.iter().collect();
+        let matters = |line: &&[u8]| {
+            let name = line
+                .split(|byte| *byte == b'=')
+                .next()
+                .and_then(|start| start.rsplit(|byte| *byte == b' ').next());
+            let name = String::from_utf8_lossy(name.unwrap_or_default());
+            carries_over(&name) && (!others.contains(line) || request.state.exports.contains_key(&*name))
+        };
+        Variables::read(lines.iter().copied().filter(matters))
+    });
     for (name, value) in session::own_exports(request) {
         match value {
             Some(value) => old.exported.insert(name.into(), value.into()),
@@ -130,7 +143,7 @@ fn apply_definitions(state: &mut SessionState, command: &str, before: &Descripti
     }
     let functions = changed("functions").map(|(_, functions)| from_bytes(functions)).unwrap_or_default();
     let mut aliases = String::new();
-    for (line, _) in changed("aliases").map(|(_, aliases)| words::lines(aliases)).unwrap_or_default() {
+    for line in changed("aliases").iter().flat_map(|(_, aliases)| words::lines(aliases)).map(words::of) {
         if let Some((name, value)) = line.iter().find_map(|word| word.split_once('=')) {
             aliases += &format!("alias {}={}\n", quote(name), quote(value));
         }
@@ -185,9 +198,10 @@ struct Variables {
 
 impl Variables {
     /// Reads `declare -p`, `typeset -p`, or `export -p` followed by `set`.
-    fn read(listing: &[u8]) -> Self {
+    fn read<'a>(lines: impl Iterator<Item = &'a [u8]>) -> Self {
         let mut variables = Self::default();
-        for (words, line) in words::lines(listing) {
+        for line in lines {
+            let words = words::of(line);
             let is_before_name = |word: &&String| {
                 word.starts_with('-') || ["declare", "export", "typeset"].contains(&word.as_str())
             };
@@ -195,9 +209,6 @@ impl Variables {
             let Some(word) = rest.first() else { continue };
             let (name, value) =
                 word.split_once('=').map_or((word.as_str(), None), |(name, value)| (name, Some(value)));
-            if !carries_over(name) {
-                continue;
-            }
             let flags: String =
                 leading.iter().filter(|word| word.starts_with('-')).flat_map(|word| word.chars()).collect();
             let is_exported = words[0] == "export" || flags.contains('x');

@@ -25,22 +25,32 @@ pub fn literal(value: &str) -> String {
     word + "\""
 }
 
-/// Each line of `listing`: its words unquoted, and its text. A quoted line break stays inside its word.
-pub fn lines(listing: &[u8]) -> Vec<(Vec<String>, &[u8])> {
-    let (mut lines, mut line, mut word, mut start) = (Vec::new(), Vec::new(), Vec::new(), 0);
-    let mut bytes = listing.iter().copied().chain([b'\n']).peekable();
+/// The lines of `listing`. A quoted line break stays inside its line.
+pub fn lines(listing: &[u8]) -> impl Iterator<Item = &[u8]> {
+    // `$` stands for the quotes of `$'…'`.
+    let (mut quote, mut previous, mut is_escaped) = (None, 0, false);
+    listing.split(move |&byte| {
+        let is_end = quote.is_none() && !is_escaped && byte == b'\n';
+        let follows_dollar = std::mem::replace(&mut previous, if is_escaped { 0 } else { byte }) == b'$';
+        match (quote, byte) {
+            _ if is_escaped => is_escaped = false,
+            (Some(b'\'' | b'$'), b'\'') | (Some(b'"'), b'"') => quote = None,
+            (None | Some(b'"' | b'$'), b'\\') => is_escaped = true,
+            (None, b'\'') if follows_dollar => quote = Some(b'$'),
+            (None, b'\'' | b'"') => quote = Some(byte),
+            _ => {}
+        }
+        is_end
+    })
+}
+
+/// The words of one of those lines, unquoted.
+pub fn of(line: &[u8]) -> Vec<String> {
+    let (mut words, mut word) = (Vec::new(), Vec::new());
+    let mut bytes = line.iter().copied().chain([b' ']).peekable();
     while let Some(byte) = bytes.next() {
         match byte {
-            b' ' | b'\n' => {
-                if !word.is_empty() {
-                    line.push(from_bytes(&std::mem::take(&mut word)));
-                }
-                if byte == b'\n' && !line.is_empty() {
-                    let end = listing.len() - bytes.size_hint().0;
-                    lines.push((std::mem::take(&mut line), &listing[start..end]));
-                    start = end + 1;
-                }
-            }
+            b' ' => words.extend((!word.is_empty()).then(|| from_bytes(&std::mem::take(&mut word)))),
             b'\\' => word.extend(bytes.next()),
             b'\'' => word.extend(bytes.by_ref().take_while(|&byte| byte != b'\'')),
             b'"' => {
@@ -57,7 +67,7 @@ pub fn lines(listing: &[u8]) -> Vec<(Vec<String>, &[u8])> {
             _ => word.push(byte),
         }
     }
-    lines
+    words
 }
 
 /// What follows a backslash in `$'…'`.
@@ -84,10 +94,8 @@ mod tests {
     fn reads_the_quoting_of_bash_dash_and_busybox() {
         let listing =
             b"declare -x A=\"\\$x \\\"\\n\" B=$'\\303\\251\\n\\'\\E'\nexport C='a\nb'\"'\"'c' D=''\\'";
-        let (words, texts): (Vec<_>, Vec<_>) = super::lines(listing).into_iter().unzip();
-        assert_eq!(texts.join(&b'\n'), listing);
         assert_eq!(
-            words,
+            Vec::from_iter(super::lines(listing).map(super::of)),
             [vec!["declare", "-x", "A=$x \"\\n", "B=é\n'\x1b"], vec!["export", "C=a\nb'c", "D='"]]
         );
     }

@@ -42,7 +42,7 @@ impl Policy {
         harms.sort_by_key(|harm| (Reverse(harm.rule.verdict), harm.site.span.start));
         // A link may also lead out of a grant's paths, or to what a preview must show.
         let needs_links = rests_on_paths
-            || (moves_files && place.skip_container_guards)
+            || (moves_files && !place.mounts.is_empty())
             || harms.iter().any(|harm| harm.deletes)
             || granted.iter().any(|grant| matches!(grant, Grant::Paths { .. } | Grant::Program { .. }));
         let mut lookups: Vec<_> = lookups.into_iter().filter(|_| needs_links).collect();

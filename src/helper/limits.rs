@@ -36,6 +36,15 @@ impl Limits {
         self.nice < other.nice || (0..RESOURCES.len()).any(|index| hard(self, index) > hard(other, index))
     }
 
+    /// Takes on the soft limit on open files, which can be raised again. It is often all that differs.
+    pub fn apply_open_files(&self) {
+        const FEWEST_FOR_US: u64 = 256;
+        let wanted =
+            RESOURCES.iter().zip(self.resources).find(|((resource, _), _)| *resource == Resource::Nofile);
+        let current = wanted.and_then(|(_, [soft, _])| soft).map(|soft| soft.max(FEWEST_FOR_US));
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, ..getrlimit(Resource::Nofile) });
+    }
+
     /// Takes them on, as far as this process may. It makes only system calls.
     pub fn apply(&self) {
         let lower = |one: Option<u64>, other: Option<u64>| one.into_iter().chain(other).min();

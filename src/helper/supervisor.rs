@@ -170,6 +170,8 @@ fn spawn(
         command.env_clear();
     }
     command.envs(program.env.iter().map(|(name, value)| (name, to_os(value))));
+    // `pre_exec` makes the start a fork, which is slower.
+    program.limits.iter().for_each(Limits::apply_open_files);
     if let Some(limits) = program.limits.clone().filter(|limits| *limits != Limits::own()) {
         #[allow(unsafe_code, reason = "a limit that this process took on itself could not be raised again")]
         // SAFETY: `apply` makes only system calls, so it is safe between fork and exec.

@@ -338,10 +338,10 @@ impl<'a> Walker<'a> {
 
     fn leaves_mounts(&mut self, source: &str, destination: &str) -> bool {
         let mounts = self.place.mounts;
+        self.moves_files |= !self.site.is_remote;
         if self.site.is_remote || mounts.is_empty() {
             return false;
         }
-        self.moves_files = true;
         let mut may_be = |is_inside: bool, operand: &str, follows_last: bool| {
             let mut places = self.behind_links(operand, follows_last, true);
             places.extend((places.is_empty() || is_inside).then(|| self.resolve(operand)));
