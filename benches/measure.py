@@ -15,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -209,14 +209,7 @@ def log(bench: Bench) -> None:
 def files(bench: Bench) -> None:
     heading("MCP, 10 kB", "`read_file`, ms", "`write_file`, ms", "a warm `exec`, ms", "the slower ÷ `exec`")
     for backend in BACKENDS:
-        argv = [bench.binary, "mcp", "--backend", backend]
-        with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=1 << 16) as server:
-            client = {"name": "bench", "version": "1"}
-            ask(
-                server,
-                "initialize",
-                {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client},
-            )
+        with mcp(bench, backend) as server:
             arguments = {
                 "read_file": {"path": "note"},
                 "write_file": {"path": "note", "content": "line\n" * 2000},
@@ -231,6 +224,44 @@ def files(bench: Bench) -> None:
             )
         row(backend, read * 1e3, write * 1e3, run * 1e3, max(read, write) / run)
         spawn(bench.ours(backend, "rm", "note"))
+
+
+@contextlib.contextmanager
+def mcp(bench: Bench, backend: str) -> Iterator[subprocess.Popen[bytes]]:
+    argv = [bench.binary, "mcp", "--backend", backend]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=1 << 16) as server:
+        client = {"name": "bench", "version": "1"}
+        ask(server, "initialize", {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client})
+        yield server
+
+
+def large(bench: Bench) -> None:
+    heading("Through MCP, on `local`", "ours, ms", "plain, ms", "ours ÷ plain")
+    scripts = {
+        "62,500 assignments": "".join(f"v{number}={number}\n" for number in range(62_500)),
+        "5,000 exports and a program": "".join(f"export E{number}=1\n" for number in range(5000))
+        + "env true; :",
+        "A here-document of 2 MB": "cat >/dev/null <<END\n" + "some 'text' here $x\n" * 100_000 + "END\n",
+    }
+    for number in range(20_000):
+        path = Path("tree", str(number // 100), f"{number}.txt")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"line {number} of some text\n" * 200)
+    with mcp(bench, "local") as server:
+
+        def compare(name: str, tool: str, arguments: dict[str, str], plain: list[str]) -> None:
+            call = functools.partial(ask, server, "tools/call", {"name": tool, "arguments": arguments})
+            us, them = medians([call, functools.partial(spawn, plain)], 5)
+            row(name, round(us * 1e3), round(them * 1e3), us / them)
+
+        for name, script in scripts.items():
+            Path("script").write_text(script)
+            compare(name, "run_command", {"command": script, "session": name}, ["bash", "script"])
+        search = ["sh", "-c", "! grep -rE 'absent [0-9]+' tree"]
+        compare(
+            "A search of 20,000 files", "search_files", {"pattern": "absent [0-9]+", "path": "tree"}, search
+        )
+    shutil.rmtree("tree")
 
 
 def ask(server: subprocess.Popen[bytes], method: str, params: object) -> None:
@@ -309,7 +340,8 @@ def guard(bench: Bench) -> None:
 
 def main() -> None:
     sections = {
-        each.__name__: each for each in (warm, cold, stream, footprint, endurance, log, files, copy, guard)
+        each.__name__: each
+        for each in (warm, cold, stream, footprint, endurance, log, files, large, copy, guard)
     }
     binary, rigs, *wanted = sys.argv[1:]
     if unknown := set(wanted) - set(sections):
