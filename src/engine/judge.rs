@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::grants::Grants;
 use super::locked;
 use super::route::{Facts, Route, Start, absolute};
-use crate::config::{Config, Env, secrets};
+use crate::config::{BACKENDS, Config, Env, secrets};
 use crate::executor::{SessionState, function_names, is_shell_separator};
 use crate::failure::{Result, failure};
 use crate::guard::{self, Grant, Judgement, Policy, PolicySettings, RunContext, Subject, Verdict};
@@ -33,11 +33,18 @@ impl Policies {
         let mut protected: Vec<PathBuf> =
             [config.home().to_owned(), places.root.clone()].into_iter().chain(usual_home).collect();
         // Each later session runs these unjudged.
-        let start_up_files = config.list("terminal.shell_init_files").unwrap_or_default();
-        let in_home = |file: &String| {
-            Some(directories::BaseDirs::new()?.home_dir().join(file.strip_prefix("~/").unwrap_or(file)))
+        let sections = config
+            .named_backends()
+            .into_iter()
+            .map(|name| format!("{BACKENDS}.{name}"))
+            .chain(["terminal".into()]);
+        let start_up_files = sections
+            .flat_map(|section| config.list(&format!("{section}.shell_init_files")).unwrap_or_default());
+        let in_home = |file: String| {
+            let rest = ["~/", "${HOME}/"].iter().find_map(|home| file.strip_prefix(home)).unwrap_or(&file);
+            Some(directories::BaseDirs::new()?.home_dir().join(rest))
         };
-        protected.extend(start_up_files.iter().filter_map(in_home));
+        protected.extend(start_up_files.filter_map(in_home));
         protected.extend(protected.iter().map(|folder| resolve_links(folder)).collect::<Vec<_>>());
         protected.sort();
         protected.dedup();

@@ -264,6 +264,10 @@ impl Sessions {
 
 /// Applies the difference between `before` and `after`, leaving what other runs have changed meanwhile.
 fn merge(current: &mut SessionState, before: &SessionState, after: SessionState) {
+    // A variable that this run did not see would otherwise be restored over its new export.
+    current.variables.retain(|name, _| {
+        after.variables.contains_key(name) || after.exports.get(name) == before.exports.get(name)
+    });
     merge_by_name(&mut current.exports, &before.exports, after.exports);
     merge_by_name(&mut current.variables, &before.variables, after.variables);
     current.start_up_exports = current.start_up_exports.take().or(after.start_up_exports);

@@ -188,7 +188,8 @@ fn a_grant_does_not_reach_through_a_link_and_holds_in_a_linked_directory() {
         for script in ["rm -rf build/link/", "rm -rf build/link/*"] {
             scratch.exec(&flags, script).fails(126, &[]);
         }
-        scratch.exec(&flags, DELETE).success();
+        scratch.exec(&flags, "ln -s /etc/hosts hosts").success();
+        scratch.exec(&flags, "rm -rf build; mv hosts renamed").success();
         assert!(kept.exists() && !has_build(&scratch));
     }
 }

@@ -74,7 +74,7 @@ fn a_start_up_file_gives_an_agent_its_tools_and_none_of_its_secrets() {
 
 #[test]
 fn a_start_up_file_that_ends_the_shell_is_named() {
-    let scratch = backends::local().config("terminal: {shell_init_files: [~/first.sh, second.sh]}");
+    let scratch = backends::local().config("terminal: {shell_init_files: ['${HOME}/first.sh', second.sh]}");
     scratch.write(scratch.home().join("first.sh"), "export A=1; set -e; false; export B=2");
     scratch.write(scratch.home().join("second.sh"), "exit 0");
     scratch.exec(&[], "true").fails(125, &["second.sh", "nothing ran"]);
@@ -83,6 +83,15 @@ fn a_start_up_file_that_ends_the_shell_is_named() {
     scratch.write(scratch.home().join("second.sh"), "alias rm='rm -i'\nif true; then");
     scratch.exec(&[], "touch made; rm made; test ! -e made").success().says(&["second.sh", "syntax error"]);
     scratch.exec(&[], "echo true >>~/first.sh").fails(126, &["own-policy"]);
+}
+
+#[test]
+fn a_runs_own_variable_hides_the_sessions() {
+    let scratch = backends::local();
+    printed(&scratch, "MODE=dev; LIST=(a b)");
+    let flags = ["--session", "s", "--env", "MODE=prod", "--env", "LIST=c"];
+    assert_eq!(scratch.exec(&flags, "printenv MODE LIST; LIST=d").stdout, "prod\nc\n");
+    assert_eq!(printed(&scratch, "echo $MODE ${LIST[@]}; printenv MODE || :"), "dev d\n");
 }
 
 #[test]

@@ -45,6 +45,11 @@ impl Run<'_> {
             state.reset_prelude(call.caller.umask.filter(|mask| *mask != 0o022 && is_host));
             state
         });
+        // The run's own variables hide the session's.
+        request
+            .iter()
+            .flat_map(|request| request.env.keys())
+            .for_each(|name| drop(state.variables.remove(name)));
         let cwd = request.and_then(|request| request.cwd.as_deref());
         let cwd = cwd.map(|cwd| absolute(cwd, &state.cwd, &start.home));
         let mut subject = Some(subject_of(self.operation)).filter(|_| !self.entry.run.plumbing);

@@ -329,7 +329,7 @@ impl<'a> Run<'a> {
         if !self.entry.run.plumbing && self.limits().is_some_and(|limits| limits.exceed(&self.engine.limits))
         {
             tell(
-                "This runs under the lower `ulimit` or priority of whoever started the daemon, which is in use. \
+                "The daemon was started under a lower `ulimit` or priority than yours, and this run may share it. \
                  After `hermes-sandbox daemon stop`, it gets yours."
                     .into(),
             );

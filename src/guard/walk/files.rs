@@ -58,7 +58,10 @@ impl<'a> Walker<'a> {
             self.piped_files.push(path.clone());
         }
         // Deleting a link leaves its target alone.
-        let follows_last = operand.ends_with('/') || !matches!(access, Access::Delete | Access::DeleteTree);
+        // So does moving one, though where a waiver rests on it, the link may be used again from its new place.
+        let is_renamed = access == Access::MoveAway && !self.place.skip_container_guards;
+        let follows_last =
+            operand.ends_with('/') || !(is_renamed || matches!(access, Access::Delete | Access::DeleteTree));
         let looks_up = !matches!(access, Access::Read | Access::Upload);
         for real in self.behind_links(operand, follows_last, looks_up) {
             self.check_path(&real, access);
