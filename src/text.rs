@@ -57,8 +57,12 @@ pub fn compact_script(script: &str) -> String {
 }
 
 pub fn is_variable_name(name: &str) -> bool {
-    name.starts_with(|first: char| !first.is_ascii_digit())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    name.starts_with(|first: char| !first.is_ascii_digit()) && !name.contains(ends_name)
+}
+
+/// Whether the character cannot be part of a variable's name.
+pub fn ends_name(character: char) -> bool {
+    !character.is_ascii_alphanumeric() && character != '_'
 }
 
 /// `38 MB`, `2.1 GB`.

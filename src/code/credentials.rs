@@ -1,6 +1,7 @@
 //! Finds a credential, or a direct login to a provider, in source code. A name alone is never enough.
 
 use crate::config::secrets::Mask;
+use crate::text::ends_name;
 
 /// Prefixes that vendors give their keys, and how many characters at least follow one.
 const KEY_SHAPES: [(&str, usize, &str); 15] = [
@@ -139,7 +140,7 @@ fn shaped_key(line: &str) -> Option<&'static str> {
             let (before, rest) = line.split_at(at);
             let body =
                 rest.get(prefix.len()..).unwrap_or_default().split(|each| !is_key_character(each)).next();
-            !before.ends_with(|last: char| last.is_ascii_alphanumeric() || last == '_')
+            !before.ends_with(|last| !ends_name(last))
                 && body.is_some_and(|body| looks_random(body, shortest))
         };
         line.match_indices(prefix).take(64).any(is_key).then_some(what)
@@ -167,9 +168,8 @@ fn is_placeholder(value: &str) -> bool {
 /// Each comes as the offset at which it ends, and what it is.
 fn assigned_secrets(source: &str, start: usize, line: &str) -> impl Iterator<Item = (usize, &'static str)> {
     let mut end = start;
-    let is_name_character = |character: char| character.is_ascii_alphanumeric() || character == '_';
-    line.split_inclusive(move |character| !is_name_character(character)).filter_map(move |piece| {
-        let word = piece.trim_end_matches(|character| !is_name_character(character));
+    line.split_inclusive(ends_name).filter_map(move |piece| {
+        let word = piece.trim_end_matches(ends_name);
         let name_end = end + word.len();
         end += piece.len();
         let name = word.to_ascii_lowercase().replace('_', "");

@@ -19,6 +19,7 @@ use crate::text::{span, visible};
 const KILL_DEADLINE: Duration = Duration::from_secs(30);
 /// Output that is queued for a stalled caller once the run has been stopped.
 const MOST_LAST_OUTPUT: usize = 16 << 20;
+/// Only so much of the end of a run's output is searched for a shortage.
 const LAST_WORDS: usize = 4 << 10;
 const SUDO_REFUSALS: [&str; 4] =
     ["incorrect password", "password is required", "terminal is required", "sudoers file"];

@@ -16,6 +16,7 @@ use crate::helper::limits::Limits;
 use crate::helper::message::{Streams, TerminalSize};
 use crate::ids::RunId;
 use crate::provider_api::{Chunk, Command, Stream};
+use crate::text::ends_name;
 
 /// What carries over between a session's runs.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,7 +48,7 @@ impl SessionState {
     pub fn with_variables(&self, prelude: &str, command: &str) -> String {
         const STEERING: &str = "CDPATH GLOBIGNORE HOME IFS LOGNAME PATH PS4 USER";
         let texts = [STEERING, command, prelude].into_iter().filter(|_| !self.variables.is_empty());
-        let words = texts.flat_map(|text| text.split(|it: char| !it.is_ascii_alphanumeric() && it != '_'));
+        let words = texts.flat_map(|text| text.split(ends_name));
         let named: BTreeMap<_, _> = words.filter_map(|word| self.variables.get_key_value(word)).collect();
         named.into_values().map(String::as_str).chain([prelude]).collect()
     }

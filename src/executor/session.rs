@@ -14,7 +14,7 @@ use crate::config::Env;
 use crate::helper::message::{RUN_TAG, Streams};
 use crate::helper::os_text::from_bytes;
 use crate::provider_api::Command;
-use crate::text::{compact_script, is_variable_name};
+use crate::text::{compact_script, ends_name, is_variable_name};
 
 static RESTORE: LazyLock<String> = LazyLock::new(|| compact_script(include_str!("../../assets/session.sh")));
 
@@ -76,9 +76,8 @@ fn exporting<'a>(variables: impl IntoIterator<Item = (&'a str, Option<&'a str>)>
 
 /// The names that the session has and that the command seems to assign, if there are many.
 fn many_names(request: &ExecRequest, command: &str) -> String {
-    let before_sign = command.split_inclusive('=').filter_map(|piece| {
-        piece.strip_suffix('=')?.rsplit(|it: char| !it.is_ascii_alphanumeric() && it != '_').next()
-    });
+    let before_sign =
+        command.split_inclusive('=').filter_map(|piece| piece.strip_suffix('=')?.rsplit(ends_name).next());
     let known = request.state.exports.keys().chain(request.state.variables.keys()).map(String::as_str);
     let names: BTreeSet<_> = known.chain(before_sign).filter(|name| is_variable_name(name)).collect();
     if names.len() > FEW_VARIABLES { Vec::from_iter(names).join(" ") } else { String::new() }

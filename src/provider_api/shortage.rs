@@ -1,7 +1,5 @@
 //! What a run that failed may have run short of, going by how it ended.
 
-/// Only so much of the end of a run's output is read.
-const LAST_WORDS: usize = 4096;
 const KILLED: i32 = 137;
 const BUS_ERROR: i32 = 135;
 
@@ -15,9 +13,8 @@ pub enum Shortage {
 
 impl Shortage {
     /// Cheap, as most failures are none of these.
-    pub fn suspected(exit_code: i32, output: &[u8]) -> Option<Self> {
-        let words =
-            String::from_utf8_lossy(&output[output.len().saturating_sub(LAST_WORDS)..]).to_lowercase();
+    pub fn suspected(exit_code: i32, last_words: &[u8]) -> Option<Self> {
+        let words = String::from_utf8_lossy(last_words).to_lowercase();
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
         if exit_code == BUS_ERROR || says(&["bus error"]) {
             Some(Self::SharedMemory)

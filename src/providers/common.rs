@@ -1,6 +1,7 @@
 //! What the built-in providers share: the parts of their descriptions, and a way to report a step.
 
-use crate::config::{Field, FieldKind};
+use crate::config::{Field, FieldKind, Settings};
+use crate::failure::Result;
 use crate::provider_api::{Abilities, Context, Description, Isolation, Progress};
 
 pub const DEFAULT_IMAGE: &str = "nikolaik/python-nodejs:python3.11-nodejs20";
@@ -47,4 +48,9 @@ pub fn announce(context: &Context, step: String) {
 /// shows a wish.
 pub fn default_of(key: &str) -> Option<i64> {
     crate::config::common_fields().iter().find(|field| field.key == key)?.default.as_ref()?.parse().ok()
+}
+
+/// `container_memory` or `container_disk`, unless it is 0 or at its default, which was not made for a cloud's plans.
+pub fn chosen_size(settings: &Settings, key: &str) -> Result<Option<i64>> {
+    Ok(settings.integer(key)?.filter(|&size| size > 0 && Some(size) != default_of(key)))
 }

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use super::{SHORTEST_SECRET, looks_secret};
 use crate::config::{Config, Env, Settings};
 use crate::failure::{Failure, Result, bail, failure};
-use crate::text::is_variable_name;
+use crate::text::{ends_name, is_variable_name};
 
 /// A shorter secret, such as the password `ubuntu`, may be in a value by chance.
 const SHORTEST_UNMISTAKABLE: usize = 16;
@@ -58,16 +58,15 @@ pub fn withheld_from(
     provider_keys: impl FnOnce() -> Vec<String>,
     is_given: impl Fn(&str) -> bool,
 ) -> Vec<String> {
-    let is_apart = |character: char| !character.is_ascii_alphanumeric() && character != '_';
     let expanded =
-        script.split('$').skip(1).filter_map(|rest| rest.trim_start_matches('{').split(is_apart).next());
+        script.split('$').skip(1).filter_map(|rest| rest.trim_start_matches('{').split(ends_name).next());
     let is_missing =
         |name: &&str| !is_given(name) && settings.config().variable(name, settings.env()).is_some();
     let mut missing: BTreeSet<_> = expanded.filter(is_missing).collect();
     if missing.is_empty() {
         return Vec::new();
     }
-    for assigned in script.split('=').rev().skip(1).filter_map(|before| before.rsplit(is_apart).next()) {
+    for assigned in script.split('=').rev().skip(1).filter_map(|before| before.rsplit(ends_name).next()) {
         missing.remove(assigned);
     }
     let provider_keys = provider_keys();

@@ -6,17 +6,17 @@
 use std::ffi::OsStr;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Instant;
 
-use rustix::fs::OFlags;
 use tempfile::TempDir;
 use tokio::process::Command;
 use tokio::runtime::Handle;
 
 use crate::guard::glob_matches;
+use crate::helper::files::open_plain;
 
 /// Never `PATH`, which may hold a folder of the project.
 const PROGRAMS: &[&str] = if cfg!(target_os = "macos") {
@@ -200,9 +200,5 @@ fn output(git: &mut Command, deadline: Instant) -> Option<Vec<u8>> {
 
 /// The sandbox may have put anything there, such as a pipe that never opens.
 fn read(path: &Path) -> Option<String> {
-    let flags = OFlags::NONBLOCK.bits().cast_signed();
-    let file = std::fs::File::options().read(true).custom_flags(flags).open(path).ok()?;
-    file.metadata().ok().filter(|status| status.is_file())?;
-    let mut text = String::new();
-    file.take(LONGEST_POINTER).read_to_string(&mut text).ok().map(|_| text)
+    std::io::read_to_string(open_plain(path).ok()?.take(LONGEST_POINTER)).ok()
 }

@@ -1,13 +1,10 @@
 //! The git folder of a worktree or a submodule, which lies outside the project. A run can rewrite the project's
 //! `.git` file, so a folder counts only if it names the project in return.
 
-use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::OFlags;
-
+use crate::helper::files::open_plain;
 use crate::provider_api::Mount;
 
 const LONGEST_FILE: u64 = 1 << 20;
@@ -65,9 +62,7 @@ impl GitFolder {
 
 /// A run may have put anything there, such as a pipe that never opens.
 fn read(path: &Path) -> Option<String> {
-    let file =
-        File::options().read(true).custom_flags(OFlags::NONBLOCK.bits().cast_signed()).open(path).ok()?;
     let mut bytes = Vec::new();
-    file.take(LONGEST_FILE).read_to_end(&mut bytes).ok()?;
+    open_plain(path).ok()?.take(LONGEST_FILE).read_to_end(&mut bytes).ok()?;
     Some(String::from_utf8_lossy(&bytes).into())
 }

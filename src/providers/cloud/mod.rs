@@ -21,7 +21,7 @@ pub use vendor::{Account, Client, Creation, KeyLogin, Labels, Listed, Machine, P
 
 use self::sandbox::CloudSandbox;
 use super::common::{announce, container, flag};
-use crate::config::{Field, FieldKind, Settings, common_fields};
+use crate::config::{Field, FieldKind, Settings};
 use crate::failure::{FailureKind, Result, bail, failure};
 use crate::http::telling;
 use crate::ids::SandboxId;
@@ -64,14 +64,6 @@ pub fn credential(settings: &Settings, name: &str, source: &str) -> Result<Secre
     settings.secret(name).ok_or_else(|| {
         failure!(NeedsSetup, "{name} is not set. Get one at {source}, then run `hermes-sandbox setup`.")
     })
-}
-
-/// `container_memory` or `container_disk`, unless it is 0 or at its default. Hermes's installer writes the
-/// defaults out, so their being set shows no choice, and they were not made for a cloud's plans.
-pub fn chosen_size(settings: &Settings, key: &str) -> Result<Option<i64>> {
-    let field = common_fields().iter().find(|field| field.key == key);
-    let default = field.and_then(|field| field.default.as_ref()?.parse().ok());
-    Ok(settings.integer(key)?.filter(|&size| size > 0 && Some(size) != default))
 }
 
 /// One entry of a stored handle.

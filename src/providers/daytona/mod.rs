@@ -14,7 +14,7 @@ use self::toolbox::Toolbox;
 use super::cloud::{
     self, Account, Client, Creation, Listed, Machine, Page, Sizing, Vendor, id_handle, recorded_id,
 };
-use super::common::{DEFAULT_IMAGE, secret, text};
+use super::common::{DEFAULT_IMAGE, chosen_size, secret, text};
 use crate::config::Settings;
 use crate::failure::{Result, bail};
 use crate::http::{Effect, Fault, Tolerate, items};
@@ -43,7 +43,7 @@ impl Size {
             // A ceiling is a multiple of half a core, which is one vCPU.
             vcpus: settings.number("container_cpu")?.unwrap_or_default().ceil(),
             memory_mib: memory_mib.map_or(0, |memory| memory.max(LEAST_MEMORY_MIB)),
-            disk_mib: cloud::chosen_size(settings, "container_disk")?.unwrap_or_default(),
+            disk_mib: chosen_size(settings, "container_disk")?.unwrap_or_default(),
         })
     }
 

@@ -12,7 +12,7 @@ use crate::config::{BRIDGE_PLUGIN, Config, Field, FieldKind, parse_yaml};
 use crate::failure::{Failure, Result, bail, failure};
 use crate::http::items;
 use crate::ids::short_digest;
-use crate::text::is_variable_name;
+use crate::text::{ends_name, is_variable_name};
 
 /// Keeps a look at a plugin's folder quick, whatever else has been put there.
 const MOST_FILES: usize = 500;
@@ -144,7 +144,7 @@ impl Manifest {
         let mut names = BTreeSet::new();
         for (path, _) in self.files().iter().filter(|(_, status)| status.len() <= LARGEST_SOURCE) {
             let source = fs::read_to_string(path).unwrap_or_default();
-            let words = source.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
+            let words = source.split(ends_name);
             let is_secret = |word: &&str| !word.contains(char::is_lowercase) && looks_secret(word);
             names.extend(words.filter(is_secret).map(String::from));
         }

@@ -11,7 +11,7 @@ use crate::config::Settings;
 use crate::failure::{Result, bail, failure};
 use crate::ids::short_digest;
 use crate::provider_api::{Mount, SandboxConfig, Shortage, WORKSPACE};
-use crate::providers::common::default_of;
+use crate::providers::common::chosen_size;
 use crate::text::visible;
 
 pub struct Options {
@@ -150,8 +150,7 @@ pub fn ignored(settings: &Settings) -> Vec<String> {
             )
         })
         .collect();
-    let disk = settings.integer("container_disk").ok().flatten();
-    if disk.is_some_and(|disk| disk > 0 && Some(disk) != default_of("container_disk")) {
+    if matches!(chosen_size(settings, "container_disk"), Ok(Some(_))) {
         ignored.push("container_disk is not enforced here. For a limit, give singularity_overlay an image of that size.".into());
     }
     ignored

@@ -18,7 +18,7 @@ use self::api::Api;
 use self::credentials::Credentials;
 use self::machine::{NAME, VercelMachine};
 use super::cloud::{self, Account, Client, Creation, Listed, Machine, Page, Sizing, Vendor, recorded};
-use super::common::{secret, text};
+use super::common::{chosen_size, secret, text};
 use crate::config::Settings;
 use crate::failure::{FailureKind, Result, failure};
 use crate::http::{Effect, Fault, Tolerate};
@@ -184,7 +184,7 @@ fn image(settings: &Settings) -> Result<String> {
 
 /// Memory comes with the vCPUs, so asking for more of it adds vCPUs. Vercel takes 1 or an even count.
 fn vcpus(settings: &Settings) -> Result<u32> {
-    let memory_mb = cloud::chosen_size(settings, "container_memory")?;
+    let memory_mb = chosen_size(settings, "container_memory")?;
     let for_memory = memory_mb.unwrap_or_default() as f64 / MEMORY_MB_PER_VCPU;
     let needed = settings.number("container_cpu")?.unwrap_or_default().max(for_memory);
     Ok(if needed <= 1.0 { 1 } else { u32::from((needed / 2.0).ceil() as u16) * 2 })
