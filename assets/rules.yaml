@@ -169,6 +169,17 @@
     pass: |
       ENV=production npm start
 
+- name: undo-record
+  verdict: block
+  reason: changes the copies by which runs are undone
+  alternative: ask the person to run `hermes-sandbox changes forget`
+  examples:
+    match: |
+      rm -rf ~/.local/state/hermes-sandbox/*/*/changes
+      : > ~/.local/state/hermes-sandbox/a/b/changes/c/checkpoint
+    pass: |
+      du -sh ~/.local/state/hermes-sandbox/*/*/changes
+
 - name: own-policy
   verdict: ask
   always_asks: true

@@ -1,5 +1,6 @@
 //! The `hermes-sandbox` program. Its interface is the command line; this library has no other.
 
+mod changes;
 mod cli;
 mod client;
 mod code;

@@ -89,13 +89,26 @@ pub fn span(duration: Duration) -> String {
     }
 }
 
-/// `1 file`, `1,204 files`.
-pub fn counted(count: u64, noun: &str) -> String {
+/// `1,204`
+pub fn figure(count: u64) -> String {
     let mut digits = count.to_string();
     for position in (1..digits.len()).rev().skip(2).step_by(3) {
         digits.insert(position, ',');
     }
-    format!("{digits} {noun}{}", if count == 1 { "" } else { "s" })
+    digits
+}
+
+/// `1 file`, `1,204 files`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", figure(count), if count == 1 { "" } else { "s" })
+}
+
+/// `a, b, c and 4 more`
+pub fn some_of(names: &[impl AsRef<str>], most: usize) -> String {
+    let (named, rest) = names.split_at(names.len().min(most));
+    let more =
+        if rest.is_empty() { String::new() } else { format!(" and {} more", figure(rest.len() as u64)) };
+    named.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(", ") + &more
 }
 
 /// ` Did you mean X?` for the candidate nearest a mistyped word, or nothing when none is near.
@@ -108,6 +121,30 @@ pub fn suggestion<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>
         .min()
         .map(|(_, candidate)| format!(" Did you mean `{candidate}`?"))
         .unwrap_or_default()
+}
+
+/// What a line of a patch is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PatchLine {
+    Header,
+    Hunk,
+    Added,
+    Removed,
+    Context,
+}
+
+impl PatchLine {
+    /// That of the line after this one. Within a hunk, `--- a` is a removed line and not a header.
+    pub fn next(self, line: &str) -> Self {
+        match line.as_bytes().first() {
+            Some(b'@') => Self::Hunk,
+            _ if self == Self::Header => Self::Header,
+            Some(b'+') => Self::Added,
+            Some(b'-') => Self::Removed,
+            Some(b' ' | b'\\') | None => Self::Context,
+            _ => Self::Header,
+        }
+    }
 }
 
 #[cfg(test)]

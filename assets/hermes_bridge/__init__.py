@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from . import attachments, calls, delivery, routes, variables
+from . import attachments, calls, changes, delivery, routes, variables
 
 
 def register(ctx: Any) -> None:
@@ -22,6 +22,7 @@ def register(ctx: Any) -> None:
     attachments.translate_paths(routes.is_selected)
     routes.close_sessions_with_their_chats()
     delivery.gate_host_files(routes.is_selected)
+    changes.register_tools(ctx, routes.current_environment)
     ctx.register_hook("transform_llm_output", functools.partial(delivery.attach, routes.current_environment))
     if hasattr(ctx, "register_terminal_environment_provider"):
         ctx.register_terminal_environment_provider(routes.make_provider())

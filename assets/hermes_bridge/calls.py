@@ -58,6 +58,12 @@ class ToolCall:
     text_files: list[str] = field(default_factory=list)
     # Once one of its steps is refused, so are the rest.
     refusal: Result | None = None
+    # The run that changed the project, if one did.
+    change: Result | None = None
+
+    def note_changes(self, result: Result) -> None:
+        if any((result.changes or {}).values()):
+            self.change = result
 
 
 CURRENT: ContextVar[ToolCall | None] = ContextVar("hermes_sandbox_tool_call", default=None)
@@ -114,10 +120,17 @@ def watch_tool_calls(current_environment: Callable[[], SandboxEnvironment | None
             answer = json.dumps(
                 {"output": text, "exit_code": code, "error": call.refusal.message, "status": status}
             )
-        news = environment.take_news() if _fields(answer) else ""
-        return json.dumps({"notice": news, **_fields(answer)}, ensure_ascii=False) if news else answer
+        return _with_news(answer, environment, call.change) if _fields(answer) else answer
 
     wrap(importlib.import_module("tools.registry").registry, "dispatch", watched)
+
+
+def _with_news(answer: str, environment: SandboxEnvironment, change: Result | None) -> str:
+    notice = " ".join(filter(None, (environment.take_news(), change.warning if change else "")))
+    news = {
+        key: value for key, value in (("notice", notice), ("changes", change and change.changes)) if value
+    }
+    return json.dumps({**news, **_fields(answer)}, ensure_ascii=False) if news else answer
 
 
 def _carry_out(environment: SandboxEnvironment, call: ToolCall, dispatch: Callable[[], Any]) -> Any:
@@ -141,7 +154,7 @@ def _carry_out(environment: SandboxEnvironment, call: ToolCall, dispatch: Callab
         fields: Message = {"error": call.refusal.text} if call.refusal else _fields(answer)
         exit_code = fields.get("exit_code", 1 if fields.get("error") else 0)
         for run in runs:
-            run.report(exit_code, str(fields.get("output") or fields.get("error") or ""))
+            call.note_changes(run.report(exit_code, str(fields.get("output") or fields.get("error") or "")))
         return answer
 
 

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from . import attachments, calls, files
-from .link import REPORT_LIMIT, Message, Result, Run, describe_backend, launch, pinned_project
+from .link import REPORT_LIMIT, Message, Result, Run, ask, describe_backend, launch, pinned_project
 
 MODEL_OUTPUT_LIMIT = 1 << 20
+DIFF_LIMIT = 50_000
 # Plumbing carries whole files, and one that was cut would be written back short.
 PLUMBING_OUTPUT_LIMIT = 1 << 40
 # The file that Hermes sends a background process's output to. The name holds its id.
@@ -61,6 +62,8 @@ class SandboxEnvironment:
                 result = self._garbled(call, result.output) or result
         except Exception as fault:
             result = Result.of_fault(fault)
+        if call:
+            call.note_changes(result)
         if call and (result.was_refused or result.status == "error"):
             call.refusal = result
         return {"output": result.text, "returncode": result.exit_code, "exit_code": result.exit_code}
@@ -94,6 +97,13 @@ class SandboxEnvironment:
 
     def plumb(self, command: str, limit: int) -> Result:
         return self._run({**self._request(command), **calls.PLUMBING, "cwd": "/"}, None, limit)
+
+    def ask_about_changes(self, request: Message) -> tuple[str, bool]:
+        """The answer for the model, and whether it is an error."""
+        answer = ask({"changes": [self._request("")["target"], request], "limit": DIFF_LIMIT})
+        if "changes" not in answer:
+            return answer["done"]["message"], True
+        return answer["changes"]["text"], answer["changes"]["is_error"]
 
     def kill_job(self, process: str) -> None:
         if job := self._jobs.pop(process, None):

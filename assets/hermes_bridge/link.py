@@ -9,7 +9,7 @@ import os
 import queue
 import subprocess
 import threading
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,10 @@ class Result:
     cwd: str = ""
     backend: str = ""
     job_id: str = ""
+    # That it destroyed work, and how to undo it.
+    warning: str = ""
+    # How many paths of the project it added, modified and deleted.
+    changes: dict[str, int] | None = field(default=None, kw_only=True)
     # What hermes-sandbox had to say during plumbing, whose output must stay as it was.
     notices: str = ""
 
@@ -63,14 +67,19 @@ class Backend:
 
 def describe_backend() -> Backend:
     """Starts no sandbox and reaches no network."""
-    try:
-        process = launch("bridge", stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-        answer = json.loads(process.communicate(json.dumps(_opening()).encode())[0])
-    except (OSError, ValueError) as fault:
-        return Backend(Result.of_fault(fault).message)
+    answer = ask({})
     if "backend" not in answer:
         return Backend(answer["done"]["message"])
-    return Backend(**{field.name: answer["backend"][field.name] for field in fields(Backend)})
+    return Backend(**{each.name: answer["backend"][each.name] for each in fields(Backend)})
+
+
+def ask(question: Message) -> Any:
+    """For what takes no run. A failure comes as that of a run, under `done`."""
+    try:
+        process = launch("bridge", stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        return json.loads(process.communicate(json.dumps({**_opening(), **question}).encode())[0])
+    except (OSError, ValueError) as fault:
+        return {"done": {"message": Result.of_fault(fault).message}}
 
 
 def launch(*arguments: str, **options: Any) -> subprocess.Popen[bytes]:
@@ -159,10 +168,10 @@ class Run:
                 self._process.stdin.write(line)
                 self._process.stdin.flush()
 
-    def report(self, exit_code: int, output: str) -> None:
+    def report(self, exit_code: int, output: str) -> Result:
         """Ends a run that was judged here and carried out by plumbing."""
         self.send({"report": {"exit_code": exit_code, "output": output[:REPORT_LIMIT]}})
-        self.wait_for_end()
+        return self.wait_for_end()
 
     def wait_for_start(self) -> Result | None:
         """Gives a result only for a run that never started."""
@@ -193,8 +202,8 @@ class Run:
         return result
 
     def _result(self, done: Message) -> Result:
-        texts = (done.get(key) or "" for key in ("output", "message", "cwd", "backend", "job_id"))
-        result = Result(done["status"], done["exit_code"], *texts)
+        texts = (done.get(key) or "" for key in ("output", "message", "cwd", "backend", "job_id", "warning"))
+        result = Result(done["status"], done["exit_code"], *texts, changes=done.get("changes"))
         if self._is_plumbing:
             result.output, result.notices = done["stdout"], done["stderr"]
         return result

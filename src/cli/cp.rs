@@ -83,7 +83,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
             );
         }
     };
-    outcome.message.iter().for_each(|message| print::note(message));
+    print::ending(&outcome);
     Ok(super::exit_code(outcome.exit_code))
 }
 

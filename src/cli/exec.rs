@@ -66,10 +66,12 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
     };
     let outcome = outcome.await.unwrap_or_else(Outcome::from);
     let (exit_code, has_run) = (outcome.exit_code, outcome.status == Status::Exited);
-    match (capture, &outcome.message) {
-        (Some(capture), _) => print::json(&capture.finish(outcome))?,
-        (None, Some(message)) => print::note(message),
-        (None, None) => {}
+    match capture {
+        Some(capture) => {
+            outcome.loss_warning().iter().for_each(|warning| print::note(warning));
+            print::json(&capture.finish(outcome))?
+        }
+        None => print::ending(&outcome),
     }
     // Looked at only now, which gives a slow writer the length of the run.
     if has_run && !has_input && stdio::has_unread_input() {

@@ -3,6 +3,7 @@
 mod approvals;
 mod attended;
 mod backends;
+mod changes;
 mod check;
 mod code;
 mod config;
@@ -26,6 +27,7 @@ mod setup;
 mod shell;
 mod status;
 mod stdio;
+mod undo;
 
 use std::process::ExitCode;
 
@@ -71,6 +73,12 @@ enum Command {
     Shell(shell::Args),
     /// Copy files and folders to or from a sandbox
     Cp(cp::Args),
+    /// List what each run, and you, changed in the project
+    Changes(changes::Args),
+    /// Show changes as a patch
+    Diff(changes::Selection),
+    /// Put the project's files back as they were before a run
+    Undo(undo::Args),
     /// Show what the guard makes of a command, without running it
     Check(check::Args),
     /// List the backends, or test one
@@ -115,6 +123,7 @@ impl Command {
             Self::Setup(_) | Self::Exec(_) | Self::Shell(_) | Self::Cp(_) | Self::Check(_) => Takes::All,
             Self::Approvals(_) | Self::Sessions(_) | Self::Sandboxes(_) | Self::Log(_) => Takes::All,
             Self::Doctor(_) | Self::Mcp | Self::Integrate(_) => Takes::All,
+            Self::Changes(_) | Self::Diff(_) | Self::Undo(_) => Takes::All,
             Self::Backends(args) => args.takes(),
             Self::Code(args) => args.takes(),
             Self::Jobs(args) if matches!(args.command, None | Some(jobs::Command::List)) => Takes::All,
@@ -167,6 +176,9 @@ async fn dispatch(command: Option<Command>, globals: &Globals) -> Result<u8> {
         Command::Exec(args) => return exec::run(args, globals).await,
         Command::Shell(args) => return shell::run(args, globals).await,
         Command::Cp(args) => return cp::run(args, globals).await,
+        Command::Changes(args) => changes::run(args, globals).await,
+        Command::Diff(selection) => changes::diff(selection, globals).await,
+        Command::Undo(args) => return undo::run(args, globals).await,
         Command::Check(args) => return check::run(args, globals).await,
         Command::Backends(args) => return backends::run(args, globals).await,
         Command::Approvals(args) => approvals::run(args, globals).await,

@@ -7,6 +7,7 @@ use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
 use crate::failure::{OrFail, Result};
+use crate::protocol::Outcome;
 use crate::text::{span, visible, visible_lines};
 
 /// Writes to stdout as it is. A reader that has had enough, such as `head`, is no failure.
@@ -41,6 +42,11 @@ pub fn json_or_line(as_json: bool, value: &impl Serialize, text: &str) -> Result
 /// A message of our own, on stderr.
 pub fn note(text: &str) {
     let _ = writeln!(std::io::stderr(), "hermes-sandbox: {}", visible_lines(text));
+}
+
+/// What there is to say of how a run ended.
+pub fn ending(outcome: &Outcome) {
+    outcome.message.iter().chain(&outcome.loss_warning()).for_each(|text| note(text));
 }
 
 /// `rows` as one JSON array, or else as a table, or `if_empty`.

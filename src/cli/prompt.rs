@@ -109,6 +109,16 @@ async fn prompt(approval: &Approval) -> Option<Decision> {
     Some(choices.get(index)?.decision.clone())
 }
 
+/// Keys that were typed before the question do not count.
+pub async fn confirm(question: &str) -> bool {
+    let Some(mut terminal) = open_terminal() else { return false };
+    let _ = tcflush(&terminal, QueueSelector::IFlush);
+    say(&format!("{question} [y/N] "));
+    read_line(&mut terminal)
+        .await
+        .is_some_and(|answer| ["y", "yes"].contains(&answer.to_lowercase().as_str()))
+}
+
 /// Opened anew, so that reading without blocking does not change the shell's own descriptor.
 fn open_terminal() -> Option<Receiver> {
     let name = rustix::termios::ttyname(std::io::stdin(), Vec::new()).ok()?;

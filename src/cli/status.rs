@@ -30,7 +30,9 @@ impl StatusLine {
             // Wrapping is off while it is drawn, so that a long line can still be redrawn.
             let _ = write!(std::io::stderr(), "\r\x1b[K\x1b[?7l{} {amount}\x1b[?7h", visible(&step));
             self.is_drawn = true;
-        } else if step != self.step && step != crate::engine::COPYING {
+        } else if step != self.step
+            && ![crate::engine::COPYING, crate::changes::BASELINE].contains(&step.as_str())
+        {
             print::note(&step);
         }
         self.step = step;

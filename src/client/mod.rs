@@ -1,6 +1,7 @@
 //! The daemon's client. It starts the daemon when there is none, and never sends a request twice.
 
 mod capture;
+pub mod changes;
 mod connection;
 mod follower;
 mod start;

@@ -124,7 +124,10 @@ impl CodeTools<'_> {
         let connection = self.client.open(Action::run(request)).await?;
         let mut follower = Follower::new(connection, Some(program.text().into()), OUTPUT_LIMIT);
         let outcome = self.handler.attend_to_end(&mut follower).await?;
-        let captured = follower.take(outcome);
+        let mut captured = follower.take(outcome);
+        captured
+            .stderr
+            .extend(captured.outcome.loss_warning().map(|warning| format!("hermes-sandbox: {warning}\n")));
         Ok(conclude(
             program,
             Report { stdout: captured.stdout, stderr: captured.stderr, ..captured.outcome.into() },

@@ -94,7 +94,7 @@ async fn converse(
         } else if !depart(Departure::RetireIfIdle).await {
             bail!("The daemon is in use.");
         }
-        return Ok(engine.retire());
+        return Ok(engine.retire().await);
     }
     let Request { mut caller, action } = read_request(&payload)?;
     drop(payload);
@@ -141,8 +141,10 @@ fn find_agent(caller: &mut Caller, action: &Action, peer: Option<i32>, engine: &
     }
     let is_limited = engine.limits_agents_backends();
     // The walk is spared where nothing depends on it.
-    let may_decide =
-        caller.can_ask || matches!(action, Action::Decide { .. } | Action::Watch { as_approver: true, .. });
+    let is_about_changes = matches!(action, Action::Diff { .. } | Action::Undo(_) | Action::Forget { .. });
+    let may_decide = caller.can_ask
+        || is_about_changes
+        || matches!(action, Action::Decide { .. } | Action::Watch { as_approver: true, .. });
     let sign =
         agents::marked(&caller.env).or_else(|| (may_decide || is_limited).then(|| agents::above(peer))?)?;
     caller.is_agent = is_limited;

@@ -93,6 +93,14 @@ impl Call {
         ))
     }
 
+    /// `None` for the person. Agents that use our commands for people cannot be told apart.
+    pub(super) fn agent_name(&self) -> Option<&str> {
+        match self.agent.is_some() || self.is_inside_a_run {
+            true => Some("an agent at a shell"),
+            false => self.caller.is_agent.then_some(&self.caller.name),
+        }
+    }
+
     pub(super) fn has_prompt(&self) -> bool {
         self.has_prompt.load(Ordering::Relaxed)
     }

@@ -54,6 +54,7 @@ impl Policies {
             allowlist: config.list("command_allowlist")?,
             user_rules: config.read("hermes_sandbox.rules")?.unwrap_or_default(),
             protected,
+            records: vec![places.records(), resolve_links(&places.records())],
         };
         let file = config.home().join("config.yaml");
         let policy = Policy::new(settings).map_err(|fault| failure!("{}: {fault}", file.display()))?;

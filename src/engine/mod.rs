@@ -4,6 +4,7 @@ mod approvals;
 mod audit;
 mod backends;
 mod call;
+mod changes;
 mod copy;
 mod execution;
 mod grants;
@@ -29,6 +30,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 pub use call::{Call, Inbox, Outbox, Outgoing};
+pub use changes::settings::{ENABLED_IN_A_BACKEND, UNDO, undo_fields};
 pub use copy::COPYING;
 pub use copy::own_name;
 use jiff::Timestamp;
@@ -37,6 +39,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
+use crate::changes::Recorders;
 use crate::config::{self, Env};
 use crate::failure::{OrFail, Result, bail, failure};
 use crate::helper::limits::Limits;
@@ -61,6 +64,7 @@ pub struct Engine {
     sessions: sessions::Sessions,
     jobs: jobs::Jobs,
     sandboxes: sandboxes::Sandboxes,
+    recorders: Arc<Recorders>,
     audit: audit::Audit,
     latency: latency::Latencies,
     viewers: Arc<viewers::Viewers>,
@@ -74,7 +78,11 @@ impl Engine {
     /// `sessions` is what an older daemon handed over, if there was one.
     pub fn new(home: &Path, places: Arc<StateDirs>, sessions: Value) -> Arc<Self> {
         let viewers = Arc::new(viewers::Viewers::default());
+        let told = viewers.clone();
         Arc::new(Self {
+            recorders: Recorders::new(places.records(), move |project| {
+                told.publish(Event::Recorded(project.into()))
+            }),
             started: Timestamp::now(),
             limits: Limits::own(),
             config: config::Cache::new(home),
@@ -125,6 +133,12 @@ impl Engine {
             Action::RemoveSandbox { sandbox } => done(self.remove_sandbox(call, &sandbox).await?),
             Action::Prune { all } => done(self.prune(call, all).await?),
             Action::Log { limit, search, only } => done(self.audit.newest(limit, search, only).await?),
+            Action::Changes { query, limit, most_paths } => {
+                done(self.list_changes(call, &query, limit, most_paths).await?)
+            }
+            Action::Diff { query, is_for_reading } => done(self.diff(call, &query, is_for_reading).await?),
+            Action::Undo(request) => done(self.undo(call, request).await?),
+            Action::Forget { query, is_reversed } => done(self.forget(call, &query, is_reversed).await?),
             Action::Status => done(self.status()),
             // The daemon has seen to this one already.
             Action::Stop => done(()),
@@ -160,13 +174,16 @@ impl Engine {
     }
 
     pub fn has_nothing_to_hold(&self) -> bool {
-        self.sessions.forget_stale() + self.jobs.forget_stale() == 0 && self.sandboxes.kept() == 0
+        self.sessions.forget_stale() + self.jobs.forget_stale() == 0
+            && self.sandboxes.kept() == 0
+            && !self.recorders.has_something_to_hold()
     }
 
     /// Leaves the sandboxes running for a newer daemon, and gives it the sessions.
-    pub fn retire(&self) -> Value {
+    pub async fn retire(&self) -> Value {
         self.retiring.cancel();
         self.latency.save();
+        self.close_records(true).await;
         self.sessions.hand_over()
     }
 
@@ -193,6 +210,12 @@ impl Engine {
         }
         self.latency.save();
         self.stop_all_sandboxes().await;
+        self.close_records(false).await;
+    }
+
+    async fn close_records(&self, is_handed_over: bool) {
+        let recorders = self.recorders.clone();
+        let _ = tokio::task::spawn_blocking(move || recorders.close(is_handed_over)).await;
     }
 
     async fn catalog(&self, env: &Arc<Env>) -> Result<Catalog> {

@@ -68,6 +68,6 @@ impl Engine {
         tap.flush();
         let outcome =
             finished.ok_or_else(|| failure!("The caller left before it said how the call went."))?;
-        Ok(Outcome { duration_ms: began.elapsed().as_millis() as u64, ..outcome })
+        Ok(Outcome { duration_ms: began.elapsed().as_millis() as u64, changes: None, loss: None, ..outcome })
     }
 }

@@ -16,7 +16,7 @@ use crate::config::secrets::Mask;
 use crate::failure::{Result, failure};
 use crate::guard::{Grant, Judgement, RunContext, Subject};
 use crate::ids::{ApprovalId, RunId};
-use crate::protocol::{Approval, Decision, Event, GrantOption, Mark, Outcome, Reply, Status};
+use crate::protocol::{Approval, Decision, Event, GrantOption, Mark, Outcome, Reply, Status, UndoOutlook};
 use crate::provider_api::{Context, Person, Progress};
 use crate::providers::Backend;
 
@@ -31,6 +31,7 @@ pub struct ApprovalRequest<'a> {
     pub judgement: &'a Judgement,
     pub mask: &'a Mask,
     pub preview: BoxFuture<'a, Vec<(String, String)>>,
+    pub undo: Option<UndoOutlook>,
 }
 
 impl Engine {
@@ -41,7 +42,7 @@ impl Engine {
         config: &Config,
         request: ApprovalRequest<'_>,
     ) -> Result<Result<&'static str, Refusal>> {
-        let ApprovalRequest { key, subject, place, judgement, mask, preview } = request;
+        let ApprovalRequest { key, subject, place, judgement, mask, preview, undo } = request;
         let mut offers = judgement.offers(subject, &place);
         // A grant is written to disk, where a secret must not go.
         let is_free_of_secrets = |grant: &Grant| {
@@ -67,6 +68,7 @@ impl Engine {
             session: key.name.clone(),
             cwd: Some(place.cwd.into()),
             preview: judgement.findings.iter().all(|finding| finding.losses.is_empty()).then(Vec::new),
+            undo,
             offers: offered.collect(),
             ..plain_approval(call, &key.backend, question, command, timeout)
         };
@@ -112,6 +114,7 @@ pub fn plain_approval(
         cwd: None,
         expires_at: Timestamp::now().checked_add(timeout).unwrap_or(Timestamp::MAX),
         preview: Some(Vec::new()),
+        undo: None,
         offers: Vec::new(),
     }
 }

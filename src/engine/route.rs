@@ -81,7 +81,7 @@ impl Route {
 }
 
 /// On this machine an agent starts in `terminal.cwd`: its own directory is wherever its client happened to start.
-fn agents_directory(backend: &Backend, caller: &Caller, target: &Target) -> Result<Option<PathBuf>> {
+pub fn agents_directory(backend: &Backend, caller: &Caller, target: &Target) -> Result<Option<PathBuf>> {
     if !caller.is_agent || !backend.description.shares_host_files() {
         return Ok(None);
     }

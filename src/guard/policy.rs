@@ -20,6 +20,8 @@ pub struct PolicySettings {
     pub user_rules: Vec<UserRule>,
     /// Host folders that hold our own policy: the Hermes homes and our state.
     pub protected: Vec<PathBuf>,
+    /// The folder of the projects' records, under each of its names.
+    pub records: Vec<PathBuf>,
 }
 
 /// One entry of `hermes_sandbox.rules`.
@@ -45,6 +47,7 @@ struct CompiledRule {
 pub struct Policy {
     pub(super) rules: &'static Rules,
     pub(super) protected: Vec<String>,
+    pub(super) records: Vec<String>,
     pub(super) off: bool,
     /// Each glob in lower case, with the rule that reports it.
     deny: Vec<(String, Rule)>,
@@ -66,13 +69,13 @@ impl Policy {
         let compile = |(index, rule)| {
             CompiledRule::new(rule, rules).map_err(|problem| format!("rule {} {problem}", index + 1))
         };
+        let resolved = |folders: &[PathBuf]| {
+            folders.iter().map(|it| paths::resolve("/", &it.to_string_lossy())).collect()
+        };
         Ok(Self {
             rules,
-            protected: settings
-                .protected
-                .iter()
-                .map(|folder| paths::resolve("/", &folder.to_string_lossy()))
-                .collect(),
+            protected: resolved(&settings.protected),
+            records: resolved(&settings.records),
             off: settings.off,
             deny: settings.deny.iter().filter(|glob| !glob.trim().is_empty()).map(denial).collect(),
             allowlist: settings.allowlist,

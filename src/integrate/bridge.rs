@@ -7,6 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines, Stdin};
 
+use crate::client::changes::{AgentRequest, Answer};
 use crate::client::{Capture, Captured, Client, Follower, Step};
 use crate::config::{Config, Overrides};
 use crate::failure::{OrFail, Result, failure};
@@ -30,6 +31,8 @@ struct Opening {
     version: u32,
     /// Without one, the plugin asks about the backend.
     request: Option<Request>,
+    /// In place of a request.
+    changes: Option<(Target, AgentRequest)>,
     /// As earlier plugins send it.
     input: Option<String>,
     input_base64: Option<String>,
@@ -116,7 +119,12 @@ enum ToPlugin {
     Started {
         path: Option<String>,
     },
-    Done(Box<Captured>),
+    Done {
+        #[serde(flatten)]
+        run: Box<Captured>,
+        warning: Option<String>,
+    },
+    Changes(Answer),
     Backend {
         /// What is wrong with the link to Hermes.
         fault: Option<String>,
@@ -132,7 +140,7 @@ pub fn client(backend: Option<String>) -> Result<Client> {
 }
 
 pub async fn serve() -> Result<()> {
-    let failed = |failure| ToPlugin::Done(Box::new(Capture::new(0).finish(Outcome::from(failure))));
+    let failed = |failure| done(Capture::new(0).finish(Outcome::from(failure)));
     tell(&answer().await.unwrap_or_else(failed)).await
 }
 
@@ -140,11 +148,14 @@ async fn answer() -> Result<ToPlugin> {
     let mut lines = BufReader::new(tokio::io::stdin()).lines();
     let opening =
         lines.next_line().await.ok().flatten().and_then(|line| serde_json::from_str::<Opening>(&line).ok());
-    let Opening { request, input, input_base64, limit, can_ask, chat, backend, .. } =
+    let Opening { request, changes, input, input_base64, limit, can_ask, chat, backend, .. } =
         opening.filter(|opening| opening.version <= VERSION).ok_or_else(|| {
             failure!("The Hermes plugin does not match this program. Run `hermes-sandbox integrate hermes`.")
         })?;
     let mut client = client(backend)?;
+    if let Some((target, request)) = changes {
+        return request.send(&client, target, limit).await.map(ToPlugin::Changes);
+    }
     let Some(request) = request else { return describe_backend(&client).await };
     let unlisted = match &chat {
         Some(platform) => unless_listed(&client, platform)?,
@@ -156,7 +167,7 @@ async fn answer() -> Result<ToPlugin> {
     let input = decoded.or(input.map(String::into_bytes));
     let connection = client.open(request.into_operation(input.is_some()).into()).await?;
     let follower = Follower::new(connection, input.map(Into::into), limit);
-    relay(follower, lines, chat.is_some(), unlisted).await.map(|captured| ToPlugin::Done(Box::new(captured)))
+    relay(follower, lines, chat.is_some(), unlisted).await.map(done)
 }
 
 /// Why a chat on `platform` may not approve, if it may not.
@@ -223,6 +234,10 @@ async fn relay(
             }
         }
     }
+}
+
+fn done(run: Captured) -> ToPlugin {
+    ToPlugin::Done { warning: run.outcome.loss_warning_for_agent(), run: Box::new(run) }
 }
 
 fn asking(approval: Approval) -> ToPlugin {

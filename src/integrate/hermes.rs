@@ -30,6 +30,7 @@ const FILES: &[(&str, &str)] = assets![
     "artifacts.py",
     "attachments.py",
     "calls.py",
+    "changes.py",
     "chat.py",
     "delivery.py",
     "environment.py",

@@ -125,7 +125,13 @@ fn ran(mut captured: Captured) -> CallToolResult {
 
 fn ending(Captured { outcome, .. }: &Captured) -> String {
     let ending = outcome.message.clone().unwrap_or_else(|| format!("exit code {}", outcome.exit_code));
-    ending + &outcome.job_id.as_ref().map(|id| format!("; it left job {id} running")).unwrap_or_default()
+    let job = outcome.job_id.as_ref().map(|id| format!("it left job {id} running"));
+    let changes = outcome
+        .changes
+        .filter(|counts| counts.total() > 0)
+        .map(|counts| format!("in the project: {}", counts.describe()));
+    let ending = [ending].into_iter().chain(job).chain(changes).collect::<Vec<_>>().join("; ");
+    ending + &outcome.loss_warning_for_agent().map(|warning| format!(". {warning}")).unwrap_or_default()
 }
 
 fn result(output: &str, ending: &str, fields: Value) -> CallToolResult {

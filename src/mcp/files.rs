@@ -3,7 +3,7 @@
 use rmcp::model::{CallToolResult, ContentBlock, Tool};
 use rmcp::schemars::{self, JsonSchema};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::arguments::{Where, parse, read_only, tool};
 use super::call::ToolCall;
@@ -169,10 +169,17 @@ pub async fn call(call: &ToolCall, name: &str, arguments: Value) -> Result<CallT
         }
     };
     let done = call.finish(operation, input, ANSWER_LIMIT).await?;
-    if let Some(message) = done.outcome.message {
-        return Err(Failure::new(done.stderr + &message));
+    if let Some(message) = &done.outcome.message {
+        return Err(Failure::new(done.stderr + message));
     }
     // Notices stay apart from a file's text.
-    let blocks = [done.stdout + &report, done.stderr].into_iter().filter(|text| !text.is_empty());
-    Ok(CallToolResult::success(blocks.map(ContentBlock::text).collect()))
+    let warning = done.outcome.loss_warning_for_agent().unwrap_or_default();
+    let text = done.stdout + &report;
+    let fields = done.outcome.changes.map(
+        |changes| json!({"output": text, "notice": format!("{}{warning}", done.stderr), "changes": changes}),
+    );
+    let blocks = [text, done.stderr + &warning].into_iter().filter(|text| !text.is_empty());
+    let mut result = CallToolResult::success(blocks.map(ContentBlock::text).collect());
+    result.structured_content = fields;
+    Ok(result)
 }

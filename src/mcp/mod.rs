@@ -2,6 +2,7 @@
 
 mod arguments;
 mod call;
+mod changes;
 mod code;
 mod commands;
 mod files;

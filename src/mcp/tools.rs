@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::arguments::{Nothing, checked, read_only};
 use super::call::ToolCall;
-use super::{code, commands, files};
+use super::{changes, code, commands, files};
 use crate::failure::{Result, bail};
 use crate::protocol::{Action, BackendRow};
 use crate::text::visible;
@@ -16,6 +16,7 @@ use crate::text::visible;
 enum Group {
     Commands,
     Files,
+    Changes,
     Backends,
     Code,
 }
@@ -23,6 +24,7 @@ enum Group {
 static TOOLS: LazyLock<Vec<(Group, Tool)>> = LazyLock::new(|| {
     let mut tools = Vec::from(commands::list().map(|tool| (Group::Commands, tool)));
     tools.extend(files::list().map(|tool| (Group::Files, tool)));
+    tools.extend(changes::list().map(|tool| (Group::Changes, tool)));
     tools.push((
         Group::Backends,
         read_only::<Nothing>("list_backends", "List the backends that you may use."),
@@ -44,6 +46,7 @@ pub async fn call(call: ToolCall, name: String, arguments: JsonObject) -> Result
     match group {
         Group::Commands => commands::call(&call, &name, arguments).await,
         Group::Files => files::call(&call, &name, arguments).await,
+        Group::Changes => changes::call(&call, &name, arguments).await,
         Group::Backends => list_backends(&call).await,
         Group::Code => code::call(&call, &name, arguments).await,
     }

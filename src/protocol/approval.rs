@@ -28,8 +28,18 @@ pub struct Approval {
     pub expires_at: Timestamp,
     /// What would be lost, as a path and a sentence about it. Absent while it is being worked out.
     pub preview: Option<Vec<(String, String)>>,
+    /// Absent where the question is not about a command or a write.
+    #[serde(default)]
+    pub undo: Option<UndoOutlook>,
     /// The ways in which a yes can be remembered.
     pub offers: Vec<GrantOption>,
+}
+
+/// Whether undo could take back the harm that is being asked about.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UndoOutlook {
+    pub is_whole: bool,
+    pub sentence: String,
 }
 
 /// A decision on offer. Those that differ only in scope share a key and a label.
@@ -90,6 +100,7 @@ impl Approval {
             .chain(project)
             .chain([asker])
             .chain(preview)
+            .chain(self.undo.iter().map(|undo| undo.sentence.clone()))
             .map(|line| format!("{}\n", visible(&line)))
             .collect()
     }

@@ -28,4 +28,6 @@ pub enum Event {
     RunEnded(RunId, Box<Outcome>),
     /// Sessions, sandboxes or grants have changed: ask for them again.
     Changed,
+    /// This project's record has changed.
+    Recorded(std::path::PathBuf),
 }

@@ -5,18 +5,24 @@
 //! send [`Followup`]s and input. Closing the connection withdraws the request.
 
 mod approval;
+mod change;
+mod changed;
 mod event;
 pub mod frame;
 mod listing;
 mod run;
+mod undo;
 
 use std::path::PathBuf;
 
-pub use approval::{Approval, Choice, Decision, GrantOption, Mark, Scope};
+pub use approval::{Approval, Choice, Decision, GrantOption, Mark, Scope, UndoOutlook};
+pub use change::{ChangeQuery, ChangeRow, ChangedProject};
+pub use changed::{ChangeCounts, ChangedPath, PathChange};
 pub use event::Event;
 pub use listing::{BackendRow, DaemonStatus, GrantRow, JobRow, LogEntry, SandboxRow, SessionRow, UsedGrant};
 pub use run::{Denial, Operation, Outcome, OutsideCall, Role, RunInfo, RunRequest, Status, Subject, Target};
 use serde::{Deserialize, Serialize};
+pub use undo::{UndoReport, UndoRequest};
 
 use crate::config::{Env, Overrides};
 use crate::failure::Failure;
@@ -119,6 +125,16 @@ pub enum Action {
         #[serde(default)]
         only: Target,
     },
+    /// A [`Reply::Change`] for each of the newest `limit`, newest first and with at most `most_paths` paths. Then a
+    /// [`ChangedProject`].
+    Changes { query: ChangeQuery, limit: usize, most_paths: usize },
+    /// The output is a patch. For reading, binary files are only named. Then whether any change was selected.
+    Diff { query: ChangeQuery, is_for_reading: bool },
+    /// An [`UndoReport`].
+    Undo(UndoRequest),
+    /// Removes what is stored of the query's paths and stores them no more, or with `is_reversed` stores them again.
+    /// Whether the whole project was meant.
+    Forget { query: ChangeQuery, is_reversed: bool },
     /// A [`DaemonStatus`].
     Status,
     /// Nothing, once runs are interrupted and sandboxes stopped.
@@ -150,6 +166,7 @@ pub enum Reply {
     Resolved(String),
     Started(Box<RunInfo>),
     Backend(Box<BackendRow>),
+    Change(Box<ChangeRow>),
     Event(Event),
     Done(serde_json::Value),
     Failed(Failure),

@@ -6,6 +6,7 @@ use derive_more::Display;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::ChangeCounts;
 use crate::config::Env;
 use crate::failure::Failure;
 use crate::helper::message::{Selection, Streams};
@@ -261,6 +262,12 @@ pub struct Outcome {
     /// The processes that a kill could not end.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub survivors: Vec<String>,
+    /// What it did to the project. Absent if that was not recorded.
+    #[serde(default)]
+    pub changes: Option<ChangeCounts>,
+    /// Nobody was asked, and it destroyed work: `deleted 2 files that git cannot restore: a, b`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loss: Option<String>,
 }
 
 impl Outcome {
@@ -271,6 +278,18 @@ impl Outcome {
 
     pub fn interrupted() -> Self {
         Self::new(Status::Interrupted, Some("Interrupted.".into()))
+    }
+
+    /// The loss as a sentence, and the command that undoes it.
+    pub fn loss_warning(&self) -> Option<String> {
+        let (loss, id) = self.loss.as_ref().zip(self.run_id.as_ref())?;
+        Some(format!("This {loss}. To undo it: hermes-sandbox undo {id:.8}"))
+    }
+
+    /// The same for an agent, which has a tool for it.
+    pub fn loss_warning_for_agent(&self) -> Option<String> {
+        let (loss, id) = self.loss.as_ref().zip(self.run_id.as_ref())?;
+        Some(format!("This {loss}. If that was not meant, call undo_change with the id {id:.8}."))
     }
 
     pub fn succeeded(&self) -> bool {

@@ -69,6 +69,11 @@ impl StateDirs {
         Ok(Self { root, shared, host, socket, data: platform.data_local_dir().join("sandboxes"), owner })
     }
 
+    /// Each project's record of changes.
+    pub fn records(&self) -> PathBuf {
+        self.host.join("changes")
+    }
+
     /// Where the daemon's own faults are written.
     pub fn daemon_log(&self) -> PathBuf {
         self.host.join("daemon.log")

@@ -48,9 +48,11 @@ impl App {
                 result.unwrap_or_else(|failure| self.complain(failure));
             }
             Message::Code(answer) => self.on_code(answer),
+            Message::Changes(answer) => self.on_changes(*answer),
             Message::Quit => self.has_quit = true,
         }
         self.fetch_what_is_due();
+        self.load_selected_change();
         std::mem::take(&mut self.effects)
     }
 
@@ -85,6 +87,8 @@ impl App {
             self.effects.push(Effect::Code(CodeTask::List));
         }
         self.fetches.want(&[Topic::Backends, Topic::Sessions, Topic::Sandboxes, Topic::Log, Topic::Grants]);
+        self.changes.looks_again = true;
+        self.fetches.want(&[Topic::Changes]);
     }
 
     fn is_connected(&self) -> bool {
@@ -104,6 +108,7 @@ impl App {
             }
             Event::Answered(id) => self.approvals.withdraw(|approval| approval.id == id, self.now),
             Event::Changed => self.fetches.want(&[Topic::Sessions, Topic::Sandboxes, Topic::Grants]),
+            Event::Recorded(project) => self.on_recorded(project),
             event => {
                 if matches!(event, Event::RunStarted(_) | Event::RunEnded(..)) {
                     self.fetches.want(&[Topic::Log]);
@@ -123,6 +128,7 @@ impl App {
         };
         match (ticket, done) {
             (Ticket::Listing(topic), done) => self.on_listing(topic, done),
+            (Ticket::Undo { request, is_in_sight }, done) => self.on_undo(request, is_in_sight, done),
             (Ticket::Decision, Err(failure)) => {
                 self.approvals.reopen();
                 self.complain(failure);
@@ -157,6 +163,8 @@ impl App {
             }
             Topic::Grants => self.grants.replace(done.and_then(decode)),
             Topic::Log => self.on_log(done.and_then(decode)),
+            // Its rows come one by one, and so by a task of its own.
+            Topic::Changes => {}
         }
     }
 
@@ -181,6 +189,7 @@ impl App {
             Pane::Backends | Pane::Sessions | Pane::Session => &[Topic::Backends, Topic::Sessions],
             Pane::Sandboxes => &[Topic::Backends, Topic::Sandboxes, Topic::SandboxStates, Topic::Spend],
             Pane::Code => &[Topic::Backends],
+            Pane::Changes | Pane::ChangedFiles | Pane::Diff => &[Topic::Backends, Topic::Changes],
             Pane::Log | Pane::Grants => &[Topic::Backends, Topic::Log, Topic::Grants],
         };
         shown.iter().copied().filter(|topic| self.fetches.is_due(*topic)).collect()
@@ -195,7 +204,14 @@ impl App {
         }
         for topic in self.due_topics() {
             let search = Some(self.log.cursor.filter.value().to_owned()).filter(|text| !text.is_empty());
+            self.fetched_at = self.now;
+            self.fetches.begin(topic);
             let action = match topic {
+                Topic::Changes => {
+                    let listing = self.list_changes();
+                    self.effects.push(listing);
+                    continue;
+                }
                 Topic::Backends => Action::Backends { check: false, only: None },
                 Topic::Sessions => {
                     self.sessions.rows_mut().iter_mut().for_each(|session| session.is_fresh = false);
@@ -207,8 +223,6 @@ impl App {
                 Topic::Log => Action::Log { limit: LOG_ROWS, search, only: Target::default() },
                 Topic::Grants => Action::Grants,
             };
-            self.fetched_at = self.now;
-            self.fetches.begin(topic);
             self.effects.push(Effect::Call(Ticket::Listing(topic), action));
         }
     }

@@ -13,7 +13,7 @@ use super::widgets::theme::{self, CAUTION, DANGER, KEY, PLAIN, SELECTED, faint, 
 use super::widgets::{
     Canvas, draw_input, paragraphs, split_bottom, split_top, styled_line, type_into, wrap_anywhere,
 };
-use crate::protocol::{self, Approval, Decision, Scope};
+use crate::protocol::{self, Approval, Decision, Scope, UndoOutlook};
 
 const SECOND: SignedDuration = SignedDuration::from_secs(1);
 
@@ -272,6 +272,10 @@ fn details(approval: &Approval, project: Option<String>) -> Vec<Line<'static>> {
         };
         lines.extend(mark.alternative.as_ref().map(safer));
     }
+    let outlook = |undo: &UndoOutlook| {
+        if undo.is_whole { theme::success(&undo.sentence) } else { theme::warning(&undo.sentence) }
+    };
+    lines.extend(approval.undo.as_ref().map(outlook));
     lines.extend(project.map(|project| Line::from(vec![faint("Project "), strong(project)])));
     let mut who = Line::from(vec![faint("Asked by "), strong(caller), faint(", on "), strong(backend)]);
     who.extend(approval.cwd.iter().flat_map(|cwd| [faint(", in "), Span::raw(cwd.clone())]));

@@ -10,7 +10,7 @@ use super::App;
 use super::keys::{Action, Binding, Pane, TABS};
 use super::widgets::theme::{self, ACCENT, CAUTION, GOOD, KEY, faint, strong};
 use super::widgets::{Canvas, Drawn, split_bottom, split_top, wrap_words};
-use super::{activity, backends, code, sandboxes, session, sessions, wizard};
+use super::{activity, backends, changes, code, sandboxes, session, sessions, wizard};
 
 const SMALLEST: (u16, u16) = (60, 16);
 
@@ -38,6 +38,11 @@ fn draw_screen(app: &App, canvas: &mut Canvas<'_>) {
     let note = match (&app.link, &app.toast) {
         (Some(Err(failure)), _) => Some(theme::error(format!("Reconnecting to the daemon. {failure}"))),
         (_, Some((toast, _))) => Some(toast.clone()),
+        _ if app.changes.alarm.is_some() && app.wizard.is_none() => {
+            let is_typing =
+                app.is_on_changes() || (app.focus == Pane::Session && app.prompt.bottom.is_none());
+            app.changes.alarm.as_ref().map(|alarm| alarm.line(is_typing))
+        }
         _ => app
             .refusal
             .as_ref()
@@ -52,6 +57,7 @@ fn draw_screen(app: &App, canvas: &mut Canvas<'_>) {
         (_, Pane::Backends | Pane::Sessions | Pane::Session) => draw_home(app, canvas, body),
         (_, Pane::Sandboxes) => sandboxes::draw(app, canvas, body),
         (_, Pane::Code) => code::draw(app, canvas, body),
+        (_, Pane::Changes | Pane::ChangedFiles | Pane::Diff) => changes::draw(app, canvas, body),
         (_, Pane::Log | Pane::Grants) => activity::draw(app, canvas, body),
     }
     canvas.foot = note.len() + 1;
@@ -73,7 +79,9 @@ fn draw_home(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
 }
 
 fn draw_header(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
-    let mut rest = canvas.line(area, strong(" hermes-sandbox  "));
+    // The tabs and a waiting question come first.
+    let has_room = area.width >= 80 || app.wizard.is_some();
+    let mut rest = canvas.line(area, strong(if has_room { " hermes-sandbox " } else { "" }));
     let tabs = if app.wizard.is_some() { &[] } else { TABS };
     for (index, (title, panes)) in tabs.iter().enumerate() {
         let key = (index + 1).to_string();
@@ -90,10 +98,10 @@ fn draw_header(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
     ];
     let mut status: Vec<_> =
         facts.into_iter().flatten().flat_map(|fact| [" ".into(), fact, " ".into()]).collect();
-    while Line::from(status.clone()).width() > usize::from(rest.width) {
+    while Line::from(status.clone()).width() > usize::from(rest.width) + 1 {
         status.drain(..3);
     }
-    canvas.line_at_right(rest, status);
+    canvas.line_at_right(rest, status.split_off(status.len().min(1)));
 }
 
 /// Adjacent keys with one hint merge, as in `↑↓ move`. Hints that do not fit are dropped.

@@ -1,11 +1,14 @@
 //! The messages that the state takes, and the effects that it returns.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use crate::config::edit::Change;
 use crate::config::{Config, Overrides};
 use crate::failure::{Failure, Result};
-use crate::protocol::{self, Event, Reply, Target};
+use crate::protocol::{
+    self, ChangeQuery, ChangeRow, ChangedPath, ChangedProject, Event, Reply, Target, UndoRequest,
+};
 use crate::provider_api::Chunk;
 
 pub enum Message {
@@ -25,6 +28,7 @@ pub enum Message {
     /// The shell has ended, and the screen is ours again.
     Resumed(Result<()>),
     Code(Answer),
+    Changes(Box<ChangesAnswer>),
     Quit,
 }
 
@@ -40,6 +44,7 @@ pub enum Effect {
     Bell,
     Shell(Target),
     Code(CodeTask),
+    Changes(ChangesTask),
 }
 
 impl Effect {
@@ -65,6 +70,20 @@ pub enum Answer {
     Health((bool, String)),
 }
 
+pub enum ChangesTask {
+    List(ChangeQuery),
+    Files(ChangeQuery, Box<ChangeRow>),
+    /// With the path that it is of.
+    Diff(ChangeQuery, String),
+}
+
+pub enum ChangesAnswer {
+    /// With the project that was asked for.
+    Listed(Option<PathBuf>, Result<(Vec<ChangeRow>, ChangedProject)>),
+    Files(Result<Vec<ChangedPath>>, Box<ChangeRow>),
+    Diff(String, Result<String>),
+}
+
 /// Says what a reply is for.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Ticket {
@@ -74,6 +93,10 @@ pub enum Ticket {
     Decision,
     Trial(u64),
     Prune,
+    Undo {
+        request: UndoRequest,
+        is_in_sight: bool,
+    },
     /// Only its success matters, and this is what to say then.
     Notify(String),
 }
@@ -88,6 +111,7 @@ pub enum Topic {
     Spend,
     Log,
     Grants,
+    Changes,
 }
 
 /// Keeps to one request for each listing at a time, however often it changes.

@@ -22,7 +22,9 @@ impl App {
         }
         let own = match self.focus {
             _ if self.is_filtering() => return vec![&keys::FILTERING],
-            Pane::Session if self.prompt.bottom.is_none() => return vec![&keys::PROMPT],
+            Pane::Session if self.prompt.bottom.is_none() => {
+                return vec![&keys::ALARM_WHILE_TYPING, &keys::PROMPT];
+            }
             Pane::Session => &keys::SCROLLBACK,
             Pane::Backends => &keys::BACKENDS,
             Pane::Sessions => &keys::SESSIONS,
@@ -30,8 +32,9 @@ impl App {
             Pane::Log => &keys::LOG,
             Pane::Grants => &keys::GRANTS,
             Pane::Code => &keys::CODE,
+            Pane::Changes | Pane::ChangedFiles | Pane::Diff => &keys::CHANGES,
         };
-        vec![own, &keys::MOVING, &keys::GLOBAL]
+        vec![own, &keys::ALARM, &keys::ALARM_WHILE_TYPING, &keys::MOVING, &keys::GLOBAL]
     }
 
     /// Whether the hint bar should offer it.
@@ -43,6 +46,11 @@ impl App {
             return self.wizard_can(wizard, action);
         }
         match (self.focus, action) {
+            (_, Action::UndoLoss) => self.changes.alarm.is_some(),
+            (_, Action::Inspect(_)) => {
+                self.sessions.current().is_some_and(|it| it.transcript.change_at(u64::MAX).is_some())
+            }
+            _ if self.is_on_changes() => self.can_on_changes(action),
             (_, Action::Interrupt) => {
                 self.sessions.current().is_some_and(|it| it.transcript.running().is_some())
             }
@@ -95,7 +103,7 @@ impl App {
         let place = Position::new(mouse.column, mouse.row);
         let under =
             self.drawn.clicks.iter().rev().find(|(area, _)| area.contains(place)).map(|click| click.1);
-        let is_over_output = under == Some(Action::Focus(Pane::Session));
+        let is_over_output = matches!(under, Some(Action::Focus(Pane::Session) | Action::Inspect(_)));
         match mouse.kind {
             MouseEventKind::Down(MouseButton::Left) => under,
             MouseEventKind::ScrollUp if is_over_output => Some(Action::Wheel(-3)),
@@ -157,7 +165,9 @@ impl App {
             TABS.iter().map(|tab| tab.1).find(|panes| panes.contains(&self.focus)).unwrap_or_default();
         let after = |steps| panes.iter().cycle().skip_while(|pane| **pane != self.focus).nth(steps).copied();
         let (next, previous) = (after(1), after(panes.len().saturating_sub(1)));
-        let is_list = self.focus != Pane::Session;
+        let is_list = !matches!(self.focus, Pane::Session | Pane::Diff);
+        let (is_diff, is_home) = (self.focus == Pane::Diff, self.focus == Pane::Backends);
+        let is_last_level = is_list && self.focus != Pane::ChangedFiles;
         let (cursor, count) = self.cursor();
         match action {
             Action::Quit => self.has_quit = true,
@@ -173,13 +183,17 @@ impl App {
             }
             Action::NextPane => self.set_focus(next.unwrap_or(self.focus)),
             Action::PreviousPane => self.set_focus(previous.unwrap_or(self.focus)),
+            Action::Filter if is_diff => {}
             Action::Filter => cursor.is_filtering = true,
             Action::Open if cursor.is_filtering => cursor.is_filtering = false,
             Action::Back if cursor.is_filtering || (is_list && !cursor.filter.value().is_empty()) => {
                 *cursor = Cursor::default();
                 self.on_filter_changed();
             }
-            Action::Back if is_list => self.set_focus(Pane::Backends),
+            Action::UndoLoss => self.undo_loss(),
+            Action::Inspect(entry) => self.inspect(entry),
+            Action::Back if is_home => self.changes.alarm = None,
+            Action::Back if is_last_level => self.set_focus(Pane::Backends),
             _ if is_list && cursor.step(action, count) => {}
             _ => match self.focus {
                 Pane::Backends => self.act_on_backend(action),
@@ -189,6 +203,7 @@ impl App {
                 Pane::Log => self.act_on_log(action),
                 Pane::Grants => self.act_on_grant(action),
                 Pane::Code => self.act_on_code(action),
+                Pane::Changes | Pane::ChangedFiles | Pane::Diff => self.act_on_changes(action),
             },
         }
     }
@@ -199,7 +214,11 @@ impl App {
         }
         self.cursor().0.is_filtering = false;
         self.prompt.follow();
+        let was_on_changes = self.is_on_changes();
         (self.focus, self.browsed_at) = (pane, None);
+        if self.is_on_changes() && !was_on_changes {
+            self.arrive_at_changes();
+        }
         if pane == Pane::Code {
             self.effects.push(Effect::Code(CodeTask::List));
         }
@@ -222,6 +241,7 @@ impl App {
         lists
             .into_iter()
             .chain([&self.grants.cursor, &self.artifacts.cursor, &self.prompt.search])
+            .chain([&self.changes.list.cursor, &self.changes.files.cursor])
             .any(|cursor| cursor.is_filtering)
     }
 
@@ -235,6 +255,8 @@ impl App {
             Pane::Log => self.log.cursor_and_count(),
             Pane::Grants => self.grants.cursor_and_count(),
             Pane::Code => self.artifacts.cursor_and_count(),
+            Pane::Changes => self.changes.list.cursor_and_count(),
+            Pane::ChangedFiles | Pane::Diff => self.changes.files.cursor_and_count(),
         }
     }
 }

@@ -13,6 +13,9 @@ pub enum Pane {
     Log,
     Grants,
     Code,
+    Changes,
+    ChangedFiles,
+    Diff,
 }
 
 /// Each tab's title and panes, in the order that `tab` visits them.
@@ -21,6 +24,7 @@ pub const TABS: &[(&str, &[Pane])] = &[
     ("Sandboxes", &[Pane::Sandboxes]),
     ("Activity", &[Pane::Log, Pane::Grants]),
     ("Code", &[Pane::Code]),
+    ("Changes", &[Pane::Changes, Pane::ChangedFiles, Pane::Diff]),
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -61,6 +65,15 @@ pub enum Action {
     Run {
         hosted: bool,
     },
+    Undo {
+        with_later: bool,
+    },
+    /// Undoes the run that the alarm is about.
+    UndoLoss,
+    Mark,
+    NextProject,
+    /// Opens the change of that entry of the session pane, or else the last one in sight.
+    Inspect(Option<u64>),
     Interrupt,
     Older,
     Newer,
@@ -118,6 +131,7 @@ keys! {
         ["2"] Focus(Pane::Sandboxes), "", "Sandboxes";
         ["3"] Focus(Pane::Log), "", "Activity";
         ["4"] Focus(Pane::Code), "", "Code";
+        ["5"] Focus(Pane::Changes), "", "Changes";
         ["tab"] NextPane, "pane", "Next pane";
         ["shift-tab"] PreviousPane, "", "Previous pane";
         ["/"] Filter, "filter", "Filter the list as you type";
@@ -148,6 +162,7 @@ keys! {
         ["enter"] Open, "type", "Type commands in it";
         ["ctrl-c"] Interrupt, "interrupt", "Interrupt its command";
         ["p"] Plumbing, "plumbing", "Show or fold an agent's housekeeping commands";
+        ["d"] Inspect(None), "diff", "Show what its last command changed";
         ["y"] Copy, "copy", "Copy the last command's output";
         ["s"] Shell, "shell", "Leave the TUI for a shell in it";
         ["x"] Remove, "close", "Close it";
@@ -158,6 +173,7 @@ keys! {
         ["↑"] Older, "history", "An earlier command";
         ["↓"] Newer, "history", "A later command";
         ["pgup"] PageUp, "scroll", "Scroll back";
+        ["ctrl-g"] Inspect(None), "diff", "Show what the last command changed";
         ["ctrl-f"] Filter, "find", "Search the output";
         ["ctrl-o"] Copy, "copy", "Copy the last command's output";
         ["ctrl-p"] Plumbing, "plumbing", "Show or fold an agent's housekeeping commands";
@@ -169,6 +185,7 @@ keys! {
     SCROLLBACK "Scrollback" {
         ["esc", "enter"] Back, "prompt", "Back to the prompt";
         ["/", "ctrl-f"] Filter, "find", "Search the output";
+        ["d", "ctrl-g"] Inspect(None), "diff", "Show the last change that is in sight";
         ["n"] Older, "older", "The match above";
         ["N"] Newer, "newer", "The match below";
         ["y"] Copy, "copy", "Copy the output of the command at the foot of the pane";
@@ -199,6 +216,19 @@ keys! {
         ["x"] Run { hosted: false }, "run", "Run it on the default backend";
         ["X"] Run { hosted: true }, "run hosted", "Run it through Make's E2B Code Shell";
         ["c"] Check, "check shell", "Check the hosted shell";
+    }
+    CHANGES "Changes" {
+        ["u"] Undo { with_later: false }, "undo this", "Undo the change. Among its files: the picked ones, or this one";
+        ["U"] Undo { with_later: true }, "undo back to here", "Undo this run and every later one";
+        ["space"] Mark, "pick files", "Pick a file, to undo only those";
+        ["enter"] Open, "", "On to its files, and from there to the diff";
+        ["p"] NextProject, "project", "The next project that has a record";
+    }
+    ALARM "After a run has destroyed work" {
+        ["u"] UndoLoss, "undo", "Undo that run";
+    }
+    ALARM_WHILE_TYPING "The same, while typing" {
+        ["ctrl-z"] UndoLoss, "", "Undo that run";
     }
     APPROVAL "Approval" {
         ["n", "esc", "ctrl-c"] Back, "deny", "Deny";
@@ -275,14 +305,15 @@ fn name_of(key: KeyEvent) -> Option<String> {
         KeyCode::Char(letter) if key.modifiers.contains(KeyModifiers::CONTROL) => {
             return Some(format!("ctrl-{letter}"));
         }
-        KeyCode::Char(letter) => return Some(letter.into()),
+        KeyCode::Char(letter) if letter != ' ' => return Some(letter.into()),
         KeyCode::F(number) => return Some(format!("f{number}")),
         code => NAMED.iter().find(|(_, named)| *named == code)?.0,
     };
     Some(name.into())
 }
 
-pub const NAMED: [(&str, KeyCode); 12] = [
+pub const NAMED: [(&str, KeyCode); 13] = [
+    ("space", KeyCode::Char(' ')),
     ("↑", KeyCode::Up),
     ("↓", KeyCode::Down),
     ("←", KeyCode::Left),

@@ -9,6 +9,7 @@ mod activity;
 mod app;
 mod approval;
 mod backends;
+mod changes;
 mod code;
 mod draw;
 mod editor;
@@ -66,6 +67,7 @@ struct App {
     log: Listing<LogEntry>,
     grants: Listing<GrantRow>,
     artifacts: Listing<Artifact>,
+    changes: changes::Changes,
     /// Whether the hosted Code Shell was sound when it was last checked, and the report.
     shell_health: Option<(bool, String)>,
     prompt: session::Prompt,

@@ -111,6 +111,9 @@ impl Runtime {
             Effect::Code(task) => {
                 self.tasks.spawn(async move { drop(outbox.send(task.run(client).await).await) });
             }
+            Effect::Changes(task) => {
+                self.tasks.spawn(async move { drop(outbox.send(task.run(client).await).await) });
+            }
             Effect::LoadConfig => self.in_background(move || Message::Config(Config::load(client.home()))),
             Effect::Save(changes, done) => self.in_background(move || {
                 Message::Saved(config::edit::apply(client.home(), &changes).map(|_| done))

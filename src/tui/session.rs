@@ -131,6 +131,20 @@ impl App {
         }
     }
 
+    pub fn inspect(&mut self, entry: Option<u64>) {
+        let in_sight = self
+            .prompt
+            .bottom
+            .and(self.view(self.drawn.output.width))
+            .and_then(|view| self.last_in_sight(&view));
+        let last = entry.or(in_sight.map(|place| place.0)).unwrap_or(u64::MAX);
+        let session = self.sessions.current();
+        match session.and_then(|it| it.target.project.clone().zip(it.transcript.change_at(last).cloned())) {
+            Some((project, run)) => self.open_change(project, run),
+            None => self.complain("No command here has changed the project."),
+        }
+    }
+
     fn run_typed(&mut self) {
         let script = self.prompt.input.value().trim().to_owned();
         let Some(session) = self.sessions.current().filter(|_| !script.is_empty()) else { return };
@@ -227,6 +241,11 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
     let (output, progress_row) = split_bottom(rest, progress.iter().len());
     canvas.drawn.output = output;
     let rows = view.window(prompt.bottom.unwrap_or(END), output.height.into());
+    for (place, ((number, _), _)) in output.rows().zip(&rows) {
+        if session.transcript.get(*number).is_some_and(|entry| entry.change.is_some()) {
+            canvas.on_click(place, Action::Inspect(Some(*number)));
+        }
+    }
     canvas.rows(output, &Vec::from_iter(rows.into_iter().map(|row| row.1)));
     canvas.line(progress_row, progress.map(progress_line).unwrap_or_default());
 

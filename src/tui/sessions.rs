@@ -139,6 +139,7 @@ impl App {
     pub fn on_run_event(&mut self, event: Event) {
         let run = match &event {
             Event::RunStarted(info) => {
+                self.note_undo(info);
                 let (backend, project) = (Some(info.backend.clone()), info.project.clone());
                 let target = Target { backend, project, session: info.session.clone(), ..Target::default() };
                 let session = self.session_for(&target, true);
@@ -165,13 +166,15 @@ impl App {
             Event::RunProgress(_, progress) => session.transcript.progress(&run, progress),
             Event::RunOutput { text, skipped, .. } => session.transcript.output(&run, &text, skipped),
             Event::RunEnded(_, outcome) => {
-                session.transcript.end(&run, &outcome);
-                session.cwd = outcome.cwd.or(session.cwd.take());
+                let (command, project) =
+                    (session.transcript.end(&run, &outcome), session.target.project.clone());
+                session.cwd = outcome.cwd.clone().or(session.cwd.take());
                 if session.target.session.is_some() {
                     session.has_existed |= matches!(outcome.status, Status::Exited | Status::TimedOut);
                     session.is_fresh = true;
                     self.fetches.want(&[Topic::Sessions]);
                 }
+                self.note_loss(project, &command.unwrap_or_default(), &outcome);
             }
             _ => {}
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use ratatui::text::{Line, Span};
 
 use super::output::Decoder;
-use super::widgets::theme::{self, GOOD, KEY, faint, strong};
+use super::widgets::theme::{self, CAUTION, GOOD, KEY, faint, strong};
 use crate::ids::RunId;
 use crate::protocol::{Outcome, RunInfo, Status};
 use crate::provider_api::Progress;
@@ -22,6 +22,8 @@ pub struct Entry {
     pub run: u64,
     pub is_plumbing: bool,
     pub kind: Kind,
+    /// The run whose changes it sums up.
+    pub change: Option<RunId>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,6 +40,8 @@ pub enum Kind {
 pub struct LiveRun {
     pub id: RunId,
     pub progress: Option<Progress>,
+    /// Its start.
+    command: String,
     first: u64,
     is_plumbing: bool,
     /// Its command has exited, and left this running.
@@ -49,7 +53,7 @@ pub struct LiveRun {
 
 impl LiveRun {
     fn entry(&self, kind: Kind, line: Line<'static>) -> Entry {
-        Entry { line, run: self.first, is_plumbing: self.is_plumbing, kind }
+        Entry { line, run: self.first, is_plumbing: self.is_plumbing, kind, change: None }
     }
 }
 
@@ -88,7 +92,10 @@ impl Transcript {
 
     /// For what belongs to no run.
     pub fn note(&mut self, line: Line<'static>) {
-        self.put(None, Entry { line, run: self.numbers().end, is_plumbing: false, kind: Kind::Note });
+        self.put(
+            None,
+            Entry { line, run: self.numbers().end, is_plumbing: false, kind: Kind::Note, change: None },
+        );
     }
 
     pub fn start(&mut self, info: &RunInfo) {
@@ -96,6 +103,7 @@ impl Transcript {
         let run = LiveRun {
             id,
             progress: None,
+            command: format!("{:.100}", info.command),
             first,
             is_plumbing,
             is_job: false,
@@ -143,13 +151,14 @@ impl Transcript {
         self.live.insert(index, run);
     }
 
-    pub fn end(&mut self, id: &RunId, outcome: &Outcome) {
-        let Some(index) = self.live.iter().position(|live| live.id == *id) else { return };
-        let run = self.live.remove(index);
+    /// Gives the start of its command.
+    pub fn end(&mut self, id: &RunId, outcome: &Outcome) -> Option<String> {
+        let run = self.live.remove(self.live.iter().position(|live| live.id == *id)?);
+        let command = run.command.clone();
         let took = span(Duration::from_millis(outcome.duration_ms));
         if run.is_job {
             let how = if outcome.status == Status::Interrupted { "was killed" } else { "has ended" };
-            return self.note_on(&run, faint(format!("job {id:.8} {how}")).into());
+            self.note_on(&run, faint(format!("job {id:.8} {how}")).into());
         } else if !outcome.succeeded() {
             self.note_on(&run, ending(outcome));
         } else if let Some(command) = self.get(run.first) {
@@ -157,10 +166,25 @@ impl Transcript {
             line.extend([Span::styled("  ✓ ", GOOD), faint(took)]);
             self.put(Some(run.first), run.entry(Kind::Command, line));
         }
-        if outcome.job_id.is_some() {
+        if let Some(changes) = outcome.changes.filter(|changes| changes.total() > 0) {
+            let mark =
+                if outcome.loss.is_some() { Span::styled("⚠ ", CAUTION) } else { Span::styled("± ", KEY) };
+            let line = Line::from(vec![mark, faint(changes.describe())]);
+            self.put(
+                None,
+                Entry { change: Some(id.clone()), is_plumbing: false, ..run.entry(Kind::Note, line) },
+            );
+        }
+        if outcome.job_id.is_some() && !run.is_job {
             self.note_on(&run, faint(format!("job {id:.8} goes on in the background")).into());
             self.live.push(LiveRun { is_job: true, open: None, ..run });
         }
+        Some(command)
+    }
+
+    /// The last run that changed something, at or above that entry.
+    pub fn change_at(&self, number: u64) -> Option<&RunId> {
+        self.numbers().rev().filter(|it| *it <= number).find_map(|number| self.get(number)?.change.as_ref())
     }
 
     /// For when the daemon has gone.

@@ -62,6 +62,7 @@ async def tools():
             "search_files",
             "read_job",
             "list_backends",
+            "list_changes",
             "list_code",
         }
         for tool in listed:

@@ -23,6 +23,7 @@ fn json_is_one_object_with_every_field() {
         "status": "exited", "reason": null, "rules": [], "exit_code": 4, "stdout": "a\u{fffd}", "stderr": "",
         "output": "a\u{fffd}", "truncated": false, "cwd": scratch.work(), "backend": "local", "sandbox_id": "local",
         "run_id": null, "duration_ms": null, "message": null,
+        "changes": {"added": 0, "modified": 0, "deleted": 0, "not_restorable": 0},
     });
     assert_eq!(object, expected);
 
@@ -99,7 +100,11 @@ fn secrets_stay_out_of_runs_the_log_and_our_files() {
     assert_eq!(forwarded.stdout, "forwarded-canary-1\n");
     scratch.exec(&[], "true dotenv-token-canary forwarded-canary-1").success();
     for file in scratch.state_files().iter().filter(|file| file.is_file()) {
-        assert!(!std::fs::read_to_string(file).unwrap().contains("canary"), "{}", file.display());
+        assert!(
+            !String::from_utf8_lossy(&std::fs::read(file).unwrap()).contains("canary"),
+            "{}",
+            file.display()
+        );
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod agents;
 mod approvals;
+mod changes;
 mod cloud;
 mod code;
 mod config;

@@ -1,11 +1,12 @@
 //! What users stored with a release opens whole in every later one. The fixtures are never edited.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use serde_json::json;
 
-use crate::support::Scratch;
+use crate::support::{Scratch, Terminal, backends, files_under};
 
 fn fixture(name: &str) -> String {
     fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/stored").join(name))
@@ -116,4 +117,59 @@ fn version_1_of_the_hermes_link() {
         fs::read_to_string(scratch.hermes_home().join("config.yaml")).unwrap(),
         "terminal:\n  backend: docker\n"
     );
+}
+
+/// It has a checkpoint, entries before and after that, and a run that its daemon never saw end.
+#[test]
+fn version_1_of_a_record_of_changes() {
+    let scratch = backends::local();
+    scratch.exec(&[], "true").success();
+    scratch.run(["daemon", "stop"]).success();
+    let record = scratch.state_folder().join("changes").read_dir().unwrap().next().unwrap().unwrap().path();
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/stored/changes-v1");
+    fs::remove_dir_all(&record).unwrap();
+    for file in files_under(&source) {
+        scratch.write(record.join(file.strip_prefix(&source).unwrap()), fs::read(&file).unwrap());
+    }
+    scratch.write(
+        record.join("project.json"),
+        fixture("changes-v1/project.json").replace("/srv/shop", scratch.work().to_str().unwrap()),
+    );
+    fs::set_permissions(scratch.work(), fs::Permissions::from_mode(0o755)).unwrap();
+
+    let changes = scratch.listing(&["changes"]);
+    let commands = Vec::from_iter(changes.iter().map(|change| change["command"].as_str().unwrap()));
+    assert_eq!(
+        commands,
+        [
+            "rm last; sleep 5",
+            "rm notes zeros link .env; rmdir empty node_modules",
+            "(edited outside)",
+            "echo two > notes"
+        ]
+    );
+    scratch.run(["diff", "--session", "work"]).says(&["-one\n+two\n"]);
+    let undone = scratch.run(["undo", "--yes", "--since", changes[1]["id"].as_str().unwrap()]);
+    undone.says(&[".env: it is forgotten", "node_modules: a folder of dependencies", "The daemon was lost"]);
+    let look = "stat -c %a notes; cat link last; wc -c < zeros; tr -d '\\0' < zeros; ls -d empty";
+    assert_eq!(scratch.exec(&[], look).stdout, "640\nthree\nlast\n1200000\nempty\n");
+
+    scratch.run(["daemon", "stop"]).success();
+    scratch.write(record.join("project.json"), r#"{"version": 2, "content": {}}"#);
+    let before = files_under(&record).iter().map(|file| fs::read(file).unwrap()).collect::<Vec<_>>();
+    scratch.exec(&[], "touch new").says(&["are not recorded", "written by a newer hermes-sandbox"]);
+    assert!(files_under(&record).iter().map(|file| fs::read(file).unwrap()).eq(before));
+}
+
+#[test]
+fn version_1_of_what_was_said_once() {
+    for (files, is_said) in [(vec![], true), (vec![("said.json", fixture("said-v1.json"))], false)] {
+        let scratch = with_state(&files);
+        let run = Terminal::start(
+            scratch.command(["exec", "--backend", "local", "true"]).current_dir(scratch.home()),
+            200,
+            24,
+        );
+        assert_eq!((run.wait_for_exit(), run.transcript().contains("are not recorded")), (0, is_said));
+    }
 }

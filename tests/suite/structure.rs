@@ -13,7 +13,7 @@ const LAYERS: [&[&str]; 11] = [
     &["tui", "mcp", "daemon", "integrate"],
     &["setup", "conformance", "code"],
     &["client", "engine"],
-    &["providers"],
+    &["providers", "changes"],
     &["executor", "http"],
     &["protocol"],
     &["provider_api", "guard"],

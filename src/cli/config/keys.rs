@@ -8,6 +8,7 @@ use crate::config::{
     BACKENDS, BRIDGE, BRIDGED_BACKEND, Config, DEFAULT_BACKEND, Field, FieldKind, Overrides, common_fields,
     parse_yaml, secrets,
 };
+use crate::engine::{ENABLED_IN_A_BACKEND, UNDO, undo_fields};
 use crate::failure::{Result, failure};
 use crate::guard::{Policy, PolicySettings};
 use crate::integrate::bridge::APPROVING_CHATS;
@@ -42,7 +43,7 @@ pub fn general_fields() -> Vec<Field> {
         field("hermes_sandbox.waive_persistent", Flag).default_to("false"),
         field("hermes_sandbox.daily_budget", Number),
     ];
-    [general, crate::code::fields()].concat()
+    [general, undo_fields(), crate::code::fields()].concat()
 }
 
 pub enum Key {
@@ -179,6 +180,12 @@ impl<'a> Keys<'a> {
         let kind = match backend_key(path).map(|(_, key)| key.split_once('.').ok_or(key)) {
             Some(Err("backend")) => FieldKind::Text,
             Some(Err(key)) => self.field(key).filter(|field| !field.is_variable())?.kind.clone(),
+            Some(Ok(_))
+                if backend_key(path)
+                    .is_some_and(|(name, key)| name.is_some() && key == ENABLED_IN_A_BACKEND) =>
+            {
+                FieldKind::Flag
+            }
             Some(Ok((map, _))) => {
                 self.field(map).filter(|field| field.kind == FieldKind::Map).map(|_| FieldKind::Text)?
             }
@@ -230,7 +237,7 @@ impl<'a> Keys<'a> {
 }
 
 fn is_section(path: &str) -> bool {
-    CLOSED_SECTIONS.contains(&path) || matches!(path, BACKENDS | "hermes_sandbox.prices")
+    CLOSED_SECTIONS.contains(&path) || matches!(path, BACKENDS | UNDO | "hermes_sandbox.prices")
 }
 
 /// Under a named backend too, which has only the one name for its provider.
@@ -268,9 +275,7 @@ fn untyped(path: &str, text: &str) -> Result<Value> {
     if path == RULES {
         let invalid = |fault| failure!("{RULES} must be a list of rules: {fault}.");
         let user_rules = serde_json::from_value(value.clone()).map_err(|error| invalid(error.to_string()))?;
-        let (deny, allowlist, protected) = Default::default();
-        Policy::new(PolicySettings { off: false, deny, allowlist, user_rules, protected })
-            .map_err(invalid)?;
+        Policy::new(PolicySettings { user_rules, ..PolicySettings::default() }).map_err(invalid)?;
     }
     Ok(value)
 }

@@ -5,10 +5,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::host::Host;
-use super::line::{Line, Weight, some_of};
+use super::line::{Line, MOST_NAMES, Weight};
 use super::repository::{self, Repository};
 use crate::guard::{Discard, unescape};
-use crate::text::counted;
+use crate::text::{counted, some_of};
 
 /// Older stashes are listed without their files.
 const MOST_STASHES_OPENED: usize = 8;
@@ -108,7 +108,8 @@ impl Inquiry<'_> {
         let described = stashes.enumerate().map(|(count, (index, (commit, message)))| {
             let files = if count < MOST_STASHES_OPENED { self.stashed_files(commit) } else { Vec::new() };
             let files: Vec<_> = files.iter().map(|file| host.shown(file)).collect();
-            let files = if files.is_empty() { String::new() } else { format!(" in {}", some_of(&files)) };
+            let files =
+                if files.is_empty() { String::new() } else { format!(" in {}", some_of(&files, MOST_NAMES)) };
             Line::new(
                 Weight::Edits,
                 format!("stash@{{{index}}}"),

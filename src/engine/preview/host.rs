@@ -4,10 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::line::{Line, Weight, some_of};
+use super::line::{Line, MOST_NAMES, Weight};
 use super::repository::{self, Git};
 use crate::helper::walk;
-use crate::text::counted;
+use crate::text::{counted, some_of};
 
 pub struct Host {
     pub git: Git,
@@ -77,7 +77,7 @@ impl Host {
         let names = match edited.as_slice() {
             [] => return line,
             [only] if *only == line.path => String::new(),
-            names => format!(" in {}", some_of(names)),
+            names => format!(" in {}", some_of(names, MOST_NAMES)),
         };
         Line {
             sentence: format!("uncommitted edits{names}; {}", line.sentence),

@@ -4,7 +4,7 @@ use crate::helper::message::Tally;
 use crate::text::{counted, size};
 
 const MOST_LINES: usize = 8;
-const MOST_NAMES: usize = 3;
+pub const MOST_NAMES: usize = 3;
 /// In place of a path, for a line about several.
 pub const OTHERS: &str = "…";
 
@@ -45,13 +45,6 @@ impl Line {
 
 fn amount(Tally { files, bytes, is_partial }: Tally) -> String {
     format!("{}{}, {}", if is_partial { "at least " } else { "" }, counted(files, "file"), size(bytes))
-}
-
-/// `a, b, c and 4 more`
-pub fn some_of(names: &[String]) -> String {
-    let (named, rest) = names.split_at(names.len().min(MOST_NAMES));
-    let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
-    named.join(", ") + &more
 }
 
 /// The gravest lines, and one that sums up the rest.

@@ -4,6 +4,7 @@ mod discards;
 mod find;
 mod host;
 mod line;
+mod reach;
 mod repository;
 
 use std::collections::HashSet;
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use self::host::Host;
 use self::line::{Line, OTHERS, Weight};
+pub use self::reach::of as reach;
 use self::repository::Git;
 use super::copy::SandboxFiles;
 use crate::executor::Io;

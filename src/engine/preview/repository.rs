@@ -17,6 +17,7 @@ use tokio::runtime::Handle;
 
 use crate::guard::glob_matches;
 use crate::helper::files::open_plain;
+use crate::state::resolve_links;
 
 /// Never `PATH`, which may hold a folder of the project.
 const PROGRAMS: &[&str] = if cfg!(target_os = "macos") {
@@ -55,13 +56,25 @@ pub fn is_root(folder: &Path) -> bool {
     folder.join(".git").exists()
 }
 
+/// A worktree's own git folder, and the one that it shares.
+fn own_and_common(root: &Path) -> Option<[PathBuf; 2]> {
+    let mut own = root.join(".git");
+    if let Some(pointer) = read(&own) {
+        own = root.join(pointer.strip_prefix("gitdir:")?.trim());
+    }
+    let common = read(&own.join("commondir")).map_or_else(|| own.clone(), |path| own.join(path.trim()));
+    Some([own, common])
+}
+
+/// Where git writes when it runs in `folder`: the worktree and its git folders, without links.
+pub fn git_folders(folder: &Path) -> Vec<PathBuf> {
+    let root = folder.ancestors().find(|above| is_root(above)).unwrap_or(folder);
+    own_and_common(root).into_iter().flatten().chain([root.into()]).map(|path| resolve_links(&path)).collect()
+}
+
 impl Git {
     pub fn open(&self, root: &Path) -> Option<Repository> {
-        let mut own = root.join(".git");
-        if let Some(pointer) = read(&own) {
-            own = root.join(pointer.strip_prefix("gitdir:")?.trim());
-        }
-        let common = read(&own.join("commondir")).map_or_else(|| own.clone(), |path| own.join(path.trim()));
+        let [own, common] = own_and_common(root)?;
         // Such a worktree keeps its HEAD in a table of its own.
         if common != own && common.join("reftable").exists() {
             return None;

@@ -46,9 +46,7 @@ impl Project {
         let home = resolve_links(Path::new(settings.env().get("HOME").map_or("/", String::as_str)));
         let candidates =
             || cwd.iter().flat_map(|cwd| cwd.ancestors()).take_while(|folder| !home.starts_with(folder));
-        let is_repository =
-            |folder: &&Path| [".git", ".jj", ".hg"].iter().any(|mark| folder.join(mark).exists());
-        let repository = candidates().find(is_repository);
+        let repository = candidates().find(|folder| is_repository(folder));
         // Keys and tokens live in the Hermes home and in the home's hidden folders, so no container gets one unasked.
         let holds_secrets = |folder: &Path| {
             let hermes_home = resolve_links(settings.config().home());
@@ -142,6 +140,10 @@ pub struct Placement {
     pub starts_at_own_path: bool,
     /// What it goes without, and why.
     pub left_out: Vec<String>,
+}
+
+pub fn is_repository(folder: &Path) -> bool {
+    [".git", ".jj", ".hg"].iter().any(|mark| folder.join(mark).exists())
 }
 
 fn is_in(folder: &Path, parents: &[&str]) -> bool {

@@ -162,8 +162,16 @@ impl Run<'_> {
         };
         let place = judged.input.place();
         let preview = Box::pin(preview::of(judgement, place, self.files(connection)));
-        let request =
-            ApprovalRequest { key: &self.route.key, subject, place, judgement, mask: &self.mask, preview };
+        let undo = Box::pin(self.undo_outlook(judged)).await?;
+        let request = ApprovalRequest {
+            key: &self.route.key,
+            subject,
+            place,
+            judgement,
+            mask: &self.mask,
+            preview,
+            undo,
+        };
         let answer = self.engine.seek_approval(self.call, &self.catalog.config, request).await?;
         self.entry.rules = judgement.rules();
         self.entry.approved = answer.as_ref().ok().map(|reach| (*reach).into());

@@ -3,6 +3,7 @@
 mod host_paths;
 mod judging;
 mod performing;
+mod recording;
 mod start_up;
 mod text;
 mod transfers;
@@ -242,7 +243,9 @@ impl<'a> Run<'a> {
         }
         if let Operation::Reported { .. } = self.operation {
             call.reply(Reply::Resolved(judged.path().into()));
-            return engine.await_report(call, &self.entry, &self.mask, inbox).await;
+            let mut recording = self.start_recording().await?;
+            let outcome = engine.await_report(call, &self.entry, &self.mask, inbox).await;
+            return recording::finish(&mut recording, outcome, false).await;
         }
         self.tell_news(lease);
         let (Connection { synced, facts, .. }, files) = (&**connection, self.files(connection));

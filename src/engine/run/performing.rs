@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use rustix::fs::{FileType, fstat};
 use tokio_util::sync::CancellationToken;
 
-use super::{Judged, Run};
+use super::{Judged, Run, recording};
+use crate::changes::Recording;
 use crate::config::secrets::withheld_from;
 use crate::engine::call::Inbox;
 use crate::engine::copy::Upload;
@@ -32,6 +33,7 @@ impl Run<'_> {
         let request = self.request();
         let (key, id, timeout) = (&route.key, &self.entry.run.run_id, self.timeout()?);
         let is_job = request.is_some_and(|request| request.role == Role::Job);
+        let mut recording = self.start_recording().await?;
         let job = is_job.then(|| engine.jobs.add(self.entry.run.clone(), lease.id(), call.stop.clone()));
         let end_job = |outcome: Result<Outcome>| {
             job.iter().for_each(|job| job.end(outcome.clone().unwrap_or_else(Outcome::from)));
@@ -79,6 +81,7 @@ impl Run<'_> {
         let finished = result.as_mut().ok().filter(|_| execution.stopped.is_none());
         let after = finished.and_then(|ending| ending.state.take());
         let cwd = engine.sessions.end(key, id, &lease.id(), after.map(|after| (&judged.state, after)));
+        let mut left = None;
         let outcome = match result {
             Ok(ending) => {
                 if execution.stopped.is_none() && request.is_some() {
@@ -94,10 +97,8 @@ impl Run<'_> {
                     outcome.message = cause.map(|cause| format!("It exited with {code}. {cause}"));
                 }
                 // A sandbox that is for this run alone goes with it, and so does the job.
-                let left = ending.job.filter(|_| !route.ephemeral || route.backend.description.is_host());
-                let job_id = left.is_some().then(|| id.clone());
-                left.into_iter().for_each(|left| self.follow_job(left, lease, is_shown, outcome.exit_code));
-                Ok(Outcome { job_id, ..outcome })
+                left = ending.job.filter(|_| !route.ephemeral || route.backend.description.is_host());
+                Ok(Outcome { job_id: left.is_some().then(|| id.clone()), ..outcome })
             }
             Err(ExecFailure::Unsent(failure))
                 if execution.stopped.is_some() && failure.kind != FailureKind::Gone =>
@@ -110,6 +111,12 @@ impl Run<'_> {
                 Ok(failure!("{cause} The command may have run in part, and was not repeated.").into())
             }
         };
+        // What an agent's own step leaves running, such as an interpreter, works only for its later runs.
+        let outcome =
+            recording::finish(&mut recording, outcome, left.is_some() && !self.entry.run.plumbing).await;
+        if let (Some(left), Ok(outcome)) = (left, &outcome) {
+            self.follow_job(left, lease, is_shown, outcome.exit_code, recording);
+        }
         end_job(outcome.map(|outcome| Outcome { cwd, duration_ms: took.as_millis() as u64, ..outcome }))
     }
 
@@ -205,7 +212,14 @@ impl Run<'_> {
     }
 
     /// Keeps the output of what the command left running, for `jobs output` and for viewers.
-    fn follow_job(&self, left: Job, lease: &Lease, is_shown: bool, exit_code: i32) {
+    fn follow_job(
+        &self,
+        left: Job,
+        lease: &Lease,
+        is_shown: bool,
+        exit_code: i32,
+        mut recording: Option<Recording>,
+    ) {
         let (engine, run, mask, began) =
             (self.engine.clone(), self.entry.run.clone(), self.mask.clone(), Instant::now());
         let job = engine.jobs.add(run.clone(), lease.id(), CancellationToken::new());
@@ -221,6 +235,8 @@ impl Run<'_> {
                 Err(failure) => failure!("The job's output is no longer kept. {failure}").into(),
             };
             let outcome = Outcome { duration_ms: began.elapsed().as_millis() as u64, ..outcome };
+            let outcome =
+                recording::finish(&mut recording, Ok(outcome), false).await.unwrap_or_else(Outcome::from);
             job.end(outcome.clone());
             engine.viewers.publish(Event::RunEnded(run.run_id.clone(), Box::new(outcome)));
         });

@@ -10,7 +10,8 @@ use super::{Judgement, Policy, PolicySettings, RunContext, Subject, Verdict};
 
 fn settings() -> PolicySettings {
     let protected = ["/home/dev/.hermes", "/srv/hermes", "/home/dev/.local/state/hermes-sandbox"];
-    PolicySettings { protected: protected.map(Into::into).into(), ..PolicySettings::default() }
+    let records = vec!["/home/dev/.local/state/hermes-sandbox/a/b/changes".into()];
+    PolicySettings { protected: protected.map(Into::into).into(), records, ..PolicySettings::default() }
 }
 
 fn host() -> RunContext<'static> {

@@ -160,6 +160,11 @@ impl<'a> Walker<'a> {
         if !is_read && !is_wipe && on_host.is_some_and(is_ours) {
             self.note(rules.named("own-policy"), Some(path), false);
         }
+        let is_record =
+            |path: &str| self.policy.records.iter().any(|folder| paths::can_reach(path, folder, false));
+        if !is_read && on_host.is_some_and(is_record) {
+            self.note(rules.named("undo-record"), Some(path), false);
+        }
         // A Hermes home that is not `~/.hermes` keeps its secrets in the same files.
         let holds_keys = |path: &str| {
             self.policy

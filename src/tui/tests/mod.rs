@@ -1,6 +1,7 @@
 //! The state and the drawing, with no terminal, daemon or clock.
 
 mod behaviour;
+mod changes;
 mod screens;
 
 use crossterm::event::{Event as Input, KeyCode, KeyEvent, KeyModifiers};
@@ -167,6 +168,7 @@ fn approval(id: &str, command: &str) -> Approval {
         "caller": "Hermes Agent", "backend": "box", "project": "/srv/shop", "session": "hermes", "cwd": "/workspace",
         "expires_at": "2030-01-01T12:00:53Z",
         "preview": [["build", "1,204 files, 38 MB"], ["資料", "12 files, 2.1 GB, on your host, not in git"]],
+        "undo": {"is_whole": true, "sentence": "This can be undone: all that it would destroy is stored."},
         "offers": [{"scope": "command", "saves": "exactly this text"}, {"scope": "program", "saves": "rm under /workspace"}]}),
     )
 }

@@ -7,7 +7,7 @@ use crate::provider_api::Progress;
 
 impl Harness {
     /// Also draws it at sizes where nothing fits, which must not panic.
-    fn snapshot(&mut self, name: &str) -> &mut Self {
+    pub(super) fn snapshot(&mut self, name: &str) -> &mut Self {
         for (columns, rows) in [(0, 0), (1, 1), (59, 40), (60, 16), (61, 17)] {
             self.draw(columns, rows);
         }
@@ -51,6 +51,7 @@ fn approvals() {
         preview,
         marks: vec![],
         offers: vec![],
+        undo: None,
         rules: vec![],
         ..approval("a", "gpu01\nSHA256:abc")
     };

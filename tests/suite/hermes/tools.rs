@@ -21,7 +21,33 @@ on_each_release!(
     the_model_gets_text_and_a_patch_changes_nothing_else,
     an_oversized_result_is_where_the_model_is_told,
     a_chat_that_runs_nothing_starts_no_sandbox,
+    the_model_learns_what_it_changed_and_undoes_it,
 );
+
+fn the_model_learns_what_it_changed_and_undoes_it(release: Release) {
+    let scratch = release.using("docker");
+    scratch.run(["integrate", "hermes", "--project", "."]).success();
+    let notes = scratch.write("notes.txt", "mine\n");
+    scratch.write("clean.sh", "rm notes.txt\n");
+    let steps = json!([
+        ["write_file", {"path": "new.txt", "content": "new\n"}],
+        ["terminal", {"command": "sh clean.sh"}],
+        ["terminal", {"command": "true"}],
+        ["list_changes", {}],
+        ["undo_change", {"paths": ["new.txt"]}],
+        ["undo_change", {}],
+    ]);
+    let told = told(&scratch, chat(&scratch, &steps, ""));
+    assert_eq!([&told[0]["changes"]["added"], &told[1]["changes"]["deleted"]], [1, 1], "{told:?}");
+    assert_mentions(&told[1]["notice"], &["git cannot restore: notes.txt", "undo_change"]);
+    assert_eq!(told[2].get("changes"), None);
+    assert_mentions(&told[3], &["sh clean.sh", "D notes.txt", "write /workspace/new.txt"]);
+    assert_mentions(&told[4], &["Nothing was done"]);
+    assert_mentions(&told[5], &["put back 1 path"]);
+    assert_eq!(fs::read_to_string(notes).unwrap(), "mine\n");
+    // Hermes's own steps are part of the write that they serve.
+    assert_eq!(scratch.listing(&["changes"]).len(), 3);
+}
 
 fn every_tool_runs_in_docker_and_the_person_is_asked_once(release: Release) {
     let scratch = release.using("docker");

@@ -1,0 +1,102 @@
+//! The entries of a diff or an undo. The person's own edits are selected only by their id.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Choice, caution, edits_of, ids, is_between_runs, makers, name};
+use crate::changes::state::{Edit, is_within};
+use crate::changes::store::Record;
+use crate::changes::store::journal::{Author, Heading};
+use crate::failure::{Result, failure};
+use crate::ids::RunId;
+use crate::text::{counted, visible};
+
+#[derive(Default)]
+pub struct Selection {
+    /// Each entry's number, and whether it was a job's that was not named. Those may hold the person's edits.
+    pub entries: Vec<(u64, bool)>,
+    pub subject: String,
+    pub backend: Option<String>,
+    pub cautions: Vec<String>,
+    /// Empty for all.
+    pub paths: Vec<String>,
+    /// Somebody other than the agent had a part in it.
+    pub is_foreign: bool,
+}
+
+impl Choice {
+    pub fn select(&self, record: &mut Record) -> Result<Selection> {
+        let headings = record.journal.headings().clone();
+        let is_range = self.has_later_runs || (self.session.is_some() && self.start.is_none());
+        let one = self.named().or_else(|| self.newest(record, &headings).filter(|_| !is_range));
+        let is_meant = |run: &Author| if is_range { self.wants(run) } else { Some(&run.id) == one };
+        let (mut selection, mut runs) = (Selection::default(), BTreeMap::new());
+        for (number, heading) in headings.range(self.first(&headings)..) {
+            let is_named = self.named().is_some_and(|id| ids(heading).any(|it| it == id));
+            if !is_named && !makers(heading).any(is_meant) {
+                continue;
+            }
+            let is_a_jobs = is_between_runs(heading) && !heading.authors.is_empty();
+            selection.entries.push((*number, is_a_jobs && (!is_named || self.agent.is_some())));
+            selection
+                .cautions
+                .extend(caution(heading, is_meant).filter(|it| !selection.cautions.contains(it)));
+            let is_own = !heading.authors.is_empty() && makers(heading).all(|run| self.is_own(run));
+            selection.is_foreign |= heading.is_recovered || !is_own;
+            runs.extend(makers(heading).filter(|run| is_a_jobs || is_meant(run)).map(|run| (&run.id, run)));
+        }
+        selection.subject = match (runs.first_key_value(), one) {
+            (Some((_, run)), _) if runs.len() == 1 => name(run),
+            (Some(_), _) => counted(runs.len() as u64, "run"),
+            (None, Some(id)) if selection.entries.is_empty() => format!("{id:.8}"),
+            (None, Some(id)) => format!("{id:.8} (edited outside)"),
+            (None, None) => String::new(),
+        };
+        selection.backend = runs.values().find_map(|run| run.backend.clone());
+        selection.paths = self.meant_paths(record, selection.entries.iter().map(|entry| entry.0))?;
+        if !selection.paths.is_empty() {
+            selection.subject.insert_str(0, "part of ");
+        }
+        Ok(selection)
+    }
+
+    fn wants(&self, run: &Author) -> bool {
+        self.admits(run) && self.is_own(run)
+    }
+
+    /// The last run that changed any of the paths.
+    fn newest<'a>(&self, record: &Record, headings: &'a BTreeMap<u64, Heading>) -> Option<&'a RunId> {
+        let has_any = |edits: Vec<Edit>| self.paths.iter().flatten().any(|path| has_path(&edits, path));
+        headings.iter().rev().find_map(|(number, heading)| {
+            let run = makers(heading).find(|run| self.wants(run))?;
+            (self.paths.is_empty() || edits_of(record, *number).is_ok_and(has_any)).then_some(&run.id)
+        })
+    }
+
+    fn meant_paths(&self, record: &Record, entries: impl Iterator<Item = u64>) -> Result<Vec<String>> {
+        let mut touched = BTreeSet::new();
+        for number in entries.take_while(|_| !self.paths.is_empty()) {
+            let edits = edits_of(record, number)?;
+            touched.extend(self.paths.iter().flatten().filter(|path| has_path(&edits, path)));
+        }
+        let meant = |meanings: &Vec<String>| {
+            let typed = meanings.last().map_or("", String::as_str);
+            meanings.iter().find(|path| touched.contains(path)).cloned().ok_or_else(|| {
+                failure!(
+                    "No such change touched `{}`. `hermes-sandbox changes ID` lists a change's paths.",
+                    visible(typed)
+                )
+            })
+        };
+        self.paths.iter().map(meant).collect()
+    }
+}
+
+fn has_path(edits: &[Edit], path: &str) -> bool {
+    edits.iter().any(|edit| is_within(&edit.path, path))
+}
+
+impl Selection {
+    pub fn covers(&self, path: &str) -> bool {
+        self.paths.is_empty() || self.paths.iter().any(|folder| is_within(path, folder))
+    }
+}

@@ -1,0 +1,77 @@
+//! How much all projects' records may hold, and do.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use crate::state::locked;
+
+/// Storing stops with this little left on the disk, or with a twentieth left of a small one.
+const LEAST_FREE: u64 = 2 << 30;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Limits {
+    pub age: Duration,
+    pub bytes: u64,
+}
+
+pub struct Quota {
+    pub folder: PathBuf,
+    limits: Mutex<Limits>,
+    /// Measured when it is first needed.
+    used: Mutex<Option<u64>>,
+}
+
+impl Quota {
+    pub fn new(folder: PathBuf, limits: Limits) -> Self {
+        Self { folder, limits: Mutex::new(limits), used: Mutex::default() }
+    }
+
+    pub fn limits(&self) -> Limits {
+        *locked(&self.limits)
+    }
+
+    pub fn set_limits(&self, limits: Limits) {
+        *locked(&self.limits) = limits;
+    }
+
+    pub fn used(&self) -> u64 {
+        *locked(&self.used).get_or_insert_with(|| measure(&self.folder))
+    }
+
+    pub fn add(&self, bytes: u64) {
+        locked(&self.used).iter_mut().for_each(|used| *used += bytes);
+    }
+
+    pub fn measure_again(&self) {
+        *locked(&self.used) = None;
+    }
+
+    /// For content. An eighth of the cap is kept for indexes, entries and the pack that is being compacted.
+    pub fn room(&self) -> u64 {
+        self.room_in_eighths(7)
+    }
+
+    /// For files that have not changed. Another eighth is kept for those that do.
+    pub fn room_for_baseline(&self) -> u64 {
+        self.room_in_eighths(6)
+    }
+
+    fn room_in_eighths(&self, eighths: u64) -> u64 {
+        let under_cap = (self.limits().bytes / 8 * eighths).saturating_sub(self.used());
+        let on_disk = rustix::fs::statvfs(&self.folder).map_or(0, |disk| {
+            (disk.f_bavail * disk.f_frsize).saturating_sub(LEAST_FREE.min(disk.f_blocks * disk.f_frsize / 20))
+        });
+        under_cap.min(on_disk)
+    }
+}
+
+/// A reflink shares its blocks with the project's file until that changes, and only then is it renamed to count.
+pub const SHARED_CLONES: &str = "shared";
+
+fn measure(folder: &Path) -> u64 {
+    let entries =
+        walkdir::WalkDir::new(folder).into_iter().filter_entry(|entry| entry.file_name() != SHARED_CLONES);
+    entries.flatten().filter_map(|entry| entry.metadata().ok()).map(|status| status.blocks() * 512).sum()
+}

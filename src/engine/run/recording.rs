@@ -1,0 +1,195 @@
+//! Puts an operation in its project's record of changes, and tells a person who is asked whether it can be undone.
+
+use std::path::{Path, PathBuf};
+
+use super::{Judged, Run, subject_of};
+use crate::changes::outlook::gaps_under;
+use crate::changes::{Recorder, Recording, Summary, Waiting, Work};
+use crate::engine::changes::{author, settings};
+use crate::engine::preview;
+use crate::engine::project::Project;
+use crate::failure::{Failure, FailureKind, Result, bail, failure};
+use crate::helper::os_text::from_bytes;
+use crate::protocol::{Operation, Outcome, Reply, Role, Subject, UndoOutlook};
+use crate::state::{Store, resolve_links};
+use crate::text::{some_of, visible};
+
+/// Their files are the kernel's, and reading one may never end.
+const KERNEL_FOLDERS: [&str; 2] = ["/proc", "/sys"];
+/// Every program writes in these.
+const COMMON_FOLDERS: [&str; 6] = ["/tmp", "/private/tmp", "/var/tmp", "/dev", "/dev/shm", "/run"];
+/// What has been said once is not said again until this much else has.
+const MOST_SAID: usize = 200;
+
+impl Run<'_> {
+    /// The project, or why it is not recorded.
+    fn recorded_project(&self) -> Result<Result<&Path>> {
+        let (config, backend) = (&self.catalog.config, &self.route.backend);
+        if !settings::is_enabled(config, &backend.name)? {
+            return Ok(Err(failure!("Recording is turned off, by {}.enabled.", settings::UNDO)));
+        }
+        self.engine.recorders.set_limits(settings::limits(config)?);
+        let Some(project) = self.route.key.project.as_deref() else {
+            return Ok(Err(match self.route.project {
+                Project::Withheld => failure!("Only a project is recorded, and your home is never one."),
+                _ => failure!("Only a project on this machine is recorded, and this run has none."),
+            }));
+        };
+        let holds = |folder: &Path| resolve_links(folder).starts_with(project);
+        let is_the_systems = KERNEL_FOLDERS.iter().any(|it| project.starts_with(it))
+            || COMMON_FOLDERS.iter().any(|it| project == Path::new(it));
+        if is_the_systems
+            || holds(&self.engine.places.root)
+            || self.call.env.get("HOME").is_some_and(|home| holds(home.as_ref()))
+        {
+            return Ok(Err(failure!(
+                "The project holds your home, our own state or the system's files. Choose a narrower one."
+            )));
+        }
+        Ok(Ok(project))
+    }
+
+    fn work_done(&self) -> Option<Work> {
+        match (self.operation, subject_of(self.operation)) {
+            (Operation::Exec(request), _) if request.role == Role::Job => Some(Work::Job),
+            (Operation::Download { .. }, _) | (_, Subject::Write { .. }) => Some(Work::Write),
+            (Operation::Exec(_), _) if self.entry.run.plumbing => Some(Work::Write),
+            (_, Subject::Script(_) | Subject::Code { .. }) => Some(Work::Command),
+            (_, Subject::Read { .. }) => None,
+        }
+    }
+
+    /// `None` if it only reads, or is not recorded.
+    pub(super) async fn start_recording(&self) -> Result<Option<Recording>> {
+        let Some(work) = self.work_done() else { return Ok(None) };
+        let project = match self.recorded_project()? {
+            Ok(project) => project,
+            Err(reason) => {
+                // A script may stand anywhere, and its stderr stays its own.
+                let is_news = match self.route.project {
+                    Project::None => false,
+                    Project::Named(_) => true,
+                    _ => self.call.caller.can_ask && self.route.backend.description.is_host(),
+                };
+                if is_news && settings::is_enabled(&self.catalog.config, &self.route.backend.name)? {
+                    self.say_unrecorded(&reason, true);
+                }
+                return Ok(None);
+            }
+        };
+        // One patch of Hermes's is a write for each of its files.
+        let is_step = self.entry.run.plumbing
+            || (work == Work::Write && matches!(self.operation, Operation::Reported { .. }));
+        let author = author(self.call, &self.entry, work);
+        let show = |progress| self.context.person.progress(progress);
+        let waiting = Waiting { to_the_end: author.was_approved, stop: &self.call.stop, show: &show };
+        match self.engine.recorders.begin(project, author, is_step, &waiting).await {
+            Err(_) if self.call.stop.is_cancelled() => bail!("Interrupted."),
+            Err(reason) => {
+                self.say_unrecorded(&reason, reason.kind == FailureKind::Quota);
+                Ok(None)
+            }
+            Ok(recording) => {
+                if recording.is_early && !self.entry.run.plumbing {
+                    let text =
+                        "The project's first copy is still being taken, so undo may not cover all of this.";
+                    self.call.reply(Reply::Notice(text.into()));
+                }
+                Ok(Some(recording))
+            }
+        }
+    }
+
+    /// A lasting reason is given once, and a fault every time.
+    fn say_unrecorded(&self, reason: &Failure, is_lasting: bool) {
+        if self.entry.run.plumbing {
+            return;
+        }
+        let place =
+            self.route.key.project.as_ref().map_or("here".into(), |it| format!("in {}", it.display()));
+        let text = format!("Changes {place} are not recorded, and cannot be undone. {reason}");
+        let store = Store::<Vec<String>>::new(self.engine.places.host.join("said.json"), 1);
+        if is_lasting {
+            if store.read().is_ok_and(|said| said.contains(&text)) {
+                return;
+            }
+            let _ = store.update(|said| {
+                said.drain(..said.len().saturating_sub(MOST_SAID));
+                said.push(text.clone());
+            });
+        }
+        self.call.reply(Reply::Notice(text));
+    }
+
+    /// It waits for the project's first copy, so that the answer holds.
+    pub(super) async fn undo_outlook(&self, judged: &Judged) -> Result<Option<UndoOutlook>> {
+        let doubt = |sentence| Ok(Some(UndoOutlook { is_whole: false, sentence }));
+        let cannot = |reason: Failure| doubt(format!("This cannot be undone. {reason}"));
+        let project = match self.recorded_project()? {
+            _ if self.work_done().is_none() || matches!(judged.subject, Some(Subject::Read { .. })) => {
+                return Ok(None);
+            }
+            Ok(project) => project,
+            Err(reason) => return cannot(reason),
+        };
+        let written = Some(judged.path()).filter(|path| !path.is_empty());
+        let place = judged.input.place();
+        let reach = tokio::task::block_in_place(|| preview::reach(&judged.judgement, written, &place));
+        let inside = |path: &PathBuf| {
+            Some(from_bytes(path.strip_prefix(project).ok()?.as_os_str().as_encoded_bytes()))
+        };
+        let mut outside = reach.elsewhere;
+        outside.extend(
+            reach.on_host.iter().filter(|path| inside(path).is_none()).map(|it| it.display().to_string()),
+        );
+        let covers_project = reach.on_host.iter().any(|path| project.starts_with(path));
+        let paths: Vec<String> =
+            reach.on_host.iter().filter_map(inside).chain(covers_project.then(String::new)).collect();
+
+        let show = |progress| self.context.person.progress(progress);
+        let waiting = Waiting { to_the_end: true, stop: &self.call.stop, show: &show };
+        let (recorders, has_paths) = (&self.engine.recorders, !paths.is_empty());
+        let looking = async {
+            recorders.prepare(project, &waiting).await?;
+            recorders.visit(project, move |recorder: &mut Recorder| Ok(gaps_under(recorder, &paths))).await
+        };
+        let gaps = match if has_paths { looking.await } else { Ok(Vec::new()) } {
+            Ok(gaps) => gaps,
+            Err(reason) => return cannot(reason),
+        };
+        let named = |names: &[String]| format!("{:.200}", visible(&some_of(names, 2)));
+        let gap_names: Vec<_> = gaps.iter().map(|(path, _)| path.clone()).collect();
+        let exception = match (outside.is_empty(), gaps.first()) {
+            (false, _) => format!("{}, outside the project", named(&outside)),
+            (_, Some((_, gap))) => format!("{} ({gap})", named(&gap_names)),
+            _ if reach.is_unknown => "what it does outside the project's files".into(),
+            _ => {
+                let sentence = "This can be undone: all that it would destroy is stored.".into();
+                return Ok(Some(UndoOutlook { is_whole: true, sentence }));
+            }
+        };
+        doubt(if has_paths {
+            format!("This can be undone only in part: not {exception}.")
+        } else {
+            format!("Undo cannot take back {exception}.")
+        })
+    }
+}
+
+/// Adds what the run did to its outcome. With a job left running, the recording goes on as the job's.
+pub(super) async fn finish(
+    recording: &mut Option<Recording>,
+    outcome: Result<Outcome>,
+    goes_on: bool,
+) -> Result<Outcome> {
+    let Some(recording) = recording else { return outcome };
+    let (changes, loss) = match recording.end(goes_on).await {
+        Some(Ok(Summary { counts, loss })) => (Some(counts), loss),
+        Some(Err(failure)) => {
+            tracing::warn!("A run's changes were not recorded: {failure}");
+            (None, None)
+        }
+        None => (None, None),
+    };
+    outcome.map(|outcome| Outcome { changes, loss, ..outcome })
+}

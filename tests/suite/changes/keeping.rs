@@ -1,0 +1,111 @@
+//! How long and how much is kept, and forgetting.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, SystemTime};
+
+use crate::support::backends::local;
+use crate::support::{Scratch, files_under};
+
+fn stored(scratch: &Scratch) -> Vec<std::path::PathBuf> {
+    files_under(&scratch.state_folder().join("changes"))
+}
+
+/// Noise is not compressed, so it can be found as it is.
+fn holds(scratch: &Scratch, noise: &[u8]) -> bool {
+    stored(scratch).iter().flat_map(fs::read).any(|bytes| memchr::memmem::find(&bytes, noise).is_some())
+}
+
+fn noise(scratch: &Scratch, name: &str) -> Vec<u8> {
+    scratch.by_hand(&format!("head -c 2000 /dev/urandom > {name}"));
+    fs::read(scratch.work().join(name)).unwrap()
+}
+
+#[test]
+fn a_forgotten_path_leaves_no_copy_and_is_never_deleted_by_undo() {
+    let scratch = local();
+    let (first, other) = (noise(&scratch, ".env"), noise(&scratch, "other"));
+    let run = scratch.change("echo changed > .env; rm other");
+    assert!(holds(&scratch, &first));
+    scratch.run(["changes", "forget", "typo"]).fails(125, &["Nothing is recorded of `typo`"]);
+    scratch.run(["changes", "forget", ".env"]).says(&["changes remember .env"]);
+    let later = noise(&scratch, ".env");
+    scratch.run(["daemon", "stop"]).success();
+    scratch.undo(&[&run]).says(&[".env: it is forgotten"]);
+    assert!(!holds(&scratch, &first) && !holds(&scratch, &later));
+    assert_eq!(
+        [".env", "other"].map(|name| fs::read(scratch.work().join(name)).unwrap()),
+        [later.clone(), other]
+    );
+
+    scratch.run(["changes", "remember", ".env"]).success();
+    scratch.change("rm .env");
+    scratch.undo(&[]).success();
+    assert_eq!(fs::read(scratch.work().join(".env")).unwrap(), later);
+    scratch.run(["changes", "forget", "."]).says(&["record is removed"]);
+    assert!(stored(&scratch).is_empty() && scratch.listing(&["changes"]).is_empty());
+}
+
+#[test]
+fn old_entries_and_abandoned_projects_go_with_their_content() {
+    let scratch = local();
+    fs::create_dir(scratch.root().join("abandoned")).unwrap();
+    let (old, abandoned) = (noise(&scratch, "old"), noise(&scratch, "../abandoned/file"));
+    scratch.unasked(&["--project", "../abandoned"], "true");
+    scratch.change("rm old");
+    scratch.run(["daemon", "stop"]).success();
+    for file in stored(&scratch) {
+        fs::File::open(file)
+            .unwrap()
+            .set_modified(SystemTime::now() - Duration::from_secs(8 * 86_400))
+            .unwrap();
+    }
+    scratch.config("hermes_sandbox: {undo: {days: 9}}").change("touch new");
+    assert!(scratch.listing(&["changes"]).len() == 2 && holds(&scratch, &old) && holds(&scratch, &abandoned));
+    assert_eq!(scratch.config("").listing(&["changes"]).len(), 1);
+    assert!(!holds(&scratch, &old) && !holds(&scratch, &abandoned));
+}
+
+#[test]
+fn the_cap_holds_and_the_newest_change_can_still_be_undone() {
+    let scratch = local().config("hermes_sandbox: {undo: {max_mb: 8}}");
+    let used =
+        || stored(&scratch).iter().flat_map(fs::metadata).map(|status| status.blocks() * 512).sum::<u64>();
+    let mut previous = Vec::new();
+    for _ in 0..24 {
+        previous = fs::read(scratch.work().join("data")).unwrap_or_default();
+        scratch.change("head -c 700000 /dev/urandom > data");
+        let kept = scratch.listing(&["changes"]).len();
+        assert!(used() <= 8 << 20 && kept < 12, "{} bytes, {kept} changes", used());
+    }
+    scratch.undo(&[]).success();
+    assert!(fs::read(scratch.work().join("data")).unwrap() == previous);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn many_projects_do_not_use_up_the_watchers_and_each_can_still_be_undone() {
+    let scratch = local();
+    for number in 0..20 {
+        scratch.write(format!("{number}/file"), "1");
+        scratch.unasked(&["--project", &number.to_string()], "rm file");
+    }
+    let descriptors = format!("/proc/{}/fd", scratch.daemon()["pid"]);
+    let watchers = || {
+        let targets =
+            fs::read_dir(&descriptors).unwrap().flatten().flat_map(|entry| fs::read_link(entry.path()));
+        targets.filter(|target| target.to_string_lossy().contains("inotify")).count()
+    };
+    crate::support::wait_for("the idle recorders to close", || watchers() <= 14);
+    scratch.undo(&["--project", "0"]).success();
+    assert_eq!(scratch.texts(), "0/file=1");
+}
+
+#[test]
+fn what_does_not_fit_is_named_and_undo_leaves_it() {
+    let scratch = local().config("hermes_sandbox: {undo: {max_mb: 2}}");
+    scratch.by_hand("echo small > small; head -c 3000000 /dev/urandom > big");
+    scratch.change("echo over > big; echo over > small; head -c 3000000 /dev/urandom > made");
+    scratch.undo(&[]).says(&["big: there was no room", "made: there was no room"]);
+    assert_eq!(scratch.by_hand("cat big small; wc -c < made"), "over\nsmall\n3000000\n");
+}

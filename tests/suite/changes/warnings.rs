@@ -1,0 +1,92 @@
+//! What people are told: after a run that destroyed work, and before one that they are asked about.
+
+use serde_json::json;
+
+use crate::support::Approver;
+use crate::support::backends::local;
+
+#[test]
+fn only_work_that_git_cannot_restore_is_warned_of() {
+    let scratch = local().with_git();
+    scratch.by_hand(
+        "mkdir src dist; echo 1 > src/a.c; echo 2 > src/b.c; printf 'dist\n*.log\n.env\n*.db\n' > .gitignore; git add -A; git commit -qm one
+        git checkout -qb side; echo 3 > side.c; git add side.c; git commit -qm side
+        echo edit >> src/b.c; echo 4 > notes.txt; echo 5 > .env; echo 6 > dist/app-1f.js; echo 7 > dist/users.db; echo 8 > run.log; echo 9 > src/a.o
+        touch -d 2020-01-01 src/a.c",
+    );
+    for (script, loss) in [
+        ("rm src/a.c", None),
+        ("git stash -qu; git checkout -q main", None),
+        ("git gc -q", None),
+        ("mv notes.txt src/moved.txt", None),
+        ("rm dist/app-1f.js run.log src/a.o; echo new > dist/app-2e.js", None),
+        ("rm src/b.c", Some("deleted 1 file that git cannot restore: src/b.c")),
+        (": > notes.txt", Some("emptied 1 file that git cannot restore: notes.txt")),
+        (
+            "rm -r dist notes.txt; : > .env",
+            Some("deleted or emptied 3 files that git cannot restore: .env, dist/users.db, notes.txt"),
+        ),
+    ] {
+        assert_eq!(scratch.unasked(&[], script)["loss"], json!(loss), "{script}");
+        scratch.undo(&[]).success();
+    }
+}
+
+#[test]
+fn a_build_may_clean_up_after_itself_but_not_after_a_writer() {
+    let scratch = local();
+    scratch.write(
+        "Makefile",
+        "all:\n\tmkdir -p gen; date > gen/table; date > app\nclean:\n\trm -rf gen app written\n",
+    );
+    scratch.exec(&[], "make").success();
+    assert_eq!(scratch.exec(&[], "make -s clean").success().stderr, "");
+    scratch.exec(&[], "make; echo work > written").success();
+    scratch
+        .exec(&[], "make clean")
+        .says(&["This deleted 1 file that git cannot restore: written. To undo it: hermes-sandbox undo "]);
+}
+
+#[test]
+fn every_form_of_gits_index_is_read() {
+    for setup in [
+        "git update-index --index-version 4",
+        "touch new; git add -N new",
+        "git worktree add -q ../tree; cd ../tree",
+    ] {
+        let scratch = local().with_git();
+        let place = scratch.by_hand(&format!(
+            "mkdir d; echo 1 > d/a; echo 2 > d/b; git add d; git commit -qm one; {setup}; echo 3 > d/c; pwd"
+        ));
+        for project in [place.trim().to_owned(), format!("{}/d", place.trim())] {
+            let run = scratch.unasked(&["--project", &project], &format!("rm {}/d/?", place.trim()));
+            assert!(run["loss"].as_str().unwrap().starts_with("deleted 1 file that"), "{setup}: {run}");
+            scratch.undo(&["--project", &project]).success();
+        }
+    }
+}
+
+#[test]
+fn a_question_says_whether_it_can_be_undone_and_a_yes_is_not_warned_of() {
+    let scratch = local();
+    scratch.by_hand("mkdir -p src web/node_modules ../beside; touch src/a web/a; ln -s ../beside link");
+    let approver = Approver::attach(&scratch);
+    for (flags, command, words) in [
+        (&[][..], "rm -rf src", "This can be undone"),
+        (&[], "rm -rf web", "only in part: not web/node_modules (a folder of dependencies"),
+        (&[], "rm -rf src ../beside", "beside, outside the project"),
+        (&[], "rm -rf link/", "beside, outside the project"),
+        (&[], "git push --force", "Undo cannot take back what it does outside the project's files"),
+        (&["--no-project"], "rm -rf src", "This cannot be undone"),
+    ] {
+        let run = scratch.start(flags, command);
+        let undo = approver.deny()["undo"].clone();
+        assert!(undo["sentence"].as_str().unwrap().contains(words), "{command}: {undo}");
+        assert_eq!(undo["is_whole"], words == "This can be undone");
+        run.finish().fails(126, &[]);
+    }
+    let run = scratch.start(&["--json"], "rm -rf src");
+    approver.approve();
+    let run = run.finish().success().json();
+    assert_eq!((&run["changes"]["deleted"], run.get("loss")), (&json!(1), None));
+}
