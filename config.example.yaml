@@ -46,6 +46,11 @@ hermes_sandbox:
   # approving_chats: [telegram]   # everyone whom Hermes's gateway lets in there may approve
   waive_persistent: false      # true also skips approval for harm to a persistent sandbox's own files
 
+  undo:                        # the record of what runs change in a project
+    enabled: true
+    days: 7
+    max_mb: 2048               # for all projects together
+
   rules:
     - command: make deploy
       verdict: ask

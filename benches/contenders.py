@@ -48,6 +48,7 @@ class Bench:
         (home / ".ssh/known_hosts").write_text(Path(os.environ["SSH_RIG_KNOWN_HOSTS"]).read_text())
         (home / ".hermes/config.yaml").write_text(
             "terminal:\n  docker_network: false\ncommand_allowlist: [rm -r /var/tmp/hermes-sandbox-bench]\n"
+            "hermes_sandbox:\n  backends:\n    unrecorded: {backend: local, undo: {enabled: false}}\n"
         )
         os.chdir(home / "work")
         self._ssh_options = ["-F", os.devnull, "-o", f"UserKnownHostsFile={home}/.ssh/known_hosts"]

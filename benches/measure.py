@@ -7,7 +7,6 @@ import functools
 import importlib
 import json
 import os
-import random
 import shlex
 import shutil
 import statistics
@@ -21,55 +20,17 @@ from pathlib import Path
 from typing import Any
 
 from contenders import BACKENDS, Bench, quietly
+from recorder import undo
 from screen import Screen
+from timing import heading, medians, megabytes, row, spawn, timed
 
 GIB = 1 << 30
 CASES = Path(__file__).resolve().parent.parent / "tests/fixtures/guard/cases.jsonl"
 
 
-def timed(work: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
-
-
-def spawn(argv: Sequence[str]) -> None:
-    """A failure is often quicker than a success, so it ends the benchmark."""
-    if os.waitpid(os.posix_spawnp(argv[0], list(argv), os.environ), 0)[1] != 0:
-        raise RuntimeError(f"{argv} failed")
-
-
 def hermes_true(environment: Any) -> None:
     if (result := environment.execute("true"))["returncode"] != 0:
         raise RuntimeError(f"Hermes failed: {result}")
-
-
-def medians(contenders: Sequence[Callable[[], object]], rounds: int, pause: float = 0) -> list[float]:
-    """In seconds. The order is shuffled in each round, so that a busy moment falls on all alike."""
-    times: list[list[float]] = [[] for _ in contenders]
-    shuffler = random.Random(0)
-    for _ in range(rounds):
-        for index in shuffler.sample(range(len(contenders)), len(contenders)):
-            time.sleep(pause)
-            times[index].append(timed(contenders[index]))
-    return [statistics.median(each) for each in times]
-
-
-def row(*cells: object) -> None:
-    print(
-        "| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells) + " |",
-        flush=True,
-    )
-
-
-def heading(*cells: str) -> None:
-    print()
-    row(*cells)
-    print("|---" * len(cells) + "|")
-
-
-def megabytes(process: Path, field: str) -> float:
-    return next(int(line.split()[1]) for line in (process / "status").open() if line.startswith(field)) / 1000
 
 
 def cpu_seconds(process: Path) -> float:
@@ -341,7 +302,7 @@ def guard(bench: Bench) -> None:
 def main() -> None:
     sections = {
         each.__name__: each
-        for each in (warm, cold, stream, footprint, endurance, log, files, large, copy, guard)
+        for each in (warm, cold, stream, footprint, endurance, log, files, large, copy, guard, undo)
     }
     binary, rigs, *wanted = sys.argv[1:]
     if unknown := set(wanted) - set(sections):
