@@ -36,9 +36,9 @@ pub fn describe(record: &Record, edits: &[Edit]) -> Option<String> {
     }
     let moved = Moved::among(edits);
     lost.retain(|edit| !moved.has(&edit.before));
-    let history =
-        lost.iter().filter_map(|edit| edit.path.strip_suffix("/HEAD").filter(|git| split(git).1 == ".git"));
-    let mut names: Vec<String> = history.map(|git| format!("{git} (its history)")).collect();
+    let mut history: Vec<_> = lost.iter().filter_map(|edit| lost_history(edits, edit)).collect();
+    history.dedup();
+    let mut names: Vec<String> = history.iter().map(|git| format!("{git} (its history)")).collect();
 
     let mut before = Before { record, edits, rules: HashMap::new() };
     lost.retain(|edit| in_git_folder(&edit.path).is_none() && !before.is_remade(edit));
@@ -60,6 +60,18 @@ pub fn describe(record: &Record, edits: &[Edit]) -> Option<String> {
     let listed = some_of(&names, 3);
     let count = counted(names.len() as u64, "file");
     (!names.is_empty()).then(|| format!("{verb} {count} that git cannot restore: {:.400}", visible(&listed)))
+}
+
+/// The git folder that has lost its history with this file. Packing deletes objects too, but adds a pack.
+fn lost_history<'a>(edits: &[Edit], lost: &'a Edit) -> Option<&'a str> {
+    let (git, rest) = in_git_folder(&lost.path)?;
+    let is_object =
+        rest.starts_with("objects/") && (rest.ends_with(".pack") || rest.split('/').nth(1)?.len() == 2);
+    let packs = format!("{git}/objects/pack/");
+    let mut in_packs = edits[edits.partition_point(|edit| *edit.path < *packs)..]
+        .iter()
+        .take_while(|it| it.path.starts_with(&packs));
+    (rest == "HEAD" || (is_object && in_packs.all(|edit| edit.after.is_absent()))).then_some(git)
 }
 
 /// The files that the edits leave, by hash, or by size and time where they have none yet.
@@ -122,7 +134,7 @@ impl Before<'_> {
         let is_program = || self.read(path).is_some_and(|bytes| bytes.starts_with(b"\x7fELF"));
         let is_generated = edit.was_product
             || is_among(REMADE_ENDINGS, ending(path))
-            || database_of(path).is_some()
+            || database_of(path).is_some_and(|database| self.state(database).kind == Kind::File)
             || (edit.before.mode & 0o100 != 0 && is_program());
         let may_be_output = is_among(IGNORED_ENDINGS, ending(path)) || ancestors(path).any(is_output);
         !is_precious(path) && (is_generated || (may_be_output && self.is_ignored(path)))

@@ -198,7 +198,7 @@ impl Recorders {
         }
         *open = None;
         let folder = folder_of(&self.quota.folder, project);
-        let removed = std::fs::remove_dir_all(&folder).map_err(failed_to("remove", &folder));
+        let removed = Label::remove_record(&folder).map_err(failed_to("remove", &folder));
         self.quota.measure_again();
         (self.on_change)(project);
         removed

@@ -5,7 +5,7 @@ use super::state::{Content, Gap, Kind, shown};
 use super::unstored::Unstored;
 
 /// What is not covered at or under those paths, each with the reason.
-pub fn gaps_under(recorder: &Recorder, paths: &[String]) -> Vec<(String, Gap)> {
+pub fn gaps_under(recorder: &Recorder, paths: &[String], with_dependencies: bool) -> Vec<(String, Gap)> {
     let Recorder { record, unstored, .. } = recorder;
     let (index, mut room, mut gaps) = (&record.index, record.quota.room(), Vec::new());
     for path in paths {
@@ -17,6 +17,7 @@ pub fn gaps_under(recorder: &Recorder, paths: &[String]) -> Vec<(String, Gap)> {
                 Unstored::is_left_out(node) && unstored.would_hold(path) && node.state.size <= room;
             match node.state.content {
                 _ if is_rescued => room -= node.state.size,
+                Content::Missing(Gap::Dependencies | Gap::Special) if !with_dependencies => {}
                 Content::Missing(gap) => gaps.push((shown(path).into(), gap)),
                 Content::Pending => gaps.push((shown(path).into(), Gap::Early)),
                 _ => {}

@@ -7,71 +7,90 @@ use std::time::{Duration, SystemTime};
 
 use super::Recorders;
 use super::store::Record;
+use super::store::journal::{Journal, Work};
 use super::store::label::Label;
+use super::store::quota::{CROWDED, FIRST_COPIES, ROOMY};
+use crate::state::locked;
 
-/// What is younger goes only when nothing else is left.
+/// What is younger goes only when there is no other way to make room.
 const RECENT: Duration = Duration::from_secs(86_400);
+/// Even then, each project keeps this many of the changes that destroyed work, and its last run's.
+const SPARED_LOSSES: usize = 3;
+/// In sixteenths of the cap: the most room that is made for a first copy, at other projects' cost.
+const MOST_WANTED: u64 = 6;
+
+/// When it was made, its project and its number.
+type Entry = (SystemTime, PathBuf, u64);
 
 fn age(time: SystemTime) -> Duration {
     time.elapsed().unwrap_or_default()
 }
 
 impl Recorders {
-    /// `asker` is a project that is about to store `wanted` bytes, and is never removed. Hold no recorder.
+    /// `asker` is a project that is never removed, and is about to take a first copy of `wanted` bytes. Hold no recorder.
     pub fn tidy(self: &Arc<Self>, asker: &Path, wanted: u64) {
-        let mut tidied_to = crate::state::locked(&self.tidied_to);
-        let (quota, limits) = (&self.quota, self.quota.limits());
-        let idle = || Label::all(&quota.folder).into_iter().rev().filter(|(label, _)| label.project != asker);
-        idle()
-            .filter(|(_, used)| age(*used) > limits.age)
+        let mut tidied_to = locked(&self.tidied_to);
+        let (quota, lifetime) = (&self.quota, self.quota.limits().age);
+        let others =
+            || Label::all(&quota.folder).into_iter().rev().filter(|(label, _)| label.project != asker);
+        others()
+            .filter(|(_, used)| age(*used) > lifetime)
             .for_each(|(label, _)| drop(self.remove(&label.project)));
         // They go in batches, as each time reads all of a record's entries.
-        let expired = self.entries_older_than(limits.age, true);
-        if expired.first().is_some_and(|(time, ..)| age(*time) > limits.age + limits.age / 16) {
+        let expired = self.entries(|journal| older_than(journal, lifetime));
+        if expired.first().is_some_and(|(time, ..)| age(*time) > lifetime + lifetime / 16) {
             self.drop_entries(&expired, false);
         }
 
-        let wanted = wanted.min(limits.bytes / 2);
-        let is_crowded = |spare: u64| quota.used() + spare > limits.bytes / 4 * 3;
-        if is_crowded(wanted) && (wanted > 0 || quota.used().abs_diff(*tidied_to) > limits.bytes / 32) {
-            let is_crowded = || is_crowded(wanted.max(limits.bytes / 8));
+        let goal = match wanted {
+            0 if self.is_crowded() && quota.used().abs_diff(*tidied_to) > quota.share(1) / 2 => {
+                quota.share(ROOMY)
+            }
+            0 => return,
+            _ => quota.share(FIRST_COPIES) - wanted.min(quota.share(MOST_WANTED)),
+        };
+        let is_over = || quota.used() > goal;
+        if is_over() {
             // Content can be unnamed with no entry dropped: each `git status` leaves an index behind.
             let _ = self.with(asker, |recorder| Ok(recorder.record.trim(&[], false)));
-            for least_age in [RECENT, Duration::ZERO] {
-                let entries = self.entries_older_than(least_age, least_age == RECENT);
-                for oldest in entries.chunks(entries.len().div_ceil(4).max(1)).take_while(|_| is_crowded()) {
-                    self.drop_entries(oldest, least_age.is_zero());
-                }
-                // A project that is in use today goes only to make room for a whole other one.
-                let may_go = |used| age(used) > RECENT || (least_age.is_zero() && wanted > 0);
-                for (label, _) in idle().filter(|(_, used)| may_go(*used)).take_while(|_| is_crowded()) {
-                    let _ = self.remove(&label.project);
-                }
-            }
-            *tidied_to = quota.used();
         }
+        let drop_oldest = |choose: fn(&mut Journal) -> Vec<u64>, thoroughly| {
+            let entries = if is_over() { self.entries(choose) } else { Vec::new() };
+            let batches = entries.chunks(entries.len().div_ceil(4).max(1));
+            batches.take_while(|_| is_over()).for_each(|oldest| self.drop_entries(oldest, thoroughly));
+        };
+        let remove_others = |may_go: &dyn Fn(&Path, SystemTime) -> bool| {
+            let idle =
+                others().take_while(|_| is_over()).filter(|(label, used)| may_go(&label.project, *used));
+            idle.for_each(|(label, _)| drop(self.remove(&label.project)));
+        };
+        drop_oldest(|journal| older_than(journal, RECENT), false);
+        remove_others(&|_, used| age(used) > RECENT);
+        drop_oldest(unspared, true);
+        let has_no_loss =
+            |mut journal: Journal| journal.headings().values().all(|heading| heading.loss.is_none());
+        remove_others(&|project, _| wanted > 0 && Record::journal_of(quota, project).is_ok_and(has_no_loss));
+        *tidied_to = quota.used();
     }
 
     /// Whether [`Self::tidy`] has room to make.
     pub fn is_crowded(&self) -> bool {
-        self.quota.used() > self.quota.limits().bytes / 4 * 3
+        self.quota.used() > self.quota.share(CROWDED)
     }
 
-    /// Oldest first. Unless `with_newest`, each project's newest is spared.
-    fn entries_older_than(&self, least: Duration, with_newest: bool) -> Vec<(SystemTime, PathBuf, u64)> {
+    /// Those that `choose` takes from each project, oldest first.
+    fn entries(&self, choose: impl Fn(&mut Journal) -> Vec<u64>) -> Vec<Entry> {
         let mut entries = Vec::new();
         for (Label { project, .. }, _) in Label::all(&self.quota.folder) {
-            let Ok(journal) = Record::journal_of(&self.quota, &project) else { continue };
-            let mut numbers = journal.numbers();
-            numbers.pop_if(|_| !with_newest);
-            let dated = numbers.into_iter().map(|number| (journal.time(number), project.clone(), number));
-            entries.extend(dated.take_while(|(time, ..)| age(*time) >= least));
+            let Ok(mut journal) = Record::journal_of(&self.quota, &project) else { continue };
+            entries
+                .extend(choose(&mut journal).into_iter().map(|it| (journal.time(it), project.clone(), it)));
         }
         entries.sort();
         entries
     }
 
-    fn drop_entries(self: &Arc<Self>, entries: &[(SystemTime, PathBuf, u64)], thoroughly: bool) {
+    fn drop_entries(self: &Arc<Self>, entries: &[Entry], thoroughly: bool) {
         let mut by_project: BTreeMap<&Path, Vec<u64>> = BTreeMap::new();
         entries.iter().for_each(|(_, project, number)| by_project.entry(project).or_default().push(*number));
         for (project, numbers) in by_project {
@@ -81,4 +100,21 @@ impl Recorders {
             }
         }
     }
+}
+
+fn older_than(journal: &Journal, least: Duration) -> Vec<u64> {
+    journal.numbers().into_iter().take_while(|number| age(journal.time(*number)) >= least).collect()
+}
+
+fn unspared(journal: &mut Journal) -> Vec<u64> {
+    let headings = journal.headings();
+    let last_run =
+        headings.values().rev().flat_map(|heading| &heading.authors).find(|run| run.work != Work::Job);
+    let losses = headings.iter().rev().filter(|(_, heading)| heading.loss.is_some()).take(SPARED_LOSSES);
+    let losses: Vec<_> = losses.map(|(number, _)| number).collect();
+    let is_last_runs = |authors: &[_]| last_run.is_some_and(|run| authors.contains(run));
+    let others = headings
+        .iter()
+        .filter(|(number, heading)| !losses.contains(number) && !is_last_runs(&heading.authors));
+    others.map(|(number, _)| *number).collect()
 }

@@ -109,7 +109,10 @@ impl<'a> Survey<'a> {
             *old
         });
         self.new_entries += usize::from(old.is_none());
-        if is_in_new && self.index.len() + self.new_entries > MOST_ENTRIES {
+        // A folder that was renamed is still in the index under its old name.
+        if is_in_new
+            && (self.new_entries > MOST_ENTRIES || self.index.len() + self.new_entries > 2 * MOST_ENTRIES)
+        {
             return Err(TooManyEntries);
         }
         let node = match sighting.node.state.kind {
@@ -130,10 +133,11 @@ impl<'a> Survey<'a> {
 
     /// Git's locks and SQLite's shared memory mean something only to a running process.
     fn is_passing(&mut self, path: &str, sighting: &Sighting) -> bool {
-        let has_database = |tree: &mut Tree<'_>, database| tree.look(database).is_ok_and(|it| it.is_some());
         sighting.node.state.kind == Kind::File
             && ((path.ends_with(".lock") && in_git_folder(path).is_some())
-                || path.strip_suffix("-shm").is_some_and(|database| has_database(&mut self.tree, database)))
+                || path
+                    .strip_suffix("-shm")
+                    .is_some_and(|database| self.tree.open_database(database).is_some()))
     }
 
     /// What cannot be seen has not gone.

@@ -6,6 +6,7 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::num::NonZero;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Mutex;
 
@@ -96,6 +97,12 @@ impl<'a> Tree<'a> {
         let file = File::from(openat(folder, &*name, flags, Mode::empty())?);
         let node = node_of(&file)?;
         if node.state.kind == Kind::File { Ok((file, node)) } else { Err(Errno::INVAL) }
+    }
+
+    /// `None` unless it is SQLite's.
+    pub fn open_database(&mut self, path: &str) -> Option<File> {
+        let ((file, _), mut mark) = (self.open(path).ok()?, [0; 16]);
+        (file.read_exact_at(&mut mark, 0).is_ok() && mark == *b"SQLite format 3\0").then_some(file)
     }
 
     /// For listing it.

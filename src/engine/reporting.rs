@@ -50,6 +50,7 @@ impl Engine {
             rules: outcome.rules.clone(),
             duration_ms: Some(outcome.duration_ms),
             message: outcome.message.clone(),
+            changes: outcome.changes,
             ..entry
         };
         if let Err(failure) = self.audit.record(&entry)

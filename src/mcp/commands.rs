@@ -79,7 +79,7 @@ pub async fn call(call: &ToolCall, name: &str, arguments: Value) -> Result<CallT
             let (ending, mut fields) = if has_ended {
                 (ending(&captured), json!(captured.outcome))
             } else {
-                ("running".into(), json!({"status": "running"}))
+                (vec!["running".into()], json!({"status": "running"}))
             };
             (fields["output"], fields["truncated"]) = (json!(output), captured.truncated.into());
             Ok(result(&output, &ending, fields))
@@ -123,20 +123,19 @@ fn ran(mut captured: Captured) -> CallToolResult {
     result
 }
 
-fn ending(Captured { outcome, .. }: &Captured) -> String {
+/// What it changed, and then how it ended.
+fn ending(Captured { outcome, .. }: &Captured) -> Vec<String> {
     let ending = outcome.message.clone().unwrap_or_else(|| format!("exit code {}", outcome.exit_code));
-    let job = outcome.job_id.as_ref().map(|id| format!("it left job {id} running"));
-    let changes = outcome
-        .changes
-        .filter(|counts| counts.total() > 0)
-        .map(|counts| format!("in the project: {}", counts.describe()));
-    let ending = [ending].into_iter().chain(job).chain(changes).collect::<Vec<_>>().join("; ");
-    ending + &outcome.loss_warning_for_agent().map(|warning| format!(". {warning}")).unwrap_or_default()
+    let job = outcome.job_id.as_ref().map(|id| format!("; it left job {id} running")).unwrap_or_default();
+    let changes = outcome.changes.filter(|counts| counts.total() > 0);
+    let changes = changes.map(|counts| format!("in the project: {}", counts.describe()));
+    changes.into_iter().chain(outcome.loss_warning_for_agent()).chain([ending + &job]).collect()
 }
 
-fn result(output: &str, ending: &str, fields: Value) -> CallToolResult {
+fn result(output: &str, ending: &[String], fields: Value) -> CallToolResult {
     let gap = if output.is_empty() || output.ends_with('\n') { "" } else { "\n" };
-    let mut result = CallToolResult::success(vec![ContentBlock::text(format!("{output}{gap}[{ending}]"))]);
+    let mut result =
+        CallToolResult::success(vec![ContentBlock::text(format!("{output}{gap}[{}]", ending.join("]\n[")))]);
     result.structured_content = Some(fields);
     result
 }

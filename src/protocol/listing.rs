@@ -147,6 +147,9 @@ pub struct LogEntry {
     pub sandbox_id: Option<SandboxId>,
     pub duration_ms: Option<u64>,
     pub message: Option<String>,
+    /// Absent if they were not recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changes: Option<super::ChangeCounts>,
 }
 
 /// A grant as it read then, as it may be revoked later.

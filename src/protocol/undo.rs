@@ -93,7 +93,7 @@ impl UndoReport {
         let lists = [
             ("In conflict, and left as they are:", &self.conflicts),
             ("Not covered, and left as they are:", &self.left),
-            ("These failed. Mend the cause and undo again:", &self.failures),
+            ("These failed. Mend the cause, and name the same run again:", &self.failures),
         ];
         let lines = |(heading, paths): (&str, &Vec<(String, String)>)| {
             let each = paths.iter().map(|(path, reason)| format!("  {}: {}", visible(path), visible(reason)));

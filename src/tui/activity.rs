@@ -109,6 +109,7 @@ fn details(app: &App, entry: &LogEntry) -> Vec<Line<'static>> {
         ("Grant", grants.reduce(|all, next| format!("{all}; {next}"))),
         ("Time", Some(run.time.strftime("%F %T UTC").to_string())),
         ("Took", entry.duration_ms.map(|took| span(Duration::from_millis(took)))),
+        ("Changed", entry.changes.filter(|counts| counts.total() > 0).map(|counts| counts.describe())),
         ("Caller", Some(run.caller.clone())),
         ("Backend", Some(run.backend.clone())),
         ("Project", run.project.as_deref().map(|project| app.host_path(project))),

@@ -85,7 +85,8 @@ async def tools():
         assert not [name for name in names if "approv" in name]
 
         ran = await call("run_command", command="mkdir sub; cd sub; export KEPT=1; echo out; exit 3")
-        assert (ran["exit_code"], ran["stdout"], ran["text"]) == (3, "out\n", "out\n[exit code 3]"), ran
+        assert (ran["exit_code"], ran["stdout"], ran["changes"]["added"]) == (3, "out\n", 1), ran
+        assert ran["text"] == "out\n[in the project: 1 added]\n[exit code 3]"
         assert (await call("run_command", command="echo $KEPT"))["stdout"] == "1\n"
         assert (await call("run_command", command="echo $KEPT$PWD", session="other", cwd="/"))[
             "stdout"

@@ -27,7 +27,7 @@ pub struct Choice {
     pub backend: Option<String>,
     /// For each path as it was typed, what it may mean in the project. The first that any entry has is meant.
     pub paths: Vec<Vec<String>>,
-    /// Only this agent's own runs, in this session if it has one.
+    /// Only this agent's own runs, in this session.
     pub agent: Option<(String, Option<String>)>,
 }
 
@@ -80,9 +80,9 @@ fn caution(heading: &Heading, meant: impl Fn(&Author) -> bool) -> Option<String>
 
 impl Choice {
     fn is_own(&self, author: &Author) -> bool {
-        self.agent.as_ref().is_none_or(|(name, session)| {
-            author.agent.as_ref() == Some(name) && (session.is_none() || author.session == *session)
-        })
+        self.agent
+            .as_ref()
+            .is_none_or(|(name, session)| author.agent.as_ref() == Some(name) && author.session == *session)
     }
 
     fn admits(&self, author: &Author) -> bool {

@@ -2,18 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Choice, caution, edits_of, ids, is_between_runs, makers, name};
+use super::{Choice, Start, caution, edits_of, foreground, ids, is_between_runs, makers, name};
 use crate::changes::state::{Edit, is_within};
 use crate::changes::store::Record;
-use crate::changes::store::journal::{Author, Heading};
+use crate::changes::store::journal::{Author, Heading, Work};
 use crate::failure::{Result, failure};
 use crate::ids::RunId;
 use crate::text::{counted, visible};
 
 #[derive(Default)]
 pub struct Selection {
-    /// Each entry's number, and whether it was a job's that was not named. Those may hold the person's edits.
-    pub entries: Vec<(u64, bool)>,
+    /// Each entry's number. A job's entry that was not asked for may hold the person's edits, and has its id too.
+    pub entries: Vec<(u64, Option<RunId>)>,
     pub subject: String,
     pub backend: Option<String>,
     pub cautions: Vec<String>,
@@ -27,22 +27,39 @@ impl Choice {
     pub fn select(&self, record: &mut Record) -> Result<Selection> {
         let headings = record.journal.headings().clone();
         let is_range = self.has_later_runs || (self.session.is_some() && self.start.is_none());
-        let one = self.named().or_else(|| self.newest(record, &headings).filter(|_| !is_range));
+        let one =
+            if is_range || self.start.is_some() { self.named() } else { self.newest(record, &headings)? };
         let is_meant = |run: &Author| if is_range { self.wants(run) } else { Some(&run.id) == one };
+        let is_a_run = headings.values().flat_map(foreground).any(|run| Some(&run.id) == one);
         let (mut selection, mut runs) = (Selection::default(), BTreeMap::new());
         for (number, heading) in headings.range(self.first(&headings)..) {
             let is_named = self.named().is_some_and(|id| ids(heading).any(|it| it == id));
-            if !is_named && !makers(heading).any(is_meant) {
+            let is_a_jobs = is_between_runs(heading) && !heading.authors.is_empty();
+            // A run shares its id with the job that it left, whose entries are then only in passing.
+            let is_doubtful = is_a_jobs && (!is_named || is_a_run || self.agent.is_some());
+            let is_passed_over = match self.agent {
+                Some(_) => !is_named || heading.loss.is_none(),
+                None => !is_range && is_a_run && heading.loss.is_none(),
+            };
+            if (!is_named && !makers(heading).any(is_meant)) || (is_doubtful && is_passed_over) {
                 continue;
             }
-            let is_a_jobs = is_between_runs(heading) && !heading.authors.is_empty();
-            selection.entries.push((*number, is_a_jobs && (!is_named || self.agent.is_some())));
+            selection.entries.push((*number, is_doubtful.then(|| heading.id.clone())));
             selection
                 .cautions
                 .extend(caution(heading, is_meant).filter(|it| !selection.cautions.contains(it)));
-            let is_own = !heading.authors.is_empty() && makers(heading).all(|run| self.is_own(run));
+            let is_own = !heading.authors.is_empty() && heading.authors.iter().all(|run| self.is_own(run));
             selection.is_foreign |= heading.is_recovered || !is_own;
             runs.extend(makers(heading).filter(|run| is_a_jobs || is_meant(run)).map(|run| (&run.id, run)));
+        }
+        let began = match &self.start {
+            Some(Start::Idle(_, time)) => Some(*time),
+            _ => selection.entries.first().and_then(|(number, _)| Some(headings.get(number)?.time)),
+        };
+        if is_range && began.is_some_and(|began| Some(began) <= record.label.trimmed_until) {
+            selection
+                .cautions
+                .push("Some changes since then are no longer kept, and stay as they are.".into());
         }
         selection.subject = match (runs.first_key_value(), one) {
             (Some((_, run)), _) if runs.len() == 1 => name(run),
@@ -63,13 +80,36 @@ impl Choice {
         self.admits(run) && self.is_own(run)
     }
 
-    /// The last run that changed any of the paths.
-    fn newest<'a>(&self, record: &Record, headings: &'a BTreeMap<u64, Heading>) -> Option<&'a RunId> {
+    /// The last run that changed any of the paths. A job counts only if it destroyed work, or no run changed anything.
+    fn newest<'a>(&self, record: &Record, headings: &'a BTreeMap<u64, Heading>) -> Result<Option<&'a RunId>> {
         let has_any = |edits: Vec<Edit>| self.paths.iter().flatten().any(|path| has_path(&edits, path));
-        headings.iter().rev().find_map(|(number, heading)| {
-            let run = makers(heading).find(|run| self.wants(run))?;
-            (self.paths.is_empty() || edits_of(record, *number).is_ok_and(has_any)).then_some(&run.id)
-        })
+        let candidates = || {
+            headings.iter().rev().filter_map(|(number, heading)| {
+                let run = makers(heading).find(|run| self.wants(run))?;
+                (self.paths.is_empty() || edits_of(record, *number).is_ok_and(has_any))
+                    .then_some((heading, run))
+            })
+        };
+        let is_cut_short =
+            |(heading, run): &(&Heading, &Author)| heading.is_recovered && run.work == Work::Undo;
+        let is_notable = |(heading, _): &(&Heading, _)| {
+            !is_between_runs(heading) || (heading.loss.is_some() && self.agent.is_none())
+        };
+        let last =
+            candidates().filter(|it| !is_cut_short(it)).find(is_notable).or_else(|| candidates().next());
+        let last = last.map(|(_, run)| &run.id);
+        // To ask again is to finish it, and must not take back the part that was done.
+        match candidates().find(is_notable).filter(is_cut_short) {
+            Some((_, undo))
+                if !last.is_some_and(|id| undo.command.starts_with(&format!("undo {id:.8} "))) =>
+            {
+                Err(failure!(
+                    "The last undo, {}, was cut short. To finish it, name the same changes again; to take it back, name it.",
+                    name(undo)
+                ))
+            }
+            _ => Ok(last),
+        }
     }
 
     fn meant_paths(&self, record: &Record, entries: impl Iterator<Item = u64>) -> Result<Vec<String>> {

@@ -29,8 +29,7 @@ impl Recorder {
         if edits.iter().any(|edit| is_left_out(edit.after) || is_left_out(edit.before)) {
             self.unstored.review(&self.record);
         }
-        let is_unasked =
-            authors.iter().any(|run| matches!(run.work, Work::Command | Work::Write) && !run.was_approved);
+        let is_unasked = authors.iter().any(|run| run.work != Work::Undo && !run.was_approved);
         let loss = is_unasked.then(|| loss::describe(&self.record, &edits)).flatten();
         let has_foreground = authors.iter().any(|run| run.work != Work::Job);
         let is_its_own = |run: &Author| authors.contains(run) && (run.work != Work::Job || !has_foreground);

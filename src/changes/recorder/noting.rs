@@ -129,8 +129,9 @@ impl Recorder {
         if before.content == Content::Pending {
             before.content = Content::Missing(Gap::Early);
         }
-        if let Some(file) = self.unstored.take_displaced(&path, &node).filter(|_| !is_same) {
-            let fits = before.size <= self.record.quota.room();
+        if let Some(file) = self.unstored.take_displaced(&path, &node).filter(|_| !is_same && !is_adopted) {
+            let reserved: u64 = noted.displaced.iter().map(|(at, _)| noted.edits[*at].before.size).sum();
+            let fits = reserved + before.size <= self.record.quota.room();
             before.content = if fits { Content::Pending } else { Content::Missing(Gap::NoRoom) };
             noted.displaced.extend(fits.then_some((noted.edits.len(), file)));
         }

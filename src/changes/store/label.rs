@@ -26,6 +26,8 @@ pub struct Label {
     pub forgotten: Vec<String>,
     /// When it was last found to have too many entries.
     pub too_large_at: Option<Timestamp>,
+    /// The time of the latest entry that has been dropped.
+    pub trimmed_until: Option<Timestamp>,
 }
 
 pub fn folder_of(records: &Path, project: &Path) -> PathBuf {
@@ -46,12 +48,26 @@ impl Label {
         Store::new(folder.join(FILE), VERSION).overwrite(&Some(self.clone()))
     }
 
+    /// Removes a record, but for its list of forgotten paths.
+    pub fn remove_record(folder: &Path) -> std::io::Result<()> {
+        let label = Self::read(folder).ok().flatten().filter(|label| !label.forgotten.is_empty());
+        let Some(Self { project, forgotten, .. }) = label else { return std::fs::remove_dir_all(folder) };
+        for path in std::fs::read_dir(folder)?
+            .flatten()
+            .map(|entry| entry.path())
+            .filter(|path| !path.ends_with(FILE))
+        {
+            if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) }?;
+        }
+        Self { project, forgotten, ..Self::default() }.write(folder)
+    }
+
     /// Each record that this release can read, with when it was last used. The latest is first.
     pub fn all(records: &Path) -> Vec<(Self, SystemTime)> {
         let folders = std::fs::read_dir(records).into_iter().flatten().flatten().map(|entry| entry.path());
         let read = |folder: PathBuf| {
-            let used = folder.join(RUNNING).metadata().and_then(|status| status.modified());
-            Some((Self::read(&folder).ok()??, used.unwrap_or(SystemTime::UNIX_EPOCH)))
+            let used = folder.join(RUNNING).metadata().and_then(|status| status.modified()).ok()?;
+            Some((Self::read(&folder).ok()??, used))
         };
         let mut labels: Vec<_> = folders.filter_map(read).collect();
         labels.sort_by_key(|(_, used)| std::cmp::Reverse(*used));

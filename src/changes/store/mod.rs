@@ -204,6 +204,9 @@ impl Record {
     pub fn trim(&mut self, entries: &[u64], thoroughly: bool) -> io::Result<()> {
         // The index must not depend on them. On a full disk they go anyway, and a crash then misplaces their changes.
         let _ = self.has_baseline.then(|| self.write_checkpoint(true));
+        let headings = self.journal.headings();
+        let latest = entries.iter().filter_map(|number| Some(headings.get(number)?.time)).max();
+        let _ = self.relabel(|label| label.trimmed_until = label.trimmed_until.max(latest));
         entries.iter().for_each(|number| self.journal.remove(*number));
         let mut live = HashSet::new();
         self.index.values().for_each(|node| self.contents.add_hashes(&node.state, &mut live));

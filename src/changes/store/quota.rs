@@ -10,6 +10,15 @@ use crate::state::locked;
 /// Storing stops with this little left on the disk, or with a twentieth left of a small one.
 const LEAST_FREE: u64 = 2 << 30;
 
+// In sixteenths of the cap.
+/// Files that have not changed may fill this much, so that there is room for those that do.
+pub const FIRST_COPIES: u64 = 10;
+/// Past `CROWDED`, room is made down to this.
+pub const ROOMY: u64 = 12;
+pub const CROWDED: u64 = 13;
+/// The rest is for indexes, entries and the pack that is being compacted.
+const CONTENT: u64 = 14;
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Limits {
     pub age: Duration,
@@ -48,18 +57,20 @@ impl Quota {
         *locked(&self.used) = None;
     }
 
-    /// For content. An eighth of the cap is kept for indexes, entries and the pack that is being compacted.
+    pub fn share(&self, sixteenths: u64) -> u64 {
+        self.limits().bytes / 16 * sixteenths
+    }
+
     pub fn room(&self) -> u64 {
-        self.room_in_eighths(7)
+        self.room_within(CONTENT)
     }
 
-    /// For files that have not changed. Another eighth is kept for those that do.
     pub fn room_for_baseline(&self) -> u64 {
-        self.room_in_eighths(6)
+        self.room_within(FIRST_COPIES)
     }
 
-    fn room_in_eighths(&self, eighths: u64) -> u64 {
-        let under_cap = (self.limits().bytes / 8 * eighths).saturating_sub(self.used());
+    fn room_within(&self, sixteenths: u64) -> u64 {
+        let under_cap = self.share(sixteenths).saturating_sub(self.used());
         let on_disk = rustix::fs::statvfs(&self.folder).map_or(0, |disk| {
             (disk.f_bavail * disk.f_frsize).saturating_sub(LEAST_FREE.min(disk.f_blocks * disk.f_frsize / 20))
         });

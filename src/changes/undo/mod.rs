@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use self::plan::Plan;
 use super::capture::{Capture, Reading};
 use super::edits;
-use super::history::{Choice, Selection};
+use super::history::{self, Choice, Selection};
 use super::recorder::{DRAFT, Recorder};
 use super::state::{Content, Edit, Kind, in_git_folder};
 use super::store::journal::Author;
@@ -30,7 +30,7 @@ pub struct Undo {
 
 impl Undo {
     pub fn plan(recorder: &mut Recorder, choice: &Choice) -> Result<Self> {
-        recorder.walk()?;
+        recorder.cut()?;
         let selection = choice.select(&mut recorder.record)?;
         if choice.agent.is_some() && selection.is_foreign {
             bail!(
@@ -38,6 +38,14 @@ impl Undo {
                 selection.subject
             );
         }
+        // Some writes raise no event.
+        for (number, _) in &selection.entries {
+            let edits = history::edits_of(&recorder.record, *number)?;
+            let present =
+                edits.iter().filter(|edit| recorder.record.index.state(&edit.path).kind == Kind::File);
+            present.for_each(|edit| recorder.watcher.look_every_time(&edit.path));
+        }
+        recorder.cut()?;
         Self::of(recorder, selection, recorder.record.quota.room())
     }
 

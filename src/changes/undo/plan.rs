@@ -1,16 +1,19 @@
 //! Works out what an undo would do. It puts `before` back only where `after` still stands.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::units::{in_use, members, objects_of, unit_of};
 use crate::changes::edits::{Net, Nets};
 use crate::changes::git::are_alike;
 use crate::changes::history::{Selection, edits_of};
-use crate::changes::state::{Content, Edit, Gap, Kind, State, ancestors, database_of, shown};
+use crate::changes::state::{
+    Content, Edit, Gap, Kind, State, ancestors, database_of, is_within, shown, split,
+};
 use crate::changes::store::Record;
 use crate::changes::store::contents::LARGEST_READ;
 use crate::changes::tree::Tree;
 use crate::failure::Result;
+use crate::ids::RunId;
 
 #[derive(Default)]
 pub struct Plan {
@@ -58,29 +61,46 @@ pub fn make(record: &Record, selection: &Selection, room: u64) -> Result<Plan> {
         planner.consider(net);
     }
     planner.nets = nets;
+    planner.keep_last_copies();
     planner.keep_units_whole();
+    planner.keep_used_repositories();
     planner.keep_filled_folders();
     planner.provide_folders();
     planner.keep_units_whole();
+    for list in [&mut planner.plan.conflicts, &mut planner.plan.left] {
+        list.sort();
+        list.dedup_by(|one, other| one.0 == other.0);
+    }
     Ok(planner.plan)
 }
 
 impl Planner<'_> {
     fn gather(&mut self, selection: &Selection) -> Result<()> {
-        for (number, is_a_jobs) in &selection.entries {
+        for (number, doubtful) in &selection.entries {
             let mut edits = edits_of(self.record, *number)?;
-            // To bring back what was deleted loses nothing, whoever deleted it.
-            let doubtful = edits.extract_if(.., |edit| *is_a_jobs && !edit.after.is_absent());
-            let reason =
-                "it changed while a job ran, perhaps by your own hand. To undo that too, name its change";
-            let named =
-                doubtful.filter(|edit| selection.covers(&edit.path) && edit.after.kind != Kind::Folder);
-            self.plan.left.extend(named.map(|edit| (edit.path.into(), reason.into())));
+            if let Some(id) = doubtful {
+                self.keep_only_deletions(&mut edits, selection, id);
+            }
             self.nets.add(self.record, edits);
         }
-        self.plan.left.sort();
-        self.plan.left.dedup();
         self.add_companions(selection)
+    }
+
+    /// To bring a file back loses nothing, whoever deleted it. But an old journal or ref would override what is newer.
+    fn keep_only_deletions(&mut self, edits: &mut Vec<Edit>, selection: &Selection, id: &RunId) {
+        let deleted = edits.iter().filter(|edit| edit.after.is_absent());
+        let deleted: BTreeSet<_> = deleted.map(|edit| edit.path.clone()).collect();
+        let reason =
+            format!("it changed while a job ran, perhaps by your own hand. That is the change {id:.8}");
+        for edit in
+            edits.extract_if(.., |edit| !edit.after.is_absent() || !deleted.contains(unit_of(&edit.path)))
+        {
+            let unit = unit_of(&edit.path);
+            self.broken.extend(database_of(&edit.path).map(Into::into));
+            if selection.covers(&edit.path) && edit.after.kind != Kind::Folder {
+                self.plan.left.push((unit.into(), reason.clone()));
+            }
+        }
     }
 
     /// A database's other files must be as they were too, though the selected runs did not touch them.
@@ -110,7 +130,8 @@ impl Planner<'_> {
             edit.after.is_absent() && now.kind == Kind::Folder && edit.before.kind == Kind::Folder;
         let is_kept_object =
             edit.before.is_absent() && objects_of(path).is_some_and(|git| !self.removes(git));
-        if is_alike(&edit.before) || is_made_again || is_kept_object {
+        let is_back = is_alike(&edit.before) && !(interruption.is_some() && is_alike(&edit.after));
+        if is_back || is_made_again || is_kept_object {
             return;
         }
         let to = interruption.unwrap_or(edit.before);
@@ -162,6 +183,45 @@ impl Planner<'_> {
         }
     }
 
+    /// A file that was moved stays at its new path if it cannot be put back at its old one.
+    fn keep_last_copies(&mut self) {
+        let sign = |state: &State| (state.kind, state.size, state.modified);
+        let is_left = |edit: &&Edit| edit.before.kind == Kind::File && edit.before.gap().is_some();
+        let sources = self.nets.0.values().map(|net| &net.edit).filter(is_left);
+        let sources: HashMap<_, _> = sources
+            .filter(|edit| !edit.before.has_content_of(&edit.after))
+            .map(|edit| (sign(&edit.before), edit.path.clone()))
+            .collect();
+        let moved = self
+            .plan
+            .steps
+            .iter()
+            .filter_map(|(path, step)| Some((path.clone(), sources.get(&sign(&step.from))?)));
+        for (path, source) in Vec::from_iter(moved) {
+            self.refuse(&path, &format!("it was moved from {source}, which cannot be put back"), false);
+        }
+    }
+
+    /// A repository that a run made goes whole or stays whole.
+    fn keep_used_repositories(&mut self) {
+        let made = self.plan.steps.keys().filter(|path| split(path).1 == ".git" && self.removes(path));
+        let broken = self
+            .broken
+            .iter()
+            .filter(|unit| self.nets.0.get(&***unit).is_some_and(|net| net.edit.before.is_absent()));
+        let folders =
+            made.map(|path| path.to_string()).chain(broken.filter(|unit| split(unit).1 == ".git").cloned());
+        for git in BTreeSet::from_iter(folders) {
+            let stays = |path: &str| !self.plan.steps.contains_key(path);
+            if self.record.index.under(&git).any(|(path, _)| stays(path)) {
+                self.plan.steps.retain(|path, _| !is_within(path, &git));
+                if !self.broken.contains(&git) {
+                    self.plan.conflicts.push((git, "this repository has been used since".into()));
+                }
+            }
+        }
+    }
+
     fn keep_units_whole(&mut self) {
         let mut units: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
         self.plan.steps.keys().for_each(|path| units.entry(unit_of(path)).or_default().push(path));
@@ -174,6 +234,7 @@ impl Planner<'_> {
             }
             if let Some(reason) = in_use(&mut tree, unit, paths.iter().copied()) {
                 self.plan.conflicts.push((unit.into(), reason));
+                self.broken.insert(unit.into());
             } else if self.broken.contains(unit) && (paths != [unit] || self.has_fellows(unit)) {
                 self.plan.left.push((unit.into(), "its files go back together or not at all".into()));
             } else {

@@ -1,14 +1,13 @@
 //! Files that are of use only together: a repository's refs and index, and a database with its journal.
 
 use std::fs;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 
 use rustix::process::{FlockType, fcntl_getlk};
 
 use crate::changes::state::{database_of, in_git_folder, is_within, join, split};
 use crate::changes::tree::Tree;
 
-const SQLITE_MARK: &[u8; 16] = b"SQLite format 3\0";
 /// Each of these stands alone.
 const GIT_SETTINGS: [&str; 4] = ["config", "description", "hooks", "info"];
 const GIT_LOCKS: [&str; 3] = ["index", "HEAD", "packed-refs"];
@@ -39,7 +38,7 @@ pub fn objects_of(path: &str) -> Option<&str> {
 pub fn in_use<'a>(tree: &mut Tree<'_>, unit: &str, paths: impl Iterator<Item = &'a str>) -> Option<String> {
     if split(unit).1 != ".git" {
         return is_open_database(tree, unit)
-            .then(|| "a process has this database open. Stop it, and undo again".into());
+            .then(|| "a process has this database open. Stop it first".into());
     }
     let guarded = GIT_LOCKS
         .iter()
@@ -51,10 +50,7 @@ pub fn in_use<'a>(tree: &mut Tree<'_>, unit: &str, paths: impl Iterator<Item = &
 }
 
 fn is_open_database(tree: &mut Tree<'_>, path: &str) -> bool {
-    let (Ok((file, _)), mut mark) = (tree.open(path), [0; 16]) else { return false };
-    if file.read_exact_at(&mut mark, 0).is_err() || mark != *SQLITE_MARK {
-        return false;
-    }
+    let Some(file) = tree.open_database(path) else { return false };
     // A lock shows whoever holds it, but an idle connection has one only in WAL mode.
     let is_locked = fcntl_getlk(&file, &FlockType::WriteLock.into()).is_ok_and(|lock| lock.is_some());
     let identity = |status: fs::Metadata| (status.dev(), status.ino());

@@ -2,18 +2,21 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use super::settings;
+use super::settings::{self, UNDO};
 use crate::changes::history::{Choice, Start};
 use crate::changes::off_thread;
 use crate::engine::project::{Project, is_repository};
 use crate::engine::route::{agents_directory, backend_name};
 use crate::engine::{Call, Engine};
 use crate::failure::{Result, bail, failure};
-use crate::protocol::{ChangeQuery, Target};
+use crate::protocol::{ChangeQuery, LogEntry, Status, Target};
 use crate::provider_api::WORKSPACE;
 use crate::providers::Catalog;
 use crate::state::resolve_links;
 use crate::text::visible;
+
+/// The log is searched for text, which other entries may have too.
+const LOGGED_CANDIDATES: usize = 1000;
 
 pub struct Located {
     pub project: PathBuf,
@@ -131,19 +134,24 @@ impl Engine {
         let mut logged = self.audit.newest(LOGGED_CANDIDATES, Some(typed.into()), Target::default()).await?;
         logged
             .retain(|it| it.run.run_id.starts_with(typed) && (may_be_elsewhere || it.run.project == project));
-        let run = logged.pop().ok_or_else(unknown)?.run;
-        match run.project {
+        let LogEntry { run, changes, sandbox_id, status, .. } = logged.pop().ok_or_else(unknown)?;
+        let has_run = sandbox_id.is_some() && matches!(status, Some(Status::Exited | Status::TimedOut));
+        match (run.project, changes) {
             _ if !logged.is_empty() => Err(several()),
-            Some(project) => Ok((project, Start::Idle(run.run_id, run.time))),
-            None => {
-                Err(failure!("Run {:.8} had no project, so what it changed was not recorded.", run.run_id))
+            (_, Some(counts)) if counts.total() > 0 => Err(failure!(
+                "What run {:.8} changed is no longer kept. To keep more, raise {UNDO}.days or {UNDO}.max_mb.",
+                run.run_id
+            )),
+            (Some(project), _) if changes.is_some() || !has_run => {
+                Ok((project, Start::Idle(run.run_id, run.time)))
             }
+            _ => Err(failure!(
+                "Run {:.8} was not recorded, or only read. See `hermes-sandbox changes`.",
+                run.run_id
+            )),
         }
     }
 }
-
-/// The log is searched for text, which other entries may have too.
-const LOGGED_CANDIDATES: usize = 1000;
 
 /// What `typed` may mean, relative to the project: as seen from the caller's directory first.
 fn meanings(typed: &str, project: &Path, cwd: Option<&Path>) -> Result<Vec<String>> {

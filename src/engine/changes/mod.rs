@@ -88,8 +88,7 @@ impl Engine {
         }
         let select = move |recorder: &mut Recorder| {
             let selection = choice.select(&mut recorder.record)?;
-            let edits =
-                history::merged(&recorder.record, selection.entries.iter().map(|(number, _)| *number))?;
+            let edits = history::merged(&recorder.record, selection.entries.iter().map(|entry| entry.0))?;
             Ok(Vec::from_iter(listed(&edits).filter(|edit| selection.covers(&edit.path)).cloned()))
         };
         let mut edits = self.recorders.visit(&project, select).await?;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::repository::git_folders;
-use crate::guard::{Judgement, Loss, RunContext};
+use crate::guard::{Discard, Judgement, Loss, RunContext};
 use crate::helper::walk;
 use crate::state::resolve_links;
 
@@ -13,6 +13,8 @@ pub struct Reach {
     pub on_host: Vec<PathBuf>,
     /// Paths that only the sandbox has.
     pub elsewhere: Vec<String>,
+    /// It deletes by path, or what git ignores, so dependencies may go too.
+    pub may_take_dependencies: bool,
     /// Some of the harm is not to files, or not to any that the text names.
     pub is_unknown: bool,
 }
@@ -27,7 +29,7 @@ pub fn of(judgement: &Judgement, written: Option<&str>, place: &RunContext<'_>) 
     let followed = |path: PathBuf| vec![resolve_links(&path)];
     if let Some(path) = written {
         add(path, &followed);
-        return reach;
+        return Reach { may_take_dependencies: true, ..reach };
     }
     // To delete a link deletes nothing behind it, unless a slash follows its name.
     let unfollowed = |path: &PathBuf| {
@@ -52,5 +54,10 @@ pub fn of(judgement: &Judgement, written: Option<&str>, place: &RunContext<'_>) 
     }
     reach.on_host.sort();
     reach.on_host.dedup();
-    Reach { is_unknown, ..reach }
+    let may_take_dependencies =
+        judgement.findings.iter().flat_map(|finding| &finding.losses).any(|loss| match loss {
+            Loss::Git(_, discard) => matches!(discard, Discard::Untracked { .. } | Discard::Unknown),
+            _ => true,
+        });
+    Reach { is_unknown, may_take_dependencies, ..reach }
 }

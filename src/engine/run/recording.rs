@@ -151,7 +151,11 @@ impl Run<'_> {
         let (recorders, has_paths) = (&self.engine.recorders, !paths.is_empty());
         let looking = async {
             recorders.prepare(project, &waiting).await?;
-            recorders.visit(project, move |recorder: &mut Recorder| Ok(gaps_under(recorder, &paths))).await
+            recorders
+                .visit(project, move |recorder: &mut Recorder| {
+                    Ok(gaps_under(recorder, &paths, reach.may_take_dependencies))
+                })
+                .await
         };
         let gaps = match if has_paths { looking.await } else { Ok(Vec::new()) } {
             Ok(gaps) => gaps,

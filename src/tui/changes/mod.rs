@@ -18,10 +18,11 @@ use super::widgets::{Listed, Listing};
 use crate::client::Client;
 use crate::ids::RunId;
 use crate::protocol::{ChangeQuery, ChangeRow, ChangedPath, ChangedProject, Target};
-use crate::text::PatchLine;
+use crate::text::{PatchLine, size};
 
 const MOST_ROWS: usize = 500;
 const MOST_FILES: usize = 2000;
+const LONGEST_LINE: usize = 1000;
 const MOST_DIFF: usize = 128 << 10;
 
 #[derive(Default)]
@@ -268,7 +269,9 @@ fn coloured(patch: &str) -> Vec<Line<'static>> {
             PatchLine::Removed => BAD,
             PatchLine::Context => PLAIN,
         };
-        Some(Span::styled(text.chars().take(2000).collect::<String>().replace('\t', "    "), style).into())
+        let (shown, rest) = text.split_at(text.floor_char_boundary(LONGEST_LINE));
+        let cut = (!rest.is_empty()).then(|| theme::faint(format!("… {} more", size(rest.len() as u64))));
+        Some([Span::styled(shown.replace('\t', "    "), style)].into_iter().chain(cut).collect())
     };
     patch.lines().filter_map(line).collect()
 }

@@ -62,8 +62,9 @@ fn an_agent_at_a_shell_cannot_undo_the_persons_runs_or_forget() {
     as_agent(&["changes", "forget", "."]).fails(125, &["Only the user"]);
     scratch.exec(&[], &format!("{BINARY} undo --yes")).fails(125, &["A run cannot undo"]);
     as_agent(&["exec", "touch", "agents"]).success();
+    as_agent(&["exec", "--session", "other", "touch", "anothers"]).success();
     as_agent(&["undo", "--yes", "--since", &run]).success();
-    assert_eq!(scratch.texts(), "persons=");
+    assert_eq!(scratch.texts(), "anothers= persons=");
 }
 
 #[test]

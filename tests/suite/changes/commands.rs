@@ -208,15 +208,12 @@ fn runs_that_overlap_go_on_side_by_side_and_their_shared_change_says_so() {
 }
 
 #[test]
-fn what_the_person_edits_while_a_job_runs_is_not_swept_up() {
+fn a_file_that_came_and_went_in_a_range_comes_back_as_the_person_left_it() {
     let scratch = local();
-    scratch.by_hand("echo 1 > own; echo 1 > doomed");
-    let script = "(until [ -e ../go ]; do sleep 0.05; done; rm doomed) & touch made";
-    let job =
-        scratch.exec(&["--json", "--session", "s"], script).json()["job_id"].as_str().unwrap().to_owned();
-    scratch.by_hand("echo mine > own; touch ../go");
-    let ended = scratch.run(["jobs", "output", "--follow", "--json", &job]).success().json();
-    assert!(ended["outcome"]["loss"].as_str().unwrap().contains("doomed"), "{ended}");
-    scratch.undo(&["--session", "s"]).says(&["own: it changed while a job ran"]);
-    assert_eq!(scratch.texts(), "doomed=1 own=mine");
+    let first = scratch.change("echo draft > notes");
+    scratch.write("notes", "mine");
+    scratch.change("rm notes");
+    scratch.undo(&["--since", &first]).fails(1, &["notes: it was edited between these runs"]);
+    scratch.undo(&["--since", &first, "--keep-edits"]).success();
+    assert_eq!(scratch.texts(), "notes=mine");
 }

@@ -63,7 +63,24 @@ fn a_repository_that_a_run_made_goes_whole() {
     assert_eq!(picture(&scratch.work()), before);
 }
 
-fn sql(statements: &str, ending: &str) -> String {
+#[test]
+fn a_repository_that_a_run_made_stays_whole_once_it_is_used() {
+    for used in [
+        "git worktree add -q ../tree -b mine; git -C ../tree commit -qm two --allow-empty",
+        "git commit -qm two --allow-empty",
+    ] {
+        let scratch = local().with_git();
+        scratch.by_hand("rm -r .git");
+        let run = scratch.change("git init -q; git commit -qm one --allow-empty; touch made");
+        scratch.by_hand(used);
+        let repository = picture(&scratch.work().join(".git"));
+        scratch.undo(&[&run]).fails(1, &[".git"]);
+        scratch.undo(&[&run, "--keep-edits"]).success();
+        assert!(picture(&scratch.work().join(".git")) == repository && scratch.texts().is_empty(), "{used}");
+    }
+}
+
+pub fn sql(statements: &str, ending: &str) -> String {
     format!(
         "python3 -uc \"import os, sqlite3, sys; db = sqlite3.connect('app.db'); db.executescript('{statements}'); {ending}\""
     )
@@ -111,6 +128,15 @@ fn a_large_file_that_is_deleted_or_replaced_comes_back() {
         scratch.undo(&[]).success();
         assert!(picture(&scratch.work()) == before, "{script}");
     }
+}
+
+#[test]
+fn large_files_count_as_restorable_only_as_far_as_there_is_room() {
+    let scratch = local().config("hermes_sandbox: {undo: {max_mb: 120}}");
+    scratch.by_hand("truncate -s 65M one two");
+    let has_reflinks =
+        Finished::of(scratch.program("cp").args(["--reflink=always", "one", "../clone"])).code == 0;
+    assert_eq!(scratch.unasked(&[], "rm one two")["changes"]["not_restorable"], u8::from(!has_reflinks));
 }
 
 #[test]

@@ -54,7 +54,9 @@ fn an_undo_that_is_killed_anywhere_is_finished_by_asking_again() {
         rustix::process::kill_process(daemon, rustix::process::Signal::KILL).unwrap();
         undo.finish();
         wait_for("the daemon to die", || !crate::support::is_alive(daemon.as_raw_pid()));
-        scratch.undo(&[&run]).success();
+        // Unless it had ended, a plain undo finishes it too, and does not take it back.
+        let is_whole = picture(&scratch.work()) == before;
+        scratch.undo(Vec::from_iter(is_whole.then_some(run.as_str())).as_slice()).success();
         assert!(picture(&scratch.work()) == before, "{sign}: {} folders", folders(&scratch));
     }
     assert!(scratch.listing(&["changes"]).iter().all(|change| !change["run_id"].is_null()));

@@ -47,6 +47,31 @@ fn a_forgotten_path_leaves_no_copy_and_is_never_deleted_by_undo() {
 }
 
 #[test]
+fn a_path_stays_forgotten_when_its_record_goes_and_undo_leaves_its_last_copy() {
+    let scratch = local();
+    let secret = noise(&scratch, ".env");
+    scratch.run(["changes", "forget", ".env"]).success();
+    scratch.run(["changes", "forget", "."]).success();
+    scratch.change("true");
+    assert!(!holds(&scratch, &secret));
+    scratch.change("mv .env moved");
+    scratch.undo(&[]).fails(1, &["moved: it was moved from .env"]);
+    assert_eq!(fs::read(scratch.work().join("moved")).unwrap(), secret);
+}
+
+#[test]
+fn a_project_that_nearly_fills_the_cap_keeps_the_change_that_destroyed_work() {
+    let scratch = local().config("hermes_sandbox: {undo: {max_mb: 8}}");
+    scratch.by_hand("head -c 6000000 /dev/urandom | split -b 100000; echo words > thesis");
+    let (plain, loss) = (scratch.change("touch first"), scratch.change("rm thesis"));
+    scratch.change("touch last");
+    scratch.by_hand("head -c 1800000 /dev/urandom | split -b 100000 - more");
+    assert_eq!(scratch.listing(&["changes"]).len(), 2);
+    scratch.undo(&[&plain]).fails(125, &["no longer kept"]);
+    scratch.undo(&["--since", &loss]).says(&["restore  thesis", "no longer kept"]);
+}
+
+#[test]
 fn old_entries_and_abandoned_projects_go_with_their_content() {
     let scratch = local();
     fs::create_dir(scratch.root().join("abandoned")).unwrap();

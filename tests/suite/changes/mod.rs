@@ -4,6 +4,7 @@ mod agents;
 mod commands;
 mod coverage;
 mod faults;
+mod jobs;
 mod keeping;
 mod warnings;
 

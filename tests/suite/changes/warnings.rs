@@ -12,7 +12,7 @@ fn only_work_that_git_cannot_restore_is_warned_of() {
         "mkdir src dist; echo 1 > src/a.c; echo 2 > src/b.c; printf 'dist\n*.log\n.env\n*.db\n' > .gitignore; git add -A; git commit -qm one
         git checkout -qb side; echo 3 > side.c; git add side.c; git commit -qm side
         echo edit >> src/b.c; echo 4 > notes.txt; echo 5 > .env; echo 6 > dist/app-1f.js; echo 7 > dist/users.db; echo 8 > run.log; echo 9 > src/a.o
-        touch -d 2020-01-01 src/a.c",
+        touch -d 2020-01-01 src/a.c; echo a > dream-journal; echo b > src-shm",
     );
     for (script, loss) in [
         ("rm src/a.c", None),
@@ -20,6 +20,8 @@ fn only_work_that_git_cannot_restore_is_warned_of() {
         ("git gc -q", None),
         ("mv notes.txt src/moved.txt", None),
         ("rm dist/app-1f.js run.log src/a.o; echo new > dist/app-2e.js", None),
+        ("rm -r .git/objects/*", Some("deleted 1 file that git cannot restore: .git (its history)")),
+        ("rm dream-journal src-shm", Some("deleted 2 files that git cannot restore: dream-journal, src-shm")),
         ("rm src/b.c", Some("deleted 1 file that git cannot restore: src/b.c")),
         (": > notes.txt", Some("emptied 1 file that git cannot restore: notes.txt")),
         (
@@ -68,11 +70,12 @@ fn every_form_of_gits_index_is_read() {
 
 #[test]
 fn a_question_says_whether_it_can_be_undone_and_a_yes_is_not_warned_of() {
-    let scratch = local();
+    let scratch = local().with_git();
     scratch.by_hand("mkdir -p src web/node_modules ../beside; touch src/a web/a; ln -s ../beside link");
     let approver = Approver::attach(&scratch);
     for (flags, command, words) in [
         (&[][..], "rm -rf src", "This can be undone"),
+        (&[], "git reset --hard", "This can be undone"),
         (&[], "rm -rf web", "only in part: not web/node_modules (a folder of dependencies"),
         (&[], "rm -rf src ../beside", "beside, outside the project"),
         (&[], "rm -rf link/", "beside, outside the project"),

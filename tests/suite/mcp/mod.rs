@@ -99,7 +99,7 @@ fn terminal_codes_are_removed_and_a_jobs_output_comes_once() {
         scratch.write(gate, "");
     }
     let mut last = mcp.call("read_job", json!({"job_id": job, "wait": 100}));
-    assert_eq!(last["text"].take(), "中\n[exit code 0; in the project: 2 added]");
+    assert_eq!(last["text"].take(), "中\n[in the project: 2 added]\n[exit code 0]");
     assert_eq!((last.to_string().matches('中').count(), &last["output"]), (1, &json!("中")));
 }
 
