@@ -42,7 +42,7 @@ class Trial:
         self.edited = self.project / "part000/0/0.py"
         furnish(self.project, files)
         bench.reset()
-        spawn(self.command("unrecorded", "true"))
+        self.first_copy()
 
     def ours(self, *arguments: str) -> str:
         return quietly(self.bench.binary, "--project", str(self.project), *arguments)

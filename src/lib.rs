@@ -16,6 +16,7 @@ mod http;
 mod ids;
 mod integrate;
 mod mcp;
+mod memory;
 mod protocol;
 mod provider_api;
 mod providers;

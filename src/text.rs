@@ -103,6 +103,14 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", figure(count), if count == 1 { "" } else { "s" })
 }
 
+/// At most `most` characters, the last of which shows that there were more.
+pub fn clipped(text: &str, most: usize) -> String {
+    match text.chars().nth(most) {
+        Some(_) => text.chars().take(most.saturating_sub(1)).chain(['…']).collect(),
+        None => text.into(),
+    }
+}
+
 /// `a, b, c and 4 more`
 pub fn some_of(names: &[impl AsRef<str>], most: usize) -> String {
     let (named, rest) = names.split_at(names.len().min(most));

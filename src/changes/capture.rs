@@ -100,7 +100,9 @@ impl<'a> Capture<'a> {
         let content = if size <= LARGEST_WHOLE {
             Content::Stored(part(0, size)?)
         } else if size > LARGEST_READ && self.reading != Reading::Rescue {
-            Content::Cloned(self.clones.add(file).ok_or(Gap::TooLarge)?)
+            // It is free now, and takes its whole size from the cap once the file changes.
+            let is_affordable = size <= self.quota.limits().bytes / 2;
+            Content::Cloned(is_affordable.then(|| self.clones.add(file)).flatten().ok_or(Gap::TooLarge)?)
         } else if size > LARGEST_READ && size > self.room.load(Ordering::Relaxed) {
             return Err(Gap::NoRoom);
         } else {

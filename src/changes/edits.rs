@@ -1,7 +1,5 @@
 //! Lists of edits: several entries as one, and as people count and read them.
 
-use std::collections::BTreeMap;
-
 use super::git::are_alike;
 use super::state::{Edit, Kind, State, shown};
 use super::store::Record;
@@ -11,32 +9,53 @@ use crate::protocol::{ChangeCounts, ChangedPath, PathChange};
 pub struct Net {
     pub edit: Edit,
     /// Somebody else changed it in between, last to this.
-    pub interruption: Option<State>,
+    pub interruption: Option<Box<State>>,
     pub is_one_step: bool,
 }
 
-#[derive(Default)]
-pub struct Nets(pub BTreeMap<Box<str>, Net>);
+/// In order of path.
+#[derive(Default, derive_more::Deref)]
+pub struct Nets(Vec<Net>);
 
 impl Nets {
     /// Adds the next entry's edits.
-    pub fn add(&mut self, record: &Record, edits: impl IntoIterator<Item = Edit>) {
+    pub fn add(&mut self, record: &Record, edits: Vec<Edit>) {
+        let mut new = Vec::new();
         for edit in edits {
-            let Some(net) = self.0.get_mut(&edit.path) else {
-                self.0.insert(edit.path.clone(), Net { edit, interruption: None, is_one_step: true });
+            let Ok(at) = self.place(&edit.path) else {
+                new.push(Net { edit, interruption: None, is_one_step: true });
                 continue;
             };
+            let net = &mut self.0[at];
             let starts_from = |state| are_alike(&record.contents, &edit.path, state, &edit.before);
             if !starts_from(&net.edit.after) {
-                net.interruption = (!starts_from(&net.edit.before)).then_some(edit.before);
+                net.interruption = (!starts_from(&net.edit.before)).then(|| Box::new(edit.before));
             }
             (net.edit.after, net.is_one_step) = (edit.after, false);
         }
+        if self.0.is_empty() {
+            self.0 = new;
+        } else if !new.is_empty() {
+            self.0.append(&mut new);
+            self.0.sort_by(|one, other| one.edit.path.cmp(&other.edit.path));
+        }
     }
 
-    /// In order of path, without what ended as it began.
+    fn place(&self, path: &str) -> Result<usize, usize> {
+        self.0.binary_search_by(|net| (*net.edit.path).cmp(path))
+    }
+
+    pub fn edit(&self, path: &str) -> Option<&Edit> {
+        Some(&self.0[self.place(path).ok()?].edit)
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|net| &*net.edit.path)
+    }
+
+    /// Without what ended as it began.
     pub fn into_edits(self) -> Vec<Edit> {
-        self.0.into_values().map(|net| net.edit).filter(|edit| !edit.before.matches(&edit.after)).collect()
+        self.0.into_iter().map(|net| net.edit).filter(|edit| !edit.before.matches(&edit.after)).collect()
     }
 }
 

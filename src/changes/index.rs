@@ -13,6 +13,13 @@ impl Index {
         self.get(path).map(|node| node.state).unwrap_or_default()
     }
 
+    /// Paths that were inserted in order leave the tree half empty.
+    pub fn repack(&mut self) {
+        if let Some(first) = self.0.pop_first() {
+            self.0.append(&mut BTreeMap::from([first]));
+        }
+    }
+
     /// At any depth, without the folder itself.
     pub fn under(&self, folder: &str) -> impl Iterator<Item = (&Box<str>, &Node)> + use<'_> {
         let ends = ends(folder);

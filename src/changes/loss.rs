@@ -18,7 +18,7 @@ use crate::text::{counted, some_of, visible};
 const REMADE_ENDINGS: &str =
     "o obj lo la a so dylib pyc pyo class gcda gcno tsbuildinfo tmp pid swp DS_Store";
 /// These count only for what git ignores.
-const IGNORED_ENDINGS: &str = "d log map lock cache coverage";
+const IGNORED_ENDINGS: &str = "d log map lock cache coverage aux toc out";
 const OUTPUT_FOLDERS: &str = "build _build dist out target obj bin coverage htmlcov tmp .cache .next .nuxt .svelte-kit \
     .turbo .parcel-cache .gradle .tox CMakeFiles";
 /// Somebody's own, whatever made them and wherever they lie.
@@ -35,7 +35,15 @@ pub fn describe(record: &Record, edits: &[Edit]) -> Option<String> {
         return None;
     }
     let moved = Moved::among(edits);
-    lost.retain(|edit| !moved.has(&edit.before));
+    let is_packed = |path: &str| {
+        let is_added = |packed: &str| {
+            edits
+                .binary_search_by(|edit| (*edit.path).cmp(packed))
+                .is_ok_and(|at| !edits[at].after.is_absent())
+        };
+        ["gz", "xz", "bz2", "zst"].iter().any(|ending| is_added(&format!("{path}.{ending}")))
+    };
+    lost.retain(|edit| !moved.has(&edit.before) && !is_packed(&edit.path));
     let mut history: Vec<_> = lost.iter().filter_map(|edit| lost_history(edits, edit)).collect();
     history.dedup();
     let mut names: Vec<String> = history.iter().map(|git| format!("{git} (its history)")).collect();
@@ -52,14 +60,24 @@ pub fn describe(record: &Record, edits: &[Edit]) -> Option<String> {
     lost.sort_by_key(|edit| !is_precious(&edit.path));
 
     let verb = match lost.iter().filter(|edit| is_emptied(edit)).count() {
+        _ if record.index.is_empty() => "deleted or moved away",
         0 => "deleted",
         emptied if emptied == lost.len() && names.is_empty() => "emptied",
         _ => "deleted or emptied",
     };
+    let gaps: Vec<_> = lost.iter().filter_map(|edit| Some((&edit.path, edit.gap()?))).collect();
+    let nor = gaps.first().map(|(_, gap)| {
+        let paths = Vec::from_iter(gaps.iter().map(|(path, _)| path));
+        format!(". Nor can undo restore {:.200}: {gap}", visible(&some_of(&paths, 1)))
+    });
     names.extend(lost.iter().map(|edit| edit.path.to_string()));
-    let listed = some_of(&names, 3);
-    let count = counted(names.len() as u64, "file");
-    (!names.is_empty()).then(|| format!("{verb} {count} that git cannot restore: {:.400}", visible(&listed)))
+    let (count, listed) = (counted(names.len() as u64, "file"), some_of(&names, 3));
+    let loss = format!(
+        "{verb} {count} that git cannot restore: {:.400}{}",
+        visible(&listed),
+        nor.unwrap_or_default()
+    );
+    (!names.is_empty()).then_some(loss)
 }
 
 /// The git folder that has lost its history with this file. Packing deletes objects too, but adds a pack.

@@ -66,7 +66,11 @@ impl Recorders {
         };
         drop_oldest(|journal| older_than(journal, RECENT), false);
         remove_others(&|_, used| age(used) > RECENT);
-        drop_oldest(unspared, true);
+        drop_oldest(|journal| unspared(journal, SPARED_LOSSES), true);
+        // Otherwise nothing that comes next could be undone.
+        if quota.used() > quota.limits().bytes {
+            drop_oldest(|journal| unspared(journal, 0), true);
+        }
         let has_no_loss =
             |mut journal: Journal| journal.headings().values().all(|heading| heading.loss.is_none());
         remove_others(&|project, _| wanted > 0 && Record::journal_of(quota, project).is_ok_and(has_no_loss));
@@ -106,11 +110,11 @@ fn older_than(journal: &Journal, least: Duration) -> Vec<u64> {
     journal.numbers().into_iter().take_while(|number| age(journal.time(*number)) >= least).collect()
 }
 
-fn unspared(journal: &mut Journal) -> Vec<u64> {
+fn unspared(journal: &mut Journal, losses: usize) -> Vec<u64> {
     let headings = journal.headings();
     let last_run =
         headings.values().rev().flat_map(|heading| &heading.authors).find(|run| run.work != Work::Job);
-    let losses = headings.iter().rev().filter(|(_, heading)| heading.loss.is_some()).take(SPARED_LOSSES);
+    let losses = headings.iter().rev().filter(|(_, heading)| heading.loss.is_some()).take(losses);
     let losses: Vec<_> = losses.map(|(number, _)| number).collect();
     let is_last_runs = |authors: &[_]| last_run.is_some_and(|run| authors.contains(run));
     let others = headings

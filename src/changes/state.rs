@@ -51,7 +51,7 @@ pub enum Gap {
     Special,
     #[display("it could not be read")]
     Unreadable,
-    #[display("over 64 MiB, and no copy could be taken in time")]
+    #[display("over 64 MiB, and changed in place or between runs")]
     TooLarge,
     #[display("too many entries, or nested too deep")]
     TooMany,

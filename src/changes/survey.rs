@@ -18,7 +18,7 @@ pub const MOST_ENTRIES: usize = 200_000;
 const DEEPEST: usize = 128;
 /// Never `.gitignore`, nor a name like `build`: people keep their own work in those.
 const DEPENDENCY_NAMES: [&str; 2] = ["node_modules", "__pycache__"];
-const DEPENDENCY_MARKERS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
+const VENV_ENTRIES: &str = "pyvenv.cfg CACHEDIR.TAG .gitignore .lock bin etc include lib lib64 man share";
 
 /// A path that is not as the index has it. Its state is absent if it has gone.
 pub struct Found {
@@ -236,7 +236,15 @@ impl<'a> Survey<'a> {
         // A marker that comes later uncovers nothing.
         let may_be_skipped =
             !path.is_empty() && in_git_folder(path).is_none() && self.index.under(path).next().is_none();
-        if may_be_skipped && DEPENDENCY_NAMES.contains(&split(path).1) {
+        let is_in_venv = |tree: &mut Tree<'_>| {
+            ancestors(path)
+                .nth(2)
+                .is_some_and(|venv| tree.look(&join(venv, "pyvenv.cfg")).is_ok_and(|it| it.is_some()))
+        };
+        let name = split(path).1;
+        if may_be_skipped
+            && (DEPENDENCY_NAMES.contains(&name) || (name == "site-packages" && is_in_venv(&mut self.tree)))
+        {
             return Err(Gap::Dependencies);
         }
         let folder = self.tree.open_folder(path).map_err(|_| Gap::Unreadable)?;
@@ -246,9 +254,16 @@ impl<'a> Survey<'a> {
         });
         let mut names = names.map_err(|_| Gap::Unreadable)?;
         names.retain(|name| name != "." && name != "..");
-        if may_be_skipped && names.iter().any(|name| DEPENDENCY_MARKERS.contains(&name.as_str())) {
+        if may_be_skipped && is_marked(name, &names) {
             return Err(Gap::Dependencies);
         }
         Ok(names)
     }
+}
+
+/// After `python -m venv .`, a folder has the marker and somebody's sources too.
+fn is_marked(folder: &str, names: &[String]) -> bool {
+    let has = |marker: &str| names.iter().any(|name| name == marker);
+    let is_all_venv = || names.iter().all(|name| VENV_ENTRIES.split(' ').any(|entry| entry == name));
+    if has("pyvenv.cfg") { folder.contains("env") || is_all_venv() } else { has("CACHEDIR.TAG") }
 }

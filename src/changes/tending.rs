@@ -86,6 +86,7 @@ impl Tender {
             recorder.announce();
         } else if unused > ABANDONED {
             open.take()?.0.close(false);
+            crate::memory::note_work_ended();
             return None;
         }
         let wait = if recorder.has_runs() || active_at.elapsed() < QUIET * 2 { QUIET / 2 } else { IDLE / 6 };
@@ -124,6 +125,8 @@ impl Tender {
             record.note_synced(&unsynced);
             if record.has_baseline && record.drift > LARGE_DRIFT {
                 let _ = record.write_checkpoint(true);
+                record.index.repack();
+                crate::memory::note_work_ended();
             }
         }
         if !unsynced.is_empty() || is_walk_due {

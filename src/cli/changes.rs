@@ -9,7 +9,7 @@ use jiff::tz::TimeZone;
 use super::{Globals, print};
 use crate::failure::Result;
 use crate::protocol::{Action, ChangeQuery, ChangeRow, Target};
-use crate::text::{PatchLine, visible, visible_lines};
+use crate::text::{PatchLine, clipped, visible, visible_lines};
 
 const TABLE_ROWS: usize = 40;
 
@@ -39,7 +39,7 @@ enum Command {
     Remember { path: String },
 }
 
-/// Which changes `diff` and `undo` work on.
+// No doc comment: clap would show it in place of each command's own.
 #[derive(clap::Args)]
 pub struct Selection {
     /// A run or a change; the start of its id is enough [default: the newest run that changed something]
@@ -71,7 +71,8 @@ impl Selection {
 }
 
 pub async fn run(Args { command, id, session, limit, json }: Args, globals: &Globals) -> Result<()> {
-    let has_id = id.is_some();
+    let (has_id, of_session) =
+        (id.is_some(), session.as_ref().map(|name| format!(" of the session `{name}`")));
     let query = Selection { id, since: None, session, paths: Vec::new() }.into_query(globals)?;
     match command {
         Some(Command::Forget { path }) => return forget(query, path, false).await,
@@ -81,12 +82,17 @@ pub async fn run(Args { command, id, session, limit, json }: Args, globals: &Glo
     let limit = limit.unwrap_or(if json { usize::MAX } else { TABLE_ROWS });
     let most_paths = if json || has_id { usize::MAX } else { 0 };
     let (rows, place) = super::client()?.changes(query, limit, most_paths).await?;
+    place.warning.iter().for_each(|warning| print::note(warning));
     if has_id && !json && !rows.is_empty() {
         return rows.iter().try_for_each(|row| print::line(&details(row)));
     }
     let if_empty = match has_id {
         true => "That run changed nothing that is still recorded.".into(),
-        false => format!("No changes are recorded in {}.", place.project.display()),
+        false => format!(
+            "No changes{} are recorded in {}.",
+            of_session.unwrap_or_default(),
+            place.project.display()
+        ),
     };
     print::listing(&rows, json, &if_empty, ["ID", "TIME", "BY", "SESSION", "CHANGED", "COMMAND"], |row| {
         [
@@ -95,7 +101,7 @@ pub async fn run(Args { command, id, session, limit, json }: Args, globals: &Glo
             row.caller.clone(),
             print::or_dash(row.session.as_ref()),
             row.changes.figures() + if row.loss.is_some() { " ⚠" } else { "" },
-            format!("{:.80}", row.title()),
+            clipped(&row.title(), 80),
         ]
     })?;
     if !json && rows.len() == limit {

@@ -89,6 +89,13 @@ async fn examine(client: &Client, globals: &Globals, report: &mut Report) -> Res
     let mut follower = Follower::new(client.open(Action::run(request)).await?, None, 4096);
     let outcome = Unattended.attend_to_end(&mut follower).await?;
     let ran = follower.take(outcome);
+    match ran.outcome.changes {
+        Some(_) => report.add(Level::Ok, "undo", "runs in this project are recorded".into())?,
+        None => {
+            let reason = "runs here are not recorded. That takes a project on this machine, and hermes_sandbox.undo.enabled";
+            report.add(Level::Unused, "undo", reason.into())?;
+        }
+    }
     let (level, detail) = if ran.outcome.succeeded() && ran.stdout.contains(&proof) {
         (Level::Ok, format!("ran on {}", ran.outcome.backend.unwrap_or_default()))
     } else {

@@ -37,8 +37,6 @@ pub async fn run(Args { limit, search, json }: Args, globals: &Globals) -> Resul
         };
         let approved = entry.approved.as_ref().map(|_| "approved".to_owned());
         let grants = entry.grants.iter().map(|grant| format!("grant {}", grant.id));
-        let command = &entry.run.command;
-        let shown: String = command.chars().take(WIDEST_COMMAND).collect();
         [
             entry.run.time.to_zoned_datetime(zone.clone()).strftime("%F %T").to_string(),
             entry.run.caller.clone(),
@@ -46,7 +44,7 @@ pub async fn run(Args { limit, search, json }: Args, globals: &Globals) -> Resul
             print::or_dash(entry.run.project.as_ref().map(|project| project.display())),
             print::or_dash(entry.run.session.as_ref()),
             [result].into_iter().chain(approved).chain(grants).collect::<Vec<_>>().join(", "),
-            if shown.len() < command.len() { shown + "…" } else { shown },
+            crate::text::clipped(&entry.run.command, WIDEST_COMMAND),
         ]
     })
 }

@@ -8,10 +8,8 @@ use super::stdio::feed_stdin;
 use super::{Globals, print, prompt};
 use crate::client::{Incoming, decode};
 use crate::failure::{OrFail, Result, bail};
-use crate::protocol::{Action, Followup, Outcome, Reply, RunRequest, Streams, Target};
+use crate::protocol::{Action, BEST_SHELL, Followup, Outcome, Reply, RunRequest, Streams, Target};
 use crate::provider_api::{Command, TerminalSize};
-
-const BEST_SHELL: &str = "if command -v bash >/dev/null 2>&1; then exec bash; else exec sh; fi";
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -73,7 +73,11 @@ impl AgentRequest {
             let request = UndoRequest { query, keeps_edits: self.keep_edits, ..UndoRequest::default() };
             return Ok(undone(&client.call(Action::Undo(request)).await?));
         }
-        let most_paths = if query.id.is_some() { AGENTS_PATHS } else { SAMPLE_PATHS };
+        let most_paths = match query.id {
+            Some(_) if query.paths.is_empty() => AGENTS_PATHS,
+            Some(_) => 0,
+            None => SAMPLE_PATHS,
+        };
         let (rows, _) = client.changes(query.clone(), AGENTS_ROWS, most_paths).await?;
         let mut text: String = rows.iter().map(described).collect();
         if rows.is_empty() {
@@ -90,7 +94,11 @@ fn described(row: &ChangeRow) -> String {
     let (time, command) = (row.time.strftime("%F %T UTC"), row.title());
     let paths: String = row.paths.iter().map(|path| format!("  {}\n", path.describe())).collect();
     let rest = row.changes.total().saturating_sub(row.paths.len() as u64);
-    let more = if rest > 0 { format!("  … and {} more\n", figure(rest)) } else { String::new() };
+    let more = if rest > 0 && !paths.is_empty() {
+        format!("  … and {} more\n", figure(rest))
+    } else {
+        String::new()
+    };
     format!(
         "{:.8}, {time}, by {by}: {:.200}\n  {}\n{paths}{more}",
         row.id,

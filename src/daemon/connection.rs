@@ -54,7 +54,7 @@ pub async fn serve(stream: UnixStream, engine: Arc<Engine>, departures: Departur
         Err(failure!("The daemon met a fault of its own. Please report it, with the daemon's log."))
     });
     let _ = send(&mut writer, &result.map_or_else(Reply::Failed, Reply::Done)).await;
-    super::memory::note_request_ended();
+    crate::memory::note_work_ended();
 }
 
 async fn send(writer: &mut OwnedWriteHalf, message: &impl serde::Serialize) -> io::Result<()> {

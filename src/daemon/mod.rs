@@ -3,7 +3,6 @@
 mod agents;
 mod connection;
 mod lineage;
-mod memory;
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
@@ -141,7 +140,7 @@ async fn listen(socket: Socket, engine: Arc<Engine>) -> Result<()> {
     // Handling a signal also gives runs its default action, where our starter had it ignored.
     let _handled = (listen_for(SignalKind::hangup())?, listen_for(SignalKind::quit())?);
     lineage::adopt_orphans();
-    tokio::spawn(memory::release_after_requests());
+    tokio::spawn(crate::memory::release_after_work());
     let (departures, mut departure) = mpsc::unbounded_channel();
     let connections = TaskTracker::new();
     let departure = loop {

@@ -95,6 +95,7 @@ impl Job {
     }
 
     pub fn end(&self, outcome: Outcome) {
+        let outcome = Outcome { run_id: Some(self.run.run_id.clone()), ..outcome };
         self.state.send_modify(|state| state.end = Some((outcome, Instant::now())));
     }
 

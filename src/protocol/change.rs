@@ -31,6 +31,8 @@ pub struct ChangedProject {
     pub project: PathBuf,
     /// Every project that has a record, the last used first.
     pub recorded: Vec<PathBuf>,
+    /// That recording is turned off.
+    pub warning: Option<String>,
 }
 
 /// What one run, or the person, did.

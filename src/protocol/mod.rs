@@ -20,7 +20,9 @@ pub use change::{ChangeQuery, ChangeRow, ChangedProject};
 pub use changed::{ChangeCounts, ChangedPath, PathChange};
 pub use event::Event;
 pub use listing::{BackendRow, DaemonStatus, GrantRow, JobRow, LogEntry, SandboxRow, SessionRow, UsedGrant};
-pub use run::{Denial, Operation, Outcome, OutsideCall, Role, RunInfo, RunRequest, Status, Subject, Target};
+pub use run::{
+    BEST_SHELL, Denial, Operation, Outcome, OutsideCall, Role, RunInfo, RunRequest, Status, Subject, Target,
+};
 use serde::{Deserialize, Serialize};
 pub use undo::{UndoReport, UndoRequest};
 

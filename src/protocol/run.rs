@@ -13,6 +13,9 @@ use crate::helper::message::{Selection, Streams};
 use crate::ids::{RunId, SandboxId};
 use crate::provider_api::Command;
 
+/// What `shell` runs. People are shown that word in its place.
+pub const BEST_SHELL: &str = "if command -v bash >/dev/null 2>&1; then exec bash; else exec sh; fi";
+
 /// Where a request goes. Session names are per backend and project.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -280,16 +283,25 @@ impl Outcome {
         Self::new(Status::Interrupted, Some("Interrupted.".into()))
     }
 
+    /// Whether undo can take back any of what it did.
+    pub fn can_be_undone(&self) -> bool {
+        self.changes.is_some_and(|counts| counts.total() > counts.not_restorable)
+    }
+
     /// The loss as a sentence, and the command that undoes it.
     pub fn loss_warning(&self) -> Option<String> {
-        let (loss, id) = self.loss.as_ref().zip(self.run_id.as_ref())?;
-        Some(format!("This {loss}. To undo it: hermes-sandbox undo {id:.8}"))
+        self.loss_with(|id| format!("To undo it: hermes-sandbox undo {id:.8}"))
     }
 
     /// The same for an agent, which has a tool for it.
     pub fn loss_warning_for_agent(&self) -> Option<String> {
-        let (loss, id) = self.loss.as_ref().zip(self.run_id.as_ref())?;
-        Some(format!("This {loss}. If that was not meant, call undo_change with the id {id:.8}."))
+        self.loss_with(|id| format!("If that was not meant, call undo_change with the id {id:.8}."))
+    }
+
+    fn loss_with(&self, advice: impl Fn(&RunId) -> String) -> Option<String> {
+        let advice =
+            self.run_id.as_ref().filter(|_| self.can_be_undone()).map(|id| format!(" {}", advice(id)));
+        Some(format!("This {}.{}", self.loss.as_ref()?, advice.unwrap_or_default()))
     }
 
     pub fn succeeded(&self) -> bool {

@@ -62,9 +62,7 @@ impl UndoReport {
             subject if subject.is_empty() => {
                 format!("There is nothing to undo in {}.", self.project.display())
             }
-            _ if self.conflicts.len() + self.left.len() > 0 => {
-                "Nothing was changed: the rest is as it was already.".into()
-            }
+            _ if self.conflicts.len() + self.left.len() > 0 => "Nothing was changed.".into(),
             subject => format!("There is nothing to undo: the files are as they were before {subject}."),
         }
     }
@@ -82,16 +80,16 @@ impl UndoReport {
         let mut lines =
             limited(self.paths.iter().map(step), self.changes.total().saturating_sub(self.in_git), most);
         let and = if lines.is_empty() { "" } else { "and " };
-        lines.extend(
-            (self.in_git > 0).then(|| format!("  {and}{} of git's own", counted(self.in_git, "file"))),
-        );
+        lines.extend((self.in_git > 0).then(|| {
+            format!("  {and}{} of git's own, such as its refs and its index", counted(self.in_git, "file"))
+        }));
         lines
     }
 
     /// Each list of the paths that it leaves, under its heading and cut as in [`Self::steps`].
     pub fn exceptions(&self, most: usize) -> Vec<String> {
         let lists = [
-            ("In conflict, and left as they are:", &self.conflicts),
+            ("In conflict:", &self.conflicts),
             ("Not covered, and left as they are:", &self.left),
             ("These failed. Mend the cause, and name the same run again:", &self.failures),
         ];

@@ -23,7 +23,7 @@ impl App {
         let own = match self.focus {
             _ if self.is_filtering() => return vec![&keys::FILTERING],
             Pane::Session if self.prompt.bottom.is_none() => {
-                return vec![&keys::ALARM_WHILE_TYPING, &keys::PROMPT];
+                return vec![&keys::PROMPT, &keys::ALARM_WHILE_TYPING];
             }
             Pane::Session => &keys::SCROLLBACK,
             Pane::Backends => &keys::BACKENDS,
@@ -34,7 +34,7 @@ impl App {
             Pane::Code => &keys::CODE,
             Pane::Changes | Pane::ChangedFiles | Pane::Diff => &keys::CHANGES,
         };
-        vec![own, &keys::ALARM, &keys::ALARM_WHILE_TYPING, &keys::MOVING, &keys::GLOBAL]
+        vec![own, &keys::MOVING, &keys::GLOBAL, &keys::ALARM, &keys::ALARM_WHILE_TYPING]
     }
 
     /// Whether the hint bar should offer it.
@@ -46,7 +46,6 @@ impl App {
             return self.wizard_can(wizard, action);
         }
         match (self.focus, action) {
-            (_, Action::UndoLoss) => self.changes.alarm.is_some(),
             (_, Action::Inspect(_)) => {
                 self.sessions.current().is_some_and(|it| it.transcript.change_at(u64::MAX).is_some())
             }
@@ -171,7 +170,7 @@ impl App {
         let (cursor, count) = self.cursor();
         match action {
             Action::Quit => self.has_quit = true,
-            Action::Help => self.popup = Some(Popup::help()),
+            Action::Help => self.popup = Some(Popup::help(&self.active_keys())),
             Action::Wizard => self.open_wizard(false),
             Action::Refresh => {
                 self.refresh();

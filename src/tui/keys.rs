@@ -225,7 +225,7 @@ keys! {
         ["p"] NextProject, "project", "The next project that has a record";
     }
     ALARM "After a run has destroyed work" {
-        ["u"] UndoLoss, "undo", "Undo that run";
+        ["u"] UndoLoss, "", "Undo that run";
     }
     ALARM_WHILE_TYPING "The same, while typing" {
         ["ctrl-z"] UndoLoss, "", "Undo that run";

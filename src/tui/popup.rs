@@ -39,9 +39,13 @@ impl Popup {
         Self::Confirm { title, text, verb, effect: effect.into(), is_on_yes: false }
     }
 
-    pub fn help() -> Self {
+    /// The keys that work now come first.
+    pub fn help(active: &[&Keys]) -> Self {
         let mut lines = Vec::new();
-        for group in keys::ALL.iter().filter(|group| !group.title.is_empty()) {
+        let mut groups = Vec::from_iter(keys::ALL.iter().filter(|group| !group.title.is_empty()));
+        groups
+            .sort_by_key(|group| active.iter().position(|it| it.title == group.title).unwrap_or(usize::MAX));
+        for group in groups {
             lines.push(strong(group.title).into());
             lines.extend(group.bindings.iter().map(|Binding(keys, _, _, help)| {
                 Line::from(vec![Span::styled(format!("  {:<15}", keys.join(" ")), KEY), Span::raw(*help)])

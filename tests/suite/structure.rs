@@ -18,7 +18,7 @@ const LAYERS: [&[&str]; 11] = [
     &["protocol"],
     &["provider_api", "guard"],
     &["config"],
-    &["state", "text", "ids", "failure", "helper"],
+    &["state", "text", "ids", "failure", "helper", "memory"],
 ];
 
 struct Source {

@@ -64,6 +64,6 @@ fn row(id: &RunId, heading: &Heading, author: Option<&Author>) -> ChangeRow {
 
 /// Gives a listed row its paths, and its true counts where it has several entries.
 pub fn complete(record: &Record, row: ChangeRow, entries: &[u64], most_paths: usize) -> Result<ChangeRow> {
-    let edits = merged(record, entries.iter().copied())?;
+    let edits = merged(record, entries)?;
     Ok(ChangeRow { changes: edits::count(&edits), paths: edits::paths(&edits, most_paths), ..row })
 }

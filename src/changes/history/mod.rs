@@ -15,7 +15,7 @@ use super::store::Record;
 use super::store::journal::{Author, Heading, Work};
 use crate::failure::{Result, bail};
 use crate::ids::RunId;
-use crate::text::visible;
+use crate::text::{clipped, visible};
 
 /// A request for changes, with its project and paths resolved.
 #[derive(Default, Clone)]
@@ -59,7 +59,7 @@ pub fn ids(heading: &Heading) -> impl Iterator<Item = &RunId> {
 }
 
 fn name(author: &Author) -> String {
-    format!("{:.8} `{:.60}`", author.id, visible(&author.command))
+    format!("{:.8} `{}`", author.id, visible(&clipped(&author.command, 60)))
 }
 
 /// Why it may hold the doings of somebody who is not `meant`.
@@ -108,10 +108,13 @@ impl Choice {
     }
 }
 
-pub fn merged(record: &Record, entries: impl Iterator<Item = u64>) -> Result<Vec<Edit>> {
+pub fn merged(record: &Record, entries: &[u64]) -> Result<Vec<Edit>> {
+    if let [only] = entries {
+        return edits_of(record, *only);
+    }
     let mut nets = Nets::default();
     for number in entries {
-        nets.add(record, edits_of(record, number)?);
+        nets.add(record, edits_of(record, *number)?);
     }
     Ok(nets.into_edits())
 }

@@ -52,6 +52,20 @@ impl Choice {
             selection.is_foreign |= heading.is_recovered || !is_own;
             runs.extend(makers(heading).filter(|run| is_a_jobs || is_meant(run)).map(|run| (&run.id, run)));
         }
+        if selection
+            .entries
+            .iter()
+            .any(|(number, _)| headings.get(number).is_some_and(|it| it.authors.is_empty()))
+        {
+            selection
+                .cautions
+                .push("These edits were made outside any run, so they are likely your own.".into());
+        }
+        if let Some(name) = self.session.as_ref().filter(|_| selection.entries.is_empty()) {
+            selection
+                .cautions
+                .push(format!("No change that is recorded here belongs to the session `{}`.", visible(name)));
+        }
         let began = match &self.start {
             Some(Start::Idle(_, time)) => Some(*time),
             _ => selection.entries.first().and_then(|(number, _)| Some(headings.get(number)?.time)),
@@ -122,7 +136,7 @@ impl Choice {
             let typed = meanings.last().map_or("", String::as_str);
             meanings.iter().find(|path| touched.contains(path)).cloned().ok_or_else(|| {
                 failure!(
-                    "No such change touched `{}`. `hermes-sandbox changes ID` lists a change's paths.",
+                    "`{}` is not among those changes. `hermes-sandbox changes ID` lists a change's paths.",
                     visible(typed)
                 )
             })

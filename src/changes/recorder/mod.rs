@@ -194,9 +194,8 @@ impl Recorder {
         let last = if author.work == Work::Job && self.has_foreground_runs() { &[] } else { last };
         let merged = (!entries.is_empty()).then(|| {
             let mut nets = Nets::default();
-            let earlier =
-                entries.iter().flat_map(|number| self.record.journal.edits(*number).unwrap_or_default());
-            nets.add(&self.record, earlier.chain(last.iter().cloned()));
+            let earlier = entries.iter().map(|number| self.record.journal.edits(*number).unwrap_or_default());
+            earlier.chain([last.to_vec()]).for_each(|edits| nets.add(&self.record, edits));
             nets.into_edits()
         });
         let edits = merged.as_deref().unwrap_or(last);

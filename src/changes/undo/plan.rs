@@ -55,9 +55,10 @@ pub fn make(record: &Record, selection: &Selection, room: u64) -> Result<Plan> {
         Planner { record, nets: Nets::default(), plan: Plan::default(), broken: BTreeSet::new(), room };
     planner.gather(selection)?;
     let nets = std::mem::take(&mut planner.nets);
-    let units: BTreeSet<_> =
-        nets.0.keys().filter(|path| selection.covers(path)).map(|path| unit_of(path)).collect();
-    for net in nets.0.values().filter(|net| units.contains(unit_of(&net.edit.path))) {
+    let chosen = nets.paths().filter(|path| !selection.paths.is_empty() && selection.covers(path));
+    let units: BTreeSet<_> = chosen.map(unit_of).collect();
+    for net in nets.iter().filter(|net| selection.paths.is_empty() || units.contains(unit_of(&net.edit.path)))
+    {
         planner.consider(net);
     }
     planner.nets = nets;
@@ -110,15 +111,15 @@ impl Planner<'_> {
                 || members(path)[1..].iter().any(|it| self.record.index.contains_key(&**it))
         };
         let mut wanted: BTreeSet<_> =
-            self.nets.0.keys().filter(|path| has_journal(path)).flat_map(|path| members(path)).collect();
-        wanted.retain(|path| !self.nets.0.contains_key(&**path));
+            self.nets.paths().filter(|path| has_journal(path)).flat_map(members).collect();
+        wanted.retain(|path| self.nets.edit(path).is_none());
         let first = selection.entries.first().map_or(u64::MAX, |entry| entry.0);
         for number in self.record.journal.numbers().into_iter().filter(|number| *number > first) {
             if wanted.is_empty() {
                 break;
             }
             let later = edits_of(self.record, number)?.into_iter().filter(|edit| wanted.remove(&*edit.path));
-            self.nets.add(self.record, later.map(|edit| Edit { after: edit.before, ..edit }));
+            self.nets.add(self.record, later.map(|edit| Edit { after: edit.before, ..edit }).collect());
         }
         Ok(())
     }
@@ -134,7 +135,7 @@ impl Planner<'_> {
         if is_back || is_made_again || is_kept_object {
             return;
         }
-        let to = interruption.unwrap_or(edit.before);
+        let to = interruption.as_deref().copied().unwrap_or(edit.before);
         let keeps_time = (now.is_absent() && *is_one_step) || to.size > LARGEST_READ;
         let step = Step { from: now, to, keeps_time };
         let gap = Edit { before: to, after: now, ..edit.clone() }.gap();
@@ -187,16 +188,13 @@ impl Planner<'_> {
     fn keep_last_copies(&mut self) {
         let sign = |state: &State| (state.kind, state.size, state.modified);
         let is_left = |edit: &&Edit| edit.before.kind == Kind::File && edit.before.gap().is_some();
-        let sources = self.nets.0.values().map(|net| &net.edit).filter(is_left);
+        let sources = self.nets.iter().map(|net| &net.edit).filter(is_left);
         let sources: HashMap<_, _> = sources
             .filter(|edit| !edit.before.has_content_of(&edit.after))
             .map(|edit| (sign(&edit.before), edit.path.clone()))
             .collect();
-        let moved = self
-            .plan
-            .steps
-            .iter()
-            .filter_map(|(path, step)| Some((path.clone(), sources.get(&sign(&step.from))?)));
+        let removed = self.plan.steps.iter().filter(|(_, step)| step.to.is_absent());
+        let moved = removed.filter_map(|(path, step)| Some((path.clone(), sources.get(&sign(&step.from))?)));
         for (path, source) in Vec::from_iter(moved) {
             self.refuse(&path, &format!("it was moved from {source}, which cannot be put back"), false);
         }
@@ -208,7 +206,7 @@ impl Planner<'_> {
         let broken = self
             .broken
             .iter()
-            .filter(|unit| self.nets.0.get(&***unit).is_some_and(|net| net.edit.before.is_absent()));
+            .filter(|unit| self.nets.edit(unit).is_some_and(|edit| edit.before.is_absent()));
         let folders =
             made.map(|path| path.to_string()).chain(broken.filter(|unit| split(unit).1 == ".git").cloned());
         for git in BTreeSet::from_iter(folders) {
@@ -224,14 +222,15 @@ impl Planner<'_> {
 
     fn keep_units_whole(&mut self) {
         let mut units: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-        self.plan.steps.keys().for_each(|path| units.entry(unit_of(path)).or_default().push(path));
+        // Where none of a unit is left, a part is better than nothing.
+        let is_there =
+            |unit: &str| members(unit).iter().any(|member| self.record.index.contains_key(&**member));
+        for path in self.plan.steps.keys().filter(|path| is_there(unit_of(path))) {
+            units.entry(unit_of(path)).or_default().push(path);
+        }
         let mut tree = Tree::new(&self.record.label.project);
         let mut dropped = Vec::new();
         for (unit, paths) in units {
-            // Where none of it is left, a part is better than nothing.
-            if members(unit).iter().all(|member| !self.record.index.contains_key(&**member)) {
-                continue;
-            }
             if let Some(reason) = in_use(&mut tree, unit, paths.iter().copied()) {
                 self.plan.conflicts.push((unit.into(), reason));
                 self.broken.insert(unit.into());
@@ -251,7 +250,7 @@ impl Planner<'_> {
     }
 
     fn has_fellows(&self, unit: &str) -> bool {
-        members(unit)[1..].iter().any(|member| self.nets.0.contains_key(&**member))
+        members(unit)[1..].iter().any(|member| self.nets.edit(member).is_some())
     }
 
     /// Only an empty folder is removed.
@@ -290,7 +289,7 @@ impl Planner<'_> {
                 continue;
             }
             for folder in missing {
-                let was = self.nets.0.get(folder).map(|net| net.edit.before).filter(State::is_listed);
+                let was = self.nets.edit(folder).map(|edit| edit.before).filter(State::is_listed);
                 let owner = self.plan.steps.get(&path).map(|step| step.to.owner).unwrap_or_default();
                 let to = was.unwrap_or(State { kind: Kind::Folder, mode: 0o755, owner, ..State::default() });
                 self.plan.steps.insert(

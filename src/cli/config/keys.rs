@@ -123,6 +123,9 @@ impl<'a> Keys<'a> {
     pub fn suggestion(&self, typed: &str) -> String {
         let known = self.known();
         let last = |path: &str| path.rsplit('.').next().unwrap_or_default().to_owned();
+        if let Some(whole) = known.iter().find(|known| known.strip_prefix("hermes_sandbox.") == Some(typed)) {
+            return format!(" Did you mean `{whole}`?");
+        }
         let near = suggestion(typed, known.iter().map(String::as_str));
         let moved = known
             .iter()
@@ -153,7 +156,7 @@ impl<'a> Keys<'a> {
             let ours = CLOSED_SECTIONS.into_iter().chain(["plugins", "command_allowlist", "sandbox"]);
             let is_mistyped =
                 ours.clone().all(|name| name != section) && !suggestion(section, ours).is_empty();
-            is_mistyped || self.field(path).is_some() || matches!(section, "backend" | "sandbox")
+            is_mistyped || self.field(path).is_some() || matches!(section, "backend" | "sandbox" | "undo")
         }
     }
 

@@ -23,6 +23,8 @@ pub struct Located {
     pub has_record: bool,
     pub choice: Choice,
     pub catalog: Catalog,
+    /// That runs on the caller's backend are not being recorded, if they are not.
+    pub warning: Option<String>,
 }
 
 impl Engine {
@@ -58,7 +60,11 @@ impl Engine {
             paths: paths.iter().map(|path| meanings(path, &project, cwd)).collect::<Result<_>>()?,
             agent: None,
         };
-        Ok(Located { has_record: self.recorders.has_record(&project), project, choice, catalog })
+        let backend = backend_name(&catalog, &call.caller, target).unwrap_or_default();
+        let warning = (!settings::is_enabled(&catalog.config, &backend)?).then(|| {
+            format!("Recording is turned off, by {UNDO}.enabled, so later runs count as your own edits.")
+        });
+        Ok(Located { warning, has_record: self.recorders.has_record(&project), project, choice, catalog })
     }
 
     fn project_of(
@@ -80,7 +86,10 @@ impl Engine {
         let of_runs = |backend: &str| {
             let backend = catalog.backend(backend, &call.caller.overrides).ok()?;
             let directory = agents_directory(&backend, &call.caller, target).ok()?;
-            let cwd = directory.as_deref().or(place).or(call.caller.cwd.as_deref());
+            let own =
+                call.caller.cwd.as_deref().filter(|cwd| place.is_none_or(|place| place.starts_with(cwd)));
+            let folder = place.and_then(|place| place.ancestors().find(|folder| folder.is_dir()));
+            let cwd = directory.as_deref().or(own).or(folder);
             Some(Project::of(&backend, &call.caller, cwd, target).ok()?.folder()?.to_owned())
         };
         let usual = backend_name(catalog, &call.caller, target).ok().and_then(|backend| of_runs(&backend));
@@ -109,8 +118,11 @@ impl Engine {
         project: Option<PathBuf>,
         may_be_elsewhere: bool,
     ) -> Result<(PathBuf, Start)> {
-        let unknown =
-            || failure!("There is no change `{:.100}`. See `hermes-sandbox changes`.", visible(typed));
+        let advice = match typed.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            true => "The list of changes has their ids.",
+            false => "To choose a file, give it as the path.",
+        };
+        let unknown = || failure!("There is no change `{:.100}`. {advice}", visible(typed));
         let several = || failure!("Several changes start with `{}`. Give more of the id.", visible(typed));
         if typed.is_empty() {
             return Err(unknown());

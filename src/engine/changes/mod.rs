@@ -11,12 +11,12 @@ use self::locate::Located;
 use super::{Call, Engine, Outgoing};
 use crate::changes::{Author, Recorder, Work, diff, forget, history, listed, off_thread};
 use crate::config::secrets::Mask;
-use crate::failure::{Result, bail};
+use crate::failure::{Result, bail, failure};
 use crate::helper::os_text::{from_bytes, to_os};
 use crate::protocol::{ChangeQuery, ChangedProject, LogEntry, Reply};
 use crate::provider_api::{Chunk, Stream};
 use crate::state::resolve_links;
-use crate::text::counted;
+use crate::text::{clipped, counted};
 
 /// How much of a command its change keeps.
 const LONGEST_COMMAND: usize = 1000;
@@ -32,7 +32,7 @@ pub fn author(call: &Call, entry: &LogEntry, work: Work) -> Author {
         agent: call.agent_name().map(Into::into),
         backend: Some(run.backend.clone()),
         session: run.session.clone(),
-        command: run.command[..run.command.floor_char_boundary(LONGEST_COMMAND)].into(),
+        command: clipped(&run.command, LONGEST_COMMAND),
         was_approved: entry.approved.is_some(),
     }
 }
@@ -51,7 +51,7 @@ impl Engine {
         limit: usize,
         most_paths: usize,
     ) -> Result<ChangedProject> {
-        let Located { project, has_record, choice, .. } = self.locate(call, query, None).await?;
+        let Located { project, has_record, choice, warning, .. } = self.locate(call, query, None).await?;
         let (recorders, own, is_as_recorded) =
             (self.recorders.clone(), project.clone(), query.is_as_recorded);
         let list = move || {
@@ -74,12 +74,13 @@ impl Engine {
             }
         }
         let recorded = if call.agent_name().is_none() { self.recorders.projects() } else { Vec::new() };
-        Ok(ChangedProject { project, recorded })
+        Ok(ChangedProject { project, recorded, warning })
     }
 
     /// Returns whether anything was selected.
     pub(super) async fn diff(&self, call: &Call, query: &ChangeQuery, is_for_reading: bool) -> Result<bool> {
-        let Located { project, has_record: true, choice, catalog } = self.locate(call, query, None).await?
+        let Located { project, has_record: true, choice, catalog, .. } =
+            self.locate(call, query, None).await?
         else {
             return Ok(false);
         };
@@ -88,7 +89,10 @@ impl Engine {
         }
         let select = move |recorder: &mut Recorder| {
             let selection = choice.select(&mut recorder.record)?;
-            let edits = history::merged(&recorder.record, selection.entries.iter().map(|entry| entry.0))?;
+            let edits = history::merged(
+                &recorder.record,
+                &Vec::from_iter(selection.entries.iter().map(|entry| entry.0)),
+            )?;
             Ok(Vec::from_iter(listed(&edits).filter(|edit| selection.covers(&edit.path)).cloned()))
         };
         let mut edits = self.recorders.visit(&project, select).await?;
@@ -146,13 +150,8 @@ impl Engine {
         let (recorders, is_whole) =
             (self.recorders.clone(), !is_reversed && paths.iter().any(String::is_empty));
         let change = move || match (is_whole, is_reversed) {
-            (true, _) => {
-                if has_record {
-                    recorders.remove(&project)
-                } else {
-                    Ok(())
-                }
-            }
+            (true, _) if has_record => recorders.remove(&project),
+            (true, _) => Err(failure!("Nothing is recorded of {}.", project.display())),
             (_, false) => recorders.with(&project, |recorder| forget::forget(recorder, &paths)),
             (_, true) => recorders.with(&project, |recorder| forget::remember(recorder, &paths)),
         };

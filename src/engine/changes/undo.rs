@@ -23,9 +23,10 @@ impl Engine {
         if call.is_inside_a_run {
             bail!("A run cannot undo changes. Do it from a terminal of your own, outside any sandbox.");
         }
-        let Located { project, has_record, mut choice, .. } = self.locate(call, &request.query, None).await?;
+        let Located { project, has_record, mut choice, warning, .. } =
+            self.locate(call, &request.query, None).await?;
         if !has_record {
-            return Ok(UndoReport { project, ..UndoReport::default() });
+            return Ok(UndoReport { project, cautions: Vec::from_iter(warning), ..UndoReport::default() });
         }
         choice.agent = call.agent_name().map(|name| (name.into(), request.query.target.session.clone()));
         let (engine, call, (answer, answered)) = (self.clone(), call.clone(), oneshot::channel());
@@ -41,7 +42,9 @@ impl Engine {
                 reply(Err(failure));
             }
         });
-        answered.await.or_fail("finish the undo")?
+        let mut report: UndoReport = answered.await.or_fail("finish the undo")??;
+        report.cautions.extend(warning);
+        Ok(report)
     }
 
     fn undo_in(

@@ -37,10 +37,7 @@ pub fn of(judgement: &Judgement, written: Option<&str>, place: &RunContext<'_>) 
             .zip(path.file_name())
             .map_or_else(|| resolve_links(path), |(folder, name)| resolve_links(folder).join(name))
     };
-    let matches = |pattern: PathBuf| {
-        let found = Some(walk::expand(&pattern)).filter(|found| !found.is_empty()).unwrap_or(vec![pattern]);
-        found.iter().map(unfollowed).collect()
-    };
+    let matches = |pattern: PathBuf| walk::expand(&pattern).iter().map(unfollowed).collect();
     let mut is_unknown = judgement.findings.iter().any(|finding| finding.losses.is_empty());
     for loss in judgement.findings.iter().flat_map(|finding| &finding.losses) {
         match loss {

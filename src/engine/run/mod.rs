@@ -23,7 +23,7 @@ use crate::config::secrets::Mask;
 use crate::executor::{SessionState, missing_directory};
 use crate::failure::{Failure, FailureKind, Result, bail, failure};
 use crate::guard::{Judgement, Verdict, below};
-use crate::protocol::{LogEntry, Operation, Outcome, Reply, Role, RunRequest, Subject};
+use crate::protocol::{BEST_SHELL, LogEntry, Operation, Outcome, Reply, Role, RunRequest, Subject};
 use crate::provider_api::{Command, Context};
 use crate::providers::Catalog;
 use crate::text::{is_variable_name, visible};
@@ -129,6 +129,7 @@ fn subject_of(operation: &Operation) -> Subject {
 
 fn label(subject: &Subject, mask: &Mask) -> String {
     shorten(&match subject {
+        Subject::Script(text) if text == BEST_SHELL => "shell".into(),
         Subject::Script(text) | Subject::Code { source: text, .. } => mask.command(text).text.into_owned(),
         Subject::Read { path } => format!("read {}", mask.apply(path)),
         Subject::Write { path } => format!("write {}", mask.apply(path)),

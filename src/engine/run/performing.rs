@@ -234,7 +234,8 @@ impl Run<'_> {
                 Ok(ending) => execution.outcome(&Ending { exit_code, ..ending }),
                 Err(failure) => failure!("The job's output is no longer kept. {failure}").into(),
             };
-            let outcome = Outcome { duration_ms: began.elapsed().as_millis() as u64, ..outcome };
+            let (run_id, duration_ms) = (Some(run.run_id.clone()), began.elapsed().as_millis() as u64);
+            let outcome = Outcome { run_id, duration_ms, ..outcome };
             let outcome =
                 recording::finish(&mut recording, Ok(outcome), false).await.unwrap_or_else(Outcome::from);
             job.end(outcome.clone());

@@ -152,13 +152,12 @@ impl Synced {
 
     /// Names each thing once.
     fn tell(&mut self, context: &Context, left_out: impl IntoIterator<Item = String>) {
-        let mut new: Vec<_> = left_out.into_iter().filter(|it| self.told.insert(it.clone())).collect();
-        if new.len() > MOST_NAMED {
-            let rest = new.split_off(MOST_NAMED).len();
-            new.push(format!("and {rest} more"));
-        }
+        let new: Vec<_> = left_out.into_iter().filter(|it| self.told.insert(it.clone())).collect();
         if !new.is_empty() {
-            context.person.notice(format!("Not copied from Hermes to the sandbox: {}.", new.join(", ")));
+            context.person.notice(format!(
+                "Not copied from Hermes to the sandbox: {}.",
+                crate::text::some_of(&new, MOST_NAMED)
+            ));
         }
     }
 }

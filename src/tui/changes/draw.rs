@@ -6,7 +6,7 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use crate::protocol::{ChangeCounts, ChangeRow, ChangedPath, PathChange};
-use crate::text::{counted, figure, size};
+use crate::text::{clipped, counted, figure, size};
 use crate::tui::App;
 use crate::tui::keys::{Action, Pane};
 use crate::tui::widgets::theme::{self, ACCENT, BAD, CAUTION, GOOD, KEY, faint};
@@ -45,6 +45,7 @@ fn draw_list(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
     let project = Some(&changes.place.project).filter(|project| project.is_absolute());
     let title = project.map_or("Changes".into(), |project| format!("Changes in {}", app.host_path(project)));
     let inside = canvas.panel(area, &title, app.focus == Pane::Changes);
+    let inside = canvas.prose(inside, &Vec::from_iter(changes.place.warning.as_ref().map(theme::warning)));
     let empty = "None yet. Whatever a run changes in the project is listed here, and can be undone.";
     let Some(inside) = changes.list.draw_state(canvas, inside, empty) else { return };
     let zone =
@@ -59,7 +60,7 @@ fn draw_list(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
             .to_zoned_datetime(zone.clone())
             .strftime(if is_today { "%R" } else { "%m-%d" })
             .to_string();
-        let title = format!("{:.200}", row.title());
+        let title = clipped(&row.title(), 200);
         let mut changed = Line::from(counts(&row.changes));
         changed.extend(row.loss.as_ref().map(|_| Span::styled(" ⚠", CAUTION)));
         let title = if row.run_id.is_some() { Span::raw(title) } else { faint(title) };

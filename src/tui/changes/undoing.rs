@@ -8,7 +8,7 @@ use crate::client::decode;
 use crate::failure::Result;
 use crate::ids::RunId;
 use crate::protocol::{self, ChangeQuery, Outcome, RunInfo, Target, UndoReport, UndoRequest};
-use crate::text::{counted, some_of};
+use crate::text::{clipped, counted, some_of};
 use crate::tui::App;
 use crate::tui::effect::{Effect, Ticket};
 use crate::tui::keys::Pane;
@@ -25,6 +25,7 @@ pub struct Alarm {
     pub run: RunId,
     command: String,
     loss: String,
+    can_be_undone: bool,
 }
 
 impl Alarm {
@@ -35,6 +36,9 @@ impl Alarm {
             strong(&self.command),
             format!(" {}. ", self.loss).into(),
         ]);
+        if !self.can_be_undone {
+            return line;
+        }
         if is_typing {
             line.extend(["Press ".into(), key("ctrl-z"), " to undo it.".into()]);
         } else {
@@ -59,8 +63,9 @@ impl App {
         if let (Some(project), Some(run), Some(loss)) =
             (project, outcome.run_id.clone(), outcome.loss.clone())
         {
-            let command = format!("{:.40}", command.lines().next().unwrap_or_default());
-            self.changes.alarm = Some(Alarm { project, run, command, loss });
+            let command = clipped(command.lines().next().unwrap_or_default(), 40);
+            self.changes.alarm =
+                Some(Alarm { project, run, command, loss, can_be_undone: outcome.can_be_undone() });
             self.effects.push(Effect::Bell);
         }
     }

@@ -37,7 +37,7 @@ impl Harness {
     }
 
     fn list_changes(&mut self, rows: Vec<ChangeRow>) -> &mut Self {
-        let place = ChangedProject { project: "/srv/shop".into(), recorded: Vec::new() };
+        let place = ChangedProject { project: "/srv/shop".into(), ..ChangedProject::default() };
         self.wait(200).answer(ChangesAnswer::Listed(Some("/srv/shop".into()), Ok((rows, place))))
     }
 

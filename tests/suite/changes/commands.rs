@@ -42,6 +42,8 @@ fn a_first_run_with_no_daemon_is_listed_and_so_are_the_persons_edits() {
         "A new/empty/",
     ]);
     scratch.undo(&[idle["run_id"].as_str().unwrap()]).says(&["nothing to undo"]);
+    scratch.undo(&["--session", "typo"]).says(&["belongs to the session `typo`"]);
+    scratch.run(["undo", "--dry-run", changes[0]["id"].as_str().unwrap()]).says(&["likely your own"]);
     scratch.undo(&["nosuch"]).fails(125, &["There is no change `nosuch`"]);
     assert_eq!(scratch.unasked(&["--no-project"], "true")["changes"], json!(null));
 }
@@ -101,7 +103,7 @@ fn single_paths_come_back_with_their_folders() {
     .success();
     assert_eq!(scratch.texts(), "deep/er/a=a later=later sub/c=c");
     assert_eq!(picture(&scratch.work())[std::path::Path::new("deep")].0, 0o40700);
-    scratch.undo(&[&run, "--path", "later"]).fails(125, &["No such change touched `later`"]);
+    scratch.undo(&[&run, "--path", "later"]).fails(125, &["`later` is not among those changes"]);
     scratch.undo(&[&run, "--path", "../x"]).fails(125, &["is not in the project"]);
 }
 

@@ -134,9 +134,7 @@ fn a_large_file_that_is_deleted_or_replaced_comes_back() {
 fn large_files_count_as_restorable_only_as_far_as_there_is_room() {
     let scratch = local().config("hermes_sandbox: {undo: {max_mb: 120}}");
     scratch.by_hand("truncate -s 65M one two");
-    let has_reflinks =
-        Finished::of(scratch.program("cp").args(["--reflink=always", "one", "../clone"])).code == 0;
-    assert_eq!(scratch.unasked(&[], "rm one two")["changes"]["not_restorable"], u8::from(!has_reflinks));
+    assert_eq!(scratch.unasked(&[], "rm one two")["changes"]["not_restorable"], 1);
 }
 
 #[test]
@@ -168,6 +166,18 @@ fn dependencies_are_noted_but_a_folder_called_build_is_stored() {
     assert_eq!(run["changes"], json!({"added": 2, "modified": 0, "deleted": 4, "not_restorable": 5}));
     scratch.undo(&[]).says(&["node_modules: a folder of dependencies", "pipe: a pipe"]);
     assert_eq!(scratch.by_hand("cat build/make.sh; LC_ALL=C ls"), "own\n__pycache__\nbuild\npipe\n");
+}
+
+#[test]
+fn sources_beside_a_venvs_marker_are_stored() {
+    let scratch = local();
+    scratch.by_hand("mkdir -p svc/lib/python3/site-packages; cd svc; touch pyvenv.cfg lib/python3/site-packages/x; echo 1 > main.py");
+    assert_eq!(
+        scratch.unasked(&[], "rm -r svc")["changes"],
+        json!({"added": 0, "modified": 0, "deleted": 3, "not_restorable": 1})
+    );
+    scratch.undo(&[]).success();
+    assert_eq!(scratch.texts(), "svc/main.py=1 svc/pyvenv.cfg=");
 }
 
 #[test]
@@ -231,6 +241,10 @@ fn it_can_be_turned_off_for_all_or_for_one_backend() {
     assert_eq!([is_recorded("local"), is_recorded("quick")], [true, false]);
     scratch.run(["config", "set", "hermes_sandbox.undo.enabled", "off"]).success();
     assert!(!is_recorded("local"));
+    ["changes", "undo"]
+        .iter()
+        .for_each(|command| drop(scratch.run([command]).says(&["Recording is turned off"])));
+    scratch.run(["config", "set", "undo.enabled", "on"]).fails(125, &["`hermes_sandbox.undo.enabled`?"]);
     fs::write(scratch.hermes_home().join("config.yaml"), "hermes_sandbox: {undo: {max_mb: 0}}").unwrap();
     scratch.exec(&[], "touch file").fails(125, &["hermes_sandbox.undo.max_mb", "above 0"]);
 }

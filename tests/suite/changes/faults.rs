@@ -63,7 +63,7 @@ fn an_undo_that_is_killed_anywhere_is_finished_by_asking_again() {
 }
 
 #[test]
-fn a_daemon_that_stops_or_makes_way_loses_no_change() {
+fn a_daemon_that_stops_loses_no_change() {
     let scratch = local();
     scratch.by_hand("echo 1 > a; echo 1 > b");
     let run = scratch.start(&[], "rm a; exec sleep 600");

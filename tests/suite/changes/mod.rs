@@ -128,6 +128,7 @@ fn copies_jobs_and_a_shell_are_recorded(scratch: &Scratch) {
         .flat_map(|change| change["paths"].as_array().unwrap())
         .map(|path| path["path"].as_str().unwrap());
     assert_eq!(Vec::from_iter(paths), ["go", "late", "typed", "old"]);
+    assert_eq!(changes[1]["command"], "shell");
     scratch.undo(&["--since", changes[2]["id"].as_str().unwrap()]).says(&["A job was running"]);
     assert_eq!(picture(&scratch.work()), before);
 }

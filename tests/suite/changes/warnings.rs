@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::support::Approver;
 use crate::support::backends::local;
+use crate::support::{Approver, Mcp, Terminal};
 
 #[test]
 fn only_work_that_git_cannot_restore_is_warned_of() {
@@ -18,6 +18,7 @@ fn only_work_that_git_cannot_restore_is_warned_of() {
         ("rm src/a.c", None),
         ("git stash -qu; git checkout -q main", None),
         ("git gc -q", None),
+        ("gzip notes.txt", None),
         ("mv notes.txt src/moved.txt", None),
         ("rm dist/app-1f.js run.log src/a.o; echo new > dist/app-2e.js", None),
         ("rm -r .git/objects/*", Some("deleted 1 file that git cannot restore: .git (its history)")),
@@ -92,4 +93,36 @@ fn a_question_says_whether_it_can_be_undone_and_a_yes_is_not_warned_of() {
     approver.approve();
     let run = run.finish().success().json();
     assert_eq!((&run["changes"]["deleted"], run.get("loss")), (&json!(1), None));
+}
+
+#[test]
+fn no_undo_is_offered_for_what_it_cannot_restore() {
+    let scratch = local();
+    scratch.write(".env", "1");
+    scratch.run(["changes", "forget", ".env"]).success();
+    let run = scratch
+        .exec(&[], "rm .env")
+        .says(&["git cannot restore: .env. Nor can undo restore .env: it is forgotten"]);
+    assert!(!run.stderr.contains("To undo"), "{run}");
+}
+
+#[test]
+fn a_job_that_destroyed_work_is_warned_of_when_it_ends() {
+    let scratch = local();
+    scratch.by_hand("echo 1 > one; echo 2 > two");
+    let mut mcp = Mcp::start(&scratch);
+    let job = mcp.call("start_job", json!({"command": "rm one"}))["job_id"].clone();
+    assert!(mcp.text("read_job", json!({"job_id": job, "wait": 100})).contains("call undo_change"));
+    mcp.text("undo_change", json!({"id": job}));
+
+    let tui = Terminal::open(&scratch, [""; 0]);
+    tui.wait_for_text("● ready");
+    scratch.exec(&[], "(until [ -e ../go ]; do sleep 0.05; done; rm two) &").success();
+    scratch.write("../go", "");
+    tui.wait_for_text("restore: two");
+    tui.send("u");
+    tui.wait_for_text("A job was running");
+    tui.send("y");
+    tui.wait_for_text("Undone");
+    assert_eq!(scratch.texts(), "one=1 two=2");
 }

@@ -209,6 +209,10 @@ fn replace_a_daemon_that_speaks(protocol: u32) {
     assert_eq!(scratch.exec(&["--session", "s"], "echo $KEPT").success().stdout, "1\n");
     older.join().unwrap();
     assert!(is_alive(old) && scratch.daemon()["pid"] != old);
+    let changes = scratch.listing(&["changes"]);
+    assert!(
+        changes.len() == 1 && changes[0]["run_id"].is_string() && changes[0]["paths"][0]["path"] == "shell"
+    );
     scratch.write("go", "");
     assert_eq!(run.finish().success().stdout, "finished\n");
     wait_for("the old daemon to leave", || !is_alive(old));
