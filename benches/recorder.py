@@ -118,9 +118,29 @@ class Trial:
         us, them = statistics.median(ours), statistics.median(plain)
         return [round(us * 1e3), round(them * 1e3), us / them]
 
+    def commands(self) -> list[object]:
+        """After a run that changed one file. Each undo takes back the one before."""
+        spawn(self.command("local", f"echo $$ > {self.edited}"))
+        calls = (("changes",), ("diff",), ("undo", "--yes"))
+        warm = medians([functools.partial(self.ours, *call) for call in calls], 9)
+        cold = []
+        for _ in range(3):
+            self.ours("daemon", "stop")
+            cold.append(timed(functools.partial(spawn, self.command("local", "true"))))
+        return [*(seconds * 1e3 for seconds in warm), round(statistics.median(cold) * 1e3)]
+
     def memory(self) -> list[object]:
-        time.sleep(3)
-        return [round(megabytes(self.bench.daemon(), field)) for field in ("VmRSS", "VmHWM")]
+        """Then the same after the whole project has been deleted and restored."""
+        script = self.bench.home / "delete.sh"
+        script.write_text("rm -r part*")
+        figures: list[object] = []
+        for is_wiped in (False, True):
+            if is_wiped:
+                quietly(*self.command("local", f"sh {script}"))
+                self.ours("undo", "--yes")
+            time.sleep(9)
+            figures += [round(megabytes(self.bench.daemon(), field)) for field in ("VmRSS", "VmHWM")]
+        return figures
 
 
 def undo(bench: Bench) -> None:
@@ -138,7 +158,8 @@ def undo(bench: Bench) -> None:
                 "`cp -a`, ms",
                 "ours ÷ `cp -a`",
             ): trial.restoring(),
-            ("The daemon after all that", "at rest, MB", "at its peak, MB"): trial.memory(),
+            ("The daemon, MB", "at rest", "peak", "after undoing a wipe", "peak"): trial.memory(),
+            ("In ms", "`changes`", "`diff`", "`undo`", "a run with no daemon"): trial.commands(),
         }.items():
             tables.setdefault(title, []).append([f"{files:,} files", *cells])
         trial.ours("changes", "forget", str(trial.project))

@@ -56,6 +56,23 @@ fn an_ordinary_user_with_a_project_installs_packages() {
 
 #[test]
 #[ignore = "needs the docker rig: run tests/run"]
+fn an_ordinary_user_undoes_what_a_container_did() {
+    let scratch = on_docker_for_anyone();
+    scratch.write(
+        "clean.sh",
+        "rm -r data; mkdir -p made/deep; echo new > made/deep/file; chmod 0 made/deep/file",
+    );
+    let script = r#"mkdir data; echo kept > data/file; chmod 500 data
+        "$0" exec --project . sh clean.sh; "$0" undo --yes; cat data/file; stat -c %a data; chmod u+w data"#;
+    as_user(&scratch, script).0.says(&[
+        "restore  data/file",
+        "made/deep/file: it could not be read",
+        "kept\n500\n",
+    ]);
+}
+
+#[test]
+#[ignore = "needs the docker rig: run tests/run"]
 fn a_command_that_changes_user_is_killed_with_or_without_the_helper() {
     for scratch in [on("docker"), noexec()] {
         let _image = Image::new(&scratch, "/usr/bin/setpriv", "", &[]);
