@@ -130,6 +130,7 @@ fn it_asks_first_and_does_only_what_was_shown() {
 }
 
 #[test]
+#[ignore = "needs the python rig: run tests/run"]
 fn git_applies_the_diff_in_both_directions() {
     let scratch = local().with_git();
     scratch.by_hand(
@@ -170,6 +171,7 @@ fn a_terminal_gets_a_diff_that_cannot_drive_it() {
 }
 
 #[test]
+#[ignore = "needs the python rig: run tests/run"]
 fn a_project_that_a_run_deleted_or_moved_is_restored() {
     for (script, place) in [("rm -r ../work", "."), ("mv ../work ../moved", "moved"), (WIPE, "work")] {
         let scratch = local().with_real_project();

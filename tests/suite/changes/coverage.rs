@@ -11,6 +11,7 @@ use crate::support::user::as_user;
 use crate::support::{Finished, Running, Scratch};
 
 #[test]
+#[ignore = "needs the python rig: run tests/run"]
 fn it_writes_nothing_in_the_project_and_never_runs_git() {
     let scratch = local().with_real_project();
     scratch.write_executable("../bin/git", format!("#!/bin/sh\ntouch {}/ran\n", scratch.root().display()));
@@ -27,6 +28,7 @@ fn it_writes_nothing_in_the_project_and_never_runs_git() {
 }
 
 #[test]
+#[ignore = "needs the python rig: run tests/run"]
 fn gits_refs_go_back_together_and_its_objects_stay() {
     let scratch = local().with_git();
     scratch.by_hand("echo 1 > file; git add file; git commit -qm one; echo 2 > file");
@@ -54,6 +56,7 @@ fn gits_refs_go_back_together_and_its_objects_stay() {
 }
 
 #[test]
+#[ignore = "needs the python rig: run tests/run"]
 fn a_repository_that_a_run_made_goes_whole() {
     let scratch = local().with_git();
     scratch.by_hand("rm -r .git; echo 1 > file");
@@ -64,6 +67,7 @@ fn a_repository_that_a_run_made_goes_whole() {
 }
 
 #[test]
+#[ignore = "needs the python rig: run tests/run"]
 fn a_repository_that_a_run_made_stays_whole_once_it_is_used() {
     for used in [
         "git worktree add -q ../tree -b mine; git -C ../tree commit -qm two --allow-empty",
@@ -87,8 +91,9 @@ pub fn sql(statements: &str, ending: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs the python rig: run tests/run"]
 fn a_database_and_its_journal_are_one_and_wait_until_they_are_closed() {
-    let (scratch, unclosed) = (local(), "os._exit(0)");
+    let (scratch, unclosed) = (local().with_rig("python"), "os._exit(0)");
     let rows = || {
         scratch.by_hand(&format!(
             "cp -a . ../copy; cd ../copy; {}; rm -r ../copy",
@@ -114,6 +119,17 @@ fn a_database_and_its_journal_are_one_and_wait_until_they_are_closed() {
     scratch.by_hand(&sql("insert into t values (3)", unclosed));
     scratch.undo(&[&run, "--keep-edits"]).fails(1, &["app.db-wal: it has been made again since"]);
     assert_eq!(rows(), "[(1,), (2,), (3,)]\n");
+}
+
+#[test]
+#[ignore = "needs the python rig: run tests/run"]
+fn a_write_through_a_mapping_is_recorded() {
+    let scratch = local().with_rig("python");
+    scratch.write("mapped", "old");
+    scratch.change(
+        "python3 -c \"import mmap; file = open('mapped', 'r+b'); mmap.mmap(file.fileno(), 0)[:] = b'new'\"",
+    );
+    scratch.run(["diff"]).says(&["-old", "+new"]);
 }
 
 const LARGE: &str = "truncate -s 65M large; echo end >> large";

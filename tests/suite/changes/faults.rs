@@ -89,6 +89,7 @@ fn with_mounts(scratch: &Scratch, script: &str) -> Finished {
 
 #[test]
 #[cfg(target_os = "linux")]
+#[ignore = "needs the mount namespaces of the hermes rig: run tests/run"]
 fn a_full_disk_under_the_record_loses_nothing_and_names_the_gap() {
     let scratch = local();
     scratch.exec(&["--no-project"], "true").success();
@@ -112,6 +113,7 @@ fn a_full_disk_under_the_record_loses_nothing_and_names_the_gap() {
 
 #[test]
 #[cfg(target_os = "linux")]
+#[ignore = "needs the mount namespaces of the hermes rig: run tests/run"]
 fn a_full_disk_under_the_project_leaves_no_half_file() {
     let script = r#"mount -t tmpfs -o size=2m none .; cd "$PWD"; head -c 900000 /dev/urandom > data; cp data ../data
         "$0" exec -c 'echo small > data'; cat /dev/zero > filler || true
@@ -121,6 +123,7 @@ fn a_full_disk_under_the_project_leaves_no_half_file() {
 
 #[test]
 #[cfg(target_os = "linux")]
+#[ignore = "needs the mount namespaces of the hermes rig: run tests/run"]
 fn a_mount_inside_the_project_is_not_crossed() {
     let script = r#"mkdir mounted; mount -t tmpfs none mounted; echo 1 > mounted/file
         "$0" exec --json -c 'rm mounted/file; touch mounted/new'"#;
@@ -129,6 +132,7 @@ fn a_mount_inside_the_project_is_not_crossed() {
 
 #[test]
 #[cfg(target_os = "linux")]
+#[ignore = "needs the mount namespaces of the hermes rig: run tests/run"]
 fn with_no_watches_to_be_had_it_walks() {
     let script = r#"echo 0 > /proc/sys/user/max_inotify_watches; mkdir folder; echo 1 > folder/file; "$0" exec true
         "$0" exec -c 'echo 2 > folder/file'; "$0" undo --yes; cat folder/file; "$0" daemon stop"#;

@@ -40,6 +40,7 @@ fn undoing_a_run_that_left_a_job_keeps_the_persons_later_edits() {
 }
 
 #[test]
+#[ignore = "needs the python rig: run tests/run"]
 fn an_old_journal_or_ref_never_comes_back_alone() {
     let scratch = local().with_git();
     scratch.by_hand(&sql(

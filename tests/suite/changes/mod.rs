@@ -72,7 +72,7 @@ impl Scratch {
             self.home().join(".gitconfig"),
             "[user]\nname = T\nemail = t@example.com\n[maintenance]\nauto = false\n",
         );
-        self.by_hand("git init -qb main");
+        self.with_rig("python").by_hand("git init -qb main");
         self.clone()
     }
 
@@ -133,10 +133,21 @@ fn copies_jobs_and_a_shell_are_recorded(scratch: &Scratch) {
     assert_eq!(picture(&scratch.work()), before);
 }
 
-backends::on!([local, docker, singularity]:
-    a_wiped_project_comes_back_with_one_key_and_a_later_edit_is_kept,
-    copies_jobs_and_a_shell_are_recorded,
-);
+backends::on!([local, docker, singularity]: copies_jobs_and_a_shell_are_recorded);
+
+#[test]
+#[ignore = "needs the python rig: run tests/run"]
+fn a_wipe_is_undone_on_this_machine() {
+    a_wiped_project_comes_back_with_one_key_and_a_later_edit_is_kept(&backends::local());
+}
+
+#[test]
+#[ignore = "needs the python, docker and apptainer rigs: run tests/run"]
+fn a_wipe_is_undone_in_containers() {
+    [backends::docker(), backends::singularity()]
+        .iter()
+        .for_each(a_wiped_project_comes_back_with_one_key_and_a_later_edit_is_kept);
+}
 
 #[test]
 fn the_tab_shows_a_diff_and_undoes_it() {

@@ -6,6 +6,7 @@ use crate::support::backends::local;
 use crate::support::{Approver, Mcp, Terminal};
 
 #[test]
+#[ignore = "needs the python rig: run tests/run"]
 fn only_work_that_git_cannot_restore_is_warned_of() {
     let scratch = local().with_git();
     scratch.by_hand(
@@ -36,8 +37,9 @@ fn only_work_that_git_cannot_restore_is_warned_of() {
 }
 
 #[test]
+#[ignore = "needs the python rig: run tests/run"]
 fn a_build_may_clean_up_after_itself_but_not_after_a_writer() {
-    let scratch = local();
+    let scratch = local().with_rig("python");
     scratch.write(
         "Makefile",
         "all:\n\tmkdir -p gen; date > gen/table; date > app\nclean:\n\trm -rf gen app written\n",
@@ -51,6 +53,7 @@ fn a_build_may_clean_up_after_itself_but_not_after_a_writer() {
 }
 
 #[test]
+#[ignore = "needs the python rig: run tests/run"]
 fn every_form_of_gits_index_is_read() {
     for setup in [
         "git update-index --index-version 4",
@@ -70,6 +73,7 @@ fn every_form_of_gits_index_is_read() {
 }
 
 #[test]
+#[ignore = "needs the python rig: run tests/run"]
 fn a_question_says_whether_it_can_be_undone_and_a_yes_is_not_warned_of() {
     let scratch = local().with_git();
     scratch.by_hand("mkdir -p src web/node_modules ../beside; touch src/a web/a; ln -s ../beside link");
