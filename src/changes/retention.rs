@@ -27,7 +27,7 @@ fn age(time: SystemTime) -> Duration {
 }
 
 impl Recorders {
-    /// `asker` is a project that is never removed, and is about to take a first copy of `wanted` bytes. Hold no recorder.
+    /// `asker` is never removed, and is about to take a first copy of `wanted` bytes. Hold no recorder.
     pub fn tidy(self: &Arc<Self>, asker: &Path, wanted: u64) {
         let mut tidied_to = locked(&self.tidied_to);
         let (quota, lifetime) = (&self.quota, self.quota.limits().age);
@@ -42,12 +42,13 @@ impl Recorders {
             self.drop_entries(&expired, false);
         }
 
-        let goal = match wanted {
-            0 if self.is_crowded() && quota.used().abs_diff(*tidied_to) > quota.share(1) / 2 => {
-                quota.share(ROOMY)
-            }
-            0 => return,
-            _ => quota.share(FIRST_COPIES) - wanted.min(quota.share(MOST_WANTED)),
+        let is_for_first_copy = !quota.is_slight(wanted);
+        let goal = if is_for_first_copy {
+            quota.share(FIRST_COPIES) - wanted.min(quota.share(MOST_WANTED))
+        } else if self.is_crowded() && !quota.is_slight(quota.used().abs_diff(*tidied_to)) {
+            quota.share(ROOMY)
+        } else {
+            return;
         };
         let is_over = || quota.used() > goal;
         if is_over() {
@@ -59,21 +60,24 @@ impl Recorders {
             let batches = entries.chunks(entries.len().div_ceil(4).max(1));
             batches.take_while(|_| is_over()).for_each(|oldest| self.drop_entries(oldest, thoroughly));
         };
-        let remove_others = |may_go: &dyn Fn(&Path, SystemTime) -> bool| {
-            let idle =
-                others().take_while(|_| is_over()).filter(|(label, used)| may_go(&label.project, *used));
-            idle.for_each(|(label, _)| drop(self.remove(&label.project)));
-        };
+        let crowding = || others().take_while(|_| is_over());
         drop_oldest(|journal| older_than(journal, RECENT), false);
-        remove_others(&|_, used| age(used) > RECENT);
+        crowding()
+            .filter(|(_, used)| age(*used) > RECENT)
+            .for_each(|(label, _)| drop(self.remove(&label.project)));
+        // Two large projects must not displace each other at every run.
+        let displaced_at = self.with(asker, |recorder| Ok(recorder.record.label.displaced_at)).ok().flatten();
+        if is_for_first_copy
+            && displaced_at.is_none_or(|time| jiff::Timestamp::now().duration_since(time).as_hours() > 0)
+        {
+            crowding()
+                .for_each(|(label, _)| drop(self.with(&label.project, |recorder| Ok(recorder.make_way()))));
+        }
         drop_oldest(|journal| unspared(journal, SPARED_LOSSES), true);
         // Otherwise nothing that comes next could be undone.
         if quota.used() > quota.limits().bytes {
             drop_oldest(|journal| unspared(journal, 0), true);
         }
-        let has_no_loss =
-            |mut journal: Journal| journal.headings().values().all(|heading| heading.loss.is_none());
-        remove_others(&|project, _| wanted > 0 && Record::journal_of(quota, project).is_ok_and(has_no_loss));
         *tidied_to = quota.used();
     }
 
@@ -114,11 +118,13 @@ fn unspared(journal: &mut Journal, losses: usize) -> Vec<u64> {
     let headings = journal.headings();
     let last_run =
         headings.values().rev().flat_map(|heading| &heading.authors).find(|run| run.work != Work::Job);
-    let losses = headings.iter().rev().filter(|(_, heading)| heading.loss.is_some()).take(losses);
-    let losses: Vec<_> = losses.map(|(number, _)| number).collect();
-    let is_last_runs = |authors: &[_]| last_run.is_some_and(|run| authors.contains(run));
-    let others = headings
-        .iter()
-        .filter(|(number, heading)| !losses.contains(number) && !is_last_runs(&heading.authors));
+    let destructive = headings.values().rev().filter(|heading| heading.loss.is_some()).take(losses);
+    let spared: Vec<_> = destructive.flat_map(|heading| &heading.authors).chain(last_run).collect();
+    let others = headings.iter().filter(|(_, heading)| {
+        !heading
+            .authors
+            .iter()
+            .any(|run| spared.contains(&run) && (run.work != Work::Job || heading.loss.is_some()))
+    });
     others.map(|(number, _)| *number).collect()
 }

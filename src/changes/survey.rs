@@ -265,5 +265,9 @@ impl<'a> Survey<'a> {
 fn is_marked(folder: &str, names: &[String]) -> bool {
     let has = |marker: &str| names.iter().any(|name| name == marker);
     let is_all_venv = || names.iter().all(|name| VENV_ENTRIES.split(' ').any(|entry| entry == name));
-    if has("pyvenv.cfg") { folder.contains("env") || is_all_venv() } else { has("CACHEDIR.TAG") }
+    if has("pyvenv.cfg") {
+        ["venv", "env"].contains(&folder.trim_start_matches('.')) || is_all_venv()
+    } else {
+        has("CACHEDIR.TAG")
+    }
 }

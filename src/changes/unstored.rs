@@ -59,7 +59,8 @@ impl Unstored {
     }
 
     pub fn has_found_room(&self, record: &Record) -> bool {
-        self.least_wanted.is_some_and(|size| size.max(4096) * 2 <= record.quota.room_for_baseline())
+        self.least_wanted
+            .is_some_and(|size| size.max(4096) * 2 <= record.quota.room_for_baseline(self.done.1))
     }
 
     /// Gives those that found no room another turn.
@@ -80,7 +81,7 @@ impl Unstored {
         }
         self.done = (self.done.0 + slice.len(), self.done.1 + bytes);
         let (most, mut files) = (
-            record.quota.room_for_baseline(),
+            record.quota.room_for_baseline(self.done.1),
             Vec::from_iter(slice.iter_mut().map(|(path, node)| (&**path, node))),
         );
         Capture::new(record, Reading::AsNoted(Gap::Early), most).read_all(&mut files);

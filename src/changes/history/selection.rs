@@ -6,6 +6,7 @@ use super::{Choice, Start, caution, edits_of, foreground, ids, is_between_runs, 
 use crate::changes::state::{Edit, is_within};
 use crate::changes::store::Record;
 use crate::changes::store::journal::{Author, Heading, Work};
+use crate::changes::store::label::Label;
 use crate::failure::{Result, failure};
 use crate::ids::RunId;
 use crate::text::{counted, visible};
@@ -14,6 +15,8 @@ use crate::text::{counted, visible};
 pub struct Selection {
     /// Each entry's number. A job's entry that was not asked for may hold the person's edits, and has its id too.
     pub entries: Vec<(u64, Option<RunId>)>,
+    /// The entries of later undos that were cut short.
+    pub unfinished_undos: Vec<u64>,
     pub subject: String,
     pub backend: Option<String>,
     pub cautions: Vec<String>,
@@ -39,7 +42,7 @@ impl Choice {
             let is_doubtful = is_a_jobs && (!is_named || is_a_run || self.agent.is_some());
             let is_passed_over = match self.agent {
                 Some(_) => !is_named || heading.loss.is_none(),
-                None => !is_range && is_a_run && heading.loss.is_none(),
+                None => !is_range && is_a_run && matches!(heading.counts, [_, _, 0, _]),
             };
             if (!is_named && !makers(heading).any(is_meant)) || (is_doubtful && is_passed_over) {
                 continue;
@@ -70,11 +73,15 @@ impl Choice {
             Some(Start::Idle(_, time)) => Some(*time),
             _ => selection.entries.first().and_then(|(number, _)| Some(headings.get(number)?.time)),
         };
-        if is_range && began.is_some_and(|began| Some(began) <= record.label.trimmed_until) {
-            selection
-                .cautions
-                .push("Some changes since then are no longer kept, and stay as they are.".into());
+        let Label { trimmed_until, trimmed_runs, .. } = &record.label;
+        if (is_range && began.is_some() && began <= *trimmed_until)
+            || trimmed_runs.iter().any(|run| runs.contains_key(run))
+        {
+            selection.cautions.push("Some of these changes are no longer kept, and stay as they are.".into());
         }
+        let later = headings.range(selection.entries.first().map_or(u64::MAX, |entry| entry.0)..);
+        selection.unfinished_undos =
+            later.filter(|(_, heading)| is_unfinished_undo(heading)).map(|it| *it.0).collect();
         selection.subject = match (runs.first_key_value(), one) {
             (Some((_, run)), _) if runs.len() == 1 => name(run),
             (Some(_), _) => counted(runs.len() as u64, "run"),
@@ -104,8 +111,7 @@ impl Choice {
                     .then_some((heading, run))
             })
         };
-        let is_cut_short =
-            |(heading, run): &(&Heading, &Author)| heading.is_recovered && run.work == Work::Undo;
+        let is_cut_short = |(heading, _): &(&Heading, &Author)| is_unfinished_undo(heading);
         let is_notable = |(heading, _): &(&Heading, _)| {
             !is_between_runs(heading) || (heading.loss.is_some() && self.agent.is_none())
         };
@@ -143,6 +149,10 @@ impl Choice {
         };
         self.paths.iter().map(meant).collect()
     }
+}
+
+fn is_unfinished_undo(heading: &Heading) -> bool {
+    heading.is_recovered && heading.authors.iter().any(|run| run.work == Work::Undo)
 }
 
 fn has_path(edits: &[Edit], path: &str) -> bool {

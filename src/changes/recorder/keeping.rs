@@ -29,8 +29,8 @@ impl Recorder {
         if edits.iter().any(|edit| is_left_out(edit.after) || is_left_out(edit.before)) {
             self.unstored.review(&self.record);
         }
-        let is_unasked = authors.iter().any(|run| run.work != Work::Undo && !run.was_approved);
-        let loss = is_unasked.then(|| loss::describe(&self.record, &edits)).flatten();
+        let is_a_runs = authors.iter().any(|run| run.work != Work::Undo);
+        let loss = is_a_runs.then(|| loss::describe(&self.record, &edits)).flatten();
         let has_foreground = authors.iter().any(|run| run.work != Work::Job);
         let is_its_own = |run: &Author| authors.contains(run) && (run.work != Work::Job || !has_foreground);
         let number = self.record.journal.next;

@@ -203,6 +203,18 @@ impl Recorder {
         Summary { counts: edits::count(edits), loss }
     }
 
+    /// For another project's first copy. The next run here takes a new one.
+    pub fn make_way(&mut self) -> std::io::Result<()> {
+        if self.has_runs() || self.lost_runs.is_some() || !self.record.has_baseline {
+            return Ok(());
+        }
+        self.watcher.mark("", Depth::Tree);
+        let dropped = self.record.drop_baseline();
+        self.unstored = Unstored::default();
+        self.unstored.review(&self.record);
+        dropped
+    }
+
     /// `is_handed_over`: the runs under way go on, and the next daemon records the rest of what they do.
     pub fn close(mut self, is_handed_over: bool) {
         if self.has_runs() && self.cut().is_ok() && !is_handed_over {

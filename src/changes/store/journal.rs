@@ -49,6 +49,7 @@ pub struct Heading {
     pub is_recovered: bool,
     /// Added, modified, deleted, and not restorable.
     pub counts: [u64; 4],
+    /// The work that it destroyed, whether or not anybody was asked.
     pub loss: Option<String>,
 }
 

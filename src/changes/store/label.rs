@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::failure::Result;
-use crate::ids::short_digest;
+use crate::ids::{RunId, short_digest};
 use crate::state::Store;
 
 /// Of everything in the record's folder.
@@ -28,6 +28,11 @@ pub struct Label {
     pub too_large_at: Option<Timestamp>,
     /// The time of the latest entry that has been dropped.
     pub trimmed_until: Option<Timestamp>,
+    /// Runs that have lost some of their entries, and still have others.
+    #[serde(default)]
+    pub trimmed_runs: Vec<RunId>,
+    /// When its first copy last made way for another project's.
+    pub displaced_at: Option<Timestamp>,
 }
 
 pub fn folder_of(records: &Path, project: &Path) -> PathBuf {

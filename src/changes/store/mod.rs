@@ -19,7 +19,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use self::contents::{Clones, Contents};
-use self::journal::{Author, Journal};
+use self::journal::{Author, Heading, Journal};
 use self::label::{Label, RUNNING};
 use self::objects::Lengths;
 pub use self::objects::Objects;
@@ -200,13 +200,31 @@ impl Record {
         Ok(())
     }
 
+    /// Gives up the copy of the project as it stands, which can be taken again. Its entries stay.
+    pub fn drop_baseline(&mut self) -> io::Result<()> {
+        self.relabel(|label| label.displaced_at = Some(jiff::Timestamp::now()))?;
+        fs::remove_file(self.folder.join(CHECKPOINT))?;
+        (self.index, self.has_baseline, self.needs_checkpoint) = Default::default();
+        self.trim(&[], true)
+    }
+
     /// Removes those entries, and then all content that nothing names. `thoroughly`: to the last byte.
     pub fn trim(&mut self, entries: &[u64], thoroughly: bool) -> io::Result<()> {
         // The index must not depend on them. On a full disk they go anyway, and a crash then misplaces their changes.
         let _ = self.has_baseline.then(|| self.write_checkpoint(true));
-        let headings = self.journal.headings();
-        let latest = entries.iter().filter_map(|number| Some(headings.get(number)?.time)).max();
-        let _ = self.relabel(|label| label.trimmed_until = label.trimmed_until.max(latest));
+        let going: HashSet<_> = entries.iter().collect();
+        let (gone, kept): (Vec<_>, Vec<_>) =
+            self.journal.headings().iter().partition(|it| going.contains(it.0));
+        let latest = gone.iter().map(|(_, heading)| heading.time).max();
+        let runs_of = |headings: &[(_, &Heading)]| -> BTreeSet<_> {
+            headings.iter().flat_map(|(_, heading)| &heading.authors).map(|run| run.id.clone()).collect()
+        };
+        let (mut runs, kept) = (runs_of(&gone), runs_of(&kept));
+        runs.extend(self.label.trimmed_runs.iter().cloned());
+        let _ = self.relabel(|label| {
+            label.trimmed_until = label.trimmed_until.max(latest);
+            label.trimmed_runs = runs.intersection(&kept).cloned().collect();
+        });
         entries.iter().for_each(|number| self.journal.remove(*number));
         let mut live = HashSet::new();
         self.index.values().for_each(|node| self.contents.add_hashes(&node.state, &mut live));

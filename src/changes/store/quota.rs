@@ -65,8 +65,14 @@ impl Quota {
         self.room_within(CONTENT)
     }
 
-    pub fn room_for_baseline(&self) -> u64 {
-        self.room_within(FIRST_COPIES)
+    /// For a first copy that has come to this many bytes.
+    pub fn room_for_baseline(&self, bytes: u64) -> u64 {
+        self.room_within(if self.is_slight(bytes) { CONTENT } else { FIRST_COPIES })
+    }
+
+    /// Too little to make room for.
+    pub fn is_slight(&self, bytes: u64) -> bool {
+        bytes <= self.share(1) / 2
     }
 
     fn room_within(&self, sixteenths: u64) -> u64 {

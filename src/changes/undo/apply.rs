@@ -62,8 +62,7 @@ pub fn carry_out(record: &Record, steps: &BTreeMap<Box<str>, Step>, draft: &str)
     // Last, and from the inside out, as a mode may forbid what came before.
     for (path, mode) in modes.into_iter().rev() {
         let is_removed = steps.get(path).is_some_and(|step| !is_folder(&step.to));
-        let is_as_made = mode == 0o755 && steps.get(path).is_some_and(|step| !is_folder(&step.from));
-        if !is_removed && !is_as_made {
+        if !is_removed && tree.look(path).ok().flatten().is_none_or(|now| now.node.state.mode != mode) {
             applier.note(path, set_mode(&mut tree, path, mode));
         }
     }

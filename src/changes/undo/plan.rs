@@ -84,6 +84,15 @@ impl Planner<'_> {
             }
             self.nets.add(self.record, edits);
         }
+        // Such an undo may have cleared a path and not filled it, or made a folder and not set its mode.
+        for number in &selection.unfinished_undos {
+            let mut edits = edits_of(self.record, *number)?;
+            edits.retain(|edit| {
+                matches!(edit.after.kind, Kind::Absent | Kind::Folder)
+                    && self.nets.edit(&edit.path).is_some_and(|net| net.after.matches(&edit.before))
+            });
+            self.nets.add(self.record, edits);
+        }
         self.add_companions(selection)
     }
 
@@ -156,6 +165,11 @@ impl Planner<'_> {
             let reason = "it was edited between these runs, so it can go back only as far as that edit";
             self.plan.conflicts.push((shown(path).into(), reason.into()));
             self.broken.insert(unit_of(path).into());
+        }
+        if now.is_listed() && now.mode & 0o500 != 0o500 && !rustix::process::geteuid().is_root() {
+            let reason =
+                "it could not be looked into, so any change inside it will be listed as your own edit";
+            self.plan.left.push((shown(path).into(), reason.into()));
         }
         if !is_alike(&to) {
             self.plan.steps.insert(path.into(), step);

@@ -187,13 +187,13 @@ fn dependencies_are_noted_but_a_folder_called_build_is_stored() {
 #[test]
 fn sources_beside_a_venvs_marker_are_stored() {
     let scratch = local();
-    scratch.by_hand("mkdir -p svc/lib/python3/site-packages; cd svc; touch pyvenv.cfg lib/python3/site-packages/x; echo 1 > main.py");
+    scratch.by_hand("mkdir -p gym_env/lib/python3/site-packages; cd gym_env; touch pyvenv.cfg lib/python3/site-packages/x; echo 1 > main.py");
     assert_eq!(
-        scratch.unasked(&[], "rm -r svc")["changes"],
+        scratch.unasked(&[], "rm -r gym_env")["changes"],
         json!({"added": 0, "modified": 0, "deleted": 3, "not_restorable": 1})
     );
     scratch.undo(&[]).success();
-    assert_eq!(scratch.texts(), "svc/main.py=1 svc/pyvenv.cfg=");
+    assert_eq!(scratch.texts(), "gym_env/main.py=1 gym_env/pyvenv.cfg=");
 }
 
 #[test]
@@ -205,7 +205,11 @@ fn an_ordinary_users_closed_folders_and_files_come_back() {
         \"$0\" exec -- sh ../script.sh; \"$0\" undo --yes; chmod u+rx hidden
         stat -c '%n %a' * sealed/inner sealed/inner/file; cat sealed/inner/file open closing/file hidden/file; chmod -R u+w .";
     let modes = "closing 755\nhidden 500\nopen 644\nsealed 555\nsealed/inner 555\nsealed/inner/file 444\n1\n1\n1\n1\n";
-    as_user(&scratch, &format!("umask 22\n{script}")).0.says(&["unread: it could not be read", modes]);
+    as_user(&scratch, &format!("umask 22\n{script}")).0.says(&[
+        "unread: it could not be read",
+        "closing: it could not be looked into",
+        modes,
+    ]);
 }
 
 #[test]

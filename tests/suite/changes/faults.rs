@@ -34,12 +34,14 @@ fn a_daemon_killed_during_a_run_or_its_record_loses_nothing() {
 fn an_undo_that_is_killed_anywhere_is_finished_by_asking_again() {
     let scratch = local();
     fill(&scratch, FILES);
+    scratch.by_hand("chmod 2775 .; chmod 775 1* 3; echo last > zz");
     let before = picture(&scratch.work());
     for (script, sign) in [
         (WIPE, "0"),
         (WIPE, "0/0.txt"),
         (WIPE, "2/100.txt"),
         (WIPE, "9/499.txt"),
+        ("rm -r *; mkdir zz; touch zz/inner", "0/1.txt"),
         ("rm 1/50.txt; sed -i s/1/22/ */*", "1/50.txt"),
     ] {
         let run = scratch.change(script);

@@ -74,3 +74,14 @@ fn an_agent_undoes_nothing_that_the_person_or_their_job_may_have_done() {
     mcp.fails("undo_change", json!({}), "only its own runs");
     assert_eq!(scratch.texts(), "made=");
 }
+
+#[test]
+fn undoing_a_run_brings_back_what_its_job_deleted() {
+    let scratch = local();
+    scratch.write("old.o", "1");
+    let run = scratch.change("touch made; (until [ -e ../go ]; do sleep 0.05; done; rm old.o) &");
+    scratch.write("../go", "");
+    scratch.run(["jobs", "output", "--follow", &run]).success();
+    scratch.undo(&[&run]).success();
+    assert_eq!(scratch.texts(), "old.o=1");
+}

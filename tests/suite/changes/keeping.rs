@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime};
 
 use crate::support::backends::local;
-use crate::support::{Scratch, files_under};
+use crate::support::{Approver, Scratch, files_under, wait_for};
 
 fn stored(scratch: &Scratch) -> Vec<std::path::PathBuf> {
     files_under(&scratch.state_folder().join("changes"))
@@ -121,7 +121,7 @@ fn many_projects_do_not_use_up_the_watchers_and_each_can_still_be_undone() {
             fs::read_dir(&descriptors).unwrap().flatten().flat_map(|entry| fs::read_link(entry.path()));
         targets.filter(|target| target.to_string_lossy().contains("inotify")).count()
     };
-    crate::support::wait_for("the idle recorders to close", || watchers() <= 14);
+    wait_for("the idle recorders to close", || watchers() <= 14);
     scratch.undo(&["--project", "0"]).success();
     assert_eq!(scratch.texts(), "0/file=1");
 }
@@ -133,4 +133,60 @@ fn what_does_not_fit_is_named_and_undo_leaves_it() {
     scratch.change("echo over > big; echo over > small; head -c 3000000 /dev/urandom > made");
     scratch.undo(&[]).says(&["big: there was no room", "made: there was no room"]);
     assert_eq!(scratch.by_hand("cat big small; wc -c < made"), "over\nsmall\n3000000\n");
+}
+
+#[test]
+fn a_project_that_makes_way_for_another_keeps_its_changes_and_does_not_push_back() {
+    let scratch = local().config("hermes_sandbox: {undo: {max_mb: 8}}");
+    scratch.by_hand("echo 1 > notes; head -c 3500000 /dev/urandom | split -b 100000");
+    scratch.by_hand("mkdir ../other; cd ../other; head -c 3500000 /dev/urandom | split -b 100000");
+    let run = scratch.change("echo 2 > notes");
+    let in_other = |script| scratch.unasked(&["--project", "../other"], script)["changes"].clone();
+    in_other("true");
+    scratch.change("true");
+    assert_eq!(in_other("for file in x*; do echo > $file; done")["not_restorable"], 0);
+    scratch.undo(&[&run]).success();
+    assert_eq!(scratch.by_hand("cat notes"), "1\n");
+}
+
+#[test]
+fn an_approved_deletion_is_spared_whole_and_a_run_that_is_kept_in_part_says_so() {
+    let scratch = local().config("hermes_sandbox: {undo: {max_mb: 8}}");
+    scratch.by_hand("mkdir data; echo 1 > data/file; echo 1 > first; echo 1 > plain");
+    let (approver, wait) = (Approver::attach(&scratch), "until [ -e ../go ]; do sleep 0.05; done");
+    let in_two_parts = |script: String, sign: &str, is_asked: bool| {
+        let run = scratch.start(&["--json"], &script);
+        is_asked.then(|| approver.approve());
+        wait_for("its first part", || scratch.by_hand(&format!("cat {sign}")) == "2\n");
+        scratch.change("true");
+        scratch.write("../go", "");
+        let id = run.finish().success().json()["run_id"].as_str().unwrap().to_owned();
+        scratch.by_hand("rm ../go");
+        id
+    };
+    let plain = in_two_parts(format!("echo 2 > plain; {wait}; touch late"), "plain", false);
+    let approved = in_two_parts(format!("echo 2 > first; {wait}; rm -rf data"), "first", true);
+    let oldest = stored(&scratch).into_iter().find(|file| file.ends_with("entries/0")).unwrap();
+    fs::File::open(oldest)
+        .unwrap()
+        .set_modified(SystemTime::now() - Duration::from_secs(9 * 86_400))
+        .unwrap();
+    scratch.run(["changes"]).success();
+    scratch.undo(&[&plain]).says(&["remove   late", "no longer kept"]);
+
+    (0..12).for_each(|_| drop(scratch.change("head -c 900000 /dev/urandom > out")));
+    assert!(scratch.listing(&["changes"]).len() < 10);
+    scratch.undo(&[&approved]).success();
+    assert_eq!(scratch.by_hand("cat first data/file"), "1\n1\n");
+}
+
+#[test]
+fn a_small_project_is_covered_beside_a_full_record_and_displaces_nothing() {
+    let scratch = local().config("hermes_sandbox: {undo: {max_mb: 8}}");
+    scratch.by_hand("head -c 6000000 /dev/urandom | split -b 100000; mkdir ../small; echo 1 > ../small/file");
+    scratch.change("true");
+    let size = || stored(&scratch).iter().flat_map(fs::metadata).map(|status| status.len()).sum::<u64>();
+    let before = size();
+    assert_eq!(scratch.unasked(&["--project", "../small"], "echo 2 > file")["changes"]["not_restorable"], 0);
+    assert!(size() > before);
 }
