@@ -36,11 +36,7 @@ pub fn describe(record: &Record, edits: &[Edit]) -> Option<String> {
     }
     let moved = Moved::among(edits);
     let is_packed = |path: &str| {
-        let is_added = |packed: &str| {
-            edits
-                .binary_search_by(|edit| (*edit.path).cmp(packed))
-                .is_ok_and(|at| !edits[at].after.is_absent())
-        };
+        let is_added = |packed: &str| edit_of(edits, packed).is_some_and(|edit| !edit.after.is_absent());
         ["gz", "xz", "bz2", "zst"].iter().any(|ending| is_added(&format!("{path}.{ending}")))
     };
     lost.retain(|edit| !moved.has(&edit.before) && !is_packed(&edit.path));
@@ -78,6 +74,10 @@ pub fn describe(record: &Record, edits: &[Edit]) -> Option<String> {
         nor.unwrap_or_default()
     );
     (!names.is_empty()).then_some(loss)
+}
+
+fn edit_of<'a>(edits: &'a [Edit], path: &str) -> Option<&'a Edit> {
+    edits.binary_search_by(|edit| (*edit.path).cmp(path)).ok().map(|at| &edits[at])
 }
 
 /// The git folder that has lost its history with this file. Packing deletes objects too, but adds a pack.
@@ -136,8 +136,7 @@ struct Before<'a> {
 
 impl Before<'_> {
     fn state(&self, path: &str) -> State {
-        let found = self.edits.binary_search_by(|edit| (*edit.path).cmp(path));
-        found.map_or_else(|_| self.record.index.state(path), |at| self.edits[at].before)
+        edit_of(self.edits, path).map_or_else(|| self.record.index.state(path), |edit| edit.before)
     }
 
     fn read(&self, path: &str) -> Option<Vec<u8>> {

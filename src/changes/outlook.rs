@@ -14,7 +14,7 @@ pub fn gaps_under(recorder: &Recorder, paths: &[String], with_dependencies: bool
         let unlisted = unlisted.take(1).filter(|(_, node)| node.state.kind == Kind::Folder);
         for (path, node) in unlisted.chain(index.get_key_value(&**path)).chain(index.under(path)) {
             let is_rescued =
-                Unstored::is_left_out(node) && unstored.would_hold(path) && node.state.size <= room;
+                Unstored::is_left_out(&node.state) && unstored.would_hold(path) && node.state.size <= room;
             match node.state.content {
                 _ if is_rescued => room -= node.state.size,
                 Content::Missing(Gap::Dependencies | Gap::Special) if !with_dependencies => {}

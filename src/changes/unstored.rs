@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 
 use super::capture::{Capture, Reading};
-use super::state::{Content, Gap, Kind, Node};
+use super::state::{Content, Gap, Kind, Node, State};
 use super::store::Record;
 use super::store::contents::LARGEST_READ;
 use super::tree::{Tree, node_of};
@@ -29,21 +29,21 @@ pub struct Unstored {
 }
 
 impl Unstored {
-    pub fn is_left_out(node: &Node) -> bool {
-        node.state.kind == Kind::File && matches!(node.state.gap(), Some(Gap::TooLarge | Gap::NoRoom))
+    pub fn is_left_out(state: &State) -> bool {
+        state.kind == Kind::File && matches!(state.gap(), Some(Gap::TooLarge | Gap::NoRoom))
     }
 
     /// Finds them all again in the index.
     pub fn review(&mut self, record: &Record) {
-        let sized = |wanted: fn(&Node) -> bool| {
-            let nodes = record.index.iter().filter(|(_, node)| wanted(node));
+        let sized = |wanted: fn(&State) -> bool| {
+            let nodes = record.index.iter().filter(|(_, node)| wanted(&node.state));
             let mut files: Vec<_> = nodes.map(|(path, node)| (node.state.size, path.clone())).collect();
             // Within a power of two they stay in order of path, so that neighbours are read together.
             files.sort_by_key(|(size, _)| std::cmp::Reverse((size >> 16).checked_ilog2()));
             files
         };
         (self.waiting, self.left_out) =
-            (sized(|node| node.state.content == Content::Pending), sized(Self::is_left_out));
+            (sized(|state| state.content == Content::Pending), sized(Self::is_left_out));
         self.least_wanted =
             self.left_out.iter().map(|(size, _)| *size).filter(|size| *size <= LARGEST_READ).min();
         self.left_out.truncate(MOST_HELD);

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{Noted, Recorder};
 use crate::changes::capture::{Capture, Reading};
-use crate::changes::state::{Content, Edit, Gap, Kind, Node, database_of};
+use crate::changes::state::{Content, Edit, Gap, Kind, database_of};
 use crate::changes::store::Record;
 use crate::changes::store::journal::{Author, Heading, Work};
 use crate::changes::tree::{Tree, node_of};
@@ -25,8 +25,8 @@ impl Recorder {
         }
         self.read_deferred(&mut edits);
         self.doubt_busy_databases(&mut edits);
-        let is_left_out = |state| Unstored::is_left_out(&Node { state, ..Node::default() });
-        if edits.iter().any(|edit| is_left_out(edit.after) || is_left_out(edit.before)) {
+        if edits.iter().any(|edit| Unstored::is_left_out(&edit.after) || Unstored::is_left_out(&edit.before))
+        {
             self.unstored.review(&self.record);
         }
         let is_a_runs = authors.iter().any(|run| run.work != Work::Undo);

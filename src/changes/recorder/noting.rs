@@ -46,7 +46,8 @@ impl Recorder {
         };
         let has_spare_watches = found.iter().any(|found| is_folder(found) && !found.node.state.is_listed());
         let has_root = found.first().is_some_and(|found| found.path.is_empty());
-        let is_unusual = |node: &Node| Unstored::is_left_out(node) || node.state.content == Content::Pending;
+        let is_unusual =
+            |node: &Node| Unstored::is_left_out(&node.state) || node.state.content == Content::Pending;
         let mut noted = Noted::default();
         let must_review = if self.record.has_baseline {
             self.read_changed(&mut found, may_defer);
