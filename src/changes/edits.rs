@@ -111,6 +111,7 @@ pub fn paths(edits: &[Edit], most: usize) -> Vec<ChangedPath> {
             change: change_of(edit),
             restorable: edit.gap().is_none(),
             reason: edit.gap().map(|gap| gap.to_string()),
+            planted: false,
             is_folder: state.kind == Kind::Folder,
             size: state.size,
         }

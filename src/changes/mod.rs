@@ -12,6 +12,7 @@ pub mod history;
 mod index;
 mod loss;
 pub mod outlook;
+mod planted;
 mod privacy;
 mod recorder;
 mod recording;

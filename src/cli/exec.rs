@@ -68,7 +68,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
     let (exit_code, has_run) = (outcome.exit_code, outcome.status == Status::Exited);
     match capture {
         Some(capture) => {
-            outcome.loss_warning().iter().for_each(|warning| print::note(warning));
+            outcome.warning().iter().for_each(|warning| print::note(warning));
             print::json(&capture.finish(outcome))?
         }
         None => print::ending(&outcome),

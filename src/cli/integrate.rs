@@ -84,7 +84,7 @@ async fn pin(client: &Client, unpin: bool, globals: &Globals) -> Result<Option<P
         globals.backend.clone().or(Config::load(client.home())?.default_backend(&client.caller.env)?)
     {
         let provider = client.backend(&name).await?.provider;
-        if !provider.shares_host_files() && !provider.abilities.project {
+        if !provider.has_host_paths() && !provider.abilities.project {
             bail!(
                 "`{name}` cannot mount a folder of this machine. Leave --project out, or give another --backend."
             );

@@ -1,5 +1,6 @@
 //! The command line. Each command has a module; a failure of ours prints one message and exits 125.
 
+mod allow_jail;
 mod approvals;
 mod attended;
 mod backends;
@@ -99,6 +100,8 @@ enum Command {
     Plugins(plugins::Args),
     /// Find what is wrong, and say how to mend it
     Doctor(doctor::Args),
+    /// Let the jail run on Ubuntu, whose AppArmor refuses it; needs sudo
+    AllowJail(allow_jail::Args),
     /// Keep and run code artifacts
     Code(code::Args),
     /// Set up and mend the hosted E2B Code Shell on Make
@@ -129,13 +132,14 @@ impl Command {
             Self::Jobs(args) if matches!(args.command, None | Some(jobs::Command::List)) => Takes::All,
             Self::Config(_) => Takes::Backend,
             Self::Jobs(_) | Self::Plugins(_) | Self::Make(_) | Self::Daemon(_) => Takes::Nothing,
-            Self::Bridge | Self::Completions { .. } | Self::Man => Takes::Nothing,
+            Self::AllowJail(_) | Self::Bridge | Self::Completions { .. } | Self::Man => Takes::Nothing,
         }
     }
 }
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
+    crate::providers::run_if_asked();
     crate::helper::run_if_asked();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
@@ -189,6 +193,7 @@ async fn dispatch(command: Option<Command>, globals: &Globals) -> Result<u8> {
         Command::Config(args) => return config::run(args, globals).await,
         Command::Plugins(args) => plugins::run(args).await,
         Command::Doctor(args) => return doctor::run(args, globals).await,
+        Command::AllowJail(args) => allow_jail::run(&args),
         Command::Mcp => crate::mcp::serve(Client::new("MCP client")?, globals.target()?).await,
         Command::Code(args) => return code::run(args, globals).await,
         Command::Make(args) => return make::run(args).await,

@@ -46,7 +46,7 @@ pub fn note(text: &str) {
 
 /// What there is to say of how a run ended.
 pub fn ending(outcome: &Outcome) {
-    outcome.message.iter().chain(&outcome.loss_warning()).for_each(|text| note(text));
+    outcome.message.iter().chain(&outcome.warning()).for_each(|text| note(text));
 }
 
 /// `rows` as one JSON array, or else as a table, or `if_empty`.

@@ -127,7 +127,7 @@ impl CodeTools<'_> {
         let mut captured = follower.take(outcome);
         captured
             .stderr
-            .extend(captured.outcome.loss_warning().map(|warning| format!("hermes-sandbox: {warning}\n")));
+            .extend(captured.outcome.warning().map(|warning| format!("hermes-sandbox: {warning}\n")));
         Ok(conclude(
             program,
             Report { stdout: captured.stdout, stderr: captured.stderr, ..captured.outcome.into() },

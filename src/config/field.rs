@@ -23,6 +23,9 @@ pub struct Field {
     pub default: Option<String>,
     #[serde(default)]
     pub presence: Presence,
+    /// It stands under `hermes_sandbox` in place of `terminal`, as Hermes does not know it, and has no variable.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_ours: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -65,8 +68,16 @@ pub enum Presence {
 
 impl Field {
     pub fn new(key: &str, label: &str, kind: FieldKind, help: &str) -> Self {
-        let presence = Presence::Optional;
-        Self { key: key.into(), label: label.into(), kind, help: help.into(), default: None, presence }
+        let (presence, is_ours) = (Presence::Optional, false);
+        Self {
+            key: key.into(),
+            label: label.into(),
+            kind,
+            help: help.into(),
+            default: None,
+            presence,
+            is_ours,
+        }
     }
 
     pub fn default_to(self, default: &str) -> Self {
@@ -79,6 +90,15 @@ impl Field {
 
     pub fn advanced(self) -> Self {
         Self { presence: Presence::Advanced, ..self }
+    }
+
+    pub fn ours(self) -> Self {
+        Self { is_ours: true, ..self }
+    }
+
+    /// Where it stands in `config.yaml` for every backend.
+    pub fn path(&self) -> String {
+        format!("{}.{}", if self.is_ours { "hermes_sandbox" } else { "terminal" }, self.key)
     }
 
     /// Whether it lives in `.env` rather than `config.yaml`.

@@ -141,6 +141,8 @@ impl Settings {
             Some(Found { value: text.as_str().into(), name: key.into(), source: Source::Override })
         } else if super::field::is_variable(key) {
             in_variable(key.into())
+        } else if let Some(field) = self.fields.iter().find(|field| field.is_ours && field.key == key) {
+            in_yaml(format!("{BACKENDS}.{}.{key}", self.backend)).or_else(|| in_yaml(field.path()))
         } else {
             in_yaml(format!("{BACKENDS}.{}.{key}", self.backend))
                 .or_else(|| in_yaml(format!("terminal.{key}")).filter(is_set))

@@ -53,7 +53,10 @@ impl Needs {
             Self::Nothing => return None,
             Self::Streaming => (abilities.streaming, "this backend does not stream"),
             Self::Pty => (abilities.pty, "this backend has no terminal"),
-            Self::OwnInit => (provider.isolation == Isolation::Container, "process 1 is not ours here"),
+            Self::OwnInit => {
+                let has_namespaces = provider.isolation == Isolation::Jail && cfg!(target_os = "linux");
+                (has_namespaces || provider.isolation == Isolation::Container, "process 1 is not ours here")
+            }
         };
         (!is_met).then_some(reason)
     }

@@ -32,7 +32,7 @@ impl Trial {
         };
         Self {
             client: client.clone(),
-            is_host: backend.provider.shares_host_files(),
+            is_host: backend.provider.has_host_paths(),
             folder: String::new(),
             session: session(),
             other_session: session(),

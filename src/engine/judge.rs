@@ -86,7 +86,7 @@ impl GuardInput {
         route: &Route,
         facts: Option<&Facts>,
         start: Start,
-        inherited: Env,
+        mut inherited: Env,
     ) -> Result<Self> {
         let Route { backend, plan, persistent, .. } = route;
         let made_with =
@@ -96,6 +96,9 @@ impl GuardInput {
             inside: mount.inside.clone(),
             writable: mount.writable,
         });
+        if backend.description.has_host_paths() && !backend.description.is_host() {
+            inherited.insert("HOME".into(), start.home.clone());
+        }
         let waiver = backend.settings.config().flag("hermes_sandbox.waive_persistent")?;
         Ok(Self {
             policy,
@@ -180,6 +183,18 @@ impl GuardInput {
         }
     }
 
+    /// Whether a run on the host could read this path, or write it too, with no question.
+    pub fn is_ordinary_on_host(&self, path: &str, writable: bool, home: Option<&String>) -> bool {
+        let place = RunContext::host("/", home.unwrap_or(&self.home));
+        let inside = format!("{path}/file");
+        let reads = [path, &inside].map(Subject::Read);
+        let writes = [path, &inside].map(Subject::Write).into_iter().filter(|_| writable);
+        reads
+            .into_iter()
+            .chain(writes)
+            .all(|subject| self.policy.judge(subject, &place, &[]).findings.is_empty())
+    }
+
     /// `grants` is called only for a command that would otherwise ask, as it reads a file.
     pub fn judge(&self, subject: Subject, grants: impl FnOnce() -> Result<Vec<Grant>>) -> Result<Judgement> {
         let judgement = self.policy.judge(subject, &self.place(), &[]);
@@ -193,7 +208,7 @@ pub fn inherited(catalog: &Catalog, route: &Route) -> Result<Env> {
     let (backend, secret_keys) = (&route.backend, catalog.secret_keys());
     let mut env = backend.provider.given_variables(&backend.settings)?;
     secrets::check_given(&backend.settings, &env, &secret_keys)?;
-    env.extend(secrets::inherited(&backend.settings, &secret_keys, backend.description.shares_host_files())?);
+    env.extend(secrets::inherited(&backend.settings, &secret_keys, backend.description.inheritance())?);
     let forwarded = backend.provider.forwarded(&backend.settings)?;
     env.extend(secrets::forward(&backend.settings, &forwarded, &secret_keys)?);
     Ok(env)

@@ -36,7 +36,11 @@ impl Route {
         let mounted = project.folder().filter(|_| backend.description.abilities.project);
         let mut plan = backend.provider.plan(&backend.settings, mounted)?;
         let can_mount = backend.description.abilities.project;
-        let placement = if can_mount { project.place(&mut plan.mounts)? } else { Placement::default() };
+        let placement = if can_mount {
+            project.place(&mut plan.mounts, &backend.description)?
+        } else {
+            Placement::default()
+        };
         let persistent = !target.ephemeral && backend.settings.flag("container_persistent")?;
         let (folder, name) = (project.folder().map(Into::into), target.session.clone());
         let key = SessionKey { backend: backend.name.clone(), project: folder, name };
@@ -57,11 +61,19 @@ impl Route {
         let folder = self.project.folder();
         let cwd = self.directory.as_deref().or(caller.cwd.as_deref());
         let inside = cwd.filter(|cwd| folder.is_none_or(|folder| cwd.starts_with(folder)));
-        if self.backend.description.shares_host_files() {
-            let cwd = inside.or(folder).ok_or_else(|| {
+        let Backend { description, settings, .. } = &self.backend;
+        if description.has_host_paths() {
+            let own_home = facts.filter(|_| !description.is_host()).map(|facts| &facts.home);
+            let home = own_home.or(settings.env().get("HOME")).cloned().unwrap_or_default();
+            // With no project, the caller's directory is not in a jail.
+            let cwd = if folder.is_some() || description.is_host() {
+                inside.or(folder)
+            } else {
+                Some(home.as_ref())
+            };
+            let cwd = cwd.ok_or_else(|| {
                 failure!("Your current directory is gone, or its name is not UTF-8. Change to another.")
             })?;
-            let home = self.backend.settings.env().get("HOME").cloned().unwrap_or_default();
             return Ok(Start { cwd: cwd.to_string_lossy().into_owned(), home });
         }
         let (workdir, home) = facts.map_or((WORKSPACE, "/root"), |facts| (&facts.workdir, &facts.home));
@@ -82,7 +94,7 @@ impl Route {
 
 /// On this machine an agent starts in `terminal.cwd`: its own directory is wherever its client happened to start.
 pub fn agents_directory(backend: &Backend, caller: &Caller, target: &Target) -> Result<Option<PathBuf>> {
-    if !caller.is_agent || !backend.description.shares_host_files() {
+    if !caller.is_agent || !backend.description.has_host_paths() {
         return Ok(None);
     }
     let Some(written) = backend.settings.path("cwd")? else { return Ok(None) };

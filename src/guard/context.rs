@@ -63,7 +63,6 @@ impl<'a> RunContext<'a> {
     }
 
     /// This machine, with no session and no input.
-    #[allow(dead_code, reason = "the tests, the benchmark and the fuzzer use it")]
     pub fn host(cwd: &'a str, home: &'a str) -> Self {
         static NO_VARIABLES: BTreeMap<String, String> = BTreeMap::new();
         static NO_PATHS: BTreeMap<String, Vec<String>> = BTreeMap::new();

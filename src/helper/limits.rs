@@ -45,12 +45,21 @@ impl Limits {
         let _ = setrlimit(Resource::Nofile, Rlimit { current, ..getrlimit(Resource::Nofile) });
     }
 
-    /// Takes them on, as far as this process may. It makes only system calls.
-    pub fn apply(&self) {
+    /// As near to these as this process can come.
+    pub fn attainable(&self) -> Self {
         let lower = |one: Option<u64>, other: Option<u64>| one.into_iter().chain(other).min();
-        for ((resource, _), [soft, hard]) in RESOURCES.into_iter().zip(self.resources) {
-            let maximum = lower(hard, getrlimit(resource).maximum);
-            let _ = setrlimit(resource, Rlimit { current: lower(soft, maximum), maximum });
+        let mut resources = self.resources;
+        for ((resource, _), [soft, hard]) in RESOURCES.into_iter().zip(&mut resources) {
+            *hard = lower(*hard, getrlimit(resource).maximum);
+            *soft = lower(*soft, *hard);
+        }
+        Self { resources, ..*self }
+    }
+
+    /// Takes them on. It makes only system calls.
+    pub fn apply(&self) {
+        for ((resource, _), [current, maximum]) in RESOURCES.into_iter().zip(self.resources) {
+            let _ = setrlimit(resource, Rlimit { current, maximum });
         }
         let _ = setpriority_process(None, self.nice);
     }

@@ -236,6 +236,7 @@ pub struct Exec {
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Program {
+    /// With `clears_env`, it may be a name that is looked up in the `PATH` of `env`.
     pub path: String,
     /// With its name first.
     pub argv: Vec<String>,

@@ -11,6 +11,7 @@ pub mod frame;
 pub mod ignore;
 pub mod limits;
 pub mod listing;
+pub mod lookup;
 pub mod message;
 pub mod os_text;
 pub mod processes;
@@ -24,7 +25,7 @@ mod workers;
 mod write_order;
 
 pub use server::SERVE;
-pub use supervisor::this_program;
+pub use supervisor::{send, this_program};
 
 /// A digest of this folder. The two ends speak only if theirs match, so the frames need no version.
 pub const BUILD: &str = env!("HELPER_BUILD");

@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use super::channel::{WithDescriptors, send_with};
 use super::frame::{self, Kind};
 use super::limits::Limits;
+use super::lookup::find_program;
 use super::message::{Program, REQUEST_VARIABLE};
 use super::os_text::to_os;
 use super::processes;
@@ -160,9 +161,14 @@ fn spawn(
     streams: &mut impl Iterator<Item = OwnedFd>,
 ) -> io::Result<Pid> {
     let (name, arguments) = program.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-    let mut command = if is_terminal { this_program()? } else { Command::new(&program.path) };
+    let folders = program.env.iter().find(|(name, _)| name == "PATH").map(|(_, folders)| folders.as_str());
+    let path = match program.clears_env {
+        true => find_program(&program.path, folders, to_os(&program.cwd)).ok_or(Errno::NOENT)?,
+        false => program.path.as_str().into(),
+    };
+    let mut command = if is_terminal { this_program()? } else { Command::new(&path) };
     if is_terminal {
-        command.args([TAKE_TERMINAL, &program.path])
+        command.arg(TAKE_TERMINAL).arg(&path)
     } else {
         command.arg0(name).process_group(0)
     };
@@ -172,7 +178,9 @@ fn spawn(
     command.envs(program.env.iter().map(|(name, value)| (name, to_os(value))));
     // `pre_exec` makes the start a fork, which is slower.
     program.limits.iter().for_each(Limits::apply_open_files);
-    if let Some(limits) = program.limits.clone().filter(|limits| *limits != Limits::own()) {
+    if let Some(limits) =
+        program.limits.as_ref().map(Limits::attainable).filter(|limits| *limits != Limits::own())
+    {
         #[allow(unsafe_code, reason = "a limit that this process took on itself could not be raised again")]
         // SAFETY: `apply` makes only system calls, so it is safe between fork and exec.
         unsafe {

@@ -185,7 +185,7 @@ async fn describe_backend(client: &Client) -> Result<ToPlugin> {
     let catalog = Registry::default().catalog_for(config, Arc::new(client.caller.env.clone()), pinned).await;
     let name = pinned.map_or_else(|| catalog.default_name(), |name| Ok(name.into()))?;
     let backend = catalog.backend(&name, &Overrides::new())?;
-    let shares_host_files = backend.description.shares_host_files();
+    let shares_host_files = backend.description.is_host();
     let is_usable = |folder: &PathBuf| shares_host_files && folder.is_absolute() && folder.is_dir();
     let temp_dir = backend.settings.path("temp_dir")?.filter(is_usable);
     let cache_base = backend.description.cache_path_base.clone();
@@ -237,7 +237,7 @@ async fn relay(
 }
 
 fn done(run: Captured) -> ToPlugin {
-    ToPlugin::Done { warning: run.outcome.loss_warning_for_agent(), run: Box::new(run) }
+    ToPlugin::Done { warning: run.outcome.warning_for_agent(), run: Box::new(run) }
 }
 
 fn asking(approval: Approval) -> ToPlugin {

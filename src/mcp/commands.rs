@@ -129,7 +129,7 @@ fn ending(Captured { outcome, .. }: &Captured) -> Vec<String> {
     let job = outcome.job_id.as_ref().map(|id| format!("; it left job {id} running")).unwrap_or_default();
     let changes = outcome.changes.filter(|counts| counts.total() > 0);
     let changes = changes.map(|counts| format!("in the project: {}", counts.describe()));
-    changes.into_iter().chain(outcome.loss_warning_for_agent()).chain([ending + &job]).collect()
+    changes.into_iter().chain(outcome.warning_for_agent()).chain([ending + &job]).collect()
 }
 
 fn result(output: &str, ending: &[String], fields: Value) -> CallToolResult {

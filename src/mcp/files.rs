@@ -173,7 +173,7 @@ pub async fn call(call: &ToolCall, name: &str, arguments: Value) -> Result<CallT
         return Err(Failure::new(done.stderr + message));
     }
     // Notices stay apart from a file's text.
-    let warning = done.outcome.loss_warning_for_agent().unwrap_or_default();
+    let warning = done.outcome.warning_for_agent().unwrap_or_default();
     let text = done.stdout + &report;
     let fields = done.outcome.changes.map(
         |changes| json!({"output": text, "notice": format!("{}{warning}", done.stderr), "changes": changes}),

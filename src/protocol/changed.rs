@@ -60,6 +60,9 @@ pub struct ChangedPath {
     /// Why it is not restorable.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// This machine may later run it by itself.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub planted: bool,
     pub is_folder: bool,
     /// Of what is there afterwards, or of what was deleted.
     pub size: u64,
@@ -85,6 +88,7 @@ impl ChangedPath {
     /// `D data/orders.db`, and any reason why it is not restorable.
     pub fn describe(&self) -> String {
         let reason = self.reason.as_ref().map(|reason| format!("  (not restorable: {reason})"));
-        format!("{} {}{}", self.change, visible(&self.name()), reason.unwrap_or_default())
+        let planted = if self.planted { "  (this machine may run it by itself)" } else { "" };
+        format!("{} {}{}{planted}", self.change, visible(&self.name()), reason.unwrap_or_default())
     }
 }

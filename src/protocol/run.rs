@@ -11,7 +11,8 @@ use crate::config::Env;
 use crate::failure::Failure;
 use crate::helper::message::{Selection, Streams};
 use crate::ids::{RunId, SandboxId};
-use crate::provider_api::Command;
+use crate::provider_api::{Command, Remedy};
+use crate::text::{some_of, visible};
 
 /// What `shell` runs. People are shown that word in its place.
 pub const BEST_SHELL: &str = "if command -v bash >/dev/null 2>&1; then exec bash; else exec sh; fi";
@@ -271,6 +272,12 @@ pub struct Outcome {
     /// Nobody was asked, and it destroyed work: `deleted 2 files that git cannot restore: a, b`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub loss: Option<String>,
+    /// The files that it wrote in the project and that this machine would later run by itself.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub planted: Vec<String>,
+    /// For what `message` says that the sandbox hides or pins.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<Remedy>,
 }
 
 impl Outcome {
@@ -288,20 +295,34 @@ impl Outcome {
         self.changes.is_some_and(|counts| counts.total() > counts.not_restorable)
     }
 
-    /// The loss as a sentence, and the command that undoes it.
-    pub fn loss_warning(&self) -> Option<String> {
-        self.loss_with(|id| format!("To undo it: hermes-sandbox undo {id:.8}"))
+    /// What it destroyed or planted, as the rest of a sentence about it.
+    pub fn harm(&self) -> Option<String> {
+        let planted = (!self.planted.is_empty()).then(|| {
+            format!(
+                "wrote {:.400}, which this machine may run by itself",
+                visible(&some_of(&self.planted, 3))
+            )
+        });
+        [self.loss.clone(), planted]
+            .into_iter()
+            .flatten()
+            .reduce(|loss, planted| format!("{loss}. It also {planted}"))
+    }
+
+    /// The harm as a sentence, and the command that undoes it.
+    pub fn warning(&self) -> Option<String> {
+        self.harm_with(|id| format!("To undo it: hermes-sandbox undo {id:.8}"))
     }
 
     /// The same for an agent, which has a tool for it.
-    pub fn loss_warning_for_agent(&self) -> Option<String> {
-        self.loss_with(|id| format!("If that was not meant, call undo_change with the id {id:.8}."))
+    pub fn warning_for_agent(&self) -> Option<String> {
+        self.harm_with(|id| format!("If that was not meant, call undo_change with the id {id:.8}."))
     }
 
-    fn loss_with(&self, advice: impl Fn(&RunId) -> String) -> Option<String> {
+    fn harm_with(&self, advice: impl Fn(&RunId) -> String) -> Option<String> {
         let advice =
             self.run_id.as_ref().filter(|_| self.can_be_undone()).map(|id| format!(" {}", advice(id)));
-        Some(format!("This {}.{}", self.loss.as_ref()?, advice.unwrap_or_default()))
+        Some(format!("This {}.{}", self.harm()?, advice.unwrap_or_default()))
     }
 
     pub fn succeeded(&self) -> bool {

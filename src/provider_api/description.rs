@@ -4,6 +4,7 @@ use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Field;
+use crate::config::secrets::Inheritance;
 use crate::failure::{Failure, FailureKind};
 
 /// The defaults are the safe ones: no isolation is assumed and no approval is skipped.
@@ -44,14 +45,27 @@ pub struct Description {
 }
 
 impl Description {
-    /// Its paths are this machine's own, and a run starts with the caller's directory and environment.
-    pub fn shares_host_files(&self) -> bool {
+    /// Its paths are spelled as on this machine, and a run starts with the caller's directory and environment.
+    pub fn has_host_paths(&self) -> bool {
         !self.is_remote && !self.is_container
+    }
+
+    /// Any path that a run names may be the host's own file, and not only those under its mounts.
+    pub fn shares_host_files(&self) -> bool {
+        self.is_host() || (self.has_host_paths() && !self.skip_container_guards)
+    }
+
+    pub fn inheritance(&self) -> Inheritance {
+        match (self.is_host(), self.has_host_paths()) {
+            (true, _) => Inheritance::LessSecrets,
+            (_, true) => Inheritance::LessLookalikes,
+            _ => Inheritance::Listed,
+        }
     }
 
     /// This machine itself, with nothing between: there is no sandbox to record, and a person must choose it by name.
     pub fn is_host(&self) -> bool {
-        self.shares_host_files() && self.isolation == Isolation::None
+        self.has_host_paths() && self.isolation == Isolation::None
     }
 }
 
@@ -61,6 +75,9 @@ impl Description {
 pub enum Isolation {
     #[default]
     None,
+    #[serde(rename = "partial")]
+    ReducedJail,
+    Jail,
     #[serde(rename = "remote host")]
     RemoteHost,
     Container,

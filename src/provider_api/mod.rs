@@ -5,6 +5,7 @@ mod command;
 mod context;
 mod description;
 mod launch;
+mod obstacle;
 mod sandbox;
 mod shortage;
 
@@ -16,9 +17,10 @@ pub use command::Command;
 pub use context::{Context, Nobody, Person, Progress};
 pub use description::{Abilities, Check, Description, Isolation, Probe, Readiness};
 pub use launch::{Chunk, Event, Input, Launch, Process, Stdin, Stream, Transport};
+pub use obstacle::{Obstacle, Remedy};
 pub use sandbox::{
-    Found, Handle, Mount, Sandbox, SandboxConfig, SandboxSpec, SandboxState, Shape, UNFINISHED, UNLISTED,
-    WORKSPACE, configured_directory, mounted_directory,
+    Found, Handle, Mount, Restart, Sandbox, SandboxConfig, SandboxSpec, SandboxState, Shape, UNFINISHED,
+    UNLISTED, WORKSPACE, configured_directory, mounted_directory,
 };
 pub use shortage::Shortage;
 

@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::context::Context;
 use super::launch::{Launch, Process, Transport};
+use super::obstacle::Obstacle;
 use super::shortage::Shortage;
-use crate::config::Settings;
+use crate::config::{Env, Settings};
 use crate::failure::{Failure, Result};
 use crate::ids::SandboxId;
 
@@ -31,9 +32,19 @@ pub struct SandboxConfig {
     pub shape: Shape,
     /// The host folders that it will see.
     pub mounts: Vec<Mount>,
+    /// They change while it runs, through [`Sandbox::refresh`], so other mounts never call for another sandbox.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_live_mounts: bool,
     pub network: bool,
     /// In US dollars, for the configured size.
     pub cost_per_hour: Option<f64>,
+}
+
+impl SandboxConfig {
+    /// Those that a sandbox keeps for as long as it lasts.
+    pub fn fixed_mounts(&self) -> &[Mount] {
+        if self.has_live_mounts { &[] } else { &self.mounts }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -113,6 +124,14 @@ pub fn mounted_directory(settings: &Settings, mounts: &[Mount]) -> Result<Option
     Ok(settings.text("cwd")?.filter(is_mounted))
 }
 
+/// Why a sandbox must start again.
+pub struct Restart {
+    /// A sentence.
+    pub reason: String,
+    /// A run would otherwise work on the wrong files.
+    pub is_urgent: bool,
+}
+
 /// A running sandbox. Dropping this leaves it running.
 #[async_trait]
 pub trait Sandbox: Send + Sync {
@@ -157,8 +176,20 @@ pub trait Sandbox: Send + Sync {
         false
     }
 
-    /// What has changed that only a restart brings in, as a sentence. Asked before every run.
-    fn restart_reason(&self, _settings: &Settings) -> Option<String> {
+    /// Takes in what has changed on the host or in `wanted`, and names what only a restart brings in. Asked before
+    /// every operation.
+    async fn refresh(&self, _context: &Context, _wanted: &SandboxSpec) -> Result<Option<Restart>> {
+        Ok(None)
+    }
+
+    /// Changes the variables that a run inherits where the caller's would not work inside.
+    fn adapt_variables(&self, _env: &mut Env) {}
+
+    /// Puts out of harm's way what an operation has left for the host to run. Called after each.
+    fn tidy(&self, _context: &Context) {}
+
+    /// What it hides or pins that a command has failed on, going by the end of its output.
+    fn find_obstacle(&self, _context: &Context, _cwd: &Path, _output: &[u8]) -> Option<Obstacle> {
         None
     }
 

@@ -1,16 +1,11 @@
 //! What every program in a container starts with: a locale, `~/.local/bin`, and git set up for the mounted folders.
 
 use std::path::Path;
-use std::process::Stdio;
-use std::time::Duration;
 
-use super::process::find_program;
+use super::git;
 use crate::config::Env;
 use crate::provider_api::{Context, SandboxSpec};
 use crate::text::compact_script;
-
-/// A repository's config can name a file that never opens.
-const GIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Default)]
 pub struct Entry {
@@ -30,9 +25,7 @@ impl Entry {
             git_config += "[gc]\n\tauto = 0\n";
         }
         let folder = spec.project.as_deref().unwrap_or(Path::new("/"));
-        if let Some([name, email]) = git_identity(context.settings.env(), folder).await {
-            git_config += &format!("[user]\n\tname = {name}\n\temail = {email}\n");
-        }
+        git_config.extend(git_identity(context.settings.env(), folder).await);
         Self { git_config }
     }
 
@@ -47,13 +40,9 @@ impl Entry {
     }
 }
 
-/// The name and email that a commit in `folder` would get on this machine, quoted for a config file.
-async fn git_identity(env: &Env, folder: &Path) -> Option<[String; 2]> {
-    let mut command = tokio::process::Command::new(find_program("git", env)?);
-    command.args(["var", "GIT_AUTHOR_IDENT"]).env_clear().envs(env).current_dir(folder);
-    let asking = command.stdin(Stdio::null()).kill_on_drop(true).output();
-    let line = String::from_utf8(tokio::time::timeout(GIT_TIMEOUT, asking).await.ok()?.ok()?.stdout).ok()?;
+/// The name and email that a commit in `folder` would get on this machine.
+async fn git_identity(env: &Env, folder: &Path) -> Option<String> {
+    let line = git::ask(env, folder, &["var", "GIT_AUTHOR_IDENT"]).await?;
     let (name, rest) = line.lines().next()?.split_once(" <")?;
-    let quoted = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
-    Some([name, rest.split_once('>')?.0].map(quoted))
+    Some(git::setting("user.name", name) + &git::setting("user.email", rest.split_once('>')?.0))
 }

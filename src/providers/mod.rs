@@ -7,6 +7,9 @@ mod daytona;
 mod docker;
 mod e2b;
 mod entry;
+mod files;
+mod git;
+mod jail;
 mod local;
 mod modal;
 mod plugin;
@@ -20,6 +23,7 @@ use std::sync::Arc;
 
 pub use catalog::{Backend, Catalog};
 use futures_util::future::join_all;
+pub use jail::{apparmor, run_if_asked};
 pub use plugin::Manifest;
 
 use crate::config::{Config, Env, Overrides};
@@ -37,6 +41,7 @@ impl Default for Registry {
     fn default() -> Self {
         let built_in: Vec<Arc<dyn Provider>> = vec![
             Arc::new(local::Local),
+            Arc::new(jail::Jail::full()),
             Arc::new(docker::Docker),
             Arc::new(ssh::Ssh),
             Arc::new(singularity::Singularity::default()),
@@ -45,6 +50,8 @@ impl Default for Registry {
             Arc::new(cloud::Cloud::new(daytona::Daytona)),
             Arc::new(cloud::Cloud::new(vercel::Vercel)),
             Arc::new(cloud::Cloud::new(e2b::E2b)),
+            #[cfg(target_os = "linux")]
+            Arc::new(jail::Jail::reduced()),
         ];
         Self { built_in, plugins: plugin::Plugins::default() }
     }

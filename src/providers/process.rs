@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::{ExitStatus, Stdio};
+use std::process::ExitStatus;
 use std::sync::Once;
 
 use async_trait::async_trait;
@@ -16,12 +16,12 @@ use tokio::process::Command;
 use tokio_util::io::ReaderStream;
 
 use crate::config::Env;
-use crate::failure::{Result, bail, failed_to};
+use crate::failure::{OrFail, Result, bail, failed_to};
 use crate::helper::channel::send_with;
 use crate::provider_api::{Chunk, Event, Input, Launch, Process, Stdin, Stream};
 
 pub fn find_program(name: &str, env: &Env) -> Option<PathBuf> {
-    crate::executor::find_program(name, env.get("PATH").map(String::as_str), "/")
+    crate::helper::lookup::find_program(name, env.get("PATH").map(String::as_str), "/")
 }
 
 pub fn exit_code(status: ExitStatus) -> i32 {
@@ -48,28 +48,35 @@ pub fn own_status_mask(label: &str) -> u64 {
     mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or_default()
 }
 
-/// Its stdin and stdout are a socket, which can carry descriptors. It is never killed: the end of stdin ends it.
+/// It is never killed: the end of stdin ends it.
 pub fn start(mut command: Command, launch: &Launch) -> Result<Process> {
+    let (process, [stdin, stdout, stderr]) = streams_for(launch)?;
+    stop_ignoring_signals();
+    let spawned = command.stdin(stdin).stdout(stdout).stderr(stderr).process_group(0).spawn();
+    let mut child = spawned.map_err(failed_to("start", command.as_std().get_program().as_ref()))?;
+    tokio::spawn(async move { child.wait().await });
+    Ok(process)
+}
+
+/// Our ends of a program's three streams, and its own. Its stdin and stdout are a socket, which can carry descriptors.
+pub fn streams_for(launch: &Launch) -> Result<(Process, [OwnedFd; 3])> {
     if launch.terminal.is_some() {
         bail!("A terminal here needs the helper. `hermes-sandbox backends` says why it does not run.");
     }
-    stop_ignoring_signals();
-    let mut spawn = || {
+    let open = || {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         for end in [&ours, &theirs] {
             let _ = rustix::net::sockopt::set_socket_send_buffer_size(end, 2 << 20);
         }
-        command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
-        let mut child = command.stderr(Stdio::piped()).process_group(0).spawn()?;
+        let (their_stderr, stderr) = tokio::net::unix::pipe::pipe()?;
         let (stdout, stdin) = tokio::net::UnixStream::from_std(ours)?.into_split();
-        let stderr = child.stderr.take().ok_or(io::ErrorKind::NotConnected)?;
-        tokio::spawn(async move { child.wait().await });
         let events = stream::select(chunks(stdout, Stream::Stdout), chunks(stderr, Stream::Stderr)).boxed();
         let stdin = matches!(launch.input, Input::Open).then(|| Box::new(Socket(stdin, Vec::new())) as _);
-        io::Result::Ok(Process::new(events, stdin))
+        let theirs = [theirs.try_clone()?.into(), theirs.into(), their_stderr.into_blocking_fd()?];
+        io::Result::Ok((Process::new(events, stdin), theirs))
     };
-    spawn().map_err(failed_to("start", command.as_std().get_program().as_ref()))
+    open().or_fail("open a program's streams")
 }
 
 fn chunks(source: impl AsyncRead, stream: Stream) -> impl futures_util::Stream<Item = Result<Event>> {

@@ -90,7 +90,7 @@ impl Draft {
     }
 
     pub fn can_mount(&self) -> bool {
-        self.provider.abilities.project && !self.provider.is_host()
+        self.provider.abilities.project && !self.provider.has_host_paths()
     }
 
     /// What the agent may touch, as far as this provider leaves a choice.

@@ -129,6 +129,7 @@ impl App {
         match (ticket, done) {
             (Ticket::Listing(topic), done) => self.on_listing(topic, done),
             (Ticket::Undo { request, is_in_sight }, done) => self.on_undo(request, is_in_sight, done),
+            (Ticket::Remedy(command), done) => self.on_remedy(&command, done),
             (Ticket::Decision, Err(failure)) => {
                 self.approvals.reopen();
                 self.complain(failure);

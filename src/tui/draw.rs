@@ -35,14 +35,14 @@ pub fn draw(app: &App, buffer: &mut Buffer) -> Drawn {
 fn draw_screen(app: &App, canvas: &mut Canvas<'_>) {
     let (header, rest) = split_top(canvas.area(), 1);
     let (rest, hints) = split_bottom(rest, 1);
+    let is_typing = app.focus == Pane::Session && app.prompt.bottom.is_none();
     let note = match (&app.link, &app.toast) {
         (Some(Err(failure)), _) => Some(theme::error(format!("Reconnecting to the daemon. {failure}"))),
         (_, Some((toast, _))) => Some(toast.clone()),
         _ if app.changes.alarm.is_some() && app.wizard.is_none() => {
-            let is_typing =
-                app.is_on_changes() || (app.focus == Pane::Session && app.prompt.bottom.is_none());
-            app.changes.alarm.as_ref().map(|alarm| alarm.line(is_typing))
+            app.changes.alarm.as_ref().map(|alarm| alarm.line(is_typing || app.is_on_changes()))
         }
+        _ if app.offer.is_some() && app.wizard.is_none() => app.offer_line(is_typing),
         _ => app
             .refusal
             .as_ref()

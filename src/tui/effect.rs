@@ -93,6 +93,8 @@ pub enum Ticket {
     Decision,
     Trial(u64),
     Prune,
+    /// The command that an offer has run.
+    Remedy(String),
     Undo {
         request: UndoRequest,
         is_in_sight: bool,

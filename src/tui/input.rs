@@ -91,6 +91,8 @@ impl App {
         if self.approvals.swallows_key(self.now) {
             return;
         }
+        // The offer was not on screen.
+        let action = action.filter(|action| *action != Action::TakeOffer || self.toast.is_none());
         self.toast = None;
         match action {
             Some(action) => self.act(action),
@@ -190,8 +192,9 @@ impl App {
                 self.on_filter_changed();
             }
             Action::UndoLoss => self.undo_loss(),
+            Action::TakeOffer => self.take_offer(),
             Action::Inspect(entry) => self.inspect(entry),
-            Action::Back if is_home => self.changes.alarm = None,
+            Action::Back if is_home => (self.changes.alarm, self.offer) = (None, None),
             Action::Back if is_last_level => self.set_focus(Pane::Backends),
             _ if is_list && cursor.step(action, count) => {}
             _ => match self.focus {

@@ -70,6 +70,8 @@ pub enum Action {
     },
     /// Undoes the run that the alarm is about.
     UndoLoss,
+    /// Allows what the last command failed on.
+    TakeOffer,
     Mark,
     NextProject,
     /// Opens the change of that entry of the session pane, or else the last one in sight.
@@ -224,11 +226,13 @@ keys! {
         ["enter"] Open, "", "On to its files, and from there to the diff";
         ["p"] NextProject, "project", "The next project that has a record";
     }
-    ALARM "After a run has destroyed work" {
+    ALARM "After a run has done harm, or failed on what the jail hides" {
         ["u"] UndoLoss, "", "Undo that run";
+        ["A"] TakeOffer, "", "Allow what it failed on";
     }
     ALARM_WHILE_TYPING "The same, while typing" {
         ["ctrl-z"] UndoLoss, "", "Undo that run";
+        ["ctrl-y"] TakeOffer, "", "Allow what it failed on";
     }
     APPROVAL "Approval" {
         ["n", "esc", "ctrl-c"] Back, "deny", "Deny";

@@ -16,6 +16,7 @@ mod editor;
 mod effect;
 mod input;
 mod keys;
+mod offer;
 mod output;
 mod popup;
 mod projects;
@@ -78,6 +79,7 @@ struct App {
     trial: Option<trial::Trial>,
     trials_begun: u64,
     /// With when it fades. An error stays until the next key.
+    offer: Option<offer::Offer>,
     toast: Option<(Line<'static>, Option<Timestamp>)>,
     drawn: Drawn,
     fetches: Fetches,

@@ -174,6 +174,7 @@ impl App {
                     session.is_fresh = true;
                     self.fetches.want(&[Topic::Sessions]);
                 }
+                self.note_remedy(&outcome);
                 self.note_loss(project, &command.unwrap_or_default(), &outcome);
             }
             _ => {}

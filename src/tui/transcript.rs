@@ -165,10 +165,14 @@ impl Transcript {
             let mut line = command.line.clone();
             line.extend([Span::styled("  ✓ ", GOOD), faint(took)]);
             self.put(Some(run.first), run.entry(Kind::Command, line));
+            outcome.message.iter().for_each(|message| self.note_on(&run, theme::warning(message)));
         }
         if let Some(changes) = outcome.changes.filter(|changes| changes.total() > 0) {
-            let mark =
-                if outcome.loss.is_some() { Span::styled("⚠ ", CAUTION) } else { Span::styled("± ", KEY) };
+            let mark = if outcome.harm().is_some() {
+                Span::styled("⚠ ", CAUTION)
+            } else {
+                Span::styled("± ", KEY)
+            };
             let line = Line::from(vec![mark, faint(changes.describe())]);
             self.put(
                 None,
@@ -229,7 +233,7 @@ impl Transcript {
 
 pub fn ending(outcome: &Outcome) -> Line<'static> {
     theme::error(match (outcome.status, &outcome.message) {
-        (Status::Exited, _) => format!("exit {}", outcome.exit_code),
+        (Status::Exited, None) => format!("exit {}", outcome.exit_code),
         (_, Some(message)) => message.replace('\n', " "),
         (status, None) => status.to_string(),
     })

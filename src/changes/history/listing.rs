@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::{Choice, caution, foreground, ids, is_between_runs, merged};
-use crate::changes::edits;
 use crate::changes::store::Record;
 use crate::changes::store::journal::{Author, Heading, Work};
+use crate::changes::{edits, planted};
 use crate::failure::Result;
 use crate::ids::RunId;
 use crate::protocol::{ChangeCounts, ChangeRow};
@@ -65,5 +65,10 @@ fn row(id: &RunId, heading: &Heading, author: Option<&Author>) -> ChangeRow {
 /// Gives a listed row its paths, and its true counts where it has several entries.
 pub fn complete(record: &Record, row: ChangeRow, entries: &[u64], most_paths: usize) -> Result<ChangeRow> {
     let edits = merged(record, entries)?;
-    Ok(ChangeRow { changes: edits::count(&edits), paths: edits::paths(&edits, most_paths), ..row })
+    let mut paths = edits::paths(&edits, most_paths);
+    if row.run_id.is_some() && most_paths > 0 {
+        let planted = planted::among(record, &edits);
+        paths.iter_mut().for_each(|it| it.planted = planted.binary_search(&it.path).is_ok());
+    }
+    Ok(ChangeRow { changes: edits::count(&edits), paths, ..row })
 }

@@ -13,7 +13,6 @@ use jiff::Timestamp;
 
 pub use self::noting::DRAFT;
 use super::edits::{self, Nets};
-use super::loss;
 use super::state::Edit;
 use super::store::Record;
 use super::store::journal::{Author, Work};
@@ -21,6 +20,7 @@ use super::store::label::RUNNING;
 use super::store::quota::Quota;
 use super::unstored::Unstored;
 use super::watch::{Depth, Watcher};
+use super::{loss, planted};
 use crate::failure::Result;
 use crate::ids::RunId;
 use crate::protocol::ChangeCounts;
@@ -57,6 +57,8 @@ pub struct Noted {
 pub struct Summary {
     pub counts: ChangeCounts,
     pub loss: Option<String>,
+    /// What it wrote that this machine would later run by itself.
+    pub planted: Vec<String>,
 }
 
 impl Recorder {
@@ -200,7 +202,7 @@ impl Recorder {
         });
         let edits = merged.as_deref().unwrap_or(last);
         let loss = (!author.was_approved).then(|| loss::describe(&self.record, edits)).flatten();
-        Summary { counts: edits::count(edits), loss }
+        Summary { counts: edits::count(edits), loss, planted: planted::among(&self.record, edits) }
     }
 
     /// For another project's first copy. The next run here takes a new one.

@@ -109,8 +109,7 @@ impl<'a> Keys<'a> {
 
     /// Every name that is ours to read, for suggestions.
     fn known(&self) -> Vec<String> {
-        let name =
-            |field: &Field| format!("{}{}", if field.is_variable() { "" } else { "terminal." }, field.key);
+        let name = |field: &Field| if field.is_variable() { field.key.clone() } else { field.path() };
         let others = HERMES_KEYS
             .iter()
             .map(|key| key.path)
@@ -182,7 +181,10 @@ impl<'a> Keys<'a> {
     pub fn field_at(&self, path: &str) -> Option<Field> {
         let kind = match backend_key(path).map(|(_, key)| key.split_once('.').ok_or(key)) {
             Some(Err("backend")) => FieldKind::Text,
-            Some(Err(key)) => self.field(key).filter(|field| !field.is_variable())?.kind.clone(),
+            Some(Err(key)) => {
+                let stands_here = |field: &&Field| path.starts_with(BACKENDS) || field.path() == path;
+                self.field(key).filter(|field| !field.is_variable()).filter(stands_here)?.kind.clone()
+            }
             Some(Ok(_))
                 if backend_key(path)
                     .is_some_and(|(name, key)| name.is_some() && key == ENABLED_IN_A_BACKEND) =>
@@ -194,6 +196,9 @@ impl<'a> Keys<'a> {
             }
             None if path.starts_with("hermes_sandbox.prices.") && path.split('.').count() == 4 => {
                 FieldKind::Number
+            }
+            None if let Some(field) = self.fields.iter().find(|field| field.path() == path) => {
+                field.kind.clone()
             }
             None => return general_fields().into_iter().find(|field| field.key == path),
         };

@@ -77,7 +77,7 @@ pub fn unapplied(keys: &Keys<'_>) -> Result<Vec<String>> {
 fn all_keys(keys: &Keys<'_>) -> Vec<Key> {
     let (variables, fields): (Vec<_>, Vec<_>) = keys.fields.iter().partition(|field| field.is_variable());
     let mut paths = vec![DEFAULT_BACKEND.to_owned()];
-    paths.extend(fields.iter().map(|field| format!("terminal.{}", field.key)));
+    paths.extend(fields.iter().map(|field| field.path()));
     paths.extend(general_fields().into_iter().map(|field| field.key));
     paths.extend(HERMES_KEYS.iter().map(|key| key.path.to_owned()));
     let declared: HashSet<_> = paths.iter().cloned().collect();

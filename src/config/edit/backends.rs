@@ -8,7 +8,7 @@ use crate::config::{BACKENDS, BRIDGE, Config, Env, Field, FieldKind, Overrides, 
 use crate::failure::{Result, bail, failure};
 use crate::text::visible;
 
-/// Saves a form: under `terminal` for a provider's own backend, else under the backend's name.
+/// Saves a form: in each field's usual place for a provider's own backend, else under the backend's name.
 /// Values that already apply are not written, and an empty one is unset.
 pub fn backend_changes(
     config: &Config,
@@ -22,7 +22,7 @@ pub fn backend_changes(
     let (current, shared) = (settings_of(backend), settings_of(""));
     let is_named =
         current.backend() != provider || config.named_backends().iter().any(|name| name == provider);
-    let section = if is_named { format!("{BACKENDS}.{}", current.backend()) } else { "terminal".into() };
+    let section = format!("{BACKENDS}.{}", current.backend());
     let mut changes = Vec::new();
     if current.provider() != provider {
         check_backend_name(current.backend())?;
@@ -36,7 +36,7 @@ pub fn backend_changes(
         if present.as_ref() == Ok(&value) {
             continue;
         }
-        let path = format!("{section}.{key}");
+        let path = if is_named { format!("{section}.{key}") } else { field.path() };
         let name = if field.is_variable() { key.clone() } else { variable_of(key) };
         changes.push(match (field.is_variable() || field.kind == FieldKind::Secret, value) {
             (true, Value::Null) => Change::UnsetVariable { name },

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::LazyLock;
 
-use super::{SHORTEST_SECRET, looks_secret};
+use super::{SHORTEST_SECRET, lookalike};
 use crate::config::{Config, Env, Settings};
 use crate::failure::{Failure, Result, bail, failure};
 use crate::text::{ends_name, is_variable_name};
@@ -30,15 +30,26 @@ fn hermes_key(name: &str) -> Option<bool> {
     if is_generated { Some(false) } else { HERMES_KEYS.get(name).copied() }
 }
 
-/// What a run starts with: on the host the caller's environment less its secrets, and anywhere `env_passthrough`.
-pub fn inherited(settings: &Settings, provider_keys: &[String], on_host: bool) -> Result<Env> {
+/// How much of its caller's environment a run gets, beside what `env_passthrough` lists.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Inheritance {
+    Listed,
+    LessSecrets,
+    /// Less whatever looks like a secret too, by its name or its value.
+    LessLookalikes,
+}
+
+/// What a run starts with.
+pub fn inherited(settings: &Settings, provider_keys: &[String], inheritance: Inheritance) -> Result<Env> {
     let listed = settings.list("env_passthrough")?;
     check_passthrough(&listed, provider_keys)?;
-    let mut env = values_of(settings, &listed);
-    if on_host {
-        let kept = settings.env().iter().filter(|(name, _)| !is_withheld(settings, provider_keys, name));
-        env = kept.map(|(name, value)| (name.clone(), value.clone())).chain(env).collect();
+    let callers = settings.env().iter().filter(|_| inheritance != Inheritance::Listed);
+    let kept = callers.filter(|(name, _)| !is_withheld(settings, provider_keys, name));
+    let mut env: Env = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
+    if inheritance == Inheritance::LessLookalikes {
+        lookalike::remove_from(&mut env);
     }
+    env.extend(values_of(settings, &listed));
     Ok(env)
 }
 
@@ -74,7 +85,8 @@ pub fn withheld_from(
         if provider_keys.iter().any(|key| key == name) || hermes_key(name) == Some(false) {
             Some(format!("${name} is kept from runs, as it is a provider's or a model's secret."))
         } else {
-            (is_withheld(settings, &provider_keys, name) || looks_secret(name)).then(|| {
+            let value = settings.env().get(name).map_or("", String::as_str);
+            (is_withheld(settings, &provider_keys, name) || lookalike::is_one(name, value)).then(|| {
                 format!("${name} is kept from runs until the user lists it in terminal.env_passthrough.")
             })
         }

@@ -2,13 +2,15 @@
 
 mod inert;
 mod inherit;
+pub mod lookalike;
 mod mask;
 #[cfg(test)]
 mod tests;
 mod typed;
 
 pub use inherit::{
-    check_forwarded, check_given, check_passthrough, forward, inherited, is_withheld, withheld_from,
+    Inheritance, check_forwarded, check_given, check_passthrough, forward, inherited, is_withheld,
+    withheld_from,
 };
 pub use mask::{Mask, STARS, looks_secret};
 

@@ -9,7 +9,7 @@ use git_folder::GitFolder;
 use crate::config::expand_tilde;
 use crate::failure::{Result, bail, failure};
 use crate::protocol::{Caller, Target};
-use crate::provider_api::{Mount, WORKSPACE};
+use crate::provider_api::{Description, Mount, WORKSPACE};
 use crate::providers::Backend;
 use crate::state::resolve_links;
 
@@ -28,16 +28,16 @@ impl Project {
     /// `cwd` is where the caller stands.
     pub fn of(backend: &Backend, caller: &Caller, cwd: Option<&Path>, target: &Target) -> Result<Self> {
         let Backend { name, description, settings, .. } = backend;
-        let (is_host, can_mount) = (description.shares_host_files(), description.abilities.project);
+        let (has_host_paths, can_mount) = (description.has_host_paths(), description.abilities.project);
         match &target.project {
-            Some(folder) if is_host || can_mount => return existing(folder, "--project"),
+            Some(folder) if has_host_paths || can_mount => return existing(folder, "--project"),
             Some(folder) => {
                 let folder = folder.display();
                 bail!(
                     "`{name}` cannot mount a folder of this machine. Copy it there with `hermes-sandbox cp {folder} {name}:`."
                 );
             }
-            None if target.no_project || !(is_host || can_mount) => return Ok(Self::None),
+            None if target.no_project || !(has_host_paths || can_mount) => return Ok(Self::None),
             None => {}
         }
         if let Some(folder) = backend.provider.implied_project(settings, cwd)? {
@@ -47,7 +47,7 @@ impl Project {
         let candidates =
             || cwd.iter().flat_map(|cwd| cwd.ancestors()).take_while(|folder| !home.starts_with(folder));
         let repository = candidates().find(|folder| is_repository(folder));
-        // Keys and tokens live in the Hermes home and in the home's hidden folders, so no container gets one unasked.
+        // Keys and tokens live in the Hermes home and in the home's hidden folders, so no sandbox gets one unasked.
         let holds_secrets = |folder: &Path| {
             let hermes_home = resolve_links(settings.config().home());
             let is_hidden = |path: &Path| path.as_os_str().as_encoded_bytes().starts_with(b".");
@@ -57,8 +57,11 @@ impl Project {
                 || (repository.is_none() && folder.starts_with(&hermes_home))
         };
         let found = || {
-            let folder =
-                repository.or(candidates().next()).filter(|folder| is_host || !holds_secrets(folder));
+            // At its own path, such a folder would bring in other programs' files and sockets.
+            let is_common = |folder: &Path| has_host_paths && is_the_systems(folder, repository.is_some());
+            let is_usable =
+                |folder: &&Path| description.is_host() || !(holds_secrets(folder) || is_common(folder));
+            let folder = repository.or(candidates().next()).filter(is_usable);
             folder.map_or(Self::Withheld, |folder| Self::Found(folder.into()))
         };
         let stands_in = |folder: &Path| cwd.is_some_and(|cwd| cwd.starts_with(folder));
@@ -66,11 +69,11 @@ impl Project {
         let saved = settings.config().value(KEY).and_then(|value| value.as_str());
         let fixed = match caller.overrides.get(KEY).map(String::as_str).or(saved).unwrap_or_default() {
             "auto" => return Ok(found()),
-            "" => return Ok(if is_host { found() } else { Self::None }),
+            "" => return Ok(if has_host_paths { found() } else { Self::None }),
             folder => resolve_links(&expand_tilde(folder, settings.env())?),
         };
         match repository.filter(|repository| !stands_in(&fixed) && !fixed.starts_with(repository)) {
-            _ if is_host => Ok(if stands_in(&fixed) { Self::Found(fixed) } else { found() }),
+            _ if has_host_paths => Ok(if stands_in(&fixed) { Self::Found(fixed) } else { found() }),
             None => existing(&fixed, KEY),
             Some(other) => Err(failure!(
                 "You are in the repository {}, but {KEY} is {}, so nothing ran. Choose with --project, or run \
@@ -88,20 +91,22 @@ impl Project {
         }
     }
 
-    /// Adds to a container's `mounts` the project and its git folder at their host paths, so that those work inside.
-    pub fn place(&self, mounts: &mut Vec<Mount>) -> Result<Placement> {
+    /// Adds to a sandbox's `mounts` the project and its git folder at their host paths, so that those work inside.
+    pub fn place(&self, mounts: &mut Vec<Mount>, provider: &Description) -> Result<Placement> {
         let mut placement =
             Placement { starts_at_own_path: matches!(self, Self::Found(_)), left_out: Vec::new() };
         let Some(folder) = self.folder() else {
             placement.left_out.extend(matches!(self, Self::Withheld).then(|| {
-                "No project is mounted, as you stand in your home, above it, or in a folder that may hold keys. \
-                 Name one with --project."
+                "No project is mounted, as you stand in your home, above it, or in a folder that is the system's or may \
+                 hold keys. Name one with --project."
                     .into()
             }));
             return Ok(placement);
         };
         let git = GitFolder::of(folder).and_then(|git| match git {
-            Some(git) if git.mounts.iter().any(|mount| !is_mountable(&mount.host)) => {
+            Some(git)
+                if provider.is_container && git.mounts.iter().any(|mount| !is_mountable(&mount.host)) =>
+            {
                 Err("the container needs that path")
             }
             git => Ok(git),
@@ -114,6 +119,12 @@ impl Project {
             ));
             None
         });
+        if provider.has_host_paths() {
+            let mut added = git.map(|git| git.mounts).unwrap_or_default();
+            added.retain(|added| !mounts.iter().any(|mount| mount.host == added.host));
+            mounts.extend(added);
+            return Ok(placement);
+        }
         let workspace = mounts.iter().find(|mount| Path::new(&mount.inside) == Path::new(WORKSPACE));
         let is_displaced = workspace.is_some_and(|mount| mount.host != folder);
         if is_displaced && !is_mountable(folder) {
@@ -148,6 +159,16 @@ pub fn is_repository(folder: &Path) -> bool {
 
 fn is_in(folder: &Path, parents: &[&str]) -> bool {
     parents.iter().any(|parent| folder.starts_with(parent))
+}
+
+fn is_the_systems(folder: &Path, is_repository: bool) -> bool {
+    let common =
+        ["/tmp", "/var", "/var/tmp", "/private/tmp", "/dev/shm", "/mnt", "/media", "/srv", "/opt", "/home"];
+    let is_kernels =
+        is_in(folder, &["/proc", "/sys", "/dev", "/run"]) && !is_in(folder, &["/dev/shm", "/run/media"]);
+    let is_installed =
+        is_in(folder, &["/etc", "/usr"]) && !is_repository && !is_in(folder, &["/usr/src", "/usr/local/src"]);
+    common.iter().any(|common| folder == Path::new(common)) || is_kernels || is_installed
 }
 
 /// The image needs its top-level and system folders.

@@ -41,8 +41,8 @@ impl Run<'_> {
         let mut state = recalled.or_else(|| self.first_state.clone()).unwrap_or_else(|| {
             let mut state = SessionState { cwd: start.cwd.clone(), ..SessionState::default() };
             // The daemon's own mask is the usual one, so most runs need nothing set.
-            let is_host = route.backend.description.shares_host_files();
-            state.reset_prelude(call.caller.umask.filter(|mask| *mask != 0o022 && is_host));
+            let has_host_paths = route.backend.description.has_host_paths();
+            state.reset_prelude(call.caller.umask.filter(|mask| *mask != 0o022 && has_host_paths));
             state
         });
         // The run's own variables hide the session's.

@@ -246,7 +246,8 @@ impl<'a> Run<'a> {
             call.reply(Reply::Resolved(judged.path().into()));
             let mut recording = self.start_recording().await?;
             let outcome = engine.await_report(call, &self.entry, &self.mask, inbox).await;
-            return recording::finish(&mut recording, outcome, false).await;
+            return recording::finish(&mut recording, outcome, false, route.backend.description.is_host())
+                .await;
         }
         self.tell_news(lease);
         let (Connection { synced, facts, .. }, files) = (&**connection, self.files(connection));

@@ -19,6 +19,7 @@ use crate::executor::{Ending, ExecFailure, ExecRequest, Io, Job};
 use crate::failure::{Failure, FailureKind, Result, failure};
 use crate::helper::limits::Limits;
 use crate::protocol::{Event, Operation, Outcome, Reply, Role, RunRequest, Streams, Subject};
+use crate::provider_api::{Obstacle, Remedy};
 
 impl Run<'_> {
     pub(super) async fn perform(
@@ -77,6 +78,7 @@ impl Run<'_> {
             result = execution.drive(io, |io| Box::pin(self.work(connection, &judged, upload, timeout, io))) => result,
         };
         let took = began.elapsed();
+        connection.sandbox.tidy(&self.context);
 
         let finished = result.as_mut().ok().filter(|_| execution.stopped.is_none());
         let after = finished.and_then(|ending| ending.state.take());
@@ -91,10 +93,19 @@ impl Run<'_> {
                     engine.sessions.note_failed_sudo(key);
                 }
                 let (mut outcome, code) = (execution.outcome(&ending), ending.exit_code);
-                if is_shown && execution.stopped.is_none() && code != 0 {
-                    let cause =
-                        Box::pin(connection.explain_exit(&self.context, code, &execution.last_words)).await;
-                    outcome.message = cause.map(|cause| format!("It exited with {code}. {cause}"));
+                if is_shown && execution.stopped.is_none() {
+                    let output = &execution.last_words;
+                    let shortage = match code {
+                        0 => None,
+                        _ => Box::pin(connection.explain_exit(&self.context, code, output)).await,
+                    };
+                    let cause = shortage.map(|text| Obstacle { text, remedy: None });
+                    if let Some(Obstacle { text, remedy }) =
+                        cause.or_else(|| self.obstacle(connection, &judged, output))
+                    {
+                        (outcome.message, outcome.remedy) =
+                            (Some(format!("It exited with {code}. {text}")), remedy);
+                    }
                 }
                 // A sandbox that is for this run alone goes with it, and so does the job.
                 left = ending.job.filter(|_| !route.ephemeral || route.backend.description.is_host());
@@ -105,6 +116,13 @@ impl Run<'_> {
             {
                 Ok(execution.outcome(&Ending::default()))
             }
+            Err(ExecFailure::Unsent(failure))
+                if request.is_none()
+                    && let Some(Obstacle { text, remedy }) =
+                        self.obstacle(connection, &judged, failure.message.as_bytes()) =>
+            {
+                Ok(Outcome { remedy, ..failure!("{failure} {text}").into() })
+            }
             Err(ExecFailure::Unsent(failure)) => Err(lease.check(connection, failure).await),
             Err(ExecFailure::Sent(failure)) => {
                 let cause = lease.check(connection, failure).await;
@@ -112,8 +130,9 @@ impl Run<'_> {
             }
         };
         // What an agent's own step leaves running, such as an interpreter, works only for its later runs.
+        let goes_on = left.is_some() && !self.entry.run.plumbing;
         let outcome =
-            recording::finish(&mut recording, outcome, left.is_some() && !self.entry.run.plumbing).await;
+            recording::finish(&mut recording, outcome, goes_on, route.backend.description.is_host()).await;
         if let (Some(left), Ok(outcome)) = (left, &outcome) {
             self.follow_job(left, lease, is_shown, outcome.exit_code, recording);
         }
@@ -146,6 +165,22 @@ impl Run<'_> {
             ending.survivors = left(rest).await.map_err(ExecFailure::Sent)?.survivors;
         }
         Ok(ending)
+    }
+
+    /// One key never shows a sandbox what the guard would ask about reading or writing.
+    fn obstacle(&self, connection: &Connection, judged: &Judged, output: &[u8]) -> Option<Obstacle> {
+        let cwd = judged.input.place().cwd.as_ref();
+        let mut obstacle = connection.sandbox.find_obstacle(&self.context, cwd, output)?;
+        if let Some(Remedy::Path { path, writable, .. }) = &obstacle.remedy
+            && !judged.input.is_ordinary_on_host(
+                &path.to_string_lossy(),
+                *writable,
+                self.call.env.get("HOME"),
+            )
+        {
+            obstacle.remedy = None;
+        }
+        Some(obstacle)
     }
 
     fn tell_of_withheld_variables(&self, judged: &Judged) {
@@ -181,7 +216,7 @@ impl Run<'_> {
     }
 
     pub(super) fn limits(&self) -> Option<Limits> {
-        self.call.caller.limits.clone().filter(|_| self.route.backend.description.is_host())
+        self.call.caller.limits.clone().filter(|_| self.route.backend.description.has_host_paths())
     }
 
     fn timeout(&self) -> Result<Option<Duration>> {
@@ -223,7 +258,7 @@ impl Run<'_> {
         let (engine, run, mask, began) =
             (self.engine.clone(), self.entry.run.clone(), self.mask.clone(), Instant::now());
         let job = engine.jobs.add(run.clone(), lease.id(), CancellationToken::new());
-        let has_ended = self.call.has_ended.clone();
+        let (has_ended, is_host) = (self.call.has_ended.clone(), self.route.backend.description.is_host());
         tokio::spawn(async move {
             // Viewers must hear of the run's end before they hear of the job's.
             has_ended.cancelled().await;
@@ -236,8 +271,9 @@ impl Run<'_> {
             };
             let (run_id, duration_ms) = (Some(run.run_id.clone()), began.elapsed().as_millis() as u64);
             let outcome = Outcome { run_id, duration_ms, ..outcome };
-            let outcome =
-                recording::finish(&mut recording, Ok(outcome), false).await.unwrap_or_else(Outcome::from);
+            let outcome = recording::finish(&mut recording, Ok(outcome), false, is_host)
+                .await
+                .unwrap_or_else(Outcome::from);
             job.end(outcome.clone());
             engine.viewers.publish(Event::RunEnded(run.run_id.clone(), Box::new(outcome)));
         });

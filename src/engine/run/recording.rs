@@ -20,6 +20,7 @@ const KERNEL_FOLDERS: [&str; 2] = ["/proc", "/sys"];
 const COMMON_FOLDERS: [&str; 6] = ["/tmp", "/private/tmp", "/var/tmp", "/dev", "/dev/shm", "/run"];
 /// What has been said once is not said again until this much else has.
 const MOST_SAID: usize = 200;
+const MOST_PLANTED: usize = 100;
 
 impl Run<'_> {
     /// The project, or why it is not recorded.
@@ -185,15 +186,18 @@ pub(super) async fn finish(
     recording: &mut Option<Recording>,
     outcome: Result<Outcome>,
     goes_on: bool,
+    is_host: bool,
 ) -> Result<Outcome> {
     let Some(recording) = recording else { return outcome };
-    let (changes, loss) = match recording.end(goes_on).await {
-        Some(Ok(Summary { counts, loss })) => (Some(counts), loss),
+    let Summary { counts, loss, mut planted } = match recording.end(goes_on).await {
+        Some(Ok(summary)) => summary,
         Some(Err(failure)) => {
             tracing::warn!("A run's changes were not recorded: {failure}");
-            (None, None)
+            return outcome;
         }
-        None => (None, None),
+        None => return outcome,
     };
-    outcome.map(|outcome| Outcome { changes, loss, ..outcome })
+    // A run on the host gains nothing by those files.
+    planted.truncate(if is_host { 0 } else { MOST_PLANTED });
+    outcome.map(|outcome| Outcome { changes: Some(counts), loss, planted, ..outcome })
 }

@@ -30,10 +30,10 @@ impl Run<'_> {
             return Ok(false);
         }
         let (backend, before) = (&self.route.backend, &judged.state);
-        let is_host = backend.description.is_host();
+        let has_host_paths = backend.description.has_host_paths();
         let listed = backend.settings.list(KEY)?;
         // A person's own command has been through these already.
-        let takes_usual = listed.is_empty() && is_host && self.call.caller.is_agent;
+        let takes_usual = listed.is_empty() && has_host_paths && self.call.caller.is_agent;
         let files = match takes_usual && backend.settings.flag("auto_source_bashrc")? {
             true => USUAL_FILES.map(String::from).into(),
             false if listed.is_empty() => return Ok(false),
@@ -43,7 +43,7 @@ impl Run<'_> {
         let files: Vec<_> = files.iter().map(|file| absolute(file, home, home)).collect();
         let (mut after, missing) = self.source(connection, before, &files).await?;
         // The setting may be meant for this machine, so elsewhere it is told once for each session.
-        if !takes_usual && (is_host || self.route.key.name.is_some()) {
+        if !takes_usual && (has_host_paths || self.route.key.name.is_some()) {
             let told = |file| {
                 format!("terminal.{KEY} names {}, which `{}` does not have.", visible(file), backend.name)
             };
@@ -53,7 +53,7 @@ impl Run<'_> {
         let is_new = |name: &String, value: &Option<String>| before.exports.get(name) != Some(value);
         let secret_keys = self.catalog.secret_keys();
         let is_secret = |name: &String| {
-            is_host
+            has_host_paths
                 && !self.inherited.contains_key(name)
                 && secrets::is_withheld(&backend.settings, &secret_keys, name)
         };

@@ -6,7 +6,7 @@ use super::slot::{Connection, Slot};
 use crate::engine::Engine;
 use crate::failure::Result;
 use crate::ids::SandboxId;
-use crate::provider_api::{Context, SandboxSpec, SandboxState};
+use crate::provider_api::{Context, Restart, SandboxSpec, SandboxState};
 use crate::providers::Backend;
 
 /// A sandbox whose transition lock is held, and what its caller wants of it.
@@ -16,13 +16,6 @@ pub struct Held<'a> {
     pub backend: &'a Backend,
     pub context: &'a Context,
     pub wanted: &'a SandboxSpec,
-}
-
-/// What only a restart brings in.
-pub struct Change {
-    reason: String,
-    /// A run would otherwise work on the wrong files.
-    is_urgent: bool,
 }
 
 impl Held<'_> {
@@ -45,6 +38,16 @@ impl Held<'_> {
         self.engine.sandboxes.update(self.slot, |record| record.spec.plan.shape = shape)
     }
 
+    /// Records the mounts that it will have once it has been refreshed or woken.
+    pub fn note_live_mounts(&self) -> Result<()> {
+        let plan = &self.wanted.plan;
+        if !plan.has_live_mounts || !self.is_made() || self.slot.lock().record.spec.plan.mounts == plan.mounts
+        {
+            return Ok(());
+        }
+        self.engine.sandboxes.update(self.slot, |record| record.spec.plan.mounts.clone_from(&plan.mounts))
+    }
+
     /// A sandbox made with other settings is never reused, and never removed unasked.
     pub fn outdated(&self) -> Option<(SandboxId, String)> {
         let differences = self.slot.lock().record.differences(self.wanted);
@@ -61,23 +64,22 @@ impl Held<'_> {
         Some((id, detail))
     }
 
-    pub fn pending_change(&self, connection: &Connection) -> Option<Change> {
+    /// Brings in what it can take as it runs, and gives what needs a restart.
+    pub async fn refresh(&self, connection: &Connection) -> Result<Option<Restart>> {
         let replaced = self.slot.lock().record.replaced_mounts();
         if let Some(folder) = replaced.iter().find(|path| path.is_dir()) {
-            return Some(Change {
-                reason: format!("{} is another folder now.", folder.display()),
-                is_urgent: true,
-            });
+            let reason = format!("{} is another folder now.", folder.display());
+            return Ok(Some(Restart { reason, is_urgent: true }));
         }
         let file = replaced.first().map(|file| format!("{} is another file now.", file.display()));
-        let reason = file.or_else(|| connection.sandbox.restart_reason(&self.context.settings))?;
-        Some(Change { reason, is_urgent: false })
+        let own = connection.sandbox.refresh(self.context, self.wanted).await?;
+        Ok(own.or(file.map(|reason| Restart { reason, is_urgent: false })))
     }
 
     /// Stops it, unless the change can wait and a stop would lose something. Returns whether it did.
     pub async fn stop_for(
         &self,
-        Change { reason, is_urgent }: &Change,
+        Restart { reason, is_urgent }: &Restart,
         connection: &Connection,
     ) -> Result<bool> {
         let Self { engine, slot, backend, context, wanted } = *self;

@@ -67,7 +67,7 @@ impl Engine {
             }
         }
         let workdir = chosen.unwrap_or_else(|| greeting.directory.clone());
-        let facts = Facts { workdir, home: greeting.home.clone(), mounts: spec.plan.mounts };
+        let facts = Facts { workdir, home: greeting.home.clone(), mounts: spec.plan.fixed_mounts().into() };
         let (warn, warned) = tokio::sync::mpsc::channel(1);
         let (synced, warnings) = (Default::default(), (warn, warned.into()));
         Ok(Arc::new(Connection { sandbox, executor, facts, synced, warnings, awaits_restart: false.into() }))
@@ -85,6 +85,7 @@ impl Lease {
         let connecting = async {
             let _transition = loop {
                 let transition = self.slot.transition.lock().await;
+                held.note_live_mounts()?;
                 if held.needs_adjusting() {
                     Box::pin(held.adjust()).await?;
                 }
@@ -103,7 +104,7 @@ impl Lease {
                 // Boxed, as it is large and a warm run never gets here.
                 None => Box::pin(self.open()).await?,
             };
-            match held.pending_change(&connection) {
+            match held.refresh(&connection).await? {
                 Some(change) if Box::pin(held.stop_for(&change, &connection)).await? => {
                     Box::pin(self.open()).await
                 }

@@ -80,7 +80,7 @@ impl Sandboxes {
         let slots = locked(&self.slots);
         let slot = slots.iter().find(|slot| slot.lock().record.serves(route))?;
         let Record { state, workdir, home, spec, .. } = &slot.lock().record;
-        let (workdir, home, mounts) = (workdir.clone(), home.clone(), spec.plan.mounts.clone());
+        let (workdir, home, mounts) = (workdir.clone(), home.clone(), spec.plan.fixed_mounts().into());
         matches!(state, SandboxState::Running | SandboxState::Stopped).then_some(Facts {
             workdir,
             home,

@@ -32,6 +32,7 @@ pub fn of(backend: &Backend, made: &Record, wanted: &Record) -> Result<Vec<Strin
     if let Some(cwd) = settings.path("cwd").ok().flatten()
         && is_written
         && backend.description.abilities.project
+        && !backend.description.has_host_paths()
         && made.spec.project.is_none()
         && cwd != Path::new(&made.workdir)
     {

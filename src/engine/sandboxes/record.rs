@@ -76,7 +76,7 @@ impl Record {
 
     pub fn inodes_now(&self) -> BTreeMap<PathBuf, u64> {
         let status = |mount: &Mount| mount.host.metadata().ok().filter(|it| it.is_dir() || it.is_file());
-        let mounts = self.spec.plan.mounts.iter();
+        let mounts = self.spec.plan.fixed_mounts().iter();
         let identity = |mount: &Mount| {
             let status = status(mount)?;
             // A file that is replaced twice may get its old inode back. A project's birth changes on overlayfs.

@@ -48,7 +48,7 @@ impl Synced {
     pub async fn refresh(&mut self, route: &Route, facts: &Facts, sandbox: SandboxFiles<'_>) {
         let (description, context) = (&route.backend.description, sandbox.context);
         let Some(base) = &description.cache_path_base else {
-            if !description.shares_host_files() && context.settings.is_set("credential_files") {
+            if !description.is_host() && context.settings.is_set("credential_files") {
                 self.tell(
                     context,
                     [format!("credential_files (`{}` names no place for them)", description.name)],

@@ -12,7 +12,6 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use connection::{Channel, Connection, GREETING, Incoming, broken, message_frame};
-pub use program::find_program;
 pub use start::HELPERS;
 use start::{NotStarted, START_DEADLINE, Start, start};
 use tokio::time::timeout;
@@ -226,8 +225,14 @@ impl Executor for HelperExecutor {
         self.lasting.as_ref().is_none_or(|connection| connection.is_alive())
     }
 
-    async fn exec(&self, context: &Context, request: ExecRequest, mut io: Io) -> Result<Ending, ExecFailure> {
+    async fn exec(
+        &self,
+        context: &Context,
+        mut request: ExecRequest,
+        mut io: Io,
+    ) -> Result<Ending, ExecFailure> {
         let transport = self.sandbox.transport();
+        self.sandbox.adapt_variables(&mut request.inherited);
         // A vendor's own terminal takes keys sooner than its calls for stdin do.
         if transport == Transport::Api && request.is_terminal() {
             let shell = ShellExecutor::connect(self.sandbox.clone(), context).await?;

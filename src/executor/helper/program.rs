@@ -1,22 +1,11 @@
 //! Turns a run into what the helper starts: the program itself where that will do, else a shell.
 
-use std::path::{Path, PathBuf};
-
 use crate::config::Env;
 use crate::executor::request::ExecRequest;
 use crate::executor::session;
+use crate::helper::lookup::find_program;
 use crate::helper::message::{Exec, Greeting, Program, RUN_TAG, Streams};
 use crate::provider_api::{Command, Transport};
-
-/// For a caller that has no `PATH`.
-const SYSTEM_PATH: &str = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin";
-
-/// As a shell of this machine in `cwd` would look for it.
-pub fn find_program(name: &str, path: Option<&str>, cwd: &str) -> Option<PathBuf> {
-    let folders = if name.contains('/') { "" } else { path.unwrap_or(SYSTEM_PATH) };
-    let mut candidates = folders.split(':').map(|folder| Path::new(cwd).join(folder).join(name));
-    candidates.find(|file| file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok())
-}
 
 fn exec(request: &ExecRequest, program: Program) -> Exec {
     let (run, streams, job_log) = (request.id.to_string(), request.streams, request.job_log.clone());
@@ -31,7 +20,7 @@ pub fn direct(request: &ExecRequest) -> Option<Exec> {
         return None;
     }
     let (cwd, mut variables) = (request.directory(), session::variables(request));
-    let path = find_program(argv.first()?, Some((*variables.get("PATH")?)?), cwd)?.to_str()?.into();
+    let path = argv.first().filter(|_| variables.get("PATH").is_some_and(Option::is_some))?.clone();
     variables.insert("PWD", Some(cwd));
     let env = variables.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into()))).collect();
     let (argv, limits) = (argv.clone(), request.limits.clone());

@@ -167,6 +167,7 @@ impl Provider for Cloud {
         let network = settings.flag(NETWORK_KEY)?;
         shape.insert(NETWORK_KEY.into(), network.to_string());
         Ok(SandboxConfig {
+            has_live_mounts: false,
             // The price is shown before there is an account; without one, every call fails with the reason.
             endpoint: self.vendor.account(settings).map(|account| account.endpoint).unwrap_or_default(),
             shape,

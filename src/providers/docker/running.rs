@@ -17,7 +17,7 @@ use super::user::{Login, PLAIN_KEY, User};
 use crate::config::Settings;
 use crate::failure::{Failure, Result, failure};
 use crate::provider_api::{
-    Context, Handle, Launch, Process, Sandbox, SandboxSpec, Shortage, Transport, mounted_directory,
+    Context, Handle, Launch, Process, Restart, Sandbox, SandboxSpec, Shortage, Transport, mounted_directory,
 };
 use crate::providers::entry::Entry;
 
@@ -115,7 +115,12 @@ impl Sandbox for Running {
         self.have_images_changed.swap(false, Ordering::Relaxed)
     }
 
-    fn restart_reason(&self, settings: &Settings) -> Option<String> {
-        (self.login.was_plain? != settings.flag(PLAIN_KEY).ok()?).then(|| format!("{PLAIN_KEY} has changed."))
+    async fn refresh(&self, context: &Context, _: &SandboxSpec) -> Result<Option<Restart>> {
+        let is_stale = self
+            .login
+            .was_plain
+            .zip(context.settings.flag(PLAIN_KEY).ok())
+            .is_some_and(|(was, is)| was != is);
+        Ok(is_stale.then(|| Restart { reason: format!("{PLAIN_KEY} has changed."), is_urgent: false }))
     }
 }

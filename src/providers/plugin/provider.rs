@@ -96,7 +96,7 @@ impl PluginProvider {
     fn unwanted(&self, settings: &Settings) -> Result<Vec<String>> {
         let mut names = self.plugin.secrets.clone();
         if !self.description.is_remote {
-            let allowed = secrets::inherited(settings, &names, true)?;
+            let allowed = secrets::inherited(settings, &names, secrets::Inheritance::LessSecrets)?;
             names.extend(self.environment(settings).into_keys().filter(|name| !allowed.contains_key(name)));
         }
         Ok(names)

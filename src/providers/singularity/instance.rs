@@ -1,7 +1,6 @@
 //! One instance with its files on the host.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
@@ -14,8 +13,8 @@ use crate::failure::{Failure, OrFail, Result};
 use crate::http::items;
 use crate::ids::SandboxId;
 use crate::provider_api::{
-    Context, Handle, Launch, Process, Sandbox, Shortage, Transport, WORKSPACE, configured_directory,
-    mounted_directory,
+    Context, Handle, Launch, Process, Restart, Sandbox, SandboxSpec, Shortage, Transport, WORKSPACE,
+    configured_directory, mounted_directory,
 };
 use crate::providers::entry::Entry;
 use crate::providers::process;
@@ -117,15 +116,7 @@ impl Instance {
 
     pub async fn destroy(&self, context: &Context) -> Result<()> {
         self.stop(context, "--force").await?;
-        let folder = self.folder.clone();
-        let removed = tokio::task::spawn_blocking(move || {
-            make_removable(&folder);
-            fs::remove_dir_all(folder)
-        });
-        match removed.await.or_fail("remove the sandbox's files")? {
-            Err(error) if self.folder.exists() => Err(Failure::file("remove", &self.folder, &error)),
-            _ => Ok(()),
-        }
+        crate::providers::files::remove_folder(self.folder.clone()).await
     }
 
     fn home_argument(&self) -> String {
@@ -171,9 +162,11 @@ impl Sandbox for Instance {
         Options::read(&context.settings, None).ok()?.explain(shortage).map(Into::into)
     }
 
-    fn restart_reason(&self, settings: &Settings) -> Option<String> {
-        let is_stale = *self.edition.as_ref()? != Options::read(settings, None).ok()?.edition();
-        is_stale.then(|| "The file of singularity_image, or a limit, has changed.".into())
+    async fn refresh(&self, context: &Context, _: &SandboxSpec) -> Result<Option<Restart>> {
+        let wanted = Options::read(&context.settings, None).ok().map(|options| options.edition());
+        let is_stale = self.edition.as_ref().zip(wanted).is_some_and(|(own, wanted)| *own != wanted);
+        let reason = "The file of singularity_image, or a limit, has changed.".into();
+        Ok(is_stale.then_some(Restart { reason, is_urgent: false }))
     }
 }
 
@@ -199,14 +192,4 @@ fn is_root_without_all_capabilities() -> bool {
     let read = |path| fs::read_to_string(path).unwrap_or_default();
     let last = read("/proc/sys/kernel/cap_last_cap").trim().parse::<u32>().unwrap_or_default();
     rustix::process::geteuid().is_root() && process::own_status_mask("CapBnd:").count_ones() <= last
-}
-
-/// The overlay's own work folder has no permissions at all, and a command may have left others so.
-fn make_removable(folder: &Path) {
-    // Not `walkdir`, which opens a folder before it yields it.
-    let _ = fs::set_permissions(folder, Permissions::from_mode(0o700));
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries
-        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-        .for_each(|entry| make_removable(&entry.path()));
 }

@@ -140,7 +140,7 @@ impl Provider for Singularity {
         Ok(Some(Arc::new(self.start(context, spec, &instance).await?)))
     }
 
-    /// The limits are read anew at each start, which [`Sandbox::restart_reason`] asks for.
+    /// The limits are read anew at each start, which [`Sandbox::refresh`] asks for.
     async fn adjust(&self, context: &Context, spec: &SandboxSpec, _: &Handle) -> Result<Shape> {
         let (wanted, mut shape) = (self.plan(&context.settings, None)?.shape, spec.plan.shape.clone());
         shape.retain(|key, _| !options::is_limit(key));

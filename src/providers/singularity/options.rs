@@ -89,7 +89,7 @@ impl Options {
             Overlay::Memory => shape.insert("singularity_overlay".into(), "tmpfs".into()),
             Overlay::Given(path) => shape.insert("singularity_overlay".into(), path.display().to_string()),
         };
-        SandboxConfig { endpoint, shape, mounts: self.mounts, network: true, cost_per_hour: None }
+        SandboxConfig { endpoint, shape, mounts: self.mounts, network: true, ..SandboxConfig::default() }
     }
 
     /// The arguments of `instance start` for mounts, devices and limits.

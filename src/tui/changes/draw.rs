@@ -99,6 +99,7 @@ fn draw_files(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
         ]);
         let note = match file.restorable {
             false => Span::styled("not restorable", CAUTION),
+            true if file.planted => Span::styled("⚠ may run here", CAUTION),
             true => faint(if file.is_folder { String::new() } else { size(file.size) }),
         };
         vec![name, note.into()]

@@ -19,7 +19,7 @@ use crate::tui::widgets::theme::{CAUTION, KEY, strong};
 const ASKED_PATHS: usize = 3;
 const READ_PATHS: usize = 200;
 
-/// A run that destroyed work unasked. It stays until it is undone, looked at or dismissed.
+/// A run that destroyed work unasked, or left something for the host to run. It stays until it is undone, looked at or dismissed.
 pub struct Alarm {
     pub project: PathBuf,
     pub run: RunId,
@@ -60,9 +60,7 @@ fn call(request: UndoRequest, is_in_sight: bool) -> Effect {
 
 impl App {
     pub fn note_loss(&mut self, project: Option<PathBuf>, command: &str, outcome: &Outcome) {
-        if let (Some(project), Some(run), Some(loss)) =
-            (project, outcome.run_id.clone(), outcome.loss.clone())
-        {
+        if let (Some(project), Some(run), Some(loss)) = (project, outcome.run_id.clone(), outcome.harm()) {
             let command = clipped(command.lines().next().unwrap_or_default(), 40);
             self.changes.alarm =
                 Some(Alarm { project, run, command, loss, can_be_undone: outcome.can_be_undone() });

@@ -129,6 +129,7 @@ impl Blueprint {
     pub fn plan(self) -> Result<SandboxConfig> {
         let (mounts, network) = (self.mounts()?, self.body["HostConfig"]["NetworkMode"] != "none");
         Ok(SandboxConfig {
+            has_live_mounts: false,
             endpoint: self.endpoint.host,
             shape: self.shape,
             mounts,

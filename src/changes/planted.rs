@@ -1,0 +1,121 @@
+//! Which of a run's edits leave something that this machine will later run by itself.
+
+use super::state::{Edit, Kind, in_git_folder, split};
+use super::store::Record;
+use super::tree::Tree;
+use crate::guard::glob_matches;
+
+/// At any depth. A shell, an editor, an agent or git's hooks act on them when the project is opened or a commit is made.
+const WATCHED: &str = ".envrc .mise.toml mise.toml .mise.local.toml .mcp.json .vscode/* .idea/* .husky/* .githooks/* \
+    .devcontainer/* .pre-commit-config.yaml lefthook.yml .lefthook.yml .claude/* .codex/* .cursor/* .gemini/* \
+    .opencode/* opencode.json opencode.jsonc .github/hooks/* .hermes/* .exrc .nvim.lua .dir-locals.el";
+/// All that `git init`, `clone` and `submodule` write.
+const PLAIN_SETTINGS: &str = "repositoryformatversion filemode bare logallrefupdates symlinks ignorecase \
+    precomposeunicode objectformat refstorage worktree url fetch remote merge active name email";
+const LARGEST_CONFIG: u64 = 1 << 20;
+
+/// By its path alone, so it may also be a config that runs nothing.
+fn is_watched(path: &str) -> bool {
+    let Some((_, inside)) = in_git_folder(path) else {
+        let tails = [path].into_iter().chain(path.match_indices('/').map(|(at, _)| &path[at + 1..]));
+        let is_listed = |tail: &str| WATCHED.split(' ').any(|pattern| glob_matches(pattern, tail));
+        // An agent keeps whole checkouts in its own folder.
+        let mut tails =
+            tails.filter(|tail| tail.starts_with(['.', 'm', 'l', 'o']) && !tail.contains("/worktrees/"));
+        return tails.any(is_listed);
+    };
+    let (name, parts) = (split(inside).1, || inside.split('/'));
+    let is_a_ref = parts().any(|part| part == "refs");
+    let is_hook =
+        parts().any(|part| part == "hooks" || part.starts_with("hooks.")) && !name.ends_with(".sample");
+    !is_a_ref
+        && (is_hook
+            || name.starts_with("commondir")
+            || name == "config"
+            || name.starts_with("config.worktree"))
+}
+
+/// In the edits' order. What is not stored yet is read from the project.
+pub fn among(record: &Record, edits: &[Edit]) -> Vec<String> {
+    let mut tree = Tree::new(&record.label.project);
+    let mut is_planted = |edit: &&Edit| {
+        let name = split(&edit.path).1;
+        if edit.after.is_absent()
+            || edit.after.kind == Kind::Folder
+            || !(name == ".git" || is_watched(&edit.path))
+        {
+            return false;
+        }
+        let mut text = || {
+            (edit.after.size < LARGEST_CONFIG).then_some(())?;
+            if let Ok(bytes) = record.contents.read(&edit.after) {
+                return String::from_utf8(bytes).ok();
+            }
+            let (file, _) = tree.open(&edit.path).ok()?;
+            std::io::read_to_string(std::io::Read::take(file, LARGEST_CONFIG)).ok()
+        };
+        match name {
+            ".git" => text().is_none_or(|text| !points_into_git_folder(&text)),
+            "commondir" if edit.path.contains("/worktrees/") => {
+                text().is_none_or(|text| text.trim() != "../..")
+            }
+            "config" if in_git_folder(&edit.path).is_some() => {
+                let before = record.contents.read(&edit.before).unwrap_or_default();
+                text().is_none_or(|text| adds_more_than_plain(&String::from_utf8_lossy(&before), &text))
+            }
+            _ => true,
+        }
+    };
+    edits.iter().filter(&mut is_planted).map(|edit| edit.path.to_string()).collect()
+}
+
+/// Elsewhere, its config would not be watched.
+fn points_into_git_folder(pointer: &str) -> bool {
+    let rest = pointer.split_once(".git/").map(|(_, rest)| rest);
+    rest.is_some_and(|rest| {
+        (rest.starts_with("modules/") || rest.starts_with("worktrees/")) && !rest.contains("..")
+    })
+}
+
+fn adds_more_than_plain(before: &str, after: &str) -> bool {
+    let is_plain = |line: &str| {
+        let is_heading = line.starts_with('[') && line.ends_with(']') && line.matches(']').count() == 1;
+        let is_setting = |(name, value): (&str, &str)| {
+            PLAIN_SETTINGS.split(' ').any(|plain| plain == name.trim())
+                && !value.contains(['!', '\\'])
+                && !value.contains("::")
+        };
+        line.is_empty()
+            || (is_heading && !line.starts_with("[alias"))
+            || line.split_once('=').is_some_and(is_setting)
+    };
+    after.lines().any(|line| !is_plain(line.trim()) && !before.lines().any(|old| old == line))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn watches_what_runs_by_itself() {
+        let watched = ".envrc app/.envrc .vscode/tasks.json .claude/settings.local.json .husky/pre-commit .git/commondir \
+            .git/hooks/pre-push lib/.git/config .git/modules/a/hooks/x .git/worktrees/w/config.worktree .claude/worktrees/w/.envrc";
+        let others = "src/config .git/hooks/pre-push.sample .git/refs/heads/config .git/logs/refs/heads/hooks/x .git/index \
+            x.envrc hooks/use.js .claude/worktrees/w/src/main.rs";
+        watched.split(' ').for_each(|path| assert!(is_watched(path), "{path}"));
+        others.split(' ').for_each(|path| assert!(!is_watched(path), "{path}"));
+    }
+
+    #[test]
+    fn a_config_counts_only_if_it_gains_more_than_a_clone_writes() {
+        let fresh = "[core]\n\tbare = false\n[remote \"origin\"]\n\turl = https://example.com/a\n";
+        assert!(!adds_more_than_plain("", fresh));
+        for line in ["\tfsmonitor = ./x", "[core] pager = x", "\turl = ext::sh", "[include]\n\tpath = x"] {
+            let planted = format!("{fresh}{line}\n");
+            assert!(
+                adds_more_than_plain(fresh, &planted) && !adds_more_than_plain(&planted, &planted),
+                "{line}"
+            );
+        }
+    }
+}

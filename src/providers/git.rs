@@ -1,0 +1,30 @@
+//! Asks this machine's git about the person's settings, and writes them for a sandbox.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use super::process::find_program;
+use crate::config::Env;
+
+/// A repository's config can name a file that never opens.
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// What it prints. Only for commands that run nothing which a repository names.
+pub async fn ask(env: &Env, folder: &Path, arguments: &[&str]) -> Option<String> {
+    let mut command = tokio::process::Command::new(find_program("git", env)?);
+    command.args(arguments).env_clear().envs(env).current_dir(folder);
+    let asking = command.stdin(Stdio::null()).kill_on_drop(true).output();
+    Some(String::from_utf8_lossy(&tokio::time::timeout(TIMEOUT, asking).await.ok()?.ok()?.stdout).into())
+}
+
+/// Lines of a config file. `key` is `section.name` or `section.subsection.name`.
+pub fn setting(key: &str, value: &str) -> String {
+    let quoted =
+        |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"));
+    let (heading, name) = key.rsplit_once('.').unwrap_or_default();
+    let heading = heading
+        .split_once('.')
+        .map_or(heading.into(), |(section, rest)| format!("{section} {}", quoted(rest)));
+    format!("[{heading}]\n\t{name} = {}\n", quoted(value))
+}

@@ -1,0 +1,56 @@
+//! Starts a warden and has it build a jail, or says why this machine will not have one.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::view::system;
+use super::warden::{LAUNCHER, Limits, Means, Order, Warden};
+use super::{apparmor, limits};
+use crate::config::Settings;
+use crate::failure::{Failure, OrFail, Result, bail, failure};
+
+/// Gives the cgroups that hold its limits too.
+pub async fn build(means: Means, limits: Limits) -> Result<(Warden, Vec<PathBuf>)> {
+    if means == Means::Seatbelt && !Path::new(LAUNCHER).exists() {
+        bail!(Unavailable, "The jail needs {LAUNCHER}, which this system lacks. Choose another backend.");
+    }
+    let installed = apparmor::installed_copy().filter(|_| means == Means::Namespaces).map(Command::new);
+    let mut cause = String::new();
+    for program in
+        installed.into_iter().chain([crate::helper::this_program().or_fail("find our own program")?])
+    {
+        let warden = Warden::start(program).or_fail("start the jail")?;
+        match warden.ask(&Order::Build(means, limits), Vec::new()).await {
+            Ok(cgroups) => return Ok((warden, cgroups)),
+            Err(said) => cause = said,
+        }
+    }
+    Err(refusal(means, &cause))
+}
+
+/// Builds a whole one, as some systems refuse only a later step. Gives its limits in words.
+pub async fn try_out(means: Means, settings: &Settings) -> Result<String> {
+    let wanted = limits::wanted(settings)?;
+    let (warden, cgroups) = build(means, wanted).await?;
+    let arranged = warden.ask(&Order::Arrange(system::layout()), Vec::new()).await;
+    let limits = limits::describe(means, wanted, &cgroups);
+    warden.end().await;
+    arranged.map(|_| limits).map_err(|cause| refusal(means, &cause))
+}
+
+fn refusal(means: Means, cause: &str) -> Failure {
+    const OTHERS: &str = "Choose `reduced_jail`, which protects less, or another backend.";
+    match means {
+        Means::Namespaces if apparmor::is_in_the_way() => failure!(
+            Unavailable,
+            "Ubuntu's AppArmor keeps the jail from using a user namespace. One step allows it, for this program \
+             alone: `{}`. Without sudo, choose `reduced_jail`, which protects less.",
+            apparmor::step()
+        ),
+        Means::Namespaces => failure!(
+            Unavailable,
+            "The jail needs user namespaces and Linux 5.12, and most containers refuse those ({cause}). {OTHERS}"
+        ),
+        _ => failure!(Unavailable, "The jail cannot be built here: {cause}. Choose another backend."),
+    }
+}

@@ -1,0 +1,252 @@
+//! Reads a command's last output for a failure on something that the jail hides or pins.
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::layout::{Layout, Place};
+use super::lists::LISTS;
+use super::paths::{self, KEY};
+use super::view::Site;
+use super::warden::Means;
+use crate::config::Settings;
+use crate::provider_api::{Obstacle, Remedy};
+use crate::state::resolve_links;
+use crate::text::{quote, quote_all, visible};
+
+const MISSING: [&str; 9] = [
+    "No such file or directory",
+    "no such file or directory",
+    "ENOENT",
+    "does not exist",
+    "not found",
+    "can't cd",
+    "Cannot find module",
+    "Directory nonexistent",
+    "No such file",
+];
+const CLOSED: [&str; 5] =
+    ["Read-only file system", "read-only file system", "EROFS", "Device or resource busy", "EBUSY"];
+/// Without mounts, a path that is hidden and one that is read-only both give these.
+const REFUSED: [&str; 5] =
+    ["Permission denied", "permission denied", "EACCES", "Operation not permitted", "EPERM"];
+/// So that a long listing of errors costs little.
+const MOST_PATHS: usize = 40;
+
+pub struct Scene<'a> {
+    pub means: Means,
+    pub layout: &'a Layout,
+    pub site: &'a Site,
+    pub settings: &'a Settings,
+    /// Where the command started.
+    pub cwd: &'a Path,
+}
+
+impl Scene<'_> {
+    pub fn find(&self, output: &[u8]) -> Option<Obstacle> {
+        let output = String::from_utf8_lossy(output);
+        let refused = if self.means == Means::Namespaces { &[][..] } else { &REFUSED };
+        let says =
+            |text: &str, phrases: &[&str]| phrases.iter().chain(refused).any(|phrase| text.contains(phrase));
+        let lines: Vec<&str> = output.lines().collect();
+        // Some programs name the path a little above the cause, on a line that starts with `error`.
+        let complaints =
+            lines.iter().enumerate().rev().filter(|(_, line)| says(line, &MISSING) || says(line, &CLOSED));
+        let mut named = complaints.flat_map(|(at, line)| {
+            let above = lines[at.saturating_sub(3)..at].iter().filter(|_| !line.contains('/'));
+            let texts = [line]
+                .into_iter()
+                .chain(above.filter(|it| it.to_lowercase().contains("fail") || it.contains("rror")));
+            texts.flat_map(|text| paths_in(text)).map(|path| (path, says(line, &CLOSED)))
+        });
+        let on_path =
+            named.by_ref().take(MOST_PATHS).find_map(|(path, is_closed)| self.at(path, is_closed, &output));
+        on_path.or_else(|| {
+            let advice =
+                LISTS.advice.iter().find(|advice| advice.phrases.split('|').any(|it| output.contains(it)))?;
+            Some(Obstacle { text: advice.text.clone(), remedy: None })
+        })
+    }
+
+    fn at(&self, written: &str, is_closed: bool, output: &str) -> Option<Obstacle> {
+        let whole = written
+            .strip_prefix("~/")
+            .map_or_else(|| self.cwd.join(written), |rest| self.site.home.join(rest));
+        // A failed command of git's names its config from the top of the project.
+        let whole = self
+            .site
+            .project
+            .as_ref()
+            .filter(|_| written.starts_with(".git/"))
+            .map_or(whole, |it| it.join(written));
+        let path = resolve_links(&self.as_on_host(&whole));
+        match self.layout.holder(&path) {
+            _ if ["/proc", "/sys", "/dev"].iter().any(|folder| path.starts_with(folder)) => None,
+            Some((place, &Place::READ_ONLY)) if is_closed && self.is_git_file(place) => {
+                Some(self.pinned(place, output))
+            }
+            Some((_, &Place::READ_ONLY)) if is_closed => {
+                self.offer(path.ancestors().find(|it| it.exists())?, "can only read", true)
+            }
+            Some((_, place)) if place.is_the_hosts() => None,
+            // The jail has a file of its own there.
+            Some((place, Place::Own(folder))) if folder.join(path.strip_prefix(place).ok()?).exists() => None,
+            _ if path.exists() && !self.layout.leads_to_place(&path) => self.offer(&path, "hides", false),
+            _ => {
+                let folder =
+                    path.parent().filter(|folder| folder.exists() && !self.site.is_common(folder))?;
+                (is_closed || !self.layout.leads_to_place(folder))
+                    .then(|| self.offer(folder, "hides", false))?
+            }
+        }
+    }
+
+    /// Without mounts, a path in the jail's own home stands for the one in the person's.
+    fn as_on_host(&self, path: &Path) -> PathBuf {
+        let in_home = path.strip_prefix(self.site.folder.join("home")).ok().filter(|_| !path.exists());
+        in_home.map_or_else(|| path.into(), |rest| self.site.home.join(rest))
+    }
+
+    fn is_git_file(&self, place: &Path) -> bool {
+        self.layout.around(place) == Some(&Place::WRITABLE)
+            && place.iter().any(|part| part.as_encoded_bytes().ends_with(b".git"))
+    }
+
+    fn pinned(&self, pin: &Path, output: &str) -> Obstacle {
+        let start =
+            format!("The jail keeps {} read-only, as git on the host runs what it names.", self.shown(pin));
+        let argv = harmless_change(output)
+            .filter(|_| self.site.project.as_ref().is_some_and(|it| pin == it.join(".git/config")));
+        let change = argv
+            .as_ref()
+            .map_or("Make the change".into(), |argv| format!("Run `{}`", visible(&quote_all(argv))));
+        let text = format!("{start} {change} outside the jail, or have the user list that path in {KEY}.");
+        Obstacle {
+            text,
+            remedy: argv.zip(self.site.project.clone()).map(|(argv, cwd)| Remedy::Command { argv, cwd }),
+        }
+    }
+
+    /// `verb` completes "The jail … the path".
+    fn offer(&self, path: &Path, verb: &str, writable: bool) -> Option<Obstacle> {
+        let start = format!("The jail {verb} {}.", self.shown(path));
+        if self.site.is_private(path) {
+            return Some(Obstacle {
+                text: format!("{start} That is in Hermes's or our own private folder."),
+                remedy: None,
+            });
+        }
+        // A file's neighbours are usually wanted next, unless they are other programs' settings.
+        let is_plain = |folder: &&Path| {
+            !self.site.is_common(folder) && !folder.iter().any(|it| it.as_encoded_bytes().starts_with(b"."))
+        };
+        let path = path.parent().filter(|_| path.is_file() && !writable).filter(is_plain).unwrap_or(path);
+        if self.site.is_common(path) {
+            return Some(Obstacle {
+                text: format!("{start} The user can list a narrower path in {KEY}."),
+                remedy: None,
+            });
+        }
+        let item = format!("{}{}", self.spelled(path), if writable { ":rw" } else { ":ro" });
+        let key = paths::key_in_force(self.settings);
+        let text = format!("{start} To allow it, the user can add {} to {key}.", visible(&quote(&item)));
+        // The system's own files are no tool's to change, and `${` in the config names a variable.
+        let is_offered = (!writable || self.site.is_listed(path) || path.starts_with(&self.site.home))
+            && !item.contains("${");
+        Some(Obstacle {
+            text,
+            remedy: is_offered.then(|| Remedy::Path { key, item, path: path.into(), writable }),
+        })
+    }
+
+    fn spelled(&self, path: &Path) -> String {
+        path.strip_prefix(&self.site.home)
+            .map_or_else(|_| path.into(), |rest| Path::new("~").join(rest))
+            .to_string_lossy()
+            .into()
+    }
+
+    fn shown(&self, path: &Path) -> String {
+        let relative = self.site.project.as_ref().and_then(|project| path.strip_prefix(project).ok());
+        format!(
+            "{:.300}",
+            visible(&relative.map_or_else(|| self.spelled(path), |it| it.to_string_lossy().into()))
+        )
+    }
+}
+
+/// Whatever may be a path, as programs quote one, set it between colons, or leave it among words.
+fn paths_in(line: &str) -> impl Iterator<Item = &str> {
+    let quoted = line.split(['\'', '"', '`', '‘', '’']).skip(1);
+    let fields = line.split(": ").skip(1).map(|field| field.find(" /").map_or(field, |at| &field[at + 1..]));
+    // The first word is the program that complains.
+    let words =
+        line.split_whitespace().skip(1).map(|word| word.trim_matches([':', ',', '(', ')', '\'', '"', '`']));
+    quoted.chain(fields).chain(words).filter(|text| text.contains('/') && !text.contains("://"))
+}
+
+/// The command that makes the change of config at which git has failed, if it runs nothing and only names a remote.
+fn harmless_change(output: &str) -> Option<Vec<String>> {
+    static CHANGES: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
+        let (name, url) = (
+            r"([A-Za-z0-9_][A-Za-z0-9_./-]{0,99})",
+            r"((?:https://|ssh://[a-z]|git@)[A-Za-z0-9_.:@/~+-]{1,300})",
+        );
+        let changes = [
+            (format!(r"could not set 'remote\.{name}\.url' to '{url}'"), "remote add $1 $2"),
+            (
+                format!(r"(?s)new branch '{name}'.*git branch --set-upstream-to={name}\s"),
+                "branch --set-upstream-to=$2 $1",
+            ),
+            (format!(r"git branch --set-upstream-to={name}\s"), "branch --set-upstream-to=$1"),
+            (
+                format!(r"Failed to register (?:url for )?submodule (?:path )?'{name}'"),
+                "submodule init -- $1",
+            ),
+        ];
+        changes.into_iter().filter_map(|(pattern, words)| Some((Regex::new(&pattern).ok()?, words))).collect()
+    });
+    let (found, words) =
+        CHANGES.iter().find_map(|(pattern, words)| Some((pattern.captures(output)?, words)))?;
+    let mut command = String::from("git ");
+    found.expand(words, &mut command);
+    Some(command.split(' ').map(String::from).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_is_found_as_each_program_writes_it() {
+        for line in [
+            "cat: '/data/my set/a.csv': No such file or directory",
+            "bash: line 1: /data/my set/a.csv: No such file or directory",
+            "FileNotFoundError: [Errno 2] No such file or directory: '/data/my set/a.csv'",
+            "Error: ENOENT: no such file or directory, open '/data/my set/a.csv'",
+            "error: failed to read `/data/my set/a.csv`",
+            "sh: 1: cannot open /data/my set/a.csv: No such file",
+        ] {
+            assert!(paths_in(line).any(|path| path == "/data/my set/a.csv"), "{line}");
+        }
+    }
+
+    #[test]
+    fn only_a_plain_remote_or_upstream_is_offered() {
+        let offered = |output: &str| harmless_change(output).map(|argv| argv.join(" "));
+        let remote = |url: &str| offered(&format!("fatal: could not set 'remote.origin.url' to '{url}'"));
+        assert_eq!(
+            remote("git@example.com:a/b.git").unwrap(),
+            "git remote add origin git@example.com:a/b.git"
+        );
+        for url in ["ext::sh -c x", "--upload-pack=x", "/tmp/evil", "ssh://-oProxyCommand=x", "https://a b"] {
+            assert_eq!(remote(url), None, "{url}");
+        }
+        assert_eq!(
+            offered("hint:   git branch --set-upstream-to=origin/main\n").unwrap(),
+            "git branch --set-upstream-to=origin/main"
+        );
+        assert_eq!(offered("error: could not set 'core.pager' to 'x'"), None);
+    }
+}

@@ -1,0 +1,205 @@
+//! Works out what one jail shows, and keeps that up with the host and with its callers.
+
+mod git_settings;
+mod pins;
+mod settings;
+mod site;
+mod survey;
+pub mod system;
+mod tools;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use pins::{PINNED, Pins, REDIRECTION};
+use settings::Copier;
+pub use site::{BASE_FOLDERS, Site};
+use survey::Survey;
+use tools::Tools;
+
+use super::layout::{Layout, Place};
+use super::lists::LISTS;
+use super::paths;
+use super::warden::Means;
+use crate::config::Env;
+use crate::config::secrets::Mask;
+use crate::failure::{Result, failed_to};
+use crate::provider_api::{Context, Mount, SandboxSpec};
+use crate::text::{some_of, visible};
+
+pub struct View {
+    folder: PathBuf,
+    means: Means,
+    system: Layout,
+    /// Of every caller so far, as an earlier one's command may still be running.
+    programs: BTreeSet<PathBuf>,
+    /// The folders of which the kernel has made no overlay.
+    not_overlaid: BTreeSet<PathBuf>,
+    host: Option<HostPart>,
+    pub pins: Pins,
+}
+
+/// All but the pins, which change far more often.
+pub struct HostPart {
+    pub site: Arc<Site>,
+    pub mounts: Vec<Mount>,
+    pub unusable_variables: Vec<&'static str>,
+    layout: Layout,
+    /// What the caller's settings said.
+    inputs: (Env, Vec<(PathBuf, bool)>),
+    survey: Survey,
+}
+
+impl View {
+    pub fn new(folder: &Path, means: Means) -> Self {
+        let (programs, not_overlaid, host, pins) = Default::default();
+        Self { folder: folder.into(), means, system: system::layout(), programs, not_overlaid, host, pins }
+    }
+
+    pub fn host(&self) -> Option<&HostPart> {
+        self.host.as_ref()
+    }
+
+    /// Without them, all is at its host path, and the jail's home is elsewhere than the person's.
+    fn has_mounts(&self) -> bool {
+        self.means == Means::Namespaces
+    }
+
+    /// Whether that is news, which the next update takes in.
+    pub fn do_without_overlays(&mut self, folders: Vec<PathBuf>) -> bool {
+        let is_news = folders.iter().any(|folder| !self.not_overlaid.contains(folder));
+        self.not_overlaid.extend(folders);
+        self.host.take_if(|_| is_news);
+        is_news
+    }
+
+    /// For whoever starts the jail.
+    pub fn notice(&self) -> Option<String> {
+        let folders: Vec<_> = self.not_overlaid.iter().map(|folder| folder.to_string_lossy()).collect();
+        (!folders.is_empty()).then(|| {
+            format!(
+                "No overlay can be made of {}, so the jail cannot change those tools, and its caches start empty. \
+                 Overlays need a local disk under {}.",
+                visible(&some_of(&folders, 3)),
+                self.folder.ancestors().nth(3).unwrap_or(&self.folder).display()
+            )
+        })
+    }
+
+    /// Whether anything may have changed.
+    pub async fn update(&mut self, context: &Context, spec: &SandboxSpec) -> Result<bool> {
+        let (env, known) = (context.settings.env(), self.programs.len());
+        self.programs.extend(env.get("PATH").iter().flat_map(std::env::split_paths));
+        let inputs = (moving_variables(env), paths::listed(&context.settings)?);
+        let is_current = |host: &HostPart| {
+            host.inputs == inputs && host.mounts == spec.plan.mounts && host.survey.is_current()
+        };
+        if known == self.programs.len() && self.host.as_ref().is_some_and(is_current) {
+            return self.update_pins();
+        }
+        self.host = None;
+        self.pins = Pins::of(&spec.plan.mounts)?;
+        self.host = Some(self.survey_host(context, spec, inputs).await?);
+        Ok(true)
+    }
+
+    pub fn update_pins(&mut self) -> Result<bool> {
+        let Some(host) = self.host.as_ref().filter(|_| !self.pins.survey.is_current()) else {
+            return Ok(false);
+        };
+        self.pins = Pins::of(&host.mounts)?;
+        Ok(true)
+    }
+
+    async fn survey_host(
+        &self,
+        context: &Context,
+        spec: &SandboxSpec,
+        inputs: (Env, Vec<(PathBuf, bool)>),
+    ) -> Result<HostPart> {
+        let (env, mounts) = (context.settings.env(), spec.plan.mounts.clone());
+        mounts.iter().try_for_each(|mount| context.places.refuse_mount(&mount.host))?;
+        let site = Site::new(context, &self.folder, spec.project.as_deref(), &mounts)?;
+        let (mut layout, mut survey) = (self.system.clone(), Survey::default());
+        let git = git_settings::read(&site, env, &mut survey).await;
+        if self.has_mounts() {
+            system::add_own_folders(&mut layout, &self.folder, &paths::home(&context.settings)?);
+        } else {
+            layout.extend(["home", "tmp"].map(|name| (self.folder.join(name), Place::WRITABLE)));
+        }
+        let home = if self.has_mounts() { site.home.clone() } else { self.folder.join("home") };
+        let copier = Copier { site: &site, mask: Mask::new(context.settings.config(), env, &[]), home };
+        for name in LISTS.settings.iter() {
+            copier.copy(&mut survey, &site.locate(name, env), name.as_ref());
+        }
+        if !git.text.is_empty() {
+            copier.put(&mut survey, ".gitconfig".as_ref(), git.text.as_bytes());
+        }
+
+        let can_overlay = &|folder: &Path| self.has_mounts() && !self.not_overlaid.contains(folder);
+        let (survey_now, unusable) = (&mut survey, Vec::new());
+        let mut tools = Tools {
+            site: &site,
+            env,
+            copier: &copier,
+            survey: survey_now,
+            layout: &mut layout,
+            can_overlay,
+            unusable,
+        };
+        let added = tools.add_listed().and_then(|()| tools.add_programs(&self.programs));
+        added.and_then(|()| tools.add_interpreter()).map_err(failed_to("prepare", &self.folder))?;
+        git.paths.iter().for_each(|path| tools.add_read_only(path));
+        let unusable_variables = tools.unusable;
+
+        for mount in &mounts {
+            survey.look(&mount.host);
+            layout.retain(|path, place| {
+                !(mount.writable && place.is_the_hosts() && path.starts_with(&mount.host))
+            });
+        }
+        layout.extend(
+            mounts.iter().map(|mount| (mount.host.clone(), Place::Host { writable: mount.writable })),
+        );
+        for found in inputs.1.iter().filter_map(|(path, _)| survey.resolve(path, &site.writable)) {
+            layout.extend(found.links.into_iter().map(|(link, text)| (link, Place::Link(text))));
+        }
+        for folder in &site.private {
+            if layout.shows(folder) && !layout.contains_key(folder) && survey.look(folder).is_some() {
+                layout.insert(folder.clone(), Place::Hidden);
+                layout.anchor(folder);
+            }
+        }
+        mounts.iter().for_each(|mount| layout.anchor(&mount.host));
+        Ok(HostPart { site: site.into(), mounts, unusable_variables, layout, inputs, survey })
+    }
+
+    pub fn layout(&self) -> Layout {
+        let mut layout = self.host.as_ref().map(|host| host.layout.clone()).unwrap_or_default();
+        let (pinned, absent) = match self.means {
+            Means::Namespaces => (&self.pins.pinned[..], &[][..]),
+            Means::Seatbelt => (&self.pins.pinned[..], &self.pins.absent[..]),
+            // It cannot protect a file in a writable folder.
+            Means::Landlock => return layout,
+        };
+        for pin in pinned.iter().chain(absent) {
+            layout.insert(pin.clone(), Place::READ_ONLY);
+            layout.anchor(pin);
+        }
+        for checkout in self.pins.checkouts.iter().filter(|_| self.has_mounts()) {
+            if !layout.shows(checkout) {
+                layout.insert(checkout.clone(), Place::Hidden);
+            }
+        }
+        layout
+    }
+}
+
+/// Those that say where a tool's folder or a settings file is.
+fn moving_variables(env: &Env) -> Env {
+    let of_tools = LISTS.tools.iter().filter_map(|tool| tool.variable.as_deref());
+    let names =
+        of_tools.chain(BASE_FOLDERS.map(|(variable, _)| variable)).chain(["HOME", "GIT_CONFIG_GLOBAL"]);
+    names.filter_map(|name| Some((name.into(), env.get(name)?.clone()))).collect()
+}

@@ -1,0 +1,115 @@
+//! The files of a repository that tell the host's git what to run.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use super::survey::Survey;
+use crate::failure::{Result, bail};
+use crate::helper::files::open_plain;
+use crate::provider_api::Mount;
+use crate::text::figure;
+
+/// It makes git read another folder's config and hooks, and git never puts one beside a repository's objects.
+pub const REDIRECTION: &str = "commondir";
+pub const PINNED: [&str; 4] = ["config", "hooks", "config.worktree", REDIRECTION];
+/// Each submodule takes three mounts.
+const MOST_FOLDERS: usize = 2000;
+
+#[derive(Default)]
+pub struct Pins {
+    pub survey: Survey,
+    /// Read-only.
+    pub pinned: Vec<PathBuf>,
+    /// They would be pinned, but a mount there would put a file in the project.
+    pub absent: Vec<PathBuf>,
+    /// The `.git` of each other checkout. Where git does not find that, it prunes the checkout's index.
+    pub checkouts: Vec<PathBuf>,
+    /// The folders in which a pinned name may come and go.
+    pub folders: Vec<PathBuf>,
+}
+
+impl Pins {
+    pub fn of(mounts: &[Mount]) -> Result<Self> {
+        let mut pins = Self::default();
+        for root in mounts.iter().filter(|mount| mount.writable).map(|mount| &mount.host) {
+            let git = root.join(".git");
+            match pins.survey.look(&git) {
+                Some(status) if status.is_dir() => pins.add_repositories(git)?,
+                // A worktree's or a submodule's pointer.
+                Some(_) => {
+                    pins.folders.push(root.clone());
+                    pins.pinned.push(git);
+                }
+                None if root.join("HEAD").is_file() && root.join(REDIRECTION).is_file() => {
+                    pins.add_names(root, &["gitdir", "config.worktree", REDIRECTION]);
+                }
+                None if is_repository(root) => pins.add_repositories(root.clone())?,
+                None => pins.absent.push(git.join(REDIRECTION)),
+            }
+        }
+        // The person may list a pinned path, or the git folder itself, as writable.
+        let is_freed = |path: &PathBuf| {
+            mounts
+                .iter()
+                .any(|mount| mount.writable && (mount.host == *path || is_named_git(mount, path, mounts)))
+        };
+        pins.pinned.retain(|path| !is_freed(path));
+        pins.absent.retain(|path| !is_freed(path));
+        Ok(pins)
+    }
+
+    /// `git` and its submodules.
+    fn add_repositories(&mut self, git: PathBuf) -> Result<()> {
+        let (mut pending, mut count) = (vec![(git.clone(), true)], 0);
+        while let Some((folder, is_top)) = pending.pop() {
+            count += 1;
+            if count > MOST_FOLDERS {
+                let most = figure(MOST_FOLDERS as u64);
+                bail!("{}/modules has over {most} folders, too many to protect. Remove some.", git.display());
+            }
+            // A submodule's name may have slashes.
+            let has_pins = is_top || folder.join("config").exists();
+            if has_pins {
+                self.add_names(&folder, &PINNED);
+                self.add_checkouts(&folder);
+            }
+            let inner = self.survey.list(&if has_pins { folder.join("modules") } else { folder });
+            pending
+                .extend(inner.into_iter().filter(|(_, kind)| kind.is_dir()).map(|(path, _)| (path, false)));
+        }
+        Ok(())
+    }
+
+    fn add_names(&mut self, folder: &Path, names: &[&str]) {
+        self.folders.push(folder.into());
+        for path in names.iter().map(|name| folder.join(name)) {
+            if self.survey.look_closely(&path).is_some() { &mut self.pinned } else { &mut self.absent }
+                .push(path);
+        }
+    }
+
+    fn add_checkouts(&mut self, git: &Path) {
+        for (folder, _) in self.survey.list(&git.join("worktrees")) {
+            let (pointer, mut text) = (folder.join("gitdir"), String::new());
+            self.survey.look(&pointer);
+            let _ = open_plain(&pointer).and_then(|file| file.take(4096).read_to_string(&mut text));
+            let checkout = folder.join(text.trim()).canonicalize().ok();
+            if let Some(checkout) =
+                checkout.filter(|it| it.ends_with(".git") && it.is_file() && it.to_str().is_some())
+            {
+                self.checkouts.push(checkout);
+            }
+        }
+    }
+}
+
+fn is_repository(folder: &Path) -> bool {
+    folder.join("HEAD").is_file() && folder.join("objects").is_dir()
+}
+
+/// Whether `mount` is the `.git` that holds `path`, and lies in another mount, so that only the person has added it.
+fn is_named_git(mount: &Mount, path: &Path, mounts: &[Mount]) -> bool {
+    mount.host.ends_with(".git")
+        && path.starts_with(&mount.host)
+        && mounts.iter().any(|outer| outer.writable && Some(&*outer.host) == mount.host.parent())
+}
