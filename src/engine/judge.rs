@@ -183,24 +183,21 @@ impl GuardInput {
         }
     }
 
-    /// Whether a run on the host could read this path, or write it too, with no question.
-    pub fn is_ordinary_on_host(&self, path: &str, writable: bool, home: Option<&String>) -> bool {
-        let place = RunContext::host("/", home.unwrap_or(&self.home));
-        let inside = format!("{path}/file");
-        let reads = [path, &inside].map(Subject::Read);
-        let writes = [path, &inside].map(Subject::Write).into_iter().filter(|_| writable);
-        reads
-            .into_iter()
-            .chain(writes)
-            .all(|subject| self.policy.judge(subject, &place, &[]).findings.is_empty())
-    }
-
     /// `grants` is called only for a command that would otherwise ask, as it reads a file.
     pub fn judge(&self, subject: Subject, grants: impl FnOnce() -> Result<Vec<Grant>>) -> Result<Judgement> {
         let judgement = self.policy.judge(subject, &self.place(), &[]);
         let grants = if judgement.verdict == Verdict::Ask { grants()? } else { Vec::new() };
         Ok(if grants.is_empty() { judgement } else { self.policy.judge(subject, &self.place(), &grants) })
     }
+}
+
+/// Whether our own rules let a run on the host read this path, or write it too, whatever the person has waived.
+pub fn is_ordinary(path: &str, writable: bool, home: &str) -> bool {
+    let Ok(policy) = Policy::new(PolicySettings::default()) else { return false };
+    let inside = format!("{path}/file");
+    let writes = [path, &inside].map(Subject::Write).into_iter().filter(|_| writable);
+    let mut subjects = [path, &inside].map(Subject::Read).into_iter().chain(writes);
+    subjects.all(|subject| policy.judge(subject, &RunContext::host("/", home), &[]).findings.is_empty())
 }
 
 /// The variables that a run inherits, by safety rule 5.

@@ -17,7 +17,7 @@ pub use command::Command;
 pub use context::{Context, Nobody, Person, Progress};
 pub use description::{Abilities, Check, Description, Isolation, Probe, Readiness};
 pub use launch::{Chunk, Event, Input, Launch, Process, Stdin, Stream, Transport};
-pub use obstacle::{Obstacle, Remedy};
+pub use obstacle::{Attempt, Obstacle, Remedy};
 pub use sandbox::{
     Found, Handle, Mount, Restart, Sandbox, SandboxConfig, SandboxSpec, SandboxState, Shape, UNFINISHED,
     UNLISTED, WORKSPACE, configured_directory, mounted_directory,

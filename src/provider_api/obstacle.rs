@@ -1,8 +1,15 @@
 //! Something that a sandbox hides or pins, on which a command has failed.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+
+pub enum Attempt<'a> {
+    /// With where it started, and the end of its output.
+    Command { cwd: &'a Path, output: &'a [u8] },
+    /// An operation on a file, which has failed.
+    File { path: &'a str, is_write: bool },
+}
 
 #[derive(Debug, PartialEq)]
 pub struct Obstacle {

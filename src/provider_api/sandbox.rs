@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::context::Context;
 use super::launch::{Launch, Process, Transport};
-use super::obstacle::Obstacle;
+use super::obstacle::{Attempt, Obstacle};
 use super::shortage::Shortage;
 use crate::config::{Env, Settings};
 use crate::failure::{Failure, Result};
@@ -188,8 +188,8 @@ pub trait Sandbox: Send + Sync {
     /// Puts out of harm's way what an operation has left for the host to run. Called after each.
     fn tidy(&self, _context: &Context) {}
 
-    /// What it hides or pins that a command has failed on, going by the end of its output.
-    fn find_obstacle(&self, _context: &Context, _cwd: &Path, _output: &[u8]) -> Option<Obstacle> {
+    /// What it hides or pins that was in the way, if anything was.
+    fn find_obstacle(&self, _context: &Context, _attempt: Attempt<'_>) -> Option<Obstacle> {
         None
     }
 

@@ -127,7 +127,7 @@ fn a_copy_within_this_machine_does_not_pass_through_the_helper() {
     assert!(written < bytes.len(), "{written}");
 }
 
-on!([local, docker, busybox, noexec, ssh, singularity]: cp_behaves_as_cp_does, a_tilde_is_a_name_unless_it_comes_first, shell_has_the_session_follows_resizes_and_takes_ctrl_c);
+on!([local, jail, docker, busybox, noexec, ssh, singularity]: cp_behaves_as_cp_does, a_tilde_is_a_name_unless_it_comes_first, shell_has_the_session_follows_resizes_and_takes_ctrl_c);
 
 #[test]
 fn a_file_survives_a_copy_onto_itself_and_a_folders_contents_are_judged() {

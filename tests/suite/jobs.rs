@@ -47,7 +47,7 @@ fn a_kill_ends_the_whole_tree_and_nothing_else(scratch: &Scratch) {
     );
 }
 
-on!([local, docker, ssh, singularity]: late_output_is_kept_and_bounded, a_kill_ends_the_whole_tree_and_nothing_else);
+on!([local, jail, docker, ssh, singularity]: late_output_is_kept_and_bounded, a_kill_ends_the_whole_tree_and_nothing_else);
 
 fn become_user(id: u32) -> String {
     format!("import os, time; os.setuid({id}); time.sleep(600)")

@@ -13,6 +13,8 @@ mod docker;
 mod exec;
 mod faults;
 mod hermes;
+#[cfg(target_os = "linux")]
+mod jail;
 mod jobs;
 mod local;
 mod losses;

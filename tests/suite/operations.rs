@@ -149,7 +149,7 @@ fn a_session_outlives_a_crash_and_names_what_it_lost(scratch: &Scratch) {
     assert!(!fs::read_to_string(scratch.state_folder().join("sessions.json")).unwrap().contains("canary"));
 }
 
-on!([local, docker, busybox, noexec, ssh, singularity]:
+on!([local, jail, docker, busybox, noexec, ssh, singularity]:
     aliases_and_functions_change_no_file_operation,
     a_write_keeps_the_mode_and_the_links,
     a_copy_writes_nothing_but_its_destination,

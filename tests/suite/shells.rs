@@ -17,7 +17,7 @@ greet() { echo hello; }
 set -aeuxC
 "#;
 
-on!([local, docker, busybox, noexec, ssh, singularity]:
+on!([local, jail, docker, busybox, noexec, ssh, singularity]:
     variables_that_are_not_exported_carry_over, bytes_that_are_not_utf8_are_kept, start_up_files_are_read_once);
 
 #[track_caller]

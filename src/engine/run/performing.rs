@@ -13,13 +13,14 @@ use crate::config::secrets::withheld_from;
 use crate::engine::call::Inbox;
 use crate::engine::copy::Upload;
 use crate::engine::execution::{Execution, Recipient};
+use crate::engine::judge::is_ordinary;
 use crate::engine::sandboxes::{Connection, Lease};
 use crate::engine::tap::Tap;
 use crate::executor::{Ending, ExecFailure, ExecRequest, Io, Job};
 use crate::failure::{Failure, FailureKind, Result, failure};
 use crate::helper::limits::Limits;
 use crate::protocol::{Event, Operation, Outcome, Reply, Role, RunRequest, Streams, Subject};
-use crate::provider_api::{Obstacle, Remedy};
+use crate::provider_api::{Attempt, Obstacle, Remedy};
 
 impl Run<'_> {
     pub(super) async fn perform(
@@ -118,8 +119,7 @@ impl Run<'_> {
             }
             Err(ExecFailure::Unsent(failure))
                 if request.is_none()
-                    && let Some(Obstacle { text, remedy }) =
-                        self.obstacle(connection, &judged, failure.message.as_bytes()) =>
+                    && let Some(Obstacle { text, remedy }) = self.obstacle(connection, &judged, &[]) =>
             {
                 Ok(Outcome { remedy, ..failure!("{failure} {text}").into() })
             }
@@ -169,14 +169,16 @@ impl Run<'_> {
 
     /// One key never shows a sandbox what the guard would ask about reading or writing.
     fn obstacle(&self, connection: &Connection, judged: &Judged, output: &[u8]) -> Option<Obstacle> {
-        let cwd = judged.input.place().cwd.as_ref();
-        let mut obstacle = connection.sandbox.find_obstacle(&self.context, cwd, output)?;
+        let attempt = match (self.request(), &judged.subject) {
+            (Some(_), _) => Attempt::Command { cwd: judged.input.place().cwd.as_ref(), output },
+            (_, subject) => Attempt::File {
+                path: judged.path(),
+                is_write: matches!(subject, Some(Subject::Write { .. })),
+            },
+        };
+        let mut obstacle = connection.sandbox.find_obstacle(&self.context, attempt)?;
         if let Some(Remedy::Path { path, writable, .. }) = &obstacle.remedy
-            && !judged.input.is_ordinary_on_host(
-                &path.to_string_lossy(),
-                *writable,
-                self.call.env.get("HOME"),
-            )
+            && !is_ordinary(&path.to_string_lossy(), *writable, self.call.env.get("HOME")?)
         {
             obstacle.remedy = None;
         }

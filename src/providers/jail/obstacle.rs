@@ -11,7 +11,7 @@ use super::paths::{self, KEY};
 use super::view::Site;
 use super::warden::Means;
 use crate::config::Settings;
-use crate::provider_api::{Obstacle, Remedy};
+use crate::provider_api::{Attempt, Obstacle, Remedy};
 use crate::state::resolve_links;
 use crate::text::{quote, quote_all, visible};
 
@@ -39,13 +39,14 @@ pub struct Scene<'a> {
     pub layout: &'a Layout,
     pub site: &'a Site,
     pub settings: &'a Settings,
-    /// Where the command started.
-    pub cwd: &'a Path,
 }
 
 impl Scene<'_> {
-    pub fn find(&self, output: &[u8]) -> Option<Obstacle> {
-        let output = String::from_utf8_lossy(output);
+    pub fn find(&self, attempt: Attempt<'_>) -> Option<Obstacle> {
+        let (cwd, output) = match attempt {
+            Attempt::Command { cwd, output } => (cwd, String::from_utf8_lossy(output)),
+            Attempt::File { path, is_write } => return self.at(path.as_ref(), is_write, ""),
+        };
         let refused = if self.means == Means::Namespaces { &[][..] } else { &REFUSED };
         let says =
             |text: &str, phrases: &[&str]| phrases.iter().chain(refused).any(|phrase| text.contains(phrase));
@@ -53,15 +54,18 @@ impl Scene<'_> {
         // Some programs name the path a little above the cause, on a line that starts with `error`.
         let complaints =
             lines.iter().enumerate().rev().filter(|(_, line)| says(line, &MISSING) || says(line, &CLOSED));
-        let mut named = complaints.flat_map(|(at, line)| {
+        let named = complaints.flat_map(|(at, line)| {
             let above = lines[at.saturating_sub(3)..at].iter().filter(|_| !line.contains('/'));
-            let texts = [line]
+            let above = above.filter(|it| it.to_lowercase().contains("fail") || it.contains("rror"));
+            [line]
                 .into_iter()
-                .chain(above.filter(|it| it.to_lowercase().contains("fail") || it.contains("rror")));
-            texts.flat_map(|text| paths_in(text)).map(|path| (path, says(line, &CLOSED)))
+                .chain(above)
+                .flat_map(|text| paths_in(text))
+                .map(|path| (path, says(line, &CLOSED)))
         });
-        let on_path =
-            named.by_ref().take(MOST_PATHS).find_map(|(path, is_closed)| self.at(path, is_closed, &output));
+        let on_path = named
+            .take(MOST_PATHS)
+            .find_map(|(path, is_closed)| self.at(&self.whole(path, cwd), is_closed, &output));
         on_path.or_else(|| {
             let advice =
                 LISTS.advice.iter().find(|advice| advice.phrases.split('|').any(|it| output.contains(it)))?;
@@ -69,18 +73,18 @@ impl Scene<'_> {
         })
     }
 
-    fn at(&self, written: &str, is_closed: bool, output: &str) -> Option<Obstacle> {
-        let whole = written
-            .strip_prefix("~/")
-            .map_or_else(|| self.cwd.join(written), |rest| self.site.home.join(rest));
-        // A failed command of git's names its config from the top of the project.
-        let whole = self
-            .site
-            .project
-            .as_ref()
-            .filter(|_| written.starts_with(".git/"))
-            .map_or(whole, |it| it.join(written));
-        let path = resolve_links(&self.as_on_host(&whole));
+    fn whole(&self, written: &str, cwd: &Path) -> PathBuf {
+        match (written.strip_prefix("~/"), &self.site.project) {
+            (Some(rest), _) => self.site.home.join(rest),
+            // Git names its files from the top of the project.
+            (_, Some(project)) if written.starts_with(".git/") => project.join(written),
+            _ => cwd.join(written),
+        }
+    }
+
+    /// `is_closed`: it may have been a write that was refused.
+    fn at(&self, path: &Path, is_closed: bool, output: &str) -> Option<Obstacle> {
+        let path = resolve_links(&self.as_on_host(path));
         match self.layout.holder(&path) {
             _ if ["/proc", "/sys", "/dev"].iter().any(|folder| path.starts_with(folder)) => None,
             Some((place, &Place::READ_ONLY)) if is_closed && self.is_git_file(place) => {
@@ -195,15 +199,14 @@ fn harmless_change(output: &str) -> Option<Vec<String>> {
         );
         let changes = [
             (format!(r"could not set 'remote\.{name}\.url' to '{url}'"), "remote add $1 $2"),
+            // Git says so although it has failed to.
+            (format!("branch '{name}' set up to track '{name}'"), "branch --set-upstream-to=$2 $1"),
             (
-                format!(r"(?s)new branch '{name}'.*git branch --set-upstream-to={name}\s"),
-                "branch --set-upstream-to=$2 $1",
+                format!("ranch '{name}' set up to track remote branch '{name}' from '{name}'"),
+                "branch --set-upstream-to=$3/$2 $1",
             ),
             (format!(r"git branch --set-upstream-to={name}\s"), "branch --set-upstream-to=$1"),
-            (
-                format!(r"Failed to register (?:url for )?submodule (?:path )?'{name}'"),
-                "submodule init -- $1",
-            ),
+            (format!("Failed to register (?:url for )?submodule (?:path )?'{name}'"), "submodule init -- $1"),
         ];
         changes.into_iter().filter_map(|(pattern, words)| Some((Regex::new(&pattern).ok()?, words))).collect()
     });

@@ -1,7 +1,7 @@
 //! One jail while it runs.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -17,7 +17,7 @@ use super::{building, limits, paths};
 use crate::config::Env;
 use crate::failure::{Result, failure};
 use crate::provider_api::{
-    Context, Launch, Mount, Obstacle, Process, Restart, Sandbox, SandboxSpec, Shortage, Transport,
+    Attempt, Context, Launch, Mount, Obstacle, Process, Restart, Sandbox, SandboxSpec, Shortage, Transport,
 };
 use crate::providers::process;
 use crate::state::{create_private_directory, locked};
@@ -227,16 +227,9 @@ impl Sandbox for Running {
         locked(&self.intruders).set_all_aside().into_iter().for_each(|text| context.person.notice(text));
     }
 
-    fn find_obstacle(&self, context: &Context, cwd: &Path, output: &[u8]) -> Option<Obstacle> {
-        let shown = self.shown()?;
-        Scene {
-            means: self.means,
-            layout: &shown.layout,
-            site: &shown.site,
-            settings: &context.settings,
-            cwd,
-        }
-        .find(output)
+    fn find_obstacle(&self, context: &Context, attempt: Attempt<'_>) -> Option<Obstacle> {
+        let Shown { layout, site, .. } = &*self.shown()?;
+        Scene { means: self.means, layout, site, settings: &context.settings }.find(attempt)
     }
 
     async fn explain_shortage(&self, _: &Context, shortage: Shortage) -> Option<String> {

@@ -133,7 +133,7 @@ fn copies_jobs_and_a_shell_are_recorded(scratch: &Scratch) {
     assert_eq!(picture(&scratch.work()), before);
 }
 
-backends::on!([local, docker, singularity]: copies_jobs_and_a_shell_are_recorded);
+backends::on!([local, jail, docker, singularity]: copies_jobs_and_a_shell_are_recorded);
 
 #[test]
 #[ignore = "needs the python rig: run tests/run"]

@@ -43,7 +43,7 @@ fn keeps_file_tools_off_its_connection(scratch: &Scratch) {
     );
 }
 
-on!([local, docker, ssh, singularity]: is_killed_with_its_command, is_killed_and_its_job_can_still_be, keeps_file_tools_off_its_connection);
+on!([local, jail, docker, ssh, singularity]: is_killed_with_its_command, is_killed_and_its_job_can_still_be, keeps_file_tools_off_its_connection);
 
 #[test]
 #[ignore = "needs the docker rig: run tests/run"]

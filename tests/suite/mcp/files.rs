@@ -103,7 +103,7 @@ fn a_directory_and_a_name_need_not_be_utf8(scratch: &Scratch) {
     assert_eq!(printed(&mut mcp, "cat ../*/*"), "two\nthree\n");
 }
 
-on!([local, docker, busybox, noexec, noexec_busybox, ssh, singularity]:
+on!([local, jail, docker, busybox, noexec, noexec_busybox, ssh, singularity]:
     a_read_says_what_a_file_is_when_it_is_not_text,
     a_long_file_comes_in_whole_lines_with_where_to_go_on,
     an_edit_changes_only_what_it_names,

@@ -118,7 +118,7 @@ fn a_search_shows_nothing_that_a_read_would_ask_about(scratch: &Scratch) {
     assert_eq!(mcp.result(id)["content"][0]["text"], ".ssh/key:1:canary\n.ssh/key.pub:1:canary\n");
 }
 
-on!([local, docker, busybox, noexec, noexec_busybox, ssh, singularity]:
+on!([local, jail, docker, busybox, noexec, noexec_busybox, ssh, singularity]:
     a_listing_is_in_order_and_leaves_out_what_git_ignores,
     a_search_finds_lines_in_text_files,
     a_search_is_bounded_and_goes_on_where_it_stopped,

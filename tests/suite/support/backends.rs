@@ -7,6 +7,10 @@ pub fn local() -> Scratch {
     scratch.env("TMPDIR", scratch.root())
 }
 
+pub fn jail() -> Scratch {
+    Scratch::new().with_rig("jail").env("TERMINAL_ENV", "jail")
+}
+
 pub fn docker() -> Scratch {
     Scratch::new().with_rig("docker").env("TERMINAL_ENV", "docker")
 }
@@ -41,6 +45,7 @@ macro_rules! on {
         $($crate::support::backends::on!(@rig $backend $tests);)*
     };
     (@rig local $tests:tt) => { $crate::support::backends::on!(@make local [] $tests); };
+    (@rig jail $tests:tt) => { $crate::support::backends::on!(@make jail [ignore = "needs the jail rig: run tests/run"] $tests); };
     (@rig ssh $tests:tt) => { $crate::support::backends::on!(@make ssh [ignore = "needs the ssh rig: run tests/run"] $tests); };
     (@rig singularity $tests:tt) => {
         $crate::support::backends::on!(@make singularity [ignore = "needs the apptainer rig: run tests/run"] $tests);

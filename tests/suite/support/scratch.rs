@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
+use super::user::NOBODY;
 use super::{BINARY, Finished, Running, poll, rig};
 
 /// Clones share the folders. The last to be dropped removes the sandboxes and stops the daemon.
@@ -18,15 +19,43 @@ pub struct Scratch(Arc<User>);
 struct User {
     root: PathBuf,
     variables: Mutex<BTreeMap<String, String>>,
+    /// The tests run as root, and this user is another.
+    is_lowered: bool,
     _folder: tempfile::TempDir,
 }
 
 impl Scratch {
     pub fn new() -> Self {
+        Self::with_user(false)
+    }
+
+    /// Its programs do not run as root, even where the tests do.
+    pub fn ordinary() -> Self {
+        let scratch = Self::with_user(rustix::process::geteuid().is_root());
+        if scratch.0.is_lowered {
+            // The binary's own folder may be closed to others. See `write_executable` for why we do not copy it ourselves.
+            let script = r#"ln "$0" "$1" 2>/dev/null || cp "$0" "$1""#;
+            Finished::of(Command::new("sh").args(["-c", script, BINARY]).arg(scratch.binary())).success();
+            [scratch.hermes_home(), scratch.work()].iter().for_each(|folder| scratch.hand_over(folder));
+        }
+        scratch
+    }
+
+    fn hand_over(&self, path: &Path) {
+        for own in path.ancestors().filter(|path| self.0.is_lowered && path.starts_with(self.root())) {
+            std::os::unix::fs::lchown(own, Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+    }
+
+    pub fn binary(&self) -> PathBuf {
+        self.0.binary()
+    }
+
+    fn with_user(is_lowered: bool) -> Self {
         // Not $TMPDIR, which can be too long to hold a socket.
         let folder = tempfile::Builder::new().prefix("hs").tempdir_in("/tmp").unwrap();
         let root = folder.path().canonicalize().unwrap();
-        let scratch = Self(Arc::new(User { root, variables: Mutex::default(), _folder: folder }));
+        let scratch = Self(Arc::new(User { root, variables: Mutex::default(), is_lowered, _folder: folder }));
         fs::create_dir_all(scratch.hermes_home()).unwrap();
         fs::create_dir(scratch.work()).unwrap();
         scratch
@@ -106,6 +135,7 @@ impl Scratch {
         let path = self.work().join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&path, content).unwrap();
+        self.hand_over(&path);
         path
     }
 
@@ -127,7 +157,7 @@ impl Scratch {
 
     /// The binary, as [`Scratch::program`] gives it.
     pub fn command(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
-        let mut command = self.program(BINARY);
+        let mut command = self.program(self.binary());
         command.args(args);
         command
     }
@@ -159,8 +189,18 @@ impl Scratch {
 }
 
 impl User {
+    fn binary(&self) -> PathBuf {
+        if self.is_lowered { self.root.join("hermes-sandbox") } else { BINARY.into() }
+    }
+
     fn program(&self, program: &OsStr) -> Command {
-        let mut command = Command::new(program);
+        // In its arguments, so that the change also holds on a terminal.
+        let mut command = Command::new(if self.is_lowered { "setpriv".as_ref() } else { program });
+        if self.is_lowered {
+            command
+                .args([format!("--reuid={NOBODY}"), format!("--regid={NOBODY}"), "--clear-groups".into()])
+                .arg(program);
+        }
         command.env_clear().envs(&*self.variables.lock().unwrap());
         command.current_dir(self.root.join("work")).stdin(Stdio::null());
         command
@@ -173,7 +213,7 @@ impl User {
 
     /// Never panics, as it also runs while a test is failing.
     fn clean_up(&self, args: &[&str]) {
-        let mut command = self.program(BINARY.as_ref());
+        let mut command = self.program(self.binary().as_ref());
         command.args(args).current_dir(&self.root).stdout(Stdio::null()).stderr(Stdio::null());
         if let Ok(mut child) = command.spawn() {
             poll(|| child.try_wait().transpose());

@@ -165,6 +165,11 @@ impl View {
         for found in inputs.1.iter().filter_map(|(path, _)| survey.resolve(path, &site.writable)) {
             layout.extend(found.links.into_iter().map(|(link, text)| (link, Place::Link(text))));
         }
+        // Without mounts the home is elsewhere, and `~/…` must still lead to these.
+        let is_outermost = |path: &&PathBuf| !layout.around(path).is_some_and(Place::is_the_hosts);
+        for path in mounts.iter().map(|mount| &mount.host).filter(is_outermost) {
+            path.strip_prefix(&site.home).into_iter().for_each(|name| copier.link(name, path));
+        }
         for folder in &site.private {
             if layout.shows(folder) && !layout.contains_key(folder) && survey.look(folder).is_some() {
                 layout.insert(folder.clone(), Place::Hidden);

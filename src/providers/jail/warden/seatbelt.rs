@@ -80,7 +80,7 @@ mod tests {
         layout.extend(places);
         layout.anchor(format!("{project}/.git/config").as_ref());
         let (profile, parameters) = profile(&layout);
-        assert!(!profile.contains("ada") && !profile.contains("(allow default"));
+        assert!(!profile.contains("/Users") && !profile.contains("(allow default"));
         assert_eq!(profile.matches('(').count(), profile.matches(')').count());
         insta::assert_snapshot!("profile", format!("{profile}\n{}", parameters.join("\n")));
     }
