@@ -36,6 +36,8 @@ hermes_sandbox:
   # backend: docker            # decides when terminal.backend is hermes_sandbox, the bridge
   # project: auto              # mount the caller's repository; or one fixed folder, like ~/code/app
 
+  jail_paths: ["~/datasets:ro"]   # more of this machine for the jail; writable without :ro
+
   backends:                    # your own, each over the keys of `terminal`
     gpu-box:
       backend: ssh

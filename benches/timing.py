@@ -16,9 +16,10 @@ def timed(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def spawn(argv: Sequence[str]) -> None:
+def spawn(argv: Sequence[str], is_silent: bool = False) -> None:
     """A failure is often quicker than a success, so it ends the benchmark."""
-    if os.waitpid(os.posix_spawnp(argv[0], list(argv), os.environ), 0)[1] != 0:
+    actions = [(os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0)] if is_silent else []
+    if os.waitpid(os.posix_spawnp(argv[0], list(argv), os.environ, file_actions=actions), 0)[1] != 0:
         raise RuntimeError(f"{argv} failed")
 
 

@@ -20,10 +20,7 @@ impl Entry {
         }
         // A mount's owner is often not the container's user, and the container has no other users to distrust.
         let mut git_config = String::from("[safe]\n\tdirectory = *\n");
-        // It would fail on other worktrees' logs, and leave a note that stops it on the host too.
-        if spec.plan.mounts.iter().any(|mount| !mount.writable && mount.host.ends_with("worktrees")) {
-            git_config += "[gc]\n\tauto = 0\n";
-        }
+        git_config.extend(git::upkeep_setting(&spec.plan.mounts));
         let folder = spec.project.as_deref().unwrap_or(Path::new("/"));
         git_config.extend(git_identity(context.settings.env(), folder).await);
         Self { git_config }

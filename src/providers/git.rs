@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::process::find_program;
 use crate::config::Env;
+use crate::provider_api::Mount;
 
 /// A repository's config can name a file that never opens.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -27,4 +28,12 @@ pub fn setting(key: &str, value: &str) -> String {
         .split_once('.')
         .map_or(heading.into(), |(section, rest)| format!("{section} {}", quoted(rest)));
     format!("[{heading}]\n\t{name} = {}\n", quoted(value))
+}
+
+/// Where other worktrees' logs are read-only, git's upkeep would fail, and leave a note that stops it on the host too.
+pub fn upkeep_setting(mounts: &[Mount]) -> Option<String> {
+    mounts
+        .iter()
+        .any(|mount| !mount.writable && mount.host.ends_with("worktrees"))
+        .then(|| setting("gc.auto", "0"))
 }

@@ -6,6 +6,7 @@ use crate::support::{Scratch, Terminal};
 use crate::tui::ARMED;
 
 pub const SUBMIT: &str = "\x13";
+const NO_JAIL: &str = "hermes_sandbox: {jail_paths: [relative]}";
 pub const PROVEN: &str = "A real command ran";
 
 fn config(scratch: &Scratch) -> String {
@@ -38,18 +39,24 @@ fn warns_about_the_host_and_cancelling_changes_nothing() {
     assert_eq!(config(&scratch), "");
 }
 
-/// No engine listens for a scratch user, and with this `PATH` there is no Apptainer either.
+/// No engine listens for a scratch user, with this `PATH` there is no Apptainer, and this setting stops the jail.
 fn without_isolation() -> Scratch {
     let scratch = Scratch::new();
-    scratch.env("PATH", scratch.work())
+    scratch.env("PATH", scratch.work()).config(NO_JAIL)
 }
 
 #[test]
 fn yes_says_why_docker_is_unavailable_and_saves_nothing() {
     let scratch = without_isolation();
-    let reasons = ["docker is not ready", "no-engine.sock", "singularity is not ready", "nothing was saved"];
+    let reasons = [
+        "docker is not ready",
+        "no-engine.sock",
+        "singularity is not ready",
+        "jail is not ready",
+        "nothing was saved",
+    ];
     scratch.run(["setup", "--yes"]).fails(125, &reasons);
-    assert_eq!(config(&scratch), "");
+    assert_eq!(config(&scratch), NO_JAIL);
 }
 
 #[test]
@@ -63,7 +70,7 @@ fn enter_alone_never_chooses_the_host() {
     wizard.wait_for_text("Does a command really run on docker?");
     wizard.wait_for_text("Nothing was saved");
     wizard.send("\r\x03");
-    assert_eq!((wizard.wait_for_exit(), config(&scratch)), (130, String::new()));
+    assert_eq!((wizard.wait_for_exit(), config(&scratch)), (130, NO_JAIL.into()));
 }
 
 #[test]

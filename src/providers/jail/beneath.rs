@@ -9,7 +9,7 @@ use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
 /// The folder that `path` is in, under `root`, and its name there. Missing folders are made, in place of links too.
-pub fn make_way<'a>(root: impl AsFd, path: &'a Path) -> io::Result<(OwnedFd, &'a Path)> {
+pub fn make_way(root: impl AsFd, path: &Path) -> io::Result<(OwnedFd, &Path)> {
     let name = path.file_name().ok_or(Errno::INVAL)?;
     let mut folder = root.as_fd().try_clone_to_owned()?;
     for part in path.parent().into_iter().flatten().filter(|part| *part != "/") {

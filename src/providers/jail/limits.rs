@@ -25,7 +25,7 @@ pub fn wanted(settings: &Settings) -> Result<Limits> {
 
 fn installed_memory() -> Option<u64> {
     #[cfg(target_os = "linux")]
-    return Some(rustix::system::sysinfo()).map(|it| it.totalram as u64 * u64::from(it.mem_unit));
+    return Some(rustix::system::sysinfo()).map(|it| it.totalram * u64::from(it.mem_unit));
     #[cfg(not(target_os = "linux"))]
     None
 }

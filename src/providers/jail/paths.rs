@@ -69,7 +69,7 @@ pub fn mounts(settings: &Settings, project: Option<&Path>) -> Result<Vec<Mount>>
     for (path, _) in &wanted {
         let is_kernels =
             ["/proc", "/sys"].iter().any(|folder| path.starts_with(folder)) || path == Path::new("/dev");
-        if home.starts_with(path) || is_kernels || path == settings.config().home() {
+        if home.starts_with(path) || is_kernels || *path == resolve_links(settings.config().home()) {
             bail!(
                 NeedsSetup,
                 "The jail cannot show {}: it holds your home, Hermes's keys or the system's own files. Choose a \

@@ -48,6 +48,7 @@ fn a_worktree_commits_and_neither_checkout_can_harm_the_other() {
     let scratch = user();
     scratch.outside("git worktree add -q ../side; cd ../side; echo staged >new; git add new");
     scratch.inside("git worktree prune; git gc -q --prune=now; test ! -e ../side/file");
+    scratch.inside("test ! -w .git/worktrees/side/commondir");
     let side = |script: &str| {
         Finished::of(scratch.command(["exec", "-c", script]).current_dir(scratch.root().join("side")))
     };

@@ -61,6 +61,16 @@ fn it_keeps_files_sockets_and_the_network_out_of_reach() {
 
 #[test]
 #[ignore = "needs the jail rig: run tests/run"]
+fn one_that_lets_its_canary_be_read_runs_nothing() {
+    let scratch = reduced();
+    scratch.folder_in_home(".local/share/hermes-sandbox/sandboxes");
+    scratch.with_paths("'~/.local/share/hermes-sandbox/sandboxes:ro'");
+    scratch.exec(&[], "touch ran").fails(125, &["failed its own test", "read a file outside it"]);
+    assert!(!scratch.work().join("ran").exists() && scratch.listing(&["sandboxes"]).is_empty());
+}
+
+#[test]
+#[ignore = "needs the jail rig: run tests/run"]
 fn killing_the_daemon_leaves_no_process() {
     killing_the_daemon_leaves_nothing(&reduced());
 }

@@ -13,14 +13,17 @@ use crate::support::Running;
 fn nothing_private_can_be_read() {
     let scratch = user().dotenv(format!("OWN_NAME={SECRET}\n"));
     scratch.outside(&format!(
-        r#"mkdir -p ~/.cargo ~/.m2 ~/.config/gh ~/.cache/huggingface ~/.cache/browser ~/other/bin ~/other/lib ~/other/.git ../other
+        r#"mkdir -p ~/.cargo ~/.m2 ~/.config/gh ~/.cache/huggingface ~/.cache/browser ~/other/bin ~/other/lib ~/other/.git ../other ~/go/{{bin,pkg,src}}
         for file in .cargo/credentials.toml .m2/settings.xml .config/gh/hosts.yml .cache/huggingface/token .netrc \
-            .cache/browser/cookies other/notes ../other/notes; do echo {SECRET} >~/$file; done
+            .cache/browser/cookies other/notes ../other/notes go/src/notes; do echo {SECRET} >~/$file; done
         echo 'token = "{SECRET}"' >~/.cargo/config.toml; echo '//registry.invalid/:_authToken={SECRET}' >~/.npmrc
         echo 'export MY_API_KEY={SECRET}' >~/.bashrc
         git config --global url.https://ada:{SECRET}@example.invalid/.insteadOf https://example.invalid/"#
     ));
-    scratch.env("PATH", format!("{}/other/bin:{}", scratch.home().display(), scratch.variable("PATH")));
+    scratch.env(
+        "PATH",
+        format!("{0}/other/bin:{0}/go/bin:{1}", scratch.home().display(), scratch.variable("PATH")),
+    );
     scratch
         .env("SERVICE_TOKEN", SECRET)
         .env("DATABASE_URL", format!("postgres://a:{SECRET}@db/a"))

@@ -26,6 +26,7 @@ use crate::config::Env;
 use crate::config::secrets::Mask;
 use crate::failure::{Result, failed_to};
 use crate::provider_api::{Context, Mount, SandboxSpec};
+use crate::providers::git::upkeep_setting;
 use crate::text::{some_of, visible};
 
 pub struct View {
@@ -122,7 +123,8 @@ impl View {
         mounts.iter().try_for_each(|mount| context.places.refuse_mount(&mount.host))?;
         let site = Site::new(context, &self.folder, spec.project.as_deref(), &mounts)?;
         let (mut layout, mut survey) = (self.system.clone(), Survey::default());
-        let git = git_settings::read(&site, env, &mut survey).await;
+        let mut git = git_settings::read(&site, env, &mut survey).await;
+        git.text.extend(upkeep_setting(&mounts));
         if self.has_mounts() {
             system::add_own_folders(&mut layout, &self.folder, &paths::home(&context.settings)?);
         } else {

@@ -12,6 +12,7 @@ use crate::text::figure;
 /// It makes git read another folder's config and hooks, and git never puts one beside a repository's objects.
 pub const REDIRECTION: &str = "commondir";
 pub const PINNED: [&str; 4] = ["config", "hooks", "config.worktree", REDIRECTION];
+const OF_A_WORKTREE: [&str; 3] = ["gitdir", "config.worktree", REDIRECTION];
 /// Each submodule takes three mounts.
 const MOST_FOLDERS: usize = 2000;
 
@@ -34,16 +35,16 @@ impl Pins {
         for root in mounts.iter().filter(|mount| mount.writable).map(|mount| &mount.host) {
             let git = root.join(".git");
             match pins.survey.look(&git) {
-                Some(status) if status.is_dir() => pins.add_repositories(git)?,
+                Some(status) if status.is_dir() => pins.add_repositories(git, mounts)?,
                 // A worktree's or a submodule's pointer.
                 Some(_) => {
                     pins.folders.push(root.clone());
                     pins.pinned.push(git);
                 }
                 None if root.join("HEAD").is_file() && root.join(REDIRECTION).is_file() => {
-                    pins.add_names(root, &["gitdir", "config.worktree", REDIRECTION]);
+                    pins.add_names(root, &OF_A_WORKTREE);
                 }
-                None if is_repository(root) => pins.add_repositories(root.clone())?,
+                None if is_repository(root) => pins.add_repositories(root.clone(), mounts)?,
                 None => pins.absent.push(git.join(REDIRECTION)),
             }
         }
@@ -59,7 +60,7 @@ impl Pins {
     }
 
     /// `git` and its submodules.
-    fn add_repositories(&mut self, git: PathBuf) -> Result<()> {
+    fn add_repositories(&mut self, git: PathBuf, mounts: &[Mount]) -> Result<()> {
         let (mut pending, mut count) = (vec![(git.clone(), true)], 0);
         while let Some((folder, is_top)) = pending.pop() {
             count += 1;
@@ -71,7 +72,7 @@ impl Pins {
             let has_pins = is_top || folder.join("config").exists();
             if has_pins {
                 self.add_names(&folder, &PINNED);
-                self.add_checkouts(&folder);
+                self.add_checkouts(&folder, mounts);
             }
             let inner = self.survey.list(&if has_pins { folder.join("modules") } else { folder });
             pending
@@ -88,16 +89,19 @@ impl Pins {
         }
     }
 
-    fn add_checkouts(&mut self, git: &Path) {
+    fn add_checkouts(&mut self, git: &Path, mounts: &[Mount]) {
         for (folder, _) in self.survey.list(&git.join("worktrees")) {
             let (pointer, mut text) = (folder.join("gitdir"), String::new());
             self.survey.look(&pointer);
             let _ = open_plain(&pointer).and_then(|file| file.take(4096).read_to_string(&mut text));
             let checkout = folder.join(text.trim()).canonicalize().ok();
-            if let Some(checkout) =
-                checkout.filter(|it| it.ends_with(".git") && it.is_file() && it.to_str().is_some())
-            {
+            let is_elsewhere =
+                |path: &PathBuf| !mounts.iter().any(|it| it.writable && path.starts_with(&it.host));
+            let is_pointer =
+                |path: &PathBuf| path.ends_with(".git") && path.is_file() && path.to_str().is_some();
+            if let Some(checkout) = checkout.filter(is_pointer).filter(is_elsewhere) {
                 self.checkouts.push(checkout);
+                self.add_names(&folder, &OF_A_WORKTREE);
             }
         }
     }

@@ -15,7 +15,7 @@ use crate::providers::jail::lists::{LISTS, Tool};
 use crate::providers::jail::{beneath, warden};
 
 /// Beside `bin`, these show that a folder is an installation.
-const PARTS_OF_AN_INSTALLATION: [&str; 3] = ["lib", "libexec", "pkg"];
+const PARTS_OF_AN_INSTALLATION: [&str; 2] = ["lib", "libexec"];
 
 /// Adds them to a layout.
 pub struct Tools<'a> {
@@ -102,6 +102,7 @@ impl Tools<'_> {
             let (real, root) = (found.real.clone(), self.installation(&found.real));
             let gathers_links =
                 real == Path::new("/usr/local/bin") || (root.is_none() && !real.starts_with("/usr"));
+            let root = root.filter(|_| !self.layout.shows(&real));
             self.add_program(Resolved { real: root.unwrap_or(found.real), ..found })?;
             for (link, kind) in if gathers_links { self.survey.list(&real) } else { Vec::new() } {
                 // Most are in sight already, and need not be looked at before each run.
