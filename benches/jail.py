@@ -13,12 +13,23 @@ from collections.abc import Callable
 from pathlib import Path
 
 from contenders import quietly
+from mcp_calls import ask, mcp
 from timing import heading, medians, row, spawn, timed
 
-# Each becomes an overlay, which is refreshed before every run.
-TOOL_FOLDERS = (
-    ".cache/pip .cache/uv .cache/go-build .gradle .local/bin .local/lib .m2 .npm .nvm go/pkg"
-).split()
+# Each becomes an overlay, as do Rust's two.
+TOOL_FOLDERS = [
+    ".cache/pip",
+    ".cache/uv",
+    ".cache/go-build",
+    ".gradle",
+    ".local/bin",
+    ".local/lib",
+    ".m2",
+    ".npm",
+    ".nvm",
+    "go/pkg",
+]
+RUST_FOLDERS = {"CARGO_HOME": ".cargo", "RUSTUP_HOME": ".rustup"}
 MANIFEST = """[package]
 name = "trial"
 edition = "2024"
@@ -31,10 +42,7 @@ serde_json = "1"
 
 def furnish(home: Path) -> Path:
     """Replaces this process's environment, and gives the project. Rust's two folders are the person's own."""
-    rust = {
-        name: os.environ.get(name, str(Path.home() / usual))
-        for name, usual in (("CARGO_HOME", ".cargo"), ("RUSTUP_HOME", ".rustup"))
-    }
+    rust = {name: os.environ.get(name, str(Path.home() / usual)) for name, usual in RUST_FOLDERS.items()}
     path = f"{Path(shutil.which('cargo') or '').parent}:/usr/local/bin:/usr/bin:/bin"
     os.environ.clear()
     os.environ.update(rust, HOME=str(home), PATH=path, LANG="C.UTF-8", CARGO_NET_OFFLINE="true")
@@ -54,34 +62,45 @@ def commands(binary: str, peers: Path, project: Path) -> None:
     def ours(backend: str, *argv: str) -> list[str]:
         return [binary, "exec", "--backend", backend, *argv]
 
-    bubblewrap = f"{peers}/bwrap --unshare-all --die-with-parent --ro-bind / / --dev /dev --proc /proc".split()
-    bubblewrap += ["--tmpfs", "/tmp", "--bind", str(project), str(project), "bash", "-c", "true"]
+    script = ("bash", "-c", "true")
+    bare = f"{peers}/bwrap --unshare-all --die-with-parent --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp"
+    bubblewrap = [*bare.split(), "--bind", str(project), str(project)]
+    tools = [Path.home() / folder for folder in TOOL_FOLDERS] + [os.environ[name] for name in RUST_FOLDERS]
+    overlays = [word for path in map(str, tools) for word in ("--overlay-src", path, "--tmp-overlay", path)]
     codex = [f"{peers}/codex", "sandbox", "linux", "--full-auto"]
-    silent = functools.partial(spawn, is_silent=True)
     contenders = {
-        "local": ours("local", "-c", "true"),
-        "jail": ours("jail", "-c", "true"),
-        "reduced_jail": ours("reduced_jail", "-c", "true"),
-        "bubblewrap": bubblewrap,
-        "Codex, Landlock": [*codex, "--", "bash", "-c", "true"],
-        "Codex, bubblewrap": [*codex, "--enable", "use_linux_sandbox_bwrap", "--", "bash", "-c", "true"],
+        "`local`": ours("local", "-c", "true"),
+        "`jail`": ours("jail", "-c", "true"),
+        "`reduced_jail`": ours("reduced_jail", "-c", "true"),
+        "bubblewrap, bare": [*bubblewrap, *script],
+        "bubblewrap, with the same overlays": [*bubblewrap, *overlays, *script],
+        "Codex, Landlock": [*codex, "--", *script],
+        "Codex, bubblewrap": [*codex, "--enable", "use_linux_sandbox_bwrap", "--", *script],
     }
-    work: list[Callable[[], object]] = [functools.partial(silent, argv) for argv in contenders.values()]
-    medians(work, 3)
-    warm = dict(zip(contenders, medians(work, 200, pause=0.01), strict=True))
-    heading("Warm `bash -c true`", "ms", "÷ jail")
+    work: dict[str, Callable[[], object]] = {
+        name: functools.partial(spawn, argv, is_silent=True) for name, argv in contenders.items()
+    }
+    with mcp(binary, "jail") as server:
+        call = {"name": "run_command", "arguments": {"command": "true"}}
+        work["`jail`, through MCP"] = functools.partial(ask, server, "tools/call", call)
+        medians(list(work.values()), 3)
+        warm = dict(zip(work, medians(list(work.values()), 200, pause=0.01), strict=True))
+    heading("Warm `bash -c true`", "ms", "÷ `jail`", "÷ `jail` through MCP")
     for name, seconds in warm.items():
-        row(name, seconds * 1e3, seconds / warm["jail"])
+        row(name, seconds * 1e3, seconds / warm["`jail`"], seconds / warm["`jail`, through MCP"])
 
     def cold(is_first: bool) -> float:
         if is_first:
             quietly(binary, "sandboxes", "prune", "--all")
         quietly(binary, "daemon", "stop")
-        return timed(work[1])
+        return timed(work["`jail`"])
 
     heading("From no daemon", "jail, ms", "Codex, Landlock, ms", "Codex, bubblewrap, ms")
     for name, is_first in (("A project's first run", True), ("A later one", False)):
-        rounds = [(cold(is_first), timed(work[4]), timed(work[5])) for _ in range(15)]
+        rounds = [
+            (cold(is_first), timed(work["Codex, Landlock"]), timed(work["Codex, bubblewrap"]))
+            for _ in range(15)
+        ]
         row(name, *(statistics.median(times) * 1e3 for times in zip(*rounds, strict=True)))
 
 
@@ -90,7 +109,7 @@ def builds(binary: str, project: Path) -> None:
     ignored = shutil.ignore_patterns("__pycache__", "site-packages", "test", "tests", "*.so", "config-*")
     shutil.copytree(library, project / "library", ignore=ignored)
     scripts = {
-        "`cargo build`, 14 crates": "cargo clean -q && cargo build -q",
+        "`cargo build` of regex and serde_json": "cargo clean -q && cargo build -q",
         "Python's `compileall`, a rename for each file": "python3 -m compileall -q -f library",
     }
     heading("A build", "host, s", "jail, s", "jail ÷ host")

@@ -14,12 +14,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from contenders import BACKENDS, Bench, quietly
+from mcp_calls import ask, mcp
 from recorder import undo
 from screen import Screen
 from timing import heading, medians, megabytes, row, spawn, timed
@@ -170,7 +171,7 @@ def log(bench: Bench) -> None:
 def files(bench: Bench) -> None:
     heading("MCP, 10 kB", "`read_file`, ms", "`write_file`, ms", "a warm `exec`, ms", "the slower ÷ `exec`")
     for backend in BACKENDS:
-        with mcp(bench, backend) as server:
+        with mcp(bench.binary, backend) as server:
             arguments = {
                 "read_file": {"path": "note"},
                 "write_file": {"path": "note", "content": "line\n" * 2000},
@@ -187,15 +188,6 @@ def files(bench: Bench) -> None:
         spawn(bench.ours(backend, "rm", "note"))
 
 
-@contextlib.contextmanager
-def mcp(bench: Bench, backend: str) -> Iterator[subprocess.Popen[bytes]]:
-    argv = [bench.binary, "mcp", "--backend", backend]
-    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=1 << 16) as server:
-        client = {"name": "bench", "version": "1"}
-        ask(server, "initialize", {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client})
-        yield server
-
-
 def large(bench: Bench) -> None:
     heading("Through MCP, on `local`", "ours, ms", "plain, ms", "ours ÷ plain")
     scripts = {
@@ -208,7 +200,7 @@ def large(bench: Bench) -> None:
         path = Path("tree", str(number // 100), f"{number}.txt")
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"line {number} of some text\n" * 200)
-    with mcp(bench, "local") as server:
+    with mcp(bench.binary, "local") as server:
 
         def compare(name: str, tool: str, arguments: dict[str, str], plain: list[str]) -> None:
             call = functools.partial(ask, server, "tools/call", {"name": tool, "arguments": arguments})
@@ -223,16 +215,6 @@ def large(bench: Bench) -> None:
             "A search of 20,000 files", "search_files", {"pattern": "absent [0-9]+", "path": "tree"}, search
         )
     shutil.rmtree("tree")
-
-
-def ask(server: subprocess.Popen[bytes], method: str, params: object) -> None:
-    assert server.stdin and server.stdout
-    server.stdin.write(
-        json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode() + b"\n"
-    )
-    server.stdin.flush()
-    if (reply := json.loads(server.stdout.readline())).get("result", {"isError": True}).get("isError"):
-        raise RuntimeError(f"{method} failed: {reply}")
 
 
 def copy(bench: Bench) -> None:

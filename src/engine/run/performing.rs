@@ -79,7 +79,10 @@ impl Run<'_> {
             result = execution.drive(io, |io| Box::pin(self.work(connection, &judged, upload, timeout, io))) => result,
         };
         let took = began.elapsed();
-        connection.sandbox.tidy(&self.context);
+        let has_jobs = !engine.jobs.running_in(&lease.id()).is_empty();
+        let is_idle =
+            lease.is_alone() && !has_jobs && result.as_ref().is_ok_and(|ending| ending.job.is_none());
+        connection.sandbox.tidy(&self.context, is_idle);
 
         let finished = result.as_mut().ok().filter(|_| execution.stopped.is_none());
         let after = finished.and_then(|ending| ending.state.take());

@@ -79,6 +79,10 @@ impl Lease {
         self.slot.id()
     }
 
+    pub fn is_alone(&self) -> bool {
+        self.slot.lock().users == 1
+    }
+
     pub async fn connect(&self, stop: &CancellationToken) -> Result<Arc<Connection>> {
         let Self { engine, slot, backend, context, wanted, .. } = self;
         let held = Held { engine, slot, backend, context, wanted: &wanted.spec };

@@ -9,7 +9,7 @@ use super::{apparmor, limits};
 use crate::config::Settings;
 use crate::failure::{Failure, OrFail, Result, bail, failure};
 
-/// Gives the cgroups that hold its limits too.
+/// With the system's files, as some systems refuse only that step. Gives the cgroups that hold its limits too.
 pub async fn build(means: Means, limits: Limits) -> Result<(Warden, Vec<PathBuf>)> {
     if means == Means::Seatbelt && !Path::new(LAUNCHER).exists() {
         bail!(Unavailable, "The jail needs {LAUNCHER}, which this system lacks. Choose another backend.");
@@ -20,7 +20,11 @@ pub async fn build(means: Means, limits: Limits) -> Result<(Warden, Vec<PathBuf>
         installed.into_iter().chain([crate::helper::this_program().or_fail("find our own program")?])
     {
         let warden = Warden::start(program).or_fail("start the jail")?;
-        match warden.ask(&Order::Build(means, limits), Vec::new()).await {
+        let built = async {
+            let cgroups = warden.ask(&Order::Build(means, limits), Vec::new()).await?;
+            warden.ask(&Order::Arrange(system::LAYOUT.clone()), Vec::new()).await.map(|_| cgroups)
+        };
+        match built.await {
             Ok(cgroups) => return Ok((warden, cgroups)),
             Err(said) => cause = said,
         }
@@ -28,14 +32,13 @@ pub async fn build(means: Means, limits: Limits) -> Result<(Warden, Vec<PathBuf>
     Err(refusal(means, &cause))
 }
 
-/// Builds a whole one, as some systems refuse only a later step. Gives its limits in words.
+/// Gives its limits in words.
 pub async fn try_out(means: Means, settings: &Settings) -> Result<String> {
     let wanted = limits::wanted(settings)?;
     let (warden, cgroups) = build(means, wanted).await?;
-    let arranged = warden.ask(&Order::Arrange(system::layout()), Vec::new()).await;
     let limits = limits::describe(means, wanted, &cgroups);
     warden.end().await;
-    arranged.map(|_| limits).map_err(|cause| refusal(means, &cause))
+    Ok(limits)
 }
 
 fn refusal(means: Means, cause: &str) -> Failure {

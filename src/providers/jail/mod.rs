@@ -2,6 +2,7 @@
 //! docs/jail.md has the design.
 
 pub mod apparmor;
+mod arranging;
 mod beneath;
 mod building;
 mod layout;

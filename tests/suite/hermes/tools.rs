@@ -131,6 +131,32 @@ fn writes_reads_and_asks_in_apptainer() {
     writes_reads_and_asks_on("singularity", &scratch);
 }
 
+#[test]
+#[ignore = "needs the hermes, docker and jail rigs: run tests/run"]
+fn writes_reads_and_asks_in_the_jail() {
+    writes_reads_and_asks_on("jail", &with_hermes("jail"));
+}
+
+#[test]
+#[ignore = "needs the hermes, docker and jail rigs: run tests/run"]
+fn code_and_background_commands_run_in_the_jail_and_a_hidden_file_is_explained() {
+    let scratch = with_hermes("jail");
+    scratch.run(["integrate", "hermes"]).success();
+    let hidden = scratch.write(scratch.home().join("data/rows"), "private");
+    let steps = json!([
+        ["execute_code", {"code": "from hermes_tools import terminal\nprint(17 * 23, terminal('echo in')['output'])"}],
+        ["terminal", {"command": "echo late; exit 4", "background": true}],
+        ["process", {"action": "wait", "session_id": "{session_id}", "timeout": 100}],
+        ["terminal", {"command": format!("cat {}", hidden.display())}],
+        ["read_file", {"path": hidden}],
+    ]);
+    let told = told(&scratch, chat(&scratch, &steps, ""));
+    assert_mentions(&told[0], &["391 in"]);
+    assert_mentions(&told[2], &["late", "\"exit_code\":4"]);
+    assert_mentions(&told[3], &["~/data:ro"]);
+    assert!(!told[4].to_string().contains("private"), "{}", told[4]);
+}
+
 fn a_background_process_is_a_job_and_its_kill_ends_the_tree(release: Release) {
     let scratch = release.using("docker");
     scratch.run(["integrate", "hermes"]).success();

@@ -32,7 +32,6 @@ use crate::text::{some_of, visible};
 pub struct View {
     folder: PathBuf,
     means: Means,
-    system: Layout,
     /// Of every caller so far, as an earlier one's command may still be running.
     programs: BTreeSet<PathBuf>,
     /// The folders of which the kernel has made no overlay.
@@ -44,18 +43,32 @@ pub struct View {
 /// All but the pins, which change far more often.
 pub struct HostPart {
     pub site: Arc<Site>,
-    pub mounts: Vec<Mount>,
     pub unusable_variables: Vec<&'static str>,
     layout: Layout,
-    /// What the caller's settings said.
-    inputs: (Env, Vec<(PathBuf, bool)>),
+    inputs: Inputs,
     survey: Survey,
+}
+
+/// What it was worked out from, besides the host's files.
+#[derive(PartialEq)]
+struct Inputs {
+    mounts: Vec<Mount>,
+    listed: Vec<(PathBuf, bool)>,
+    variables: Env,
+    /// Of the view's two sets, which only grow.
+    sizes: [usize; 2],
+}
+
+impl HostPart {
+    pub fn mounts(&self) -> &[Mount] {
+        &self.inputs.mounts
+    }
 }
 
 impl View {
     pub fn new(folder: &Path, means: Means) -> Self {
         let (programs, not_overlaid, host, pins) = Default::default();
-        Self { folder: folder.into(), means, system: system::layout(), programs, not_overlaid, host, pins }
+        Self { folder: folder.into(), means, programs, not_overlaid, host, pins }
     }
 
     pub fn host(&self) -> Option<&HostPart> {
@@ -67,12 +80,9 @@ impl View {
         self.means == Means::Namespaces
     }
 
-    /// Whether that is news, which the next update takes in.
-    pub fn do_without_overlays(&mut self, folders: Vec<PathBuf>) -> bool {
-        let is_news = folders.iter().any(|folder| !self.not_overlaid.contains(folder));
+    /// The next update takes that in.
+    pub fn do_without_overlays(&mut self, folders: Vec<PathBuf>) {
         self.not_overlaid.extend(folders);
-        self.host.take_if(|_| is_news);
-        is_news
     }
 
     /// For whoever starts the jail.
@@ -88,20 +98,29 @@ impl View {
         })
     }
 
-    /// Whether anything may have changed.
+    fn inputs(&self, context: &Context, spec: &SandboxSpec) -> Result<Inputs> {
+        Ok(Inputs {
+            mounts: spec.plan.mounts.clone(),
+            listed: paths::listed(&context.settings)?,
+            variables: moving_variables(context.settings.env()),
+            sizes: [self.programs.len(), self.not_overlaid.len()],
+        })
+    }
+
+    pub fn has_other_inputs(&self, context: &Context, spec: &SandboxSpec) -> Result<bool> {
+        Ok(self.host.as_ref().map(|host| &host.inputs) != Some(&self.inputs(context, spec)?))
+    }
+
+    /// Whether anything may have changed. If it fails, the view stays as it was.
     pub async fn update(&mut self, context: &Context, spec: &SandboxSpec) -> Result<bool> {
-        let (env, known) = (context.settings.env(), self.programs.len());
-        self.programs.extend(env.get("PATH").iter().flat_map(std::env::split_paths));
-        let inputs = (moving_variables(env), paths::listed(&context.settings)?);
-        let is_current = |host: &HostPart| {
-            host.inputs == inputs && host.mounts == spec.plan.mounts && host.survey.is_current()
-        };
-        if known == self.programs.len() && self.host.as_ref().is_some_and(is_current) {
+        self.programs.extend(context.settings.env().get("PATH").iter().flat_map(std::env::split_paths));
+        if !self.has_other_inputs(context, spec)?
+            && self.host.as_mut().is_some_and(|it| it.survey.is_current())
+        {
             return self.update_pins();
         }
-        self.host = None;
-        self.pins = Pins::of(&spec.plan.mounts)?;
-        self.host = Some(self.survey_host(context, spec, inputs).await?);
+        let host = self.survey_host(context, spec).await?;
+        (self.pins, self.host) = (Pins::of(host.mounts())?, Some(host));
         Ok(true)
     }
 
@@ -109,22 +128,22 @@ impl View {
         let Some(host) = self.host.as_ref().filter(|_| !self.pins.survey.is_current()) else {
             return Ok(false);
         };
-        self.pins = Pins::of(&host.mounts)?;
+        self.pins = Pins::of(host.mounts())?;
         Ok(true)
     }
 
-    async fn survey_host(
-        &self,
-        context: &Context,
-        spec: &SandboxSpec,
-        inputs: (Env, Vec<(PathBuf, bool)>),
-    ) -> Result<HostPart> {
-        let (env, mounts) = (context.settings.env(), spec.plan.mounts.clone());
+    async fn survey_host(&self, context: &Context, spec: &SandboxSpec) -> Result<HostPart> {
+        let (env, mounts, inputs) = (context.settings.env(), &spec.plan.mounts, self.inputs(context, spec)?);
         mounts.iter().try_for_each(|mount| context.places.refuse_mount(&mount.host))?;
-        let site = Site::new(context, &self.folder, spec.project.as_deref(), &mounts)?;
-        let (mut layout, mut survey) = (self.system.clone(), Survey::default());
+        let site = Site::new(context, &self.folder, spec.project.as_deref(), mounts)?;
+        let (mut layout, mut survey) = (system::LAYOUT.clone(), Survey::default());
+        // The host may replace one, which uncovers it.
+        layout
+            .iter()
+            .filter(|(_, place)| **place == Place::Hidden)
+            .for_each(|(path, _)| drop(survey.look(path)));
         let mut git = git_settings::read(&site, env, &mut survey).await;
-        git.text.extend(upkeep_setting(&mounts));
+        git.text.extend(upkeep_setting(mounts));
         if self.has_mounts() {
             system::add_own_folders(&mut layout, &self.folder, &paths::home(&context.settings)?);
         } else {
@@ -155,7 +174,7 @@ impl View {
         git.paths.iter().for_each(|path| tools.add_read_only(path));
         let unusable_variables = tools.unusable;
 
-        for mount in &mounts {
+        for mount in mounts {
             survey.look(&mount.host);
             layout.retain(|path, place| {
                 !(mount.writable && place.is_the_hosts() && path.starts_with(&mount.host))
@@ -164,7 +183,7 @@ impl View {
         layout.extend(
             mounts.iter().map(|mount| (mount.host.clone(), Place::Host { writable: mount.writable })),
         );
-        for found in inputs.1.iter().filter_map(|(path, _)| survey.resolve(path, &site.writable)) {
+        for found in inputs.listed.iter().filter_map(|(path, _)| survey.resolve(path, &site.writable)) {
             layout.extend(found.links.into_iter().map(|(link, text)| (link, Place::Link(text))));
         }
         // Without mounts the home is elsewhere, and `~/…` must still lead to these.
@@ -179,7 +198,7 @@ impl View {
             }
         }
         mounts.iter().for_each(|mount| layout.anchor(&mount.host));
-        Ok(HostPart { site: site.into(), mounts, unusable_variables, layout, inputs, survey })
+        Ok(HostPart { site: site.into(), unusable_variables, layout, inputs, survey })
     }
 
     pub fn layout(&self) -> Layout {

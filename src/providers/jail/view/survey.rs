@@ -8,6 +8,9 @@ use std::path::{Component, Path, PathBuf};
 /// As in the kernel.
 const MOST_LINKS: usize = 40;
 
+/// A file system's clock may tick this slowly, so a younger time does not show that nothing has happened since.
+const COARSEST_TICK: i64 = 2;
+
 #[derive(Default)]
 pub struct Survey(BTreeMap<PathBuf, Sighting>);
 
@@ -15,6 +18,8 @@ struct Sighting {
     status: Option<Metadata>,
     /// A change within a folder counts too.
     is_close: bool,
+    /// The change time that a folder had when all that was seen in it was last found the same.
+    settled_at: Option<(i64, i64)>,
 }
 
 pub struct Resolved {
@@ -34,15 +39,40 @@ impl Sighting {
 }
 
 impl Survey {
-    pub fn is_current(&self) -> bool {
-        self.0.iter().all(|(path, seen)| {
-            seen.stamp(seen.status.as_ref()) == seen.stamp(path.symlink_metadata().ok().as_ref())
-        })
+    /// In a folder that has not changed, no name has come, gone or been replaced. That spares most of the looking.
+    pub fn is_current(&mut self) -> bool {
+        self.is_current_at(jiff::Timestamp::now().as_second())
+    }
+
+    fn is_current_at(&mut self, now: i64) -> bool {
+        let mut folders = Vec::<(&Path, bool)>::new();
+        let (mut sightings, mut settled) = (self.0.iter_mut().peekable(), Vec::new());
+        while let Some((path, seen)) = sightings.next() {
+            while folders.pop_if(|(folder, _)| !path.starts_with(folder)).is_some() {}
+            let is_in_quiet_folder =
+                folders.last().is_some_and(|(folder, is_quiet)| *is_quiet && path.parent() == Some(folder));
+            let has_more = sightings.peek().is_some_and(|(next, _)| next.starts_with(path));
+            if is_in_quiet_folder
+                && !has_more
+                && seen.status.as_ref().is_none_or(|it| it.is_dir() && !seen.is_close)
+            {
+                continue;
+            }
+            let status = path.symlink_metadata().ok();
+            if seen.stamp(seen.status.as_ref()) != seen.stamp(status.as_ref()) {
+                return false;
+            }
+            let changed = status.filter(Metadata::is_dir).map(|status| (status.ctime(), status.ctime_nsec()));
+            folders.push((path, changed.is_some() && changed == seen.settled_at));
+            settled.push((&mut seen.settled_at, changed.filter(|(second, _)| now - second > COARSEST_TICK)));
+        }
+        settled.into_iter().for_each(|(settled_at, changed)| *settled_at = changed);
+        true
     }
 
     /// It does not follow a link at the end.
     pub fn look(&mut self, path: &Path) -> Option<Metadata> {
-        let look = || Sighting { status: path.symlink_metadata().ok(), is_close: false };
+        let look = || Sighting { status: path.symlink_metadata().ok(), is_close: false, settled_at: None };
         self.0.entry(path.into()).or_insert_with(look).status.clone()
     }
 
@@ -90,6 +120,40 @@ impl Survey {
                 _ => {}
             }
             rest = after;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_kind_of_change_is_seen_in_a_folder_that_had_settled() {
+        let changes = [
+            "touch new",
+            "rmdir tool; touch tool",
+            "echo longer >settings",
+            "touch deep/new",
+            "touch listed/a",
+        ];
+        for change in changes {
+            let (folder, mut survey) = (tempfile::tempdir().unwrap(), Survey::default());
+            let run = |script| {
+                std::process::Command::new("sh").args(["-c", script]).current_dir(&folder).status().unwrap()
+            };
+            run("mkdir tool deep listed; touch settings");
+            ["new", "tool", "settings", "deep/new"]
+                .iter()
+                .for_each(|it| drop(survey.resolve(&folder.path().join(it), &[])));
+            survey.list(&folder.path().canonicalize().unwrap().join("listed"));
+            assert!(survey.is_current_at(i64::MAX) && survey.is_current_at(i64::MAX));
+            // The clock must have ticked, as it has for a folder that is truly settled.
+            run(
+                "until [ -n \"$(touch tool/tick; find tool/tick -newer settings)\" ]; do :; done; rm tool/tick",
+            );
+            run(change);
+            assert!(!survey.is_current_at(i64::MAX), "{change}");
         }
     }
 }

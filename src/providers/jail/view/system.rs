@@ -1,6 +1,7 @@
 //! What every jail has, whoever calls: the system's files, devices, and folders of its own.
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use super::survey::Survey;
 use crate::helper::walk::expand;
@@ -15,7 +16,10 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/ptmx", "pts/ptmx"),
 ];
 
-pub fn layout() -> Layout {
+/// It holds for the life of the daemon.
+pub static LAYOUT: LazyLock<Layout> = LazyLock::new(layout);
+
+fn layout() -> Layout {
     let (mut layout, mut survey) = (Layout::default(), Survey::default());
     let matches = |list: &'static Words| list.iter().flat_map(|pattern| expand(Path::new(pattern)));
     for found in matches(&LISTS.system).filter_map(|path| survey.resolve(&path, &[])) {
