@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::view::REDIRECTION;
+use super::view::pins::REDIRECTION;
 use crate::ids::random_hex;
 use crate::text::visible;
 
@@ -63,7 +63,7 @@ mod inotify {
     use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
     use tokio::net::unix::pipe::Receiver;
 
-    use crate::providers::jail::view::PINNED;
+    use crate::providers::jail::view::pins::PINNED;
 
     #[derive(Clone)]
     pub struct Watcher(Arc<Receiver>);

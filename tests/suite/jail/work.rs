@@ -71,6 +71,34 @@ fn cargo_builds_from_the_hosts_cache_and_installs_only_inside() {
 
 #[test]
 #[ignore = "needs the jail rig: run tests/run"]
+fn npm_fills_its_cache_and_installs_only_inside() {
+    let scratch = with_path(&user(), ".local/bin");
+    scratch.write(
+        "greeter/package.json",
+        r#"{"name": "greeter", "version": "1.0.0", "bin": {"greet": "main.js"}}"#,
+    );
+    scratch.write("greeter/main.js", "#!/usr/bin/env node\nconsole.log('hello')\n");
+    scratch.outside("mkdir -p ~/.npm ~/.local/{bin,lib}; printf 'prefix=~/.local\\noffline=true\\nupdate-notifier=false' >~/.npmrc");
+    assert_eq!(scratch.inside("npm install --silent --global ./$(npm pack --silent ./greeter); greet; ls ~/.npm/_cacache | grep -c content"), "hello\n1");
+    assert_eq!(scratch.outside("find ~/.npm ~/.local/{bin,lib} -mindepth 1"), "");
+}
+
+#[test]
+#[ignore = "needs the jail rig: run tests/run"]
+fn as_root_a_gpus_device_is_there_and_only_ubuntus_copy_refuses_nested_namespaces() {
+    let scratch = crate::support::backends::jail().config(super::UNGUARDED);
+    // In a mount namespace of our own. The device is /dev/zero under a GPU's name.
+    let script = r#"mkdir ../dev; mount -t tmpfs none ../dev; cp -a /dev/null /dev/urandom /dev/fd ../dev; mknod ../dev/nvidia0 c 1 5
+        mount --bind ../dev /dev; mount -t tmpfs none /usr/local; mkdir /usr/local/libexec
+        try() { "$0" exec -c 'head -c 4 /dev/nvidia0 | wc -c; unshare -U echo nested 2>/dev/null; true'; "$0" daemon stop >/dev/null; }
+        try; cp "$0" /usr/local/libexec/hermes-sandbox-jail; try"#;
+    let finished =
+        Finished::of(scratch.program("unshare").args(["-m", "sh", "-ec", script]).arg(scratch.binary()));
+    assert_eq!(finished.success().stdout, "4\nnested\n4\n");
+}
+
+#[test]
+#[ignore = "needs the jail rig: run tests/run"]
 fn servers_sockets_and_pools_of_processes_work() {
     let scratch = user().env("TMPDIR", "/var/empty/none").env("XDG_RUNTIME_DIR", "/var/empty/none");
     let pools = "import asyncio, multiprocessing as m, pty

@@ -1,7 +1,7 @@
 //! Works out what one jail shows, and keeps that up with the host and with its callers.
 
 mod git_settings;
-mod pins;
+pub mod pins;
 mod settings;
 mod site;
 mod survey;
@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use pins::{PINNED, Pins, REDIRECTION};
+use pins::Pins;
 use settings::Copier;
 pub use site::{BASE_FOLDERS, Site};
 use survey::Survey;
