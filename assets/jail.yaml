@@ -18,11 +18,11 @@ devices: /dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty /dev/nv
 
 # Folders in the home. A sandbox's changes to them stay in the sandbox.
 #   variable   moves it elsewhere
-#   secrets    are absent
+#   secrets    are absent. One without a * is absent even if it is made while a command runs
 #   settings   are copies, with stars in place of tokens
 #   is_cache   where it cannot be changed, it is left out and filled anew
 tools:
-  - {names: .cargo, variable: CARGO_HOME, secrets: credentials credentials.toml, settings: config config.toml}
+  - {names: .cargo, variable: CARGO_HOME, secrets: credentials credentials.toml credentials*, settings: config config.toml}
   - {names: .rustup, variable: RUSTUP_HOME}
   - {names: .pyenv, variable: PYENV_ROOT}
   - {names: .nvm, variable: NVM_DIR}
@@ -37,10 +37,10 @@ tools:
       .local/bin .local/lib go/bin .deno .fnm .rbenv .rvm .ghcup .opam .elan .juliaup .linuxbrew .local/share/pipx
       .local/pipx .local/share/mise .local/share/fnm .local/share/pnpm .local/share/virtualenvs Library/Python
   - {names: .npm, secrets: _logs, is_cache: true}
-  - {names: .m2, secrets: settings.xml settings-security.xml, is_cache: true}
+  - {names: .m2, secrets: settings.xml settings-security.xml settings*, is_cache: true}
   - names: .gradle
     variable: GRADLE_USER_HOME
-    secrets: gradle.properties init.gradle init.gradle.kts init.d daemon
+    secrets: gradle.properties gradle.properties* init.* daemon
     is_cache: true
   - {names: .cache/huggingface, variable: HF_HOME, secrets: token stored_tokens, is_cache: true}
   - {names: .cache/uv, variable: UV_CACHE_DIR, is_cache: true}
@@ -69,9 +69,11 @@ advice:
       Network is unreachable|ENETUNREACH|Temporary failure in name resolution|Could not resolve host|EAI_AGAIN|Couldn't
       resolve host|failed to lookup address
     text: The jail has no network. Fetch what is needed outside it, or use another backend.
-  - phrases: ECONNREFUSED 127.0.0.1|ECONNREFUSED ::1|connect to localhost port|connect to 127.0.0.1 port
-    text: The jail cannot reach a service that runs on the host. Start it inside.
+  - phrases: ECONNREFUSED|Connection refused|connect to localhost port|connect to 127.0.0.1 port
+    text: If that service runs on the host, the jail cannot reach it. Start it inside.
   - phrases: '"no new privileges" flag|must be owned by uid 0|is owned by uid 65534|are you root?'
     text: Nothing becomes root in the jail. Install system packages outside it, or use a container.
+  - phrases: gpg failed to sign|Couldn't load public key
+    text: No signing key is in the jail. Commit with --no-gpg-sign.
   - phrases: Value too large for defined data type|EOVERFLOW
     text: The jail cannot change a file of another user or group in a tool's folder. Do that outside it.

@@ -1,9 +1,11 @@
 //! Which of a run's edits leave something that this machine will later run by itself.
 
-use super::state::{Edit, Kind, in_git_folder, split};
+use std::cell::LazyCell;
+
+use super::state::{Edit, Kind, State, in_git_folder, is_within, split};
 use super::store::Record;
 use super::tree::Tree;
-use crate::guard::glob_matches;
+use crate::guard::{below, glob_matches, resolve};
 
 /// At any depth. A shell, an editor, an agent or git's hooks act on them when the project is opened or a commit is made.
 const WATCHED: &str = ".envrc .mise.toml mise.toml .mise.local.toml .mcp.json .vscode/* .idea/* .husky/* .githooks/* \
@@ -38,11 +40,13 @@ fn is_watched(path: &str) -> bool {
 /// In the edits' order. What is not stored yet is read from the project.
 pub fn among(record: &Record, edits: &[Edit]) -> Vec<String> {
     let mut tree = Tree::new(&record.label.project);
+    let named = LazyCell::new(|| named_by_git(record));
+    let is_named = |path: &str| named.iter().any(|named| is_within(path, named));
     let mut is_planted = |edit: &&Edit| {
         let name = split(&edit.path).1;
         if edit.after.is_absent()
             || edit.after.kind == Kind::Folder
-            || !(name == ".git" || is_watched(&edit.path))
+            || !(name == ".git" || is_watched(&edit.path) || is_named(&edit.path))
         {
             return false;
         }
@@ -67,6 +71,30 @@ pub fn among(record: &Record, edits: &[Edit]) -> Vec<String> {
         }
     };
     edits.iter().filter(&mut is_planted).map(|edit| edit.path.to_string()).collect()
+}
+
+/// The paths in the project that its hooks are links to, or that its config names for hooks or as more config.
+fn named_by_git(record: &Record) -> Vec<String> {
+    let text = |state: &State| String::from_utf8(record.contents.read(state).ok()?).ok();
+    let links = record.index.under(".git/hooks").map(|(_, node)| (".git/hooks", node.state));
+    let links = links
+        .chain([(".git", record.index.state(".git/hooks"))])
+        .filter(|(_, state)| state.kind == Kind::Link);
+    let mut named: Vec<_> = links.filter_map(|(folder, state)| Some((folder, text(&state)?))).collect();
+    for line in text(&record.index.state(".git/config")).unwrap_or_default().lines() {
+        let Some((name, value)) = line.split_once('=') else { continue };
+        let folder = match name.trim().to_ascii_lowercase().as_str() {
+            "hookspath" => "",
+            "path" => ".git",
+            _ => continue,
+        };
+        named.push((folder, value.trim().trim_matches('"').into()));
+    }
+    let project = record.label.project.to_string_lossy();
+    let inside = |(folder, path): &(&str, String)| {
+        Some(below(&project, &resolve(&format!("{project}/{folder}"), path))?.strip_prefix('/')?.to_owned())
+    };
+    named.iter().filter_map(inside).collect()
 }
 
 /// Elsewhere, its config would not be watched.

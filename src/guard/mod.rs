@@ -27,7 +27,7 @@ pub use glob::{has_wildcard, matches as glob_matches};
 pub use grant::{Grant, GrantScope};
 pub use judgement::{Finding, Judgement};
 pub use loss::{Discard, Loss, Search};
-pub use paths::below;
+pub use paths::{below, resolve};
 pub use policy::{Policy, PolicySettings};
 pub use rules::Verdict;
 pub use value::unescape;

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-/// For a caller that has no `PATH`.
-const SYSTEM_PATH: &str = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin";
+/// For a caller that has no `PATH`, or whose `PATH` may lead to what a sandbox has written.
+pub const SYSTEM_PATH: &str = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin";
 
 /// As a shell in `cwd` would look for it.
 pub fn find_program(name: &str, path: Option<&str>, cwd: impl AsRef<Path>) -> Option<PathBuf> {

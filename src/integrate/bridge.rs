@@ -185,6 +185,7 @@ async fn describe_backend(client: &Client) -> Result<ToPlugin> {
     let catalog = Registry::default().catalog_for(config, Arc::new(client.caller.env.clone()), pinned).await;
     let name = pinned.map_or_else(|| catalog.default_name(), |name| Ok(name.into()))?;
     let backend = catalog.backend(&name, &Overrides::new())?;
+    // Hermes then reads a path on the host itself, which would get around even the reduced jail.
     let shares_host_files = backend.description.is_host();
     let is_usable = |folder: &PathBuf| shares_host_files && folder.is_absolute() && folder.is_dir();
     let temp_dir = backend.settings.path("temp_dir")?.filter(is_usable);

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 pub enum Attempt<'a> {
     /// With where it started, and the end of its output.
-    Command { cwd: &'a Path, output: &'a [u8] },
+    Command { cwd: &'a Path, output: &'a [u8], has_failed: bool },
     /// An operation on a file, which has failed.
     File { path: &'a str, is_write: bool },
 }

@@ -185,9 +185,11 @@ pub trait Sandbox: Send + Sync {
     /// Changes the variables that a run inherits where the caller's would not work inside.
     fn adapt_variables(&self, _env: &mut Env) {}
 
-    /// Puts out of harm's way what an operation has left for the host to run. Called after each, with `is_idle`
-    /// if no other operation and no job is under way.
-    fn tidy(&self, _context: &Context, _is_idle: bool) {}
+    /// Puts out of harm's way what an operation has left for the host to run. Called after each.
+    fn tidy(&self, _context: &Context) {}
+
+    /// Called when its last operation or job has ended.
+    fn rest(&self) {}
 
     /// What it hides or pins that was in the way, if anything was.
     fn find_obstacle(&self, _context: &Context, _attempt: Attempt<'_>) -> Option<Obstacle> {

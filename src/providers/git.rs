@@ -4,17 +4,35 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
-use super::process::find_program;
 use crate::config::Env;
 use crate::provider_api::Mount;
 
 /// A repository's config can name a file that never opens.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Never `PATH`, which may hold a folder of the project.
+const PROGRAMS: &[&str] = if cfg!(target_os = "macos") {
+    // `/usr/bin/git` opens a dialog when the tools are missing.
+    &["/opt/homebrew/bin/git", "/usr/local/bin/git", "/Library/Developer/CommandLineTools/usr/bin/git"]
+} else {
+    &["/usr/bin/git", "/usr/local/bin/git", "/run/current-system/sw/bin/git"]
+};
+
+pub fn system_git() -> Option<&'static str> {
+    PROGRAMS.iter().copied().find(|program| Path::new(program).is_file())
+}
+
 /// What it prints. Only for commands that run nothing which a repository names.
 pub async fn ask(env: &Env, folder: &Path, arguments: &[&str]) -> Option<String> {
-    let mut command = tokio::process::Command::new(find_program("git", env)?);
-    command.args(arguments).env_clear().envs(env).current_dir(folder);
+    // Others, such as `LD_LIBRARY_PATH`, may lead into the project too.
+    let is_needed =
+        |name: &str| ["HOME", "XDG_CONFIG_HOME", "EMAIL"].contains(&name) || name.starts_with("GIT_");
+    let mut command = tokio::process::Command::new(system_git()?);
+    command
+        .args(arguments)
+        .env_clear()
+        .envs(env.iter().filter(|(name, _)| is_needed(name)))
+        .current_dir(folder);
     let asking = command.stdin(Stdio::null()).kill_on_drop(true).output();
     Some(String::from_utf8_lossy(&tokio::time::timeout(TIMEOUT, asking).await.ok()?.ok()?.stdout).into())
 }

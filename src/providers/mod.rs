@@ -23,6 +23,7 @@ use std::sync::Arc;
 
 pub use catalog::{Backend, Catalog};
 use futures_util::future::join_all;
+pub use git::system_git;
 pub use jail::{apparmor, run_if_asked};
 pub use plugin::Manifest;
 

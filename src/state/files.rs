@@ -15,7 +15,7 @@ pub fn create_private_directory(path: &Path) -> Result<()> {
     if metadata.uid() != rustix::process::geteuid().as_raw() {
         bail!("{} belongs to another user. Have it removed.", path.display());
     }
-    if metadata.mode() & 0o077 != 0 {
+    if metadata.mode() & 0o777 != 0o700 {
         fs::set_permissions(path, Permissions::from_mode(0o700)).map_err(failed)?;
     }
     Ok(())

@@ -80,6 +80,10 @@ impl StateDirs {
     }
 }
 
+pub fn is_repository(folder: &Path) -> bool {
+    [".git", ".jj", ".hg"].iter().any(|mark| folder.join(mark).exists())
+}
+
 /// `path` without symbolic links, and the same before and after its last parts are created.
 pub fn resolve_links(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| match (path.parent(), path.file_name()) {

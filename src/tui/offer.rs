@@ -9,6 +9,7 @@ use super::widgets::theme::{CAUTION, KEY, strong};
 use crate::client::decode;
 use crate::config::edit::Change;
 use crate::failure::Result;
+use crate::helper::lookup::SYSTEM_PATH;
 use crate::protocol::{self, Outcome, RunRequest, Target};
 use crate::provider_api::{Command, Remedy};
 use crate::text::quote_all;
@@ -63,7 +64,11 @@ impl App {
         match offer.remedy {
             Remedy::Path { key, item, .. } => {
                 let done = format!("Added {item} to {key}. Run the command again.");
-                self.effects.push(Effect::Save(vec![Change::Append { path: key, item }], done));
+                let outdated = item
+                    .strip_suffix(":rw")
+                    .map(|path| Change::Remove { path: key.clone(), item: format!("{path}:ro") });
+                let changes = outdated.into_iter().chain([Change::Append { path: key, item }]);
+                self.effects.push(Effect::Save(changes.collect(), done));
             }
             Remedy::Command { argv, cwd } => {
                 let Some(host) = self.backends.all().iter().find(|row| row.provider.is_host()) else {
@@ -72,10 +77,9 @@ impl App {
                 let target =
                     Target { backend: Some(host.name.clone()), project: Some(cwd), ..Target::default() };
                 let ticket = Ticket::Remedy(quote_all(&argv));
-                self.effects.push(Effect::Call(
-                    ticket,
-                    protocol::Action::run(RunRequest::new(target, Command::Argv(argv))),
-                ));
+                let env = [("PATH".into(), SYSTEM_PATH.into())].into();
+                let request = RunRequest { env, ..RunRequest::new(target, Command::Argv(argv)) };
+                self.effects.push(Effect::Call(ticket, protocol::Action::run(request)));
             }
         }
     }

@@ -205,6 +205,12 @@ impl<'a> Keys<'a> {
         Some(Field::new(path, path, kind, ""))
     }
 
+    /// A field that only we know, with a provider that can judge its value.
+    fn own_field_at(&self, path: &str) -> Option<(&str, &Field)> {
+        let is_it = |field: &&Field| field.is_ours && path.rsplit('.').next() == Some(&field.key);
+        self.catalog.descriptions().find_map(|it| Some((it.name.as_str(), it.fields.iter().find(is_it)?)))
+    }
+
     /// The value to store at `path` for what was typed.
     pub fn parse(&self, path: &str, text: &str) -> Result<Value> {
         let (backend, key) = backend_key(path).unwrap_or_default();
@@ -227,6 +233,12 @@ impl<'a> Keys<'a> {
                 if names().iter().any(|name| FieldKind::Flag.check(&name.as_str().into()).is_ok()) =>
             {
                 Err(failure!("{APPROVING_CHATS} lists Hermes's platforms by name, such as `telegram,slack`."))
+            }
+            _ if let Some((provider, field)) = self.own_field_at(path) => {
+                let backend = self
+                    .catalog
+                    .backend(provider, &Overrides::from([(field.key.clone(), value.to_string())]))?;
+                backend.provider.plan(&backend.settings, None).map(|_| value)
             }
             (_, "backend") => {
                 let chosen = Overrides::from([("backend".into(), text.into())]);

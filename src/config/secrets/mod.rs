@@ -4,6 +4,7 @@ mod inert;
 mod inherit;
 pub mod lookalike;
 mod mask;
+pub mod settings_file;
 #[cfg(test)]
 mod tests;
 mod typed;

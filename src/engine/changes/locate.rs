@@ -5,13 +5,14 @@ use std::path::{Component, Path, PathBuf};
 use super::settings::{self, UNDO};
 use crate::changes::history::{Choice, Start};
 use crate::changes::off_thread;
-use crate::engine::project::{Project, is_repository};
+use crate::engine::project::Project;
 use crate::engine::route::{agents_directory, backend_name};
 use crate::engine::{Call, Engine};
 use crate::failure::{Result, bail, failure};
 use crate::protocol::{ChangeQuery, LogEntry, Status, Target};
 use crate::provider_api::WORKSPACE;
 use crate::providers::Catalog;
+use crate::state::is_repository;
 use crate::state::resolve_links;
 use crate::text::visible;
 

@@ -17,15 +17,9 @@ use tokio::runtime::Handle;
 
 use crate::guard::glob_matches;
 use crate::helper::files::open_plain;
+use crate::providers::system_git;
 use crate::state::resolve_links;
 
-/// Never `PATH`, which may hold a folder of the project.
-const PROGRAMS: &[&str] = if cfg!(target_os = "macos") {
-    // `/usr/bin/git` opens a dialog when the tools are missing.
-    &["/opt/homebrew/bin/git", "/usr/local/bin/git", "/Library/Developer/CommandLineTools/usr/bin/git"]
-} else {
-    &["/usr/bin/git", "/usr/local/bin/git", "/run/current-system/sw/bin/git"]
-};
 const HARMLESS_SETTINGS: &str = "core.autocrlf core.eol core.filemode core.ignorecase core.precomposeunicode \
     core.symlinks core.sparsecheckout branch.*.remote branch.*.merge remote.*.fetch submodule.recurse";
 /// Shared by a repository's worktrees.
@@ -196,7 +190,7 @@ fn link_data(view: &Path, own: &Path, common: &Path) -> std::io::Result<()> {
 
 /// With nowhere to find a program, not even git's own, and no leave to write the index.
 fn command(view: &Path) -> Option<Command> {
-    let mut git = Command::new(PROGRAMS.iter().find(|program| Path::new(program).is_file())?);
+    let mut git = Command::new(system_git()?);
     git.env_clear().envs(["GIT_DIR", "HOME", "PATH", "GIT_EXEC_PATH"].map(|name| (name, view)));
     git.envs([("GIT_CONFIG_NOSYSTEM", "1"), ("GIT_OPTIONAL_LOCKS", "0")]);
     git.stdin(Stdio::null()).kill_on_drop(true);

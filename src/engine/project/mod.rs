@@ -11,9 +11,12 @@ use crate::failure::{Result, bail, failure};
 use crate::protocol::{Caller, Target};
 use crate::provider_api::{Description, Mount, WORKSPACE};
 use crate::providers::Backend;
-use crate::state::resolve_links;
+use crate::state::{is_repository, resolve_links};
 
 const KEY: &str = "hermes_sandbox.project";
+
+pub const WITHHELD: &str = "No project is mounted, as you stand in your home, above it, or in a folder that is the \
+    system's or may hold keys. Name one with --project.";
 
 pub enum Project {
     None,
@@ -96,11 +99,9 @@ impl Project {
         let mut placement =
             Placement { starts_at_own_path: matches!(self, Self::Found(_)), left_out: Vec::new() };
         let Some(folder) = self.folder() else {
-            placement.left_out.extend(matches!(self, Self::Withheld).then(|| {
-                "No project is mounted, as you stand in your home, above it, or in a folder that is the system's or may \
-                 hold keys. Name one with --project."
-                    .into()
-            }));
+            placement.left_out.extend(
+                (matches!(self, Self::Withheld) && !provider.has_host_paths()).then(|| WITHHELD.into()),
+            );
             return Ok(placement);
         };
         let git = GitFolder::of(folder).and_then(|git| match git {
@@ -151,10 +152,6 @@ pub struct Placement {
     pub starts_at_own_path: bool,
     /// What it goes without, and why.
     pub left_out: Vec<String>,
-}
-
-pub fn is_repository(folder: &Path) -> bool {
-    [".git", ".jj", ".hg"].iter().any(|mark| folder.join(mark).exists())
 }
 
 fn is_in(folder: &Path, parents: &[&str]) -> bool {

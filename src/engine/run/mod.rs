@@ -15,6 +15,7 @@ use super::Engine;
 use super::call::{Call, Inbox};
 use super::copy::{SandboxFiles, Upload};
 use super::judge::{self, GuardInput};
+use super::project::{Project, WITHHELD};
 use super::reporting::{new_entry, shorten};
 use super::route::Route;
 use super::sandboxes::{Connection, Lease};
@@ -331,6 +332,14 @@ impl<'a> Run<'a> {
             tell("This session is now in a new sandbox, without the old one's files.".into());
         }
         let is_read = self.request().is_some() && !self.entry.run.plumbing;
+        // There a command is expected to start where its caller stands, so each new session is told.
+        let provider = &self.route.backend.description;
+        let is_elsewhere = matches!(self.route.project, Project::Withheld)
+            && provider.has_host_paths()
+            && !provider.is_host();
+        if is_read && is_elsewhere && sessions.recall(key).is_none() {
+            tell(format!("{WITHHELD} This starts in the sandbox's own home."));
+        }
         if !self.entry.run.plumbing && self.limits().is_some_and(|limits| limits.exceed(&self.engine.limits))
         {
             tell(

@@ -79,10 +79,7 @@ impl Run<'_> {
             result = execution.drive(io, |io| Box::pin(self.work(connection, &judged, upload, timeout, io))) => result,
         };
         let took = began.elapsed();
-        let has_jobs = !engine.jobs.running_in(&lease.id()).is_empty();
-        let is_idle =
-            lease.is_alone() && !has_jobs && result.as_ref().is_ok_and(|ending| ending.job.is_none());
-        connection.sandbox.tidy(&self.context, is_idle);
+        connection.sandbox.tidy(&self.context);
 
         let finished = result.as_mut().ok().filter(|_| execution.stopped.is_none());
         let after = finished.and_then(|ending| ending.state.take());
@@ -105,7 +102,7 @@ impl Run<'_> {
                     };
                     let cause = shortage.map(|text| Obstacle { text, remedy: None });
                     if let Some(Obstacle { text, remedy }) =
-                        cause.or_else(|| self.obstacle(connection, &judged, output))
+                        cause.or_else(|| self.obstacle(connection, &judged, output, code != 0))
                     {
                         (outcome.message, outcome.remedy) =
                             (Some(format!("It exited with {code}. {text}")), remedy);
@@ -122,7 +119,8 @@ impl Run<'_> {
             }
             Err(ExecFailure::Unsent(failure))
                 if request.is_none()
-                    && let Some(Obstacle { text, remedy }) = self.obstacle(connection, &judged, &[]) =>
+                    && let Some(Obstacle { text, remedy }) =
+                        self.obstacle(connection, &judged, &[], true) =>
             {
                 Ok(Outcome { remedy, ..failure!("{failure} {text}").into() })
             }
@@ -171,9 +169,15 @@ impl Run<'_> {
     }
 
     /// One key never shows a sandbox what the guard would ask about reading or writing.
-    fn obstacle(&self, connection: &Connection, judged: &Judged, output: &[u8]) -> Option<Obstacle> {
+    fn obstacle(
+        &self,
+        connection: &Connection,
+        judged: &Judged,
+        output: &[u8],
+        has_failed: bool,
+    ) -> Option<Obstacle> {
         let attempt = match (self.request(), &judged.subject) {
-            (Some(_), _) => Attempt::Command { cwd: judged.input.place().cwd.as_ref(), output },
+            (Some(_), _) => Attempt::Command { cwd: judged.input.place().cwd.as_ref(), output, has_failed },
             (_, subject) => Attempt::File {
                 path: judged.path(),
                 is_write: matches!(subject, Some(Subject::Write { .. })),
@@ -264,6 +268,7 @@ impl Run<'_> {
             (self.engine.clone(), self.entry.run.clone(), self.mask.clone(), Instant::now());
         let job = engine.jobs.add(run.clone(), lease.id(), CancellationToken::new());
         let (has_ended, is_host) = (self.call.has_ended.clone(), self.route.backend.description.is_host());
+        let rest_if_idle = lease.idle_check();
         tokio::spawn(async move {
             // Viewers must hear of the run's end before they hear of the job's.
             has_ended.cancelled().await;
@@ -280,6 +285,7 @@ impl Run<'_> {
                 .await
                 .unwrap_or_else(Outcome::from);
             job.end(outcome.clone());
+            rest_if_idle();
             engine.viewers.publish(Event::RunEnded(run.run_id.clone(), Box::new(outcome)));
         });
     }

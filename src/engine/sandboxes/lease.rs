@@ -79,8 +79,14 @@ impl Lease {
         self.slot.id()
     }
 
-    pub fn is_alone(&self) -> bool {
-        self.slot.lock().users == 1
+    /// Lets the sandbox rest, unless it has an operation or a job by then.
+    pub fn idle_check(&self) -> impl FnOnce() + use<> {
+        let (engine, slot) = (self.engine.clone(), self.slot.clone());
+        move || {
+            if !slot.is_in_use() && engine.jobs.running_in(&slot.id()).is_empty() {
+                slot.connected().iter().for_each(|connection| connection.sandbox.rest());
+            }
+        }
     }
 
     pub async fn connect(&self, stop: &CancellationToken) -> Result<Arc<Connection>> {
@@ -264,5 +270,7 @@ impl Drop for Lease {
         let mut state = self.slot.lock();
         state.record.last_used = Timestamp::now();
         state.users -= 1;
+        drop(state);
+        self.idle_check()();
     }
 }

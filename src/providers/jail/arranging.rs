@@ -71,8 +71,8 @@ impl Arranger {
             return Ok(Some(Restart { reason, is_urgent: true }));
         }
         let state = &mut *self.state.lock().await;
-        locked(&self.intruders).set_redirections_aside();
-        state.is_pending |= state.view.update(context, wanted).await?;
+        locked(&self.intruders).set_aside();
+        state.is_pending |= state.view.update(context, wanted)?;
         locked(&self.intruders).expect(&state.view.pins.absent);
         if !state.is_pending {
             if state.refreshed_after != Some(earlier) {
@@ -90,7 +90,10 @@ impl Arranger {
     }
 
     /// While nothing runs, nothing is looked up. So a refresh now serves the next operation, which need not wait for one.
-    pub fn when_idle(self: &Arc<Self>) {
+    pub fn rest(self: &Arc<Self>) {
+        let mut intruders = locked(&self.intruders);
+        intruders.set_aside();
+        intruders.is_busy = false;
         let (arranger, operations) = (self.clone(), self.operations.load(Ordering::SeqCst));
         tokio::spawn(async move {
             let mut state = arranger.state.lock().await;
@@ -124,7 +127,7 @@ impl Arranger {
 
     async fn pin_again(&self) -> Result<()> {
         let state = &mut *self.state.lock().await;
-        locked(&self.intruders).set_redirections_aside();
+        locked(&self.intruders).set_aside();
         state.is_pending |= state.view.update_pins()?;
         if state.is_pending && self.means == Means::Namespaces {
             state.is_pending = !self.arrange(&state.view).await?.is_empty();
@@ -140,7 +143,7 @@ impl Arranger {
                 state.is_pending = false;
                 return Ok(());
             }
-            state.view.update(context, spec).await?;
+            state.view.update(context, spec)?;
         }
     }
 

@@ -40,6 +40,11 @@ pub struct Advice {
 pub struct Words(String);
 
 impl Words {
+    /// As patterns.
+    pub fn covers(&self, name: &str) -> bool {
+        self.iter().any(|pattern| crate::guard::glob_matches(pattern, name))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &str> + Clone {
         self.0.split_whitespace()
     }

@@ -47,7 +47,7 @@ impl Running {
             _ => Variables::without_mounts(&spec.id, &folder)?,
         };
         let mut view = View::new(&folder, means);
-        view.update(context, spec).await?;
+        view.update(context, spec)?;
         let (warden, cgroups) = building.await.or_fail("build the jail")??;
         let arranger = Arranger::start(means, warden, view, context, spec).await?;
         let running = Arc::new(Self { means, arranger, variables, limits, cgroups, memory_kills: 0.into() });
@@ -103,14 +103,14 @@ impl Sandbox for Running {
             .for_each(|shown| self.variables.adapt(env, &shown.site, &shown.unusable_variables));
     }
 
-    fn tidy(&self, context: &Context, is_idle: bool) {
-        locked(&self.arranger.intruders)
-            .set_all_aside()
-            .into_iter()
-            .for_each(|text| context.person.notice(text));
-        if is_idle {
-            self.arranger.when_idle();
-        }
+    fn tidy(&self, context: &Context) {
+        let mut intruders = locked(&self.arranger.intruders);
+        intruders.set_aside();
+        intruders.untold.drain(..).for_each(|text| context.person.notice(text));
+    }
+
+    fn rest(&self) {
+        self.arranger.rest();
     }
 
     fn find_obstacle(&self, context: &Context, attempt: Attempt<'_>) -> Option<Obstacle> {

@@ -37,7 +37,8 @@ impl Variables {
         let text = |path: &Path| path.to_string_lossy().into_owned();
         env.insert("HOME".into(), text(&self.home));
         let is_moved = |(name, usual): &(&str, &str)| {
-            env.get(*name).is_some_and(|it| self.home.join(usual) != Path::new(it))
+            env.get(*name)
+                .is_some_and(|it| self.home.join(usual) != Path::new(it) && !site.is_writable(it.as_ref()))
         };
         let moved: Vec<_> = BASE_FOLDERS.into_iter().filter(is_moved).map(|(name, _)| name).collect();
         moved.iter().chain(unusable).chain(&["GIT_CONFIG_GLOBAL"]).for_each(|name| drop(env.remove(*name)));
@@ -54,6 +55,12 @@ impl Variables {
                 .filter(|folder| !is_there(folder))
                 .into_iter()
                 .for_each(|folder| folder.clone_from(&tmp));
+        }
+        // Java reads neither variable.
+        if self.tmp.is_some() {
+            let options = format!("-Duser.home=\"{}\" -Djava.io.tmpdir={tmp}", self.home.display());
+            let given = env.remove("JAVA_TOOL_OPTIONS").map(|given| format!(" {given}")).unwrap_or_default();
+            env.insert("JAVA_TOOL_OPTIONS".into(), options + &given);
         }
         // No hard link crosses from its cache to the project, and uv would warn of that each time.
         env.entry("UV_LINK_MODE".into()).or_insert("copy".into());

@@ -6,29 +6,28 @@ use super::view::pins::REDIRECTION;
 use crate::ids::random_hex;
 use crate::text::visible;
 
+const MOST_TOLD: usize = 10;
+
 /// Files that the host's git would obey, and that appear where none could be pinned.
 #[derive(Default)]
 pub struct Intruders {
     /// What was absent as the last operation began.
     absent: Vec<PathBuf>,
-    untold: Vec<String>,
+    /// A command may be running. Otherwise what appears is the person's, except a redirection.
+    pub is_busy: bool,
+    /// A sentence for each that has been set aside.
+    pub untold: Vec<String>,
 }
 
 impl Intruders {
     pub fn expect(&mut self, absent: &[PathBuf]) {
-        self.absent = absent.into();
+        (self.absent, self.is_busy) = (absent.into(), true);
     }
 
-    /// These are never the person's, so they go whenever they are seen.
-    pub fn set_redirections_aside(&mut self) {
-        self.untold.extend(
-            self.absent.iter().filter(|path| path.ends_with(REDIRECTION)).filter_map(|it| set_aside(it)),
-        );
-    }
-
-    /// After an operation. Gives a sentence for each that has been set aside since the last.
-    pub fn set_all_aside(&mut self) -> Vec<String> {
-        self.untold.drain(..).chain(self.absent.iter().filter_map(|path| set_aside(path))).collect()
+    pub fn set_aside(&mut self) {
+        let suspects = self.absent.iter().filter(|path| self.is_busy || path.ends_with(REDIRECTION));
+        self.untold.extend(suspects.filter_map(|path| set_aside(path)));
+        self.untold.truncate(MOST_TOLD);
     }
 }
 

@@ -104,6 +104,11 @@ fn hooks_that_could_not_be_pinned_are_set_aside() {
         .exec(&[], "mkdir .git/new; echo x >.git/new/pre-commit; mv .git/new .git/hooks")
         .says(&[".git/hooks appeared"]);
     assert_eq!(scratch.outside("test ! -e .git/hooks; cat .git/hooks.set-aside-*/pre-commit"), "x");
+    let by_job = "(until test -e go; do sleep 0.02; done; mkdir .git/hooks) &";
+    scratch.exec(&[], by_job).success();
+    scratch.write("go", "");
+    wait_for("the job's end", || scratch.listing(&["jobs"]).iter().all(|job| job["status"] != "running"));
+    scratch.exec(&[], "test ! -e .git/hooks").says(&[".git/hooks appeared"]);
     // The person's own, made between runs, stay.
     scratch.outside("mkdir .git/hooks");
     scratch.inside("test ! -w .git/hooks");
@@ -139,4 +144,55 @@ fn what_the_host_would_run_is_flagged_and_can_be_undone() {
     let changes = scratch.listing(&["changes"]);
     let mut paths = changes.iter().flat_map(|change| change["paths"].as_array().unwrap());
     assert_eq!(paths.find(|it| it["path"] == ".mcp.json").unwrap()["planted"], true);
+}
+
+#[test]
+#[ignore = "needs the jail rig: run tests/run"]
+fn what_a_hook_or_the_config_leads_to_is_flagged_and_a_submodules_own_folder_is_pinned() {
+    let scratch = user();
+    scratch.outside(
+        "mkdir scripts checks; touch scripts/{check,other}; ln -s ../../scripts/check .git/hooks/pre-commit
+         git config core.hooksPath checks; git config include.path ../shared.config
+         git clone -q . own; git submodule -q add ./own own",
+    );
+    let script =
+        "for file in scripts/check scripts/other checks/pre-push shared.config; do echo '#' >$file; done";
+    let planted = scratch.exec(&["--json"], script).json()["planted"].clone();
+    assert_eq!(planted, serde_json::json!(["checks/pre-push", "scripts/check", "shared.config"]));
+    assert_eq!(scratch.exec(&[], &format!("{ATTACK} own/.git")).stdout, "");
+}
+
+#[test]
+#[ignore = "needs the jail rig: run tests/run"]
+fn listing_the_config_lifts_its_pin() {
+    let scratch = user();
+    let (add, item) = (
+        "git remote add origin https://example.invalid/a",
+        format!("{}/.git/config", scratch.work().display()),
+    );
+    scratch.exec(&[], add).fails(128, &[&format!("add {item} to jail_paths")]);
+    scratch.with_paths(&item).inside(&format!("{add}; test ! -w .git/hooks"));
+    assert_eq!(scratch.outside("git remote"), "origin");
+}
+
+#[test]
+#[ignore = "needs the jail rig: run tests/run"]
+fn git_reads_the_same_settings_inside_as_outside() {
+    let scratch = user();
+    let config = "\u{feff}# mine\r\n[User] NAME = \"Ada \\\"L\\\"\"  Byron ; why\r\n\temail=home@example.invalid\n[core]\n\tquotepath\n\
+        [alias]\n\tlg = log \\\n  --format=\"%h #%s\\t\\\\\"\n[url \"a \\\"b\\\"].c\"]\n\tinsteadOf = d\n[diff.Tool]\n\tcommand = e\n\
+        [include]\n\tpath = more\n[includeIf \"gitdir:**/job/\"]\n\tpath = ~/work\n";
+    scratch.write(scratch.home().join(".gitconfig"), config);
+    scratch.outside(
+        "git config -f ~/more pull.rebase true; git config -f ~/work user.email work@example.invalid",
+    );
+    let listing = "git config --global --includes --list | grep -v ^include | sed s/=true//";
+    assert_eq!(scratch.inside(listing), scratch.outside(listing));
+    for backend in ["jail", "reduced_jail"] {
+        let emails = scratch.exec(
+            &["--backend", backend],
+            "git config user.email; git init -q job; git -C job config user.email",
+        );
+        assert_eq!(emails.stdout, "home@example.invalid\nwork@example.invalid\n");
+    }
 }

@@ -32,7 +32,8 @@ fn each_programs_complaint_gets_one_line_with_the_way_to_allow_it() {
     ] {
         let (message, _) = told(&scratch, script);
         assert!(
-            message.ends_with("add '~/my data:ro' to hermes_sandbox.jail_paths.") && !message.contains('\n'),
+            message.contains("add '~/my data:ro' to hermes_sandbox.jail_paths, or with :rw")
+                && !message.contains('\n'),
             "{script}: {message}"
         );
     }
@@ -43,6 +44,7 @@ fn each_programs_complaint_gets_one_line_with_the_way_to_allow_it() {
         "ls /tmp/missing",
         "false",
         "no-such-program",
+        "echo Network is unreachable",
     ] {
         assert_eq!(told(&scratch, script).0, "", "{script}");
     }
@@ -56,6 +58,11 @@ fn each_programs_complaint_gets_one_line_with_the_way_to_allow_it() {
     scratch.with_paths("'~/my data:ro', '~/my data:rw'").inside("touch data/new");
     assert!(scratch.home().join("my data/new").exists());
     scratch.config(UNGUARDED).exec(&[], "cat data/a.csv").fails(1, &["no longer shown", "The jail hides"]);
+    scratch.inside("test ! -e ~/'my data'; echo own >~/'my data'");
+    scratch
+        .with_paths("'~/my data/a.csv:ro'")
+        .inside("grep -q rows data/a.csv; grep -q own ~/'my data'.moved-*");
+    scratch.config(UNGUARDED).exec(&[], "cat data/a.csv").fails(1, &["The jail hides"]);
 }
 
 #[test]
@@ -63,7 +70,11 @@ fn each_programs_complaint_gets_one_line_with_the_way_to_allow_it() {
 fn keys_and_the_system_are_named_but_not_offered() {
     let scratch = user().dotenv("A=b\n");
     for (script, words) in [
-        ("cat ~/.ssh/id_ed25519", "jail_paths"),
+        ("cat ~/.ssh/id_ed25519", "It may hold keys"),
+        (
+            "git -c gpg.format=ssh -c user.signingKey=~/.ssh/id_ed25519 commit -S --allow-empty -m x",
+            "--no-gpg-sign",
+        ),
         ("cat ~/.hermes/.env", "private folder"),
         ("touch /usr/lib/new", "can only read /usr/lib"),
         ("echo x >.git/hooks/pre-commit", "keeps .git/hooks read-only"),
@@ -96,6 +107,11 @@ fn an_agent_is_told_too() {
     let mut client = Mcp::start(&scratch);
     assert!(client.text("run_command", json!({"command": "cat data/a.csv"})).contains("'~/my data:ro'"));
     client.fails("read_file", json!({"path": "~/my data/a.csv"}), "'~/my data:ro'");
+    client.fails(
+        "edit_file",
+        json!({"path": "~/my data/a.csv", "old_string": "a", "new_string": "b"}),
+        "a.csv:rw'",
+    );
 }
 
 #[test]
@@ -109,6 +125,14 @@ fn one_key_in_the_tui_allows_it() {
     tui.send("A");
     tui.wait_for_text("Added ~/my data:ro");
     assert_eq!(scratch.inside("cat data/a.csv"), "rows");
+    scratch.exec(&[], "touch data/new").fails(1, &[]);
+    tui.wait_for_text("Press A to let jail change ~/my data");
+    tui.send("A");
+    tui.wait_for_text("Added ~/my data:rw");
+    assert_eq!(
+        scratch.run(["config", "get", "hermes_sandbox.jail_paths"]).stdout.trim(),
+        r#"["~/my data:rw"]"#
+    );
 
     scratch.exec(&[], "git remote add origin https://example.invalid/a.git").fails(128, &[]);
     tui.wait_for_text("Press A to run git remote add origin");
@@ -123,6 +147,9 @@ fn a_mistyped_path_says_what_to_write() {
     let scratch = user();
     for (item, advice) in [("data", "full path"), ("'/a:readonly'", ":ro"), ("'/a:/b'", "at its own place")] {
         scratch.with_paths(item).exec(&[], "true").fails(125, &["jail_paths", advice]);
+        scratch
+            .run(["config", "set", "hermes_sandbox.jail_paths", item.trim_matches('\'')])
+            .fails(125, &[advice]);
     }
     scratch.folder_in_home("data");
     let own =

@@ -13,8 +13,8 @@ use crate::support::Running;
 fn nothing_private_can_be_read() {
     let scratch = user().dotenv(format!("OWN_NAME={SECRET}\n"));
     scratch.outside(&format!(
-        r#"mkdir -p ~/.cargo ~/.m2 ~/.config/gh ~/.cache/huggingface ~/.cache/browser ~/other/bin ~/other/lib ~/other/.git ../other ~/go/{{bin,pkg,src}}
-        for file in .cargo/credentials.toml .m2/settings.xml .config/gh/hosts.yml .cache/huggingface/token .netrc \
+        r#"mkdir -p ~/mono/{{.git,tool/bin,tool/lib}} ~/.cargo ~/.m2 ~/.config/gh ~/.cache/huggingface ~/.cache/browser ~/other/bin ~/other/lib ~/other/.git ../other ~/go/{{bin,pkg,src}}
+        for file in .cargo/credentials.toml .cargo/credentials.toml.bak .m2/settings.xml .m2/settings-work.xml mono/tool/notes .config/gh/hosts.yml .cache/huggingface/token .netrc \
             .cache/browser/cookies other/notes ../other/notes go/src/notes; do echo {SECRET} >~/$file; done
         echo 'token = "{SECRET}"' >~/.cargo/config.toml; echo '//registry.invalid/:_authToken={SECRET}' >~/.npmrc
         echo 'export MY_API_KEY={SECRET}' >~/.bashrc
@@ -22,7 +22,11 @@ fn nothing_private_can_be_read() {
     ));
     scratch.env(
         "PATH",
-        format!("{0}/other/bin:{0}/go/bin:{1}", scratch.home().display(), scratch.variable("PATH")),
+        format!(
+            "{0}/other/bin:{0}/go/bin:{0}/mono/tool/bin:{1}",
+            scratch.home().display(),
+            scratch.variable("PATH")
+        ),
     );
     scratch
         .env("SERVICE_TOKEN", SECRET)
@@ -44,7 +48,8 @@ fn nothing_private_can_be_read() {
     ));
     assert!(!found().lines().any(|line| line.starts_with('/')));
     scratch.config(format!("{UNGUARDED}terminal: {{env_passthrough: [SERVICE_TOKEN]}}"));
-    assert_eq!(scratch.inside("echo $SERVICE_TOKEN"), SECRET);
+    scratch.outside(&format!("echo 'export SERVICE_TOKEN={SECRET}' >~/.bashrc"));
+    assert_eq!(scratch.inside(". ~/.bashrc; echo $SERVICE_TOKEN"), SECRET);
 }
 
 #[test]
@@ -55,13 +60,27 @@ fn a_command_cannot_steer_what_is_shown() {
     scratch.outside(&format!(
         "mkdir -p ~/private/{{bin,lib}}; echo {SECRET} >~/private/bin/python; ln -s $PWD/rc ~/.bashrc"
     ));
-    scratch.inside("ln -s ~/.ssh tools; mkdir -p .venv/bin; ln -s ~/private/bin/python .venv/bin; ln -s ~/.ssh/id_ed25519 rc");
+    scratch.inside("ln -s ~/.ssh tools; mkdir -p .venv/bin; touch .venv/pyvenv.cfg; ln -s ~/private/bin/python .venv/bin; ln -s ~/.ssh/id_ed25519 rc");
     scratch.run(["daemon", "stop"]).success();
     let seen = scratch.exec(&[], "cat tools/* .venv/bin/python ~/.bashrc");
     assert_eq!((seen.code, seen.stdout.as_str()), (1, ""));
 
     scratch.with_paths(&scratch.work().join("tools").display().to_string());
     scratch.exec(&[], "true").fails(125, &["which the jail can change"]);
+}
+
+#[test]
+#[ignore = "needs the jail and docker rigs: run tests/run"]
+fn we_run_no_git_that_a_command_has_put_on_the_path() {
+    for backend in ["jail", "docker"] {
+        let scratch = crate::support::Scratch::new().with_rig("docker").config(UNGUARDED);
+        scratch.write(scratch.home().join(".gitconfig"), "[user]\nname = Ada\nemail = ada@example.invalid\n");
+        let marker = scratch.root().join("ran");
+        scratch.write_executable("tools/git", format!("#!/bin/sh\n: >{}\n", marker.display()));
+        scratch.env("PATH", format!("{}/tools:{}", scratch.work().display(), scratch.variable("PATH")));
+        scratch.exec(&["--backend", backend, "--project", "."], "true").success();
+        assert!(!marker.exists(), "{backend}");
+    }
 }
 
 #[test]

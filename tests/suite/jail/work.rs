@@ -65,6 +65,8 @@ fn cargo_builds_from_the_hosts_cache_and_installs_only_inside() {
     scratch.outside("mkdir ~/.cargo/bin; ln -s $RIG_RUST/bin/{cargo,rustc} ~/.cargo/bin");
     assert_eq!(scratch.inside("cargo run -q; cargo install -q --debug --path .; teller"), "42\n42");
     assert_eq!(scratch.outside("ls ~/.cargo/bin"), "cargo\nrustc");
+    // Cargo also reads the settings of each folder above the project.
+    scratch.outside("mkdir ../.cargo; mv ~/.cargo/config.toml ../.cargo; ln -s ../../.cargo/config.toml ~/.cargo; ln -s ../home/.cargo/vendor ../.cargo");
     let reduced = scratch.exec(&["--backend", "reduced_jail"], "touch src/main.rs; cargo run -q").success();
     assert_eq!(reduced.stdout, "42\n");
 }
@@ -172,4 +174,43 @@ fn a_shell_has_a_terminal_of_its_own() {
     shell.wait_for_text("/dev/pts/0:24 80:work");
     assert_eq!(shell.wait_for_exit(), 7);
     assert!(!shell.transcript().contains("id_ed25519"));
+}
+
+#[test]
+#[ignore = "needs the jail rig: run tests/run"]
+fn a_signal_does_not_make_pythons_renames_fail() {
+    let scratch = user();
+    let program = "import os, signal
+signal.signal(signal.SIGALRM, lambda *_: 0); signal.setitimer(signal.ITIMER_REAL, 0.0005, 0.0005)
+open('/dev/shm/a', 'w')
+for _ in range(20000): os.replace('/dev/shm/a', '/dev/shm/b'); os.replace('/dev/shm/b', '/dev/shm/a')
+signal.setitimer(signal.ITIMER_REAL, 0)";
+    scratch.write("renames.py", program);
+    scratch.inside("python3 renames.py");
+}
+
+#[test]
+#[ignore = "needs the jail rig: run tests/run"]
+fn what_a_command_installed_stays_and_what_it_deleted_is_explained() {
+    let scratch = with_path(&user(), ".local/bin");
+    scratch.outside("echo fund=false >~/.npmrc");
+    scratch.inside("mkdir -p ~/.local/bin; cp /bin/true ~/.local/bin/own; test -e ~/.npmrc");
+    scratch.outside("mkdir -p ~/.local/bin; cp /bin/true ~/.local/bin/hosts; rm ~/.npmrc");
+    scratch.inside("own; hosts; test ! -e ~/.npmrc; rm ~/.local/bin/hosts; chmod 0 ~");
+    scratch.run(["daemon", "stop"]).success();
+    scratch
+        .exec(&[], "own && hosts")
+        .fails(127, &["deleted the jail's copy of ~/.local/bin/hosts", "sandboxes rm"]);
+}
+
+#[test]
+#[ignore = "needs the jail rig: run tests/run"]
+fn a_linked_venv_and_a_linked_project_are_followed() {
+    let scratch = user();
+    scratch
+        .outside("python3 -m venv --without-pip ~/venvs/app; ln -s ~/venvs/app .venv; ln -s $PWD ~/shortcut");
+    scratch.env("PWD", scratch.home().join("shortcut"));
+    let prefix =
+        ".venv/bin/python -c 'import os, sys; print(os.path.realpath(sys.prefix))'; cat ~/shortcut/file";
+    assert_eq!(scratch.inside(prefix), scratch.outside(prefix));
 }

@@ -1,54 +1,78 @@
-//! The person's git config as one file, without logins and signing. Git itself reads it, as only git knows its includes.
+//! The person's git config, without logins and signing.
 
 use std::path::{Path, PathBuf};
 
-use super::site::Site;
+use super::git_config;
+use super::settings::Copier;
 use super::survey::Survey;
 use crate::config::secrets::{lookalike, looks_secret};
 use crate::config::{Env, expand_tilde};
-use crate::providers::git;
+use crate::providers::git::setting;
 use crate::state::resolve_links;
 
-/// They need keys, services or files that the jail does not have.
-const LEFT_OUT: [&str; 7] = ["credential", "gpg", "http", "include", "includeif", "maintenance", "sendemail"];
+/// They need keys or services that the jail does not have.
+const LEFT_OUT: [&str; 5] = ["credential", "gpg", "http", "maintenance", "sendemail"];
 const PATH_KEYS: [&str; 5] =
     ["core.excludesfile", "core.attributesfile", "core.hookspath", "commit.template", "init.templatedir"];
+/// Includes may form a loop.
+const MOST_FILES: usize = 100;
 
-#[derive(Default)]
-pub struct GitSettings {
-    pub text: String,
-    /// The files and folders that it names.
-    pub paths: Vec<PathBuf>,
+pub struct GitSettings<'a> {
+    copier: &'a Copier<'a>,
+    env: &'a Env,
+    survey: &'a mut Survey,
+    files_read: usize,
+    paths: Vec<PathBuf>,
 }
 
-pub async fn read(site: &Site, env: &Env, survey: &mut Survey) -> GitSettings {
-    let moved = env.get("GIT_CONFIG_GLOBAL").map(PathBuf::from);
-    let files =
-        [site.home.join(".gitconfig"), site.locate(".config/git/config", env)].into_iter().chain(moved);
-    let mut settings = GitSettings::default();
-    if files.filter_map(|file| survey.resolve(&file, &site.writable)).count() == 0 {
-        return settings;
-    }
-    let arguments = ["config", "--list", "--null", "--show-scope", "--show-origin"];
-    let listed = git::ask(env, site.project.as_deref().unwrap_or(Path::new("/")), &arguments).await;
-    let fields: Vec<&str> = listed.iter().flat_map(|listed| listed.split('\0')).collect();
-    let entries = fields.as_chunks::<3>().0.iter().filter(|[scope, ..]| *scope == "global");
-    let origins: Vec<&Path> =
-        entries.clone().filter_map(|[_, it, _]| Some(it.strip_prefix("file:")?.as_ref())).collect();
-    // In a project of dotfiles, a command could have it include or name any file.
-    let is_trusted = origins.iter().all(|origin| {
-        survey.resolve(origin, &site.writable).is_some() && !site.is_writable(&resolve_links(origin))
-    });
-    for [.., entry] in entries {
-        let (key, value) = entry.split_once('\n').unwrap_or((entry, "true"));
-        if if is_trusted { is_harmless(key, value) } else { ["user.name", "user.email"].contains(&key) } {
-            let path = PATH_KEYS.contains(&key).then(|| expand_tilde(value, env).ok()).flatten();
-            settings.text +=
-                &git::setting(key, path.as_ref().and_then(|path| path.to_str()).unwrap_or(value));
-            settings.paths.extend(path);
+/// Writes it in the jail's home, with `more` at its end. Gives the files and folders that it names.
+pub fn copy(copier: &Copier<'_>, env: &Env, survey: &mut Survey, more: Option<String>) -> Vec<PathBuf> {
+    let usual = [copier.site.locate(".config/git/config", env), copier.site.home.join(".gitconfig")];
+    let files = env.get("GIT_CONFIG_GLOBAL").map_or(usual.into(), |moved| vec![PathBuf::from(moved)]);
+    let mut settings = GitSettings { copier, env, survey, files_read: 0, paths: Vec::new() };
+    let text: String = files.iter().map(|file| settings.filtered(file)).chain(more).collect();
+    copier.put(settings.survey, ".gitconfig".as_ref(), (!text.is_empty()).then_some(text.as_bytes()));
+    settings.paths
+}
+
+impl GitSettings<'_> {
+    fn filtered(&mut self, file: &Path) -> String {
+        self.files_read += 1;
+        let source = self.copier.source(self.survey, file).filter(|_| self.files_read <= MOST_FILES);
+        let Some((real, bytes)) = source else { return String::new() };
+        let (folder, mut text) = (file.parent().unwrap_or(file), String::new());
+        for (key, value) in git_config::entries(&String::from_utf8_lossy(&bytes)) {
+            let condition = key.strip_prefix("includeif.").and_then(|rest| rest.strip_suffix(".path"));
+            let path = || expand_tilde(&value, self.env).unwrap_or_default();
+            match condition {
+                // In a project of dotfiles, a command could have it include or name any file.
+                _ if self.copier.site.is_writable(&real) && !["user.name", "user.email"].contains(&&*key) => {
+                }
+                _ if key == "include.path" => text += &self.filtered(&folder.join(path())),
+                Some(condition) => text += &self.include_if(condition, folder, &folder.join(path())),
+                _ if PATH_KEYS.contains(&&*key) => {
+                    text += &setting(&key, &path().to_string_lossy());
+                    self.paths.push(path());
+                }
+                _ if is_harmless(&key, &value) => text += &setting(&key, &value),
+                _ => {}
+            }
         }
+        text
     }
-    settings
+
+    /// Git decides inside, as a command may make or enter any repository. `folder` is that of the including file.
+    fn include_if(&mut self, condition: &str, folder: &Path, file: &Path) -> String {
+        let name = format!(".config/git/included-{}", self.files_read);
+        let text = self.filtered(file);
+        self.copier.put(self.survey, name.as_ref(), Some(text.as_bytes()));
+        let from = |start: &str, base: &Path| {
+            let (kind, pattern) = condition.split_once(':').filter(|(kind, _)| kind.starts_with("gitdir"))?;
+            Some(format!("{kind}:{}/{}", base.display(), pattern.strip_prefix(start)?))
+        };
+        let whole = from("~/", &self.copier.site.home).or_else(|| from("./", &resolve_links(folder)));
+        setting(&format!("includeif.{}.path", whole.as_deref().unwrap_or(condition)), &format!("~/{name}"))
+    }
 }
 
 fn is_harmless(key: &str, value: &str) -> bool {

@@ -1,9 +1,11 @@
 //! Works out what one jail shows, and keeps that up with the host and with its callers.
 
+mod git_config;
 mod git_settings;
 pub mod pins;
 mod settings;
 mod site;
+mod stand_ins;
 mod survey;
 pub mod system;
 mod tools;
@@ -54,6 +56,8 @@ pub struct HostPart {
 struct Inputs {
     mounts: Vec<Mount>,
     listed: Vec<(PathBuf, bool)>,
+    /// The caller's directory as its shell spells it, if that is not under the project's own path.
+    linked_cwd: Option<PathBuf>,
     variables: Env,
     /// Of the view's two sets, which only grow.
     sizes: [usize; 2],
@@ -99,7 +103,10 @@ impl View {
     }
 
     fn inputs(&self, context: &Context, spec: &SandboxSpec) -> Result<Inputs> {
+        let cwd = context.settings.env().get("PWD").map(PathBuf::from);
         Ok(Inputs {
+            linked_cwd: cwd
+                .filter(|cwd| spec.project.as_ref().is_some_and(|project| !cwd.starts_with(project))),
             mounts: spec.plan.mounts.clone(),
             listed: paths::listed(&context.settings)?,
             variables: moving_variables(context.settings.env()),
@@ -112,14 +119,14 @@ impl View {
     }
 
     /// Whether anything may have changed. If it fails, the view stays as it was.
-    pub async fn update(&mut self, context: &Context, spec: &SandboxSpec) -> Result<bool> {
+    pub fn update(&mut self, context: &Context, spec: &SandboxSpec) -> Result<bool> {
         self.programs.extend(context.settings.env().get("PATH").iter().flat_map(std::env::split_paths));
         if !self.has_other_inputs(context, spec)?
             && self.host.as_mut().is_some_and(|it| it.survey.is_current())
         {
             return self.update_pins();
         }
-        let host = self.survey_host(context, spec).await?;
+        let host = self.survey_host(context, spec)?;
         (self.pins, self.host) = (Pins::of(host.mounts())?, Some(host));
         Ok(true)
     }
@@ -132,7 +139,7 @@ impl View {
         Ok(true)
     }
 
-    async fn survey_host(&self, context: &Context, spec: &SandboxSpec) -> Result<HostPart> {
+    fn survey_host(&self, context: &Context, spec: &SandboxSpec) -> Result<HostPart> {
         let (env, mounts, inputs) = (context.settings.env(), &spec.plan.mounts, self.inputs(context, spec)?);
         mounts.iter().try_for_each(|mount| context.places.refuse_mount(&mount.host))?;
         let site = Site::new(context, &self.folder, spec.project.as_deref(), mounts)?;
@@ -142,8 +149,6 @@ impl View {
             .iter()
             .filter(|(_, place)| **place == Place::Hidden)
             .for_each(|(path, _)| drop(survey.look(path)));
-        let mut git = git_settings::read(&site, env, &mut survey).await;
-        git.text.extend(upkeep_setting(mounts));
         if self.has_mounts() {
             system::add_own_folders(&mut layout, &self.folder, &paths::home(&context.settings)?);
         } else {
@@ -151,12 +156,7 @@ impl View {
         }
         let home = if self.has_mounts() { site.home.clone() } else { self.folder.join("home") };
         let copier = Copier { site: &site, mask: Mask::new(context.settings.config(), env, &[]), home };
-        for name in LISTS.settings.iter() {
-            copier.copy(&mut survey, &site.locate(name, env), name.as_ref());
-        }
-        if !git.text.is_empty() {
-            copier.put(&mut survey, ".gitconfig".as_ref(), git.text.as_bytes());
-        }
+        let named_by_git = git_settings::copy(&copier, env, &mut survey, upkeep_setting(mounts));
 
         let can_overlay = &|folder: &Path| self.has_mounts() && !self.not_overlaid.contains(folder);
         let (survey_now, unusable) = (&mut survey, Vec::new());
@@ -169,9 +169,10 @@ impl View {
             can_overlay,
             unusable,
         };
+        LISTS.settings.iter().for_each(|name| tools.add_settings(&site.locate(name, env), name.as_ref()));
         let added = tools.add_listed().and_then(|()| tools.add_programs(&self.programs));
         added.and_then(|()| tools.add_interpreter()).map_err(failed_to("prepare", &self.folder))?;
-        git.paths.iter().for_each(|path| tools.add_read_only(path));
+        named_by_git.iter().for_each(|path| tools.add_read_only(path));
         let unusable_variables = tools.unusable;
 
         for mount in mounts {
@@ -183,7 +184,17 @@ impl View {
         layout.extend(
             mounts.iter().map(|mount| (mount.host.clone(), Place::Host { writable: mount.writable })),
         );
-        for found in inputs.listed.iter().filter_map(|(path, _)| survey.resolve(path, &site.writable)) {
+        // Such a path only lifts a pin. As a mount, it could still not be replaced.
+        for mount in mounts.iter().filter(|mount| mount.writable) {
+            if layout.around(&mount.host) == Some(&Place::WRITABLE) {
+                layout.remove(&mount.host);
+            }
+        }
+        let spellings = inputs.listed.iter().map(|(path, _)| path).chain(&inputs.linked_cwd);
+        for found in spellings
+            .filter_map(|path| survey.resolve(path, &site.writable))
+            .filter(|it| site.is_listed(&it.real))
+        {
             layout.extend(found.links.into_iter().map(|(link, text)| (link, Place::Link(text))));
         }
         // Without mounts the home is elsewhere, and `~/…` must still lead to these.
@@ -197,7 +208,9 @@ impl View {
                 layout.anchor(folder);
             }
         }
-        mounts.iter().for_each(|mount| layout.anchor(&mount.host));
+        let mounted: Vec<_> = mounts.iter().filter(|mount| layout.contains_key(&mount.host)).collect();
+        mounted.iter().for_each(|mount| layout.anchor(&mount.host));
+        stand_ins::remove_unused(&self.folder, &layout, mounts);
         Ok(HostPart { site: site.into(), unusable_variables, layout, inputs, survey })
     }
 

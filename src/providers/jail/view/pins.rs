@@ -13,6 +13,7 @@ use crate::text::figure;
 pub const REDIRECTION: &str = "commondir";
 pub const PINNED: [&str; 4] = ["config", "hooks", "config.worktree", REDIRECTION];
 const OF_A_WORKTREE: [&str; 3] = ["gitdir", "config.worktree", REDIRECTION];
+const LONGEST_FILE: u64 = 1 << 20;
 /// Each submodule takes three mounts.
 const MOST_FOLDERS: usize = 2000;
 
@@ -35,7 +36,12 @@ impl Pins {
         for root in mounts.iter().filter(|mount| mount.writable).map(|mount| &mount.host) {
             let git = root.join(".git");
             match pins.survey.look(&git) {
-                Some(status) if status.is_dir() => pins.add_repositories(git, mounts)?,
+                Some(status) if status.is_dir() => {
+                    pins.add_repositories(git, mounts)?;
+                    pins.own_git_folders_of_submodules(root)
+                        .into_iter()
+                        .try_for_each(|it| pins.add_repositories(it, mounts))?;
+                }
                 // A worktree's or a submodule's pointer.
                 Some(_) => {
                     pins.folders.push(root.clone());
@@ -44,7 +50,7 @@ impl Pins {
                 None if root.join("HEAD").is_file() && root.join(REDIRECTION).is_file() => {
                     pins.add_names(root, &OF_A_WORKTREE);
                 }
-                None if is_repository(root) => pins.add_repositories(root.clone(), mounts)?,
+                None if is_git_folder(root) => pins.add_repositories(root.clone(), mounts)?,
                 None => pins.absent.push(git.join(REDIRECTION)),
             }
         }
@@ -57,6 +63,20 @@ impl Pins {
         pins.pinned.retain(|path| !is_freed(path));
         pins.absent.retain(|path| !is_freed(path));
         Ok(pins)
+    }
+
+    /// One that was added from a folder already there keeps its `.git`.
+    fn own_git_folders_of_submodules(&mut self, root: &Path) -> Vec<PathBuf> {
+        let listed = self.read(&root.join(".gitmodules"));
+        let paths = listed.lines().filter_map(|line| line.trim().strip_prefix("path = ")).take(MOST_FOLDERS);
+        let found =
+            paths.filter_map(|path| self.survey.resolve(&root.join(path).join(".git"), &[root.into()]));
+        found.filter(|it| it.is_folder && it.real.starts_with(root)).map(|it| it.real).collect()
+    }
+
+    fn read(&mut self, path: &Path) -> String {
+        let file = self.survey.look(path).and_then(|_| open_plain(path).ok());
+        file.and_then(|file| std::io::read_to_string(file.take(LONGEST_FILE)).ok()).unwrap_or_default()
     }
 
     /// `git` and its submodules.
@@ -91,9 +111,7 @@ impl Pins {
 
     fn add_checkouts(&mut self, git: &Path, mounts: &[Mount]) {
         for (folder, _) in self.survey.list(&git.join("worktrees")) {
-            let (pointer, mut text) = (folder.join("gitdir"), String::new());
-            self.survey.look(&pointer);
-            let _ = open_plain(&pointer).and_then(|file| file.take(4096).read_to_string(&mut text));
+            let text = self.read(&folder.join("gitdir"));
             let checkout = folder.join(text.trim()).canonicalize().ok();
             let is_elsewhere =
                 |path: &PathBuf| !mounts.iter().any(|it| it.writable && path.starts_with(&it.host));
@@ -107,7 +125,7 @@ impl Pins {
     }
 }
 
-fn is_repository(folder: &Path) -> bool {
+fn is_git_folder(folder: &Path) -> bool {
     folder.join("HEAD").is_file() && folder.join("objects").is_dir()
 }
 

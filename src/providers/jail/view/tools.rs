@@ -1,6 +1,7 @@
 //! The person's tools: the listed folders of the home, and what `PATH` and the project's venv lead to.
 
 use std::collections::BTreeSet;
+use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ use crate::ids::short_digest;
 use crate::providers::jail::layout::{Layout, Place};
 use crate::providers::jail::lists::{LISTS, Tool};
 use crate::providers::jail::{beneath, warden};
+use crate::state::is_repository;
 
 /// Beside `bin`, these show that a folder is an installation.
 const PARTS_OF_AN_INSTALLATION: [&str; 2] = ["lib", "libexec"];
@@ -60,11 +62,19 @@ impl Tools<'_> {
     fn add_whole(&mut self, tool: &Tool, name: &str, found: Resolved) -> io::Result<()> {
         let place = self.changeable(&found.real);
         if let Place::Overlay(layers) = &place {
-            let middle = warden::make_layers(layers)?;
-            for name in tool.secrets.iter().chain(tool.settings.iter()) {
-                let is_copied = tool.settings.iter().any(|it| it == name);
-                match is_copied.then(|| self.copier.read(self.survey, &found.real.join(name))).flatten() {
-                    Some(text) => beneath::write(&middle, name.as_ref(), &text)?,
+            let middle = self.make_layers(layers, &found.real)?;
+            let has_pattern = tool.secrets.iter().any(|name| name.contains('*'));
+            let present = if has_pattern { self.survey.list(&found.real) } else { Vec::new() };
+            let present = present.iter().filter_map(|(path, _)| path.file_name()?.to_str());
+            let named = tool.secrets.iter().chain(tool.settings.iter()).filter(|name| !name.contains('*'));
+            for name in named.chain(present.filter(|name| tool.secrets.covers(name))) {
+                match tool
+                    .settings
+                    .covers(name)
+                    .then(|| self.copier.read(self.survey, &found.real.join(name)))
+                    .flatten()
+                {
+                    Some(starred) => beneath::write(&middle, name.as_ref(), &starred.text)?,
                     None => warden::white_out(&middle, name)?,
                 }
             }
@@ -79,9 +89,9 @@ impl Tools<'_> {
         for (path, _) in self.survey.list(&found.real) {
             let Some(part) = path.file_name().and_then(|part| part.to_str()) else { continue };
             let in_home = Path::new(name).join(part);
-            if tool.settings.iter().any(|it| it == part) {
-                self.copier.copy(self.survey, &path, &in_home);
-            } else if !tool.secrets.iter().any(|it| it == part)
+            if tool.settings.covers(part) {
+                self.add_settings(&path, &in_home);
+            } else if !tool.secrets.covers(part)
                 // Locks and databases, which the tool must be able to make anew.
                 && !part.starts_with('.')
                 && let Some(part) = self.find(&path)
@@ -123,11 +133,22 @@ impl Tools<'_> {
         self.add_program(Resolved { is_folder: root.is_some(), real: root.unwrap_or(found.real), ..found })
     }
 
-    /// A command can point the venv anywhere, so only a folder that is a Python and nothing else is taken.
+    /// A command can point the venv anywhere, so only a Python, or a venv of no other project, is taken.
     pub fn add_interpreter(&mut self) -> io::Result<()> {
         let venvs =
             self.site.project.iter().flat_map(|project| [".venv", "venv"].map(|name| project.join(name)));
         for venv in venvs {
+            let Some(found) =
+                self.survey.resolve(&venv, &[]).filter(|it| it.real.join("pyvenv.cfg").is_file())
+            else {
+                continue;
+            };
+            if !self.site.is_writable(&found.real) {
+                if !self.may_show(&found.real) || self.is_in_project(&found.real) {
+                    continue;
+                }
+                self.add_program(Resolved { links: Vec::new(), ..found })?;
+            }
             let Some(python) = self.survey.resolve(&venv.join("bin/python"), &[]) else { continue };
             let Some(root) = python.real.parent().and_then(|folder| self.installation(folder)) else {
                 continue;
@@ -142,6 +163,12 @@ impl Tools<'_> {
             }
         }
         Ok(())
+    }
+
+    pub fn add_settings(&mut self, path: &Path, in_home: &Path) {
+        self.layout.extend(
+            self.copier.copy(self.survey, path, in_home).map(|original| (original, Place::READ_ONLY)),
+        );
     }
 
     /// For a file or folder that the settings name.
@@ -162,18 +189,38 @@ impl Tools<'_> {
             return Ok(());
         }
         if let Place::Overlay(layers) = &place {
-            warden::make_layers(layers)?;
+            self.make_layers(layers, &found.real)?;
         }
         self.show(found, place);
         Ok(())
     }
 
-    /// The folder that `programs` is the `bin` of, unless that is a project or holds much else.
+    /// Gives the layer that lies between the host's files and the sandbox's changes.
+    fn make_layers(&self, layers: &Path, lower: &Path) -> io::Result<File> {
+        let [upper, middle] = ["upper", "middle"].map(|name| layers.join(name));
+        if !middle.exists() {
+            fs::create_dir_all(&middle)?;
+            // What commands put there before the host had this folder.
+            if let Ok(name) = lower.strip_prefix(&self.site.home) {
+                let _ = File::open(self.site.folder.join("home"))
+                    .and_then(|home| beneath::move_out(home, name, &upper));
+            }
+        }
+        fs::create_dir_all(upper).and_then(|()| File::open(middle))
+    }
+
+    fn is_in_project(&self, folder: &Path) -> bool {
+        folder.ancestors().take_while(|folder| !self.site.is_common(folder)).any(is_repository)
+    }
+
+    /// The folder that `programs` is the `bin` of, unless that is in a project or holds much else.
     fn installation(&self, programs: &Path) -> Option<PathBuf> {
         let root = programs.parent().filter(|_| programs.ends_with("bin") || programs.ends_with("sbin"))?;
         let has = |name: &str| root.join(name).exists();
-        (PARTS_OF_AN_INSTALLATION.into_iter().any(has) && !has(".git") && !self.site.is_common(root))
-            .then(|| root.into())
+        (PARTS_OF_AN_INSTALLATION.into_iter().any(has)
+            && (!self.is_in_project(root) || has("pyvenv.cfg"))
+            && !self.site.is_common(root))
+        .then(|| root.into())
     }
 
     fn changeable(&self, folder: &Path) -> Place {

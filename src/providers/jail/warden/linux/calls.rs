@@ -4,7 +4,7 @@
 
 use std::ffi::{CString, c_long};
 use std::io;
-use std::mem::zeroed;
+use std::mem::{offset_of, zeroed};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -73,14 +73,21 @@ pub fn landlock_version() -> c_long {
     unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, ASKS_FOR_VERSION) }.max(0)
 }
 
-/// From now on, that call of this process and its descendants waits for an answer through the descriptor.
-pub fn intercept(call: c_long) -> io::Result<OwnedFd> {
-    let step = |code: u32, k, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+/// From now on, that call of this process and its descendants waits for an answer through the descriptor, if the
+/// argument points at the main heap.
+pub fn intercept(call: c_long, argument: usize) -> io::Result<OwnedFd> {
+    // The stack and the mappings lie above it, at the top of memory.
+    let top_of_heap = (((&raw const call).addr() as u64 / 8 * 7) >> 32) as u32;
+    let upper_half = (offset_of!(libc::seccomp_data, args) + argument * 8 + 4) as u32;
+    let step = |code: u32, k, jt, jf| libc::sock_filter { code: code as u16, jt, jf, k };
+    let load = |offset| step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset, 0, 0);
     let mut steps = [
-        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        step(libc::BPF_JMP | libc::BPF_JEQ, call as u32, 1),
-        step(libc::BPF_RET, libc::SECCOMP_RET_USER_NOTIF, 0),
-        step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+        load(0),
+        step(libc::BPF_JMP | libc::BPF_JEQ, call as u32, 0, 3),
+        load(upper_half),
+        step(libc::BPF_JMP | libc::BPF_JGT, top_of_heap, 1, 0),
+        step(libc::BPF_RET, libc::SECCOMP_RET_USER_NOTIF, 0, 0),
+        step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0, 0),
     ];
     let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
     // With the second, a signal does not interrupt a call that we have taken up.

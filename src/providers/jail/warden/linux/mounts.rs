@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 
 use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags, fstat};
-use rustix::io::Errno;
 use rustix::mount::{
     self, FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
 };
@@ -214,11 +213,12 @@ fn make_mount_point(root: OwnedFd, path: &Path, is_folder: bool) -> io::Result<(
     if is_folder {
         return beneath::make_folder(&folder, name).map(drop);
     }
-    beneath::remove_link(&folder, name);
-    match rustix::fs::mknodat(folder, name, FileType::RegularFile, Mode::RUSR | Mode::WUSR, 0) {
-        Err(Errno::EXIST) => Ok(()),
-        made => Ok(made?),
+    let status = rustix::fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW);
+    if !status.is_ok_and(|status| FileType::from_raw_mode(status.st_mode).is_file()) {
+        beneath::clear(&folder, name);
+        rustix::fs::mknodat(folder, name, FileType::RegularFile, Mode::RUSR | Mode::WUSR, 0)?;
     }
+    Ok(())
 }
 
 /// Its layers are named by descriptor, as a path may have characters that mean something in an option.

@@ -2,6 +2,9 @@
 //! `submodule update`, by renaming a copy onto it, and fails if it cannot.
 //!
 //! This only ever turns a refusal into a success with no effect. The pin is what protects the file.
+//!
+//! A filter cannot read a path, and a signal can interrupt a call that waits for us. So only a path on the main heap,
+//! where git has it, is looked at. That spares Python, whose handlers do not restart calls, and most other runtimes.
 
 use std::ffi::CStr;
 use std::fs::File;
@@ -30,7 +33,7 @@ pub struct Rewrites {
 impl Rewrites {
     /// `None` before Linux 5.19, and where another program has the one listener, as under WSL.
     pub fn intercept(processes: File) -> Option<Self> {
-        Some(Self { listener: calls::intercept(RENAME.0).ok()?, processes })
+        Some(Self { listener: calls::intercept(RENAME.0, RENAME.2).ok()?, processes })
     }
 
     /// Returns when `socket` has something to read.
