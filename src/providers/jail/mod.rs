@@ -5,6 +5,7 @@ pub mod apparmor;
 mod arranging;
 mod beneath;
 mod building;
+mod git_remedy;
 mod layout;
 mod limits;
 mod lists;

@@ -2,10 +2,10 @@
 
 mod git_config;
 mod git_settings;
+mod mounted;
 pub mod pins;
 mod settings;
 mod site;
-mod stand_ins;
 mod survey;
 pub mod system;
 mod tools;
@@ -145,10 +145,9 @@ impl View {
         let site = Site::new(context, &self.folder, spec.project.as_deref(), mounts)?;
         let (mut layout, mut survey) = (system::LAYOUT.clone(), Survey::default());
         // The host may replace one, which uncovers it.
-        layout
-            .iter()
-            .filter(|(_, place)| **place == Place::Hidden)
-            .for_each(|(path, _)| drop(survey.look(path)));
+        for (path, _) in layout.iter().filter(|(_, place)| **place == Place::Hidden) {
+            survey.look(path);
+        }
         if self.has_mounts() {
             system::add_own_folders(&mut layout, &self.folder, &paths::home(&context.settings)?);
         } else {
@@ -175,42 +174,8 @@ impl View {
         named_by_git.iter().for_each(|path| tools.add_read_only(path));
         let unusable_variables = tools.unusable;
 
-        for mount in mounts {
-            survey.look(&mount.host);
-            layout.retain(|path, place| {
-                !(mount.writable && place.is_the_hosts() && path.starts_with(&mount.host))
-            });
-        }
-        layout.extend(
-            mounts.iter().map(|mount| (mount.host.clone(), Place::Host { writable: mount.writable })),
-        );
-        // Such a path only lifts a pin. As a mount, it could still not be replaced.
-        for mount in mounts.iter().filter(|mount| mount.writable) {
-            if layout.around(&mount.host) == Some(&Place::WRITABLE) {
-                layout.remove(&mount.host);
-            }
-        }
         let spellings = inputs.listed.iter().map(|(path, _)| path).chain(&inputs.linked_cwd);
-        for found in spellings
-            .filter_map(|path| survey.resolve(path, &site.writable))
-            .filter(|it| site.is_listed(&it.real))
-        {
-            layout.extend(found.links.into_iter().map(|(link, text)| (link, Place::Link(text))));
-        }
-        // Without mounts the home is elsewhere, and `~/…` must still lead to these.
-        let is_outermost = |path: &&PathBuf| !layout.around(path).is_some_and(Place::is_the_hosts);
-        for path in mounts.iter().map(|mount| &mount.host).filter(is_outermost) {
-            path.strip_prefix(&site.home).into_iter().for_each(|name| copier.link(name, path));
-        }
-        for folder in &site.private {
-            if layout.shows(folder) && !layout.contains_key(folder) && survey.look(folder).is_some() {
-                layout.insert(folder.clone(), Place::Hidden);
-                layout.anchor(folder);
-            }
-        }
-        let mounted: Vec<_> = mounts.iter().filter(|mount| layout.contains_key(&mount.host)).collect();
-        mounted.iter().for_each(|mount| layout.anchor(&mount.host));
-        stand_ins::remove_unused(&self.folder, &layout, mounts);
+        mounted::add(&mut layout, mounts, spellings, &copier, &mut survey);
         Ok(HostPart { site: site.into(), unusable_variables, layout, inputs, survey })
     }
 
