@@ -52,7 +52,7 @@ tools:
       .cache/ms-playwright .cache/puppeteer .cache/torch
     is_cache: true
 
-# Copied into the jail's home, with stars in place of tokens. Git's own config is read through git.
+# Copied into the jail's home, with stars in place of tokens.
 settings: >-
   .config/git/ignore .config/git/attributes .config/pip/pip.conf .pip/pip.conf .config/uv/uv.toml .condarc .npmrc
   .yarnrc .yarnrc.yml .config/go/env .config/mise/config.toml .tool-versions .python-version .nvmrc .editorconfig

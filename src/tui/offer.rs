@@ -77,7 +77,10 @@ impl App {
                 let target =
                     Target { backend: Some(host.name.clone()), project: Some(cwd), ..Target::default() };
                 let ticket = Ticket::Remedy(quote_all(&argv));
-                let env = [("PATH".into(), SYSTEM_PATH.into())].into();
+                // The person's own may lead into the project.
+                let env = [("PATH", SYSTEM_PATH), ("LD_LIBRARY_PATH", "")]
+                    .map(|(name, value)| (name.into(), value.into()))
+                    .into();
                 let request = RunRequest { env, ..RunRequest::new(target, Command::Argv(argv)) };
                 self.effects.push(Effect::Call(ticket, protocol::Action::run(request)));
             }

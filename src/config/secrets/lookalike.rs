@@ -15,12 +15,14 @@ const TELLING_ENDINGS: [&str; 4] = ["_PWD", "PGPASS", "AuthIdent", "BW_SESSION"]
 const GIT_SETTINGS: [&str; 3] = ["GIT_CONFIG_COUNT", "GIT_CONFIG_KEY_", "GIT_CONFIG_VALUE_"];
 
 pub fn is_one(name: &str, value: &str) -> bool {
+    is_named_as_one(name, value) || is_within(value)
+}
+
+pub(super) fn is_named_as_one(name: &str, value: &str) -> bool {
     let name = name.trim_end_matches(|it: char| it.is_ascii_digit());
     let is_a_switch = ["true", "false"].contains(&value) || (value.len() < 4 && value.parse::<u8>().is_ok());
     // A count, such as `MAX_TOKENS=4096`, is none.
-    (looks_secret(name) && !is_a_switch)
-        || (is_telling(name) && value.parse::<u32>().is_err())
-        || is_within(value)
+    (looks_secret(name) && !is_a_switch) || (is_telling(name) && value.parse::<u32>().is_err())
 }
 
 fn is_telling(name: &str) -> bool {

@@ -83,8 +83,11 @@ impl Lease {
     pub fn idle_check(&self) -> impl FnOnce() + use<> {
         let (engine, slot) = (self.engine.clone(), self.slot.clone());
         move || {
-            if !slot.is_in_use() && engine.jobs.running_in(&slot.id()).is_empty() {
-                slot.connected().iter().for_each(|connection| connection.sandbox.rest());
+            let has_jobs = !engine.jobs.running_in(&slot.id()).is_empty();
+            // Held, so that no operation begins meanwhile.
+            let state = slot.lock();
+            if let (0, false, Link::Open(connection)) = (state.users, has_jobs, &state.link) {
+                connection.sandbox.rest();
             }
         }
     }

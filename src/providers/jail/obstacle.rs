@@ -101,7 +101,12 @@ impl Scene<'_> {
 
     /// `is_closed`: it may have been a write that was refused.
     fn at(&self, path: &Path, is_closed: bool, output: &str) -> Option<Obstacle> {
-        let path = resolve_links(&self.as_on_host(path));
+        // Where a link of the project's leads out, all that it stands for is wanted, such as a whole venv.
+        let links =
+            path.ancestors().skip(1).filter(|folder| self.site.is_writable(folder) && folder.is_symlink());
+        let hidden =
+            links.filter_map(|link| link.canonicalize().ok()).filter(|it| !self.layout.shows(it)).last();
+        let path = hidden.unwrap_or_else(|| resolve_links(&self.as_on_host(path)));
         // Only a file operation says for certain.
         let is_write = is_closed && output.is_empty();
         match self.layout.holder(&path) {

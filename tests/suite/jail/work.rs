@@ -205,12 +205,25 @@ fn what_a_command_installed_stays_and_what_it_deleted_is_explained() {
 
 #[test]
 #[ignore = "needs the jail rig: run tests/run"]
-fn a_linked_venv_and_a_linked_project_are_followed() {
+fn a_linked_project_is_followed_and_a_linked_venv_is_offered_whole() {
     let scratch = user();
     scratch
         .outside("python3 -m venv --without-pip ~/venvs/app; ln -s ~/venvs/app .venv; ln -s $PWD ~/shortcut");
     scratch.env("PWD", scratch.home().join("shortcut"));
     let prefix =
         ".venv/bin/python -c 'import os, sys; print(os.path.realpath(sys.prefix))'; cat ~/shortcut/file";
+    scratch.exec(&[], ".venv/bin/python -V").fails(127, &["add '~/venvs/app:ro'"]);
+    scratch.with_paths("'~/venvs/app:ro'");
     assert_eq!(scratch.inside(prefix), scratch.outside(prefix));
+}
+
+#[test]
+#[ignore = "needs the jail rig: run tests/run"]
+fn a_program_that_was_shown_alone_still_runs_once_its_folder_is() {
+    let scratch = with_path(&user(), "bin");
+    scratch
+        .outside("mkdir -p ~/bin ~/tools/x; cp /bin/true ~/tools/x/program; ln -s ~/tools/x/program ~/bin");
+    scratch.inside("program");
+    scratch.outside("rm ~/bin/program");
+    with_path(&scratch, "tools/x").inside("program; test -s ~/tools/x/program");
 }

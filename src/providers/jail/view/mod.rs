@@ -6,6 +6,7 @@ mod mounted;
 pub mod pins;
 mod settings;
 mod site;
+mod stand_ins;
 mod survey;
 pub mod system;
 mod tools;
@@ -176,6 +177,7 @@ impl View {
 
         let spellings = inputs.listed.iter().map(|(path, _)| path).chain(&inputs.linked_cwd);
         mounted::add(&mut layout, mounts, spellings, &copier, &mut survey);
+        stand_ins::update(&self.folder, &layout);
         Ok(HostPart { site: site.into(), unusable_variables, layout, inputs, survey })
     }
 

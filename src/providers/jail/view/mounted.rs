@@ -1,12 +1,10 @@
 //! Adds the project and `jail_paths` to a layout.
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::settings::Copier;
 use super::survey::Survey;
 use crate::provider_api::Mount;
-use crate::providers::jail::beneath;
 use crate::providers::jail::layout::{Layout, Place};
 
 /// Last, as it hides what is private in all that is shown. `spellings` may reach the mounts through links.
@@ -45,24 +43,4 @@ pub fn add<'a>(
             layout.anchor(folder);
         }
     }
-    remove_stand_ins(&site.folder, layout, mounts);
-}
-
-/// In one of the jail's own folders, a mount lies on an empty file or folder, which would pass for the real one once
-/// that is no longer shown. `folder` has the sandbox's files.
-fn remove_stand_ins(folder: &Path, layout: &Layout, mounts: &[Mount]) {
-    let (list, wanted) =
-        (folder.join("mounted"), Vec::from_iter(mounts.iter().map(|it| &*it.inside)).join("\0"));
-    let earlier = fs::read_to_string(&list).unwrap_or_default();
-    if earlier == wanted {
-        return;
-    }
-    for path in earlier.rsplit('\0').flat_map(|path| Path::new(path).ancestors()) {
-        if let Some((top, Place::Own(own))) = layout.holder(path).filter(|_| !layout.leads_to_place(path))
-            && let Ok(inner) = path.strip_prefix(top)
-        {
-            let _ = File::open(own).and_then(|own| beneath::remove_if_empty(own, inner));
-        }
-    }
-    let _ = fs::write(list, wanted);
 }

@@ -41,8 +41,7 @@ impl Copier<'_> {
     pub fn read(&self, survey: &mut Survey, path: &Path) -> Option<Starred> {
         let (real, bytes) = self.source(survey, path)?;
         let name = path.file_name()?.to_string_lossy();
-        let is_a_shells = [".bash", ".z", ".profile"].iter().any(|start| name.starts_with(start));
-        let text = settings_file::starred_out(&from_bytes(&bytes), &self.mask, is_a_shells);
+        let text = settings_file::starred_out(&name, &from_bytes(&bytes), &self.mask);
         let text: Vec<u8> = to_os(&text).as_encoded_bytes().into();
         // A command could swap such a file for a link while it is being opened.
         (!self.site.is_writable(&real))

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::settings::Copier;
 use super::site::Site;
+use super::stand_ins;
 use super::survey::{Resolved, Survey};
 use crate::config::Env;
 use crate::ids::short_digest;
@@ -133,21 +134,13 @@ impl Tools<'_> {
         self.add_program(Resolved { is_folder: root.is_some(), real: root.unwrap_or(found.real), ..found })
     }
 
-    /// A command can point the venv anywhere, so only a Python, or a venv of no other project, is taken.
+    /// A command can point the venv's `python` anywhere, so only a folder that is a Python is taken.
     pub fn add_interpreter(&mut self) -> io::Result<()> {
         let venvs =
             self.site.project.iter().flat_map(|project| [".venv", "venv"].map(|name| project.join(name)));
         for venv in venvs {
-            let Some(found) =
-                self.survey.resolve(&venv, &[]).filter(|it| it.real.join("pyvenv.cfg").is_file())
-            else {
+            if self.survey.resolve(&venv, &self.site.writable).is_none() {
                 continue;
-            };
-            if !self.site.is_writable(&found.real) {
-                if !self.may_show(&found.real) || self.is_in_project(&found.real) {
-                    continue;
-                }
-                self.add_program(Resolved { links: Vec::new(), ..found })?;
             }
             let Some(python) = self.survey.resolve(&venv.join("bin/python"), &[]) else { continue };
             let Some(root) = python.real.parent().and_then(|folder| self.installation(folder)) else {
@@ -201,6 +194,7 @@ impl Tools<'_> {
         if !middle.exists() {
             fs::create_dir_all(&middle)?;
             // What commands put there before the host had this folder.
+            stand_ins::remove(&self.site.folder, self.layout, |path| path.starts_with(lower));
             if let Ok(name) = lower.strip_prefix(&self.site.home) {
                 let _ = File::open(self.site.folder.join("home"))
                     .and_then(|home| beneath::move_out(home, name, &upper));
@@ -209,16 +203,14 @@ impl Tools<'_> {
         fs::create_dir_all(upper).and_then(|()| File::open(middle))
     }
 
-    fn is_in_project(&self, folder: &Path) -> bool {
-        folder.ancestors().take_while(|folder| !self.site.is_common(folder)).any(is_repository)
-    }
-
     /// The folder that `programs` is the `bin` of, unless that is in a project or holds much else.
     fn installation(&self, programs: &Path) -> Option<PathBuf> {
         let root = programs.parent().filter(|_| programs.ends_with("bin") || programs.ends_with("sbin"))?;
+        let is_in_project =
+            root.ancestors().take_while(|folder| !self.site.is_common(folder)).any(is_repository);
         let has = |name: &str| root.join(name).exists();
         (PARTS_OF_AN_INSTALLATION.into_iter().any(has)
-            && (!self.is_in_project(root) || has("pyvenv.cfg"))
+            && (!is_in_project || has("pyvenv.cfg"))
             && !self.site.is_common(root))
         .then(|| root.into())
     }
