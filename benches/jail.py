@@ -110,7 +110,7 @@ def builds(binary: str, project: Path) -> None:
     shutil.copytree(library, project / "library", ignore=ignored)
     scripts = {
         "`cargo build` of regex and serde_json": "cargo clean -q && cargo build -q",
-        "Python's `compileall`, a rename for each file": "python3 -m compileall -q -f library",
+        "Python's `compileall` of its own library": "python3 -m compileall -q -f library",
     }
     heading("A build", "host, s", "jail, s", "jail ÷ host")
     for name, script in scripts.items():
