@@ -1,7 +1,6 @@
 //! Which of a run's edits destroyed somebody's work. What git has, what was moved and what a build makes are not that.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::git::{blob_hash, read_index};
@@ -9,7 +8,7 @@ use super::privacy::holds_secrets;
 use super::state::{Content, Edit, Hash, Kind, State, ancestors, database_of, in_git_folder, join, split};
 use super::store::Record;
 use super::store::contents::LARGEST_READ;
-use crate::helper::files::open_plain;
+use crate::helper::files::read_start;
 use crate::helper::ignore::Rules;
 use crate::helper::os_text::{from_bytes, to_os};
 use crate::ids::hex;
@@ -246,6 +245,5 @@ fn pointed_at(root: &Path, pointer: &[u8]) -> Option<PathBuf> {
 
 /// A sandbox may choose this path, so what is read only ever decides whether to warn.
 fn read_outside(path: &Path) -> Option<Vec<u8>> {
-    let mut bytes = Vec::new();
-    open_plain(path).ok()?.take(LARGEST_READ).read_to_end(&mut bytes).ok().map(|_| bytes)
+    read_start(path, LARGEST_READ).ok()
 }

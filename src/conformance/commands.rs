@@ -127,7 +127,7 @@ pub async fn secrets(trial: &Trial) -> Result<()> {
     let script = r#"if [ "${OPENROUTER_API_KEY-}" = from-the-caller ]; then echo leaked; fi
         echo "${TRIAL_PLAIN-absent}""#;
     let ran = Running::start(&client, Operation::Exec(trial.in_folder(script))).await?.finish().await?;
-    ran.printed(if trial.is_host { "from-the-caller\n" } else { "absent\n" })
+    ran.printed(if trial.has_host_paths { "from-the-caller\n" } else { "absent\n" })
 }
 
 pub async fn terminal(trial: &Trial) -> Result<()> {

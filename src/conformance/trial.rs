@@ -14,7 +14,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(90);
 
 pub struct Trial {
     pub client: Client,
-    pub is_host: bool,
+    pub has_host_paths: bool,
     /// Absolute and free of links. Empty until it has been made.
     pub folder: String,
     /// Where sessions have sandboxes of their own, only this one sees the folder.
@@ -32,7 +32,7 @@ impl Trial {
         };
         Self {
             client: client.clone(),
-            is_host: backend.provider.has_host_paths(),
+            has_host_paths: backend.provider.has_host_paths(),
             folder: String::new(),
             session: session(),
             other_session: session(),

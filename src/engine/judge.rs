@@ -96,7 +96,7 @@ impl GuardInput {
             inside: mount.inside.clone(),
             writable: mount.writable,
         });
-        if backend.description.has_host_paths() && !backend.description.is_host() {
+        if backend.description.is_confined_on_host() {
             inherited.insert("HOME".into(), start.home.clone());
         }
         let waiver = backend.settings.config().flag("hermes_sandbox.waive_persistent")?;

@@ -61,6 +61,12 @@ pub fn open_plain(path: &Path) -> io::Result<File> {
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a plain file")) }
 }
 
+/// At most `limit` bytes of a plain file.
+pub fn read_start(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    open_plain(path)?.take(limit).read_to_end(&mut bytes).map(|_| bytes)
+}
+
 pub fn read(path: &Path, skipped: u64, lines: Option<u64>, to: impl Write) -> io::Result<()> {
     let (mut file, mut to) =
         (BufReader::with_capacity(PIECE, File::open(path)?), BufWriter::with_capacity(PIECE, to));
@@ -150,8 +156,7 @@ pub fn write(
 pub fn write_if_unchanged(path: &Path, old: &str, new: &str) -> io::Result<Replaced> {
     write(path, Attributes { mode: 0o600, modified: None }, |mut draft| {
         draft.write_all(new.as_bytes())?;
-        let mut now = Vec::new();
-        open_plain(path)?.take(old.len() as u64 + 1).read_to_end(&mut now)?;
+        let now = read_start(path, old.len() as u64 + 1)?;
         if now == old.as_bytes() { Ok(()) } else { Err(io::Error::other(CHANGED)) }
     })
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::io;
 use std::path::Path;
 
-use super::files::{about, open_plain, path_of, text_of};
+use super::files::{about, path_of, read_start, text_of};
 use super::ignore::Rules;
 use super::message::{Kind, ListRequest, Listed};
 
@@ -37,10 +37,7 @@ impl Tree for Disk {
     }
 
     fn text(&self, file: &Path) -> Option<String> {
-        use io::Read;
-        let mut bytes = Vec::new();
-        open_plain(file).ok()?.take(LARGEST_IGNORE_FILE).read_to_end(&mut bytes).ok()?;
-        Some(String::from_utf8_lossy(&bytes).into_owned())
+        Some(String::from_utf8_lossy(&read_start(file, LARGEST_IGNORE_FILE).ok()?).into_owned())
     }
 
     fn exclusions(&self, folder: &Path) -> Option<String> {

@@ -50,6 +50,11 @@ impl Description {
         !self.is_remote && !self.is_container
     }
 
+    /// It has the host's paths, but something stands between a run and the host.
+    pub fn is_confined_on_host(&self) -> bool {
+        self.has_host_paths() && !self.is_host()
+    }
+
     /// Any path that a run names may be the host's own file, and not only those under its mounts.
     pub fn shares_host_files(&self) -> bool {
         self.is_host() || (self.has_host_paths() && !self.skip_container_guards)

@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use super::git;
-use crate::config::Env;
 use crate::provider_api::{Context, SandboxSpec};
 use crate::text::compact_script;
 
@@ -22,7 +21,7 @@ impl Entry {
         let mut git_config = String::from("[safe]\n\tdirectory = *\n");
         git_config.extend(git::upkeep_setting(&spec.plan.mounts));
         let folder = spec.project.as_deref().unwrap_or(Path::new("/"));
-        git_config.extend(git_identity(context.settings.env(), folder).await);
+        git_config.extend(git::identity(context.settings.env(), folder).await);
         Self { git_config }
     }
 
@@ -35,11 +34,4 @@ impl Entry {
             .chain(argv)
             .collect()
     }
-}
-
-/// The name and email that a commit in `folder` would get on this machine.
-async fn git_identity(env: &Env, folder: &Path) -> Option<String> {
-    let line = git::ask(env, folder, &["var", "GIT_AUTHOR_IDENT"]).await?;
-    let (name, rest) = line.lines().next()?.split_once(" <")?;
-    Some(git::setting("user.name", name) + &git::setting("user.email", rest.split_once('>')?.0))
 }

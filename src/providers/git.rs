@@ -1,4 +1,4 @@
-//! Asks this machine's git about the person's settings, and writes them for a sandbox.
+//! Asks this machine's git who the person is, and writes git's settings for a sandbox.
 
 use std::path::Path;
 use std::process::Stdio;
@@ -22,19 +22,23 @@ pub fn system_git() -> Option<&'static str> {
     PROGRAMS.iter().copied().find(|program| Path::new(program).is_file())
 }
 
-/// What it prints. Only for commands that run nothing which a repository names.
-pub async fn ask(env: &Env, folder: &Path, arguments: &[&str]) -> Option<String> {
+/// Settings for the name and email that a commit in `folder` would get on this machine. `git var` runs nothing that a
+/// repository names.
+pub async fn identity(env: &Env, folder: &Path) -> Option<String> {
     // Others, such as `LD_LIBRARY_PATH`, may lead into the project too.
     let is_needed =
         |name: &str| ["HOME", "XDG_CONFIG_HOME", "EMAIL"].contains(&name) || name.starts_with("GIT_");
     let mut command = tokio::process::Command::new(system_git()?);
     command
-        .args(arguments)
+        .args(["var", "GIT_AUTHOR_IDENT"])
         .env_clear()
         .envs(env.iter().filter(|(name, _)| is_needed(name)))
         .current_dir(folder);
     let asking = command.stdin(Stdio::null()).kill_on_drop(true).output();
-    Some(String::from_utf8_lossy(&tokio::time::timeout(TIMEOUT, asking).await.ok()?.ok()?.stdout).into())
+    let output = tokio::time::timeout(TIMEOUT, asking).await.ok()?.ok()?;
+    let printed = String::from_utf8_lossy(&output.stdout);
+    let (name, rest) = printed.lines().next()?.split_once(" <")?;
+    Some(setting("user.name", name) + &setting("user.email", rest.split_once('>')?.0))
 }
 
 /// Lines of a config file. `key` is `section.name` or `section.subsection.name`.

@@ -78,8 +78,8 @@ struct App {
     wizard: Option<wizard::Wizard>,
     trial: Option<trial::Trial>,
     trials_begun: u64,
-    /// With when it fades. An error stays until the next key.
     offer: Option<offer::Offer>,
+    /// With when it fades. An error stays until the next key.
     toast: Option<(Line<'static>, Option<Timestamp>)>,
     drawn: Drawn,
     fetches: Fetches,

@@ -12,8 +12,7 @@ use crate::failure::{Result, bail, failure};
 use crate::protocol::{ChangeQuery, LogEntry, Status, Target};
 use crate::provider_api::WORKSPACE;
 use crate::providers::Catalog;
-use crate::state::is_repository;
-use crate::state::resolve_links;
+use crate::state::{is_repository, resolve_links};
 use crate::text::visible;
 
 /// The log is searched for text, which other entries may have too.

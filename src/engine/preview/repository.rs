@@ -4,7 +4,6 @@
 //! links to the data and only those settings that name no program.
 
 use std::ffi::OsStr;
-use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -16,7 +15,7 @@ use tokio::process::Command;
 use tokio::runtime::Handle;
 
 use crate::guard::glob_matches;
-use crate::helper::files::open_plain;
+use crate::helper::files::read_start;
 use crate::providers::system_git;
 use crate::state::resolve_links;
 
@@ -207,5 +206,5 @@ fn output(git: &mut Command, deadline: Instant) -> Option<Vec<u8>> {
 
 /// The sandbox may have put anything there, such as a pipe that never opens.
 fn read(path: &Path) -> Option<String> {
-    std::io::read_to_string(open_plain(path).ok()?.take(LONGEST_POINTER)).ok()
+    String::from_utf8(read_start(path, LONGEST_POINTER).ok()?).ok()
 }

@@ -1,10 +1,9 @@
 //! The git folder of a worktree or a submodule, which lies outside the project. A run can rewrite the project's
 //! `.git` file, so a folder counts only if it names the project in return.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use crate::helper::files::open_plain;
+use crate::helper::files::read_start;
 use crate::provider_api::Mount;
 
 const LONGEST_FILE: u64 = 1 << 20;
@@ -62,7 +61,5 @@ impl GitFolder {
 
 /// A run may have put anything there, such as a pipe that never opens.
 fn read(path: &Path) -> Option<String> {
-    let mut bytes = Vec::new();
-    open_plain(path).ok()?.take(LONGEST_FILE).read_to_end(&mut bytes).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into())
+    Some(String::from_utf8_lossy(&read_start(path, LONGEST_FILE).ok()?).into())
 }

@@ -334,9 +334,7 @@ impl<'a> Run<'a> {
         let is_read = self.request().is_some() && !self.entry.run.plumbing;
         // There a command is expected to start where its caller stands, so each new session is told.
         let provider = &self.route.backend.description;
-        let is_elsewhere = matches!(self.route.project, Project::Withheld)
-            && provider.has_host_paths()
-            && !provider.is_host();
+        let is_elsewhere = matches!(self.route.project, Project::Withheld) && provider.is_confined_on_host();
         if is_read && is_elsewhere && sessions.recall(key).is_none() {
             tell(format!("{WITHHELD} This starts in the sandbox's own home."));
         }

@@ -65,11 +65,11 @@ pub fn mounts(settings: &Settings, project: Option<&Path>) -> Result<Vec<Mount>>
     if wanted.is_empty() {
         return Ok(Vec::new());
     }
-    let home = resolve_links(&home(settings)?);
+    let (home, hermes_home) = (resolve_links(&home(settings)?), resolve_links(settings.config().home()));
     for (path, _) in &wanted {
         let is_kernels =
             ["/proc", "/sys"].iter().any(|folder| path.starts_with(folder)) || path == Path::new("/dev");
-        if home.starts_with(path) || is_kernels || *path == resolve_links(settings.config().home()) {
+        if home.starts_with(path) || is_kernels || *path == hermes_home {
             bail!(
                 NeedsSetup,
                 "The jail cannot show {}: it holds your home, Hermes's keys or the system's own files. Choose a \

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::view::{BASE_FOLDERS, Site};
+use super::view::{BASE_FOLDERS, Site, system};
 use crate::config::Env;
 use crate::failure::{Result, bail, failed_to};
 use crate::ids::SandboxId;
@@ -45,7 +45,7 @@ impl Variables {
 
         let tmp = text(self.tmp.as_deref().unwrap_or(Path::new("/tmp")));
         env.extend(self.tmp.iter().map(|_| ("TMPDIR".into(), tmp.clone())));
-        let runtime = format!("/run/user/{}", rustix::process::geteuid().as_raw());
+        let runtime = system::runtime_folder();
         for name in ["TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR"] {
             let is_there = |folder: &str| {
                 site.is_writable(folder.as_ref())

@@ -159,15 +159,14 @@ impl View {
         let named_by_git = git_settings::copy(&copier, env, &mut survey, upkeep_setting(mounts));
 
         let can_overlay = &|folder: &Path| self.has_mounts() && !self.not_overlaid.contains(folder);
-        let (survey_now, unusable) = (&mut survey, Vec::new());
         let mut tools = Tools {
             site: &site,
             env,
             copier: &copier,
-            survey: survey_now,
+            survey: &mut survey,
             layout: &mut layout,
             can_overlay,
-            unusable,
+            unusable: Vec::new(),
         };
         LISTS.settings.iter().for_each(|name| tools.add_settings(&site.locate(name, env), name.as_ref()));
         let added = tools.add_listed().and_then(|()| tools.add_programs(&self.programs));

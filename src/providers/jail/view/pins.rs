@@ -1,11 +1,10 @@
 //! The files of a repository that tell the host's git what to run.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::survey::Survey;
 use crate::failure::{Result, bail};
-use crate::helper::files::open_plain;
+use crate::helper::files::read_start;
 use crate::provider_api::Mount;
 use crate::text::figure;
 
@@ -75,8 +74,8 @@ impl Pins {
     }
 
     fn read(&mut self, path: &Path) -> String {
-        let file = self.survey.look(path).and_then(|_| open_plain(path).ok());
-        file.and_then(|file| std::io::read_to_string(file.take(LONGEST_FILE)).ok()).unwrap_or_default()
+        let bytes = self.survey.look(path).and_then(|_| read_start(path, LONGEST_FILE).ok());
+        bytes.and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or_default()
     }
 
     /// `git` and its submodules.

@@ -1,13 +1,12 @@
 //! Fills the jail's home: copies of the person's settings without their secrets, and links to tools that lie elsewhere.
 
 use std::fs::{self, File};
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::site::Site;
 use super::survey::Survey;
 use crate::config::secrets::{Mask, settings_file};
-use crate::helper::files::open_plain;
+use crate::helper::files::read_start;
 use crate::helper::os_text::{from_bytes, to_os};
 use crate::ids::short_digest;
 use crate::providers::jail::beneath;
@@ -34,8 +33,7 @@ impl Copier<'_> {
     pub fn source(&self, survey: &mut Survey, path: &Path) -> Option<(PathBuf, Vec<u8>)> {
         let real =
             survey.resolve(path, &self.site.writable).filter(|it| !self.site.is_private(&it.real))?.real;
-        let mut bytes = Vec::new();
-        open_plain(&real).ok()?.take(LARGEST).read_to_end(&mut bytes).ok().map(|_| (real, bytes))
+        read_start(&real, LARGEST).ok().map(|bytes| (real, bytes))
     }
 
     pub fn read(&self, survey: &mut Survey, path: &Path) -> Option<Starred> {

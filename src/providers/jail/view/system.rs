@@ -41,11 +41,15 @@ fn layout() -> Layout {
     layout
 }
 
+pub fn runtime_folder() -> String {
+    format!("/run/user/{}", rustix::process::geteuid().as_raw())
+}
+
 /// The folders that programs write in. `folder` has the sandbox's files, and `home` is as the caller spells it.
 pub fn add_own_folders(layout: &mut Layout, folder: &Path, home: &Path) {
     let mut survey = Survey::default();
     let own = |name| Place::Own(folder.join(name));
-    let runtime = PathBuf::from(format!("/run/user/{}", rustix::process::geteuid().as_raw()));
+    let runtime = PathBuf::from(runtime_folder());
     let places = [("/tmp".as_ref(), own("tmp")), ("/var/tmp".as_ref(), own("var-tmp")), (home, own("home"))];
     for (path, place) in
         places.into_iter().chain([("/run".as_ref(), Place::Memory), (&*runtime, Place::Memory)])
