@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::network;
 use super::value::{self, Parsed};
 use crate::failure::{Result, bail, failure};
 use crate::text::suggestion;
@@ -54,6 +55,8 @@ pub enum FieldKind {
     Choice(Vec<String>),
     List,
     Map,
+    /// A list for each name.
+    Lists,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -151,6 +154,7 @@ impl FieldKind {
             Self::Flag => value::flag(value).map(Value::from),
             Self::List => value::list(value).map(Value::from),
             Self::Map => value::map(value).map(Value::from_iter),
+            Self::Lists => value::lists(value).map(Value::from_iter),
             Self::Integer { least, most } => whole(value, *least, *most),
             Self::Seconds { least, most } => whole(&value::seconds(value).ok().into(), *least, *most)
                 .map_err(|expected| expected + ": seconds, or a duration such as 5m"),
@@ -181,13 +185,36 @@ fn whole(value: &Value, least: i64, most: i64) -> Parsed<Value> {
     }
 }
 
-/// The keys under `terminal` that are no one provider's.
+/// The keys that are no one provider's.
 pub fn common_fields() -> &'static [Field] {
     use FieldKind::{Flag, List, Number, Text};
     static FIELDS: LazyLock<Vec<Field>> = LazyLock::new(|| {
         let from = |least| FieldKind::Seconds { least, most: i32::MAX.into() };
         let size = || FieldKind::Megabytes { least: 0, most: i32::MAX.into() };
-        vec![
+        let of_network = [
+            Field::new(
+                network::NETWORK,
+                "Network",
+                FieldKind::choice(&["ask", "open", "off"]),
+                "Whether it asks before it connects.",
+            ),
+            Field::new(network::ALLOW_HOSTS, "Allowed hosts", List, "Reached without a question."),
+            Field::new(network::DENY_HOSTS, "Denied hosts", List, "Never reached."),
+            Field::new(
+                network::SECRETS,
+                "Secrets",
+                FieldKind::Lists,
+                "The hosts that each variable is sent to.",
+            )
+            .advanced(),
+            Field::new(network::DOWNLOADS_ONLY, "Downloads only", Flag, "Package hosts take no uploads.")
+                .default_to("false")
+                .advanced(),
+            Field::new(network::ADDRESSES, "Made-up addresses", Text, "What names resolve to inside.")
+                .default_to("198.18.0.0/15")
+                .advanced(),
+        ];
+        let of_terminal = [
             Field::new("timeout", "Time limit", from(1), "Seconds that one command may take.")
                 .default_to("180"),
             Field::new("cwd", "Directory", Text, "Where commands start, inside the sandbox."),
@@ -213,7 +240,8 @@ pub fn common_fields() -> &'static [Field] {
                 .advanced(),
             Field::new("credential_files", "Credential files", List, "Hermes home files for sandboxes.")
                 .advanced(),
-        ]
+        ];
+        of_terminal.into_iter().chain(of_network.map(Field::ours)).collect()
     });
     &FIELDS
 }

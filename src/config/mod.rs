@@ -8,6 +8,7 @@ mod field;
 mod files;
 mod home;
 mod loaded;
+pub mod network;
 pub mod secrets;
 mod settings;
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! One backend's settings for one request. Each is looked up when asked for, strongest layer first.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -100,6 +101,15 @@ impl Settings {
         self.typed(key, value::map).map(Option::unwrap_or_default)
     }
 
+    pub fn lists(&self, key: &str) -> Result<BTreeMap<String, Vec<String>>> {
+        self.typed(key, value::lists).map(Option::unwrap_or_default)
+    }
+
+    /// The same backend and caller, under another load of the files.
+    pub fn under(&self, config: Config) -> Self {
+        Self { config, ..self.clone() }
+    }
+
     /// By the user, not by a default.
     pub fn is_set(&self, key: &str) -> bool {
         self.chosen(key).is_some()
@@ -141,7 +151,7 @@ impl Settings {
             Some(Found { value: text.as_str().into(), name: key.into(), source: Source::Override })
         } else if super::field::is_variable(key) {
             in_variable(key.into())
-        } else if let Some(field) = self.fields.iter().find(|field| field.is_ours && field.key == key) {
+        } else if let Some(field) = self.field(key).filter(|field| field.is_ours) {
             in_yaml(format!("{BACKENDS}.{}.{key}", self.backend)).or_else(|| in_yaml(field.path()))
         } else {
             in_yaml(format!("{BACKENDS}.{}.{key}", self.backend))

@@ -2,6 +2,7 @@
 //! An error completes "… must be …".
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use jiff::{Span, SpanRelativeTo};
 use serde_json::Value;
@@ -82,6 +83,13 @@ pub fn map(value: &Value) -> Parsed<Env> {
     let entries =
         unpack(value, '{').as_object().map(|entries| entries.iter().map(entry).collect::<Parsed<_>>());
     entries.and_then(Result::ok).ok_or_else(|| r#"a mapping of names to values, such as {"A": "b"}"#.into())
+}
+
+pub fn lists(value: &Value) -> Parsed<BTreeMap<String, Vec<String>>> {
+    let entry = |(key, value): (&String, &Value)| Ok((key.clone(), list(value)?));
+    let entries =
+        unpack(value, '{').as_object().map(|entries| entries.iter().map(entry).collect::<Parsed<_>>());
+    entries.and_then(Result::ok).ok_or_else(|| r#"a mapping of names to lists, such as {"A": ["b"]}"#.into())
 }
 
 fn unpack(value: &Value, bracket: char) -> Cow<'_, Value> {

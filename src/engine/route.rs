@@ -7,7 +7,7 @@ use super::sessions::SessionKey;
 use crate::failure::{Result, bail, failure};
 use crate::guard::below;
 use crate::protocol::{Caller, Target};
-use crate::provider_api::{Mount, SandboxConfig, WORKSPACE};
+use crate::provider_api::{Mount, NetworkPolicy, SandboxConfig, WORKSPACE};
 use crate::providers::{Backend, Catalog};
 use crate::text::visible;
 
@@ -21,6 +21,7 @@ pub struct Route {
     /// Where the settings put the caller, in place of its own directory.
     directory: Option<PathBuf>,
     pub plan: SandboxConfig,
+    pub network: NetworkPolicy,
     pub persistent: bool,
     pub ephemeral: bool,
 }
@@ -34,6 +35,7 @@ impl Route {
         let directory = agents_directory(&backend, caller, target)?;
         let project = Project::of(&backend, caller, directory.as_deref().or(caller.cwd.as_deref()), target)?;
         let mounted = project.folder().filter(|_| backend.description.abilities.project);
+        let network = NetworkPolicy::of(&backend.settings, backend.description.network_control)?;
         let mut plan = backend.provider.plan(&backend.settings, mounted)?;
         let can_mount = backend.description.abilities.project;
         let placement = if can_mount {
@@ -51,6 +53,7 @@ impl Route {
             placement,
             directory,
             plan,
+            network,
             persistent,
             ephemeral: target.ephemeral,
         })

@@ -3,6 +3,7 @@
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
+use super::network::NetworkControl;
 use crate::config::Field;
 use crate::config::secrets::Inheritance;
 use crate::failure::{Failure, FailureKind};
@@ -35,6 +36,7 @@ pub struct Description {
     /// With `container_persistent: false`, each session gets a sandbox of its own.
     pub session_isolated_when_nonpersistent: bool,
     pub abilities: Abilities,
+    pub network_control: NetworkControl,
     pub fields: Vec<Field>,
     /// Shown, marked as an estimate, until one has been measured here.
     pub typical_latency_ms: Option<f64>,

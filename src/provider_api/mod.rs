@@ -4,7 +4,9 @@
 mod command;
 mod context;
 mod description;
+mod hosts;
 mod launch;
+pub mod network;
 mod obstacle;
 mod sandbox;
 mod shortage;
@@ -16,7 +18,9 @@ use async_trait::async_trait;
 pub use command::Command;
 pub use context::{Context, Nobody, Person, Progress};
 pub use description::{Abilities, Check, Description, Isolation, Probe, Readiness};
+pub use hosts::{Destination, Host, HostRule, Hosts, NAMES_OF_THIS_MACHINE};
 pub use launch::{Chunk, Event, Input, Launch, Process, Stdin, Stream, Transport};
+pub use network::{Network, NetworkControl, NetworkPolicy};
 pub use obstacle::{Attempt, Obstacle, Remedy};
 pub use sandbox::{
     Found, Handle, Mount, Restart, Sandbox, SandboxConfig, SandboxSpec, SandboxState, Shape, UNFINISHED,

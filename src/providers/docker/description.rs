@@ -1,7 +1,7 @@
 //! What the Docker provider says about itself, and its settings.
 
 use crate::config::{Field, FieldKind};
-use crate::provider_api::Description;
+use crate::provider_api::{Description, NetworkControl};
 use crate::providers::common::{DEFAULT_IMAGE, container, flag, list, text};
 
 pub fn describe() -> Description {
@@ -9,6 +9,7 @@ pub fn describe() -> Description {
         aliases: vec!["podman".into()],
         best_for: "everyday work, kept apart from your files".into(),
         recommendation: 90,
+        network_control: NetworkControl::Relay,
         setup_instructions: vec![
             "Install Docker (https://docs.docker.com/get-docker/) and start it.".into(),
             "Or start Podman's socket: systemctl --user enable --now podman.socket".into(),

@@ -30,8 +30,8 @@ use crate::config::Settings;
 use crate::failure::{Result, bail};
 use crate::ids::SandboxId;
 use crate::provider_api::{
-    Abilities, Check, Context, Description, Found, Handle, Isolation, Probe, Provider, Resumed, Sandbox,
-    SandboxConfig, SandboxSpec, SandboxState,
+    Abilities, Check, Context, Description, Found, Handle, Isolation, NetworkControl, Probe, Provider,
+    Resumed, Sandbox, SandboxConfig, SandboxSpec, SandboxState,
 };
 use crate::state::{locked, resolve_links};
 
@@ -60,8 +60,9 @@ impl Jail {
         let description = Description {
             name: "jail".into(),
             title: "This machine, with only the project open".into(),
-            best_for: "your own tools, with no set-up and no network".into(),
-            recommendation: 1,
+            best_for: "your own tools, with no set-up".into(),
+            recommendation: 100,
+            network_control: if has_mounts { NetworkControl::AlwaysRelay } else { NetworkControl::Absent },
             isolation: Isolation::Jail,
             // Under Seatbelt, the temporary folders are still the host's.
             skip_container_guards: has_mounts,
@@ -83,6 +84,7 @@ impl Jail {
                     .into(),
             ),
             isolation: Isolation::ReducedJail,
+            network_control: NetworkControl::Absent,
             ..Description::default()
         };
         Self::new(Means::Landlock, description)

@@ -13,7 +13,7 @@ use super::{Manifest, Shared, program};
 use crate::config::secrets::Mask;
 use crate::config::{self, BRIDGE, Config, Env, Field, FieldKind};
 use crate::failure::{Result, failure};
-use crate::provider_api::{Abilities, Description, Isolation, Probe};
+use crate::provider_api::{Abilities, Description, Isolation, NetworkControl, Probe};
 use crate::state::locked;
 use crate::text::is_variable_name;
 
@@ -92,6 +92,7 @@ impl Plugin {
         Description {
             aliases: Vec::new(),
             recommendation: 0,
+            network_control: NetworkControl::None,
             isolation: match (said.is_remote, said.is_container) {
                 _ if !self.is_described() => Isolation::None,
                 (true, true) => Isolation::CloudSandbox,

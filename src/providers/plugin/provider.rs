@@ -65,7 +65,12 @@ impl PluginProvider {
     ) -> Result<(PluginProcess, Handle)> {
         let settings = &context.settings;
         let mut values = Map::new();
-        for field in common_fields().iter().chain(&self.description.fields).filter(|it| !it.is_variable()) {
+        for field in common_fields()
+            .iter()
+            .filter(|it| !it.is_ours)
+            .chain(&self.description.fields)
+            .filter(|it| !it.is_variable())
+        {
             let typed = settings.find(&field.key).and_then(|found| field.kind.check(&found.value).ok());
             values.extend(typed.map(|value| (field.key.clone(), value)));
         }
