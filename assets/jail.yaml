@@ -68,9 +68,11 @@ advice:
   - phrases: >-
       Network is unreachable|ENETUNREACH|Temporary failure in name resolution|Could not resolve host|EAI_AGAIN|Couldn't
       resolve host|failed to lookup address
-    text: The jail has no network. Fetch what is needed outside it, or use another backend.
+    text: This jail has no network, or the command needs more of it than TCP and names. The setting is hermes_sandbox.network.
   - phrases: ECONNREFUSED|Connection refused|connect to localhost port|connect to 127.0.0.1 port
-    text: If that service runs on the host, the jail cannot reach it. Start it inside.
+    text: >-
+      If that service runs on the host, the jail reaches it as host.sandbox.internal, with the user's yes and while its
+      network is on. Or start it inside.
   - phrases: '"no new privileges" flag|must be owned by uid 0|is owned by uid 65534|are you root?'
     text: Nothing becomes root in the jail. Install system packages outside it, or use a container.
   - phrases: gpg failed to sign|Couldn't load public key

@@ -7,6 +7,7 @@ mod code;
 mod config;
 mod conformance;
 mod daemon;
+mod egress;
 mod engine;
 mod executor;
 mod failure;

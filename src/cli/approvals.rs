@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use super::{Globals, filter, print, prompt};
 use crate::client::{Client, Incoming};
 use crate::failure::{OrFail, Result, bail};
-use crate::protocol::{Action, Approval, Decision, Event, GrantRow, Reply, Scope, Target};
+use crate::protocol::{Action, Approval, ApprovalKind, Decision, Event, GrantRow, Reply, Scope, Target};
 use crate::text::{counted, visible_lines};
 
 pub type Args = super::SubcommandArgs<Command>;
@@ -22,7 +22,7 @@ pub enum Command {
     List,
     /// Attach as an approver and show each question as it comes; on a terminal, answer it there
     Watch,
-    /// Allow a waiting command, once unless it is to be remembered
+    /// Allow a waiting command or connection, once unless it is to be remembered
     Approve {
         id: String,
         /// Remember it until the session closes
@@ -31,11 +31,11 @@ pub enum Command {
         /// Remember it on this backend, in this project, until it is revoked
         #[arg(long, group = "remembered")]
         always: bool,
-        /// What to remember: this exact command, these paths, this program under this folder, or all that the same rules ask about
-        #[arg(long, value_parser = scopes(), default_value = "command", requires = "remembered")]
-        scope: Scope,
+        /// What to remember: this exact command, these paths, this program under this folder, or all that the same rules ask about. For a connection: this host, or this host in every project [default: command or host]
+        #[arg(long, value_parser = scopes(), requires = "remembered")]
+        scope: Option<Scope>,
     },
-    /// Refuse a waiting command
+    /// Refuse a waiting command or connection
     Deny {
         id: String,
         /// Tell the agent why
@@ -55,25 +55,28 @@ pub enum Command {
 }
 
 fn scopes() -> impl TypedValueParser<Value = Scope> {
-    PossibleValuesParser::new(["command", "paths", "program", "rule"])
+    PossibleValuesParser::new(["command", "paths", "program", "rule", "host", "everywhere"])
         .try_map(|name| serde_json::from_value(name.into()))
 }
 
 pub async fn run(Args { command, json }: Args, globals: &Globals) -> Result<()> {
     let client = super::client()?;
     let only = filter::of(&client, globals).await?;
-    let (id, decision) = match command.unwrap_or(Command::List) {
-        Command::List => return list(&client, &only, json).await,
-        Command::Watch => return watch(&client, &only, json).await,
-        Command::Grants => return list_grants(&grants(&client, &only).await?, json),
-        Command::Revoke { id, .. } => return revoke(&client, &only, id, json).await,
-        Command::Approve { id, session: true, scope, .. } => (id, Decision::Session(scope)),
-        Command::Approve { id, always: true, scope, .. } => (id, Decision::Always(scope)),
-        Command::Approve { id, .. } => (id, Decision::Once),
-        Command::Deny { id, message } => (id, Decision::Deny { message }),
-    };
+    let (id, decide, scope): (_, Box<dyn FnOnce(Scope) -> Decision>, _) =
+        match command.unwrap_or(Command::List) {
+            Command::List => return list(&client, &only, json).await,
+            Command::Watch => return watch(&client, &only, json).await,
+            Command::Grants => return list_grants(&grants(&client, &only).await?, json),
+            Command::Revoke { id, .. } => return revoke(&client, &only, id, json).await,
+            Command::Approve { id, session: true, scope, .. } => (id, Box::new(Decision::Session), scope),
+            Command::Approve { id, always: true, scope, .. } => (id, Box::new(Decision::Always), scope),
+            Command::Approve { id, .. } => (id, Box::new(|_| Decision::Once), None),
+            Command::Deny { id, message } => (id, Box::new(|_| Decision::Deny { message }), None),
+        };
     let waiting: Vec<Approval> = client.call(Action::Approvals).await?;
     let approval = waiting.iter().find(|approval| *approval.id == *id);
+    let is_connection = approval.is_some_and(|approval| approval.kind == ApprovalKind::Connect);
+    let decision = decide(scope.unwrap_or(if is_connection { Scope::Host } else { Scope::Command }));
     if approval.is_some_and(|approval| !is_admitted(&only, approval)) {
         bail!("The approval {id} is for another backend or project. See `hermes-sandbox approvals list`.");
     }

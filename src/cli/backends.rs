@@ -40,13 +40,14 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
     client.caller.can_ask = !args.json && prompt::is_at_a_terminal();
     let rows: Vec<BackendRow> =
         attended::call(&client, Action::Backends { check: args.check, only: None }).await?;
-    let headings = ["", "NAME", "STATE", "ISOLATION", "LATENCY", "COST", "KEEPS FILES"];
+    let headings = ["", "NAME", "STATE", "ISOLATION", "NETWORK", "LATENCY", "COST", "KEEPS FILES"];
     print::listing(&rows, args.json, "", headings, |row| {
         [
             if row.default { "*" } else { "" }.into(),
             row.title(),
             print::or_dash(row.state),
             row.isolation.to_string(),
+            print::or_dash(row.network.as_ref()),
             row.latency_label(),
             row.cost_label(),
             row.persistence.clone(),

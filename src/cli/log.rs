@@ -4,7 +4,7 @@ use jiff::tz::TimeZone;
 
 use super::{Globals, filter, print};
 use crate::failure::Result;
-use crate::protocol::{Action, LogEntry, Status};
+use crate::protocol::{Action, LogEntry};
 
 const WIDEST_COMMAND: usize = 120;
 const MOST_ENTRIES: i64 = 20_000;
@@ -31,10 +31,6 @@ pub async fn run(Args { limit, search, json }: Args, globals: &Globals) -> Resul
     let zone = TimeZone::system();
     let headings = ["TIME", "CALLER", "BACKEND", "PROJECT", "SESSION", "RESULT", "COMMAND"];
     print::listing(&entries, json, if_empty, headings, |entry| {
-        let result = match (entry.status, entry.exit_code) {
-            (Some(Status::Exited), Some(code)) => format!("exit {code}"),
-            (status, _) => status.map_or("unfinished".into(), |status| status.to_string()),
-        };
         let approved = entry.approved.as_ref().map(|_| "approved".to_owned());
         let grants = entry.grants.iter().map(|grant| format!("grant {}", grant.id));
         [
@@ -43,7 +39,7 @@ pub async fn run(Args { limit, search, json }: Args, globals: &Globals) -> Resul
             entry.run.backend.clone(),
             print::or_dash(entry.run.project.as_ref().map(|project| project.display())),
             print::or_dash(entry.run.session.as_ref()),
-            [result].into_iter().chain(approved).chain(grants).collect::<Vec<_>>().join(", "),
+            [entry.result()].into_iter().chain(approved).chain(grants).collect::<Vec<_>>().join(", "),
             crate::text::clipped(&entry.run.command, WIDEST_COMMAND),
         ]
     })

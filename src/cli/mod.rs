@@ -20,6 +20,7 @@ mod log;
 mod make;
 mod manual;
 mod plugins;
+mod ports;
 mod print;
 mod prompt;
 mod sandboxes;
@@ -90,6 +91,8 @@ enum Command {
     Sessions(sessions::Args),
     /// List background jobs, show their output, or kill one
     Jobs(jobs::Args),
+    /// List the servers in sandboxes, and their addresses here
+    Ports(ports::Args),
     /// List, stop or remove sandboxes
     Sandboxes(sandboxes::Args),
     /// Show the audit log
@@ -125,7 +128,7 @@ impl Command {
         match self {
             Self::Setup(_) | Self::Exec(_) | Self::Shell(_) | Self::Cp(_) | Self::Check(_) => Takes::All,
             Self::Approvals(_) | Self::Sessions(_) | Self::Sandboxes(_) | Self::Log(_) => Takes::All,
-            Self::Doctor(_) | Self::Mcp | Self::Integrate(_) => Takes::All,
+            Self::Ports(_) | Self::Doctor(_) | Self::Mcp | Self::Integrate(_) => Takes::All,
             Self::Changes(_) | Self::Diff(_) | Self::Undo(_) => Takes::All,
             Self::Backends(args) => args.takes(),
             Self::Code(args) => args.takes(),
@@ -187,6 +190,7 @@ async fn dispatch(command: Option<Command>, globals: &Globals) -> Result<u8> {
         Command::Backends(args) => return backends::run(args, globals).await,
         Command::Approvals(args) => approvals::run(args, globals).await,
         Command::Sessions(args) => sessions::run(args, globals).await,
+        Command::Ports(args) => ports::run(args, globals).await,
         Command::Jobs(args) => jobs::run(args, globals).await,
         Command::Sandboxes(args) => sandboxes::run(args, globals).await,
         Command::Log(args) => log::run(args, globals).await,

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 
 use crate::client::Sender;
 use crate::failure::Result;
-use crate::protocol::{Approval, Decision, Followup};
+use crate::protocol::{Approval, ApprovalKind, Decision, Followup};
 use crate::text::visible;
 
 /// Keys typed this soon after the question were meant for something else.
@@ -99,7 +99,7 @@ async fn prompt(approval: &Approval) -> Option<Decision> {
     let key = if answer.eq_ignore_ascii_case("yes") { "y" } else { &answer };
     choices.retain(|choice| choice.key.eq_ignore_ascii_case(key));
     let mut index = 0;
-    if choices.first()?.saves.is_some() {
+    if choices.first()?.saves.is_some() && approval.kind != ApprovalKind::Connect {
         for (number, saves) in (1..).zip(choices.iter().flat_map(|choice| &choice.saves)) {
             say(&format!("  [{number}] {}\n", visible(saves)));
         }

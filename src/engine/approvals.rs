@@ -11,7 +11,7 @@ use super::viewers::{Viewer, Viewers};
 use super::{Call, locked};
 use crate::failure::{Result, bail, failure};
 use crate::ids::ApprovalId;
-use crate::protocol::{Approval, Decision, Denial, Event, Reply};
+use crate::protocol::{Approval, ApprovalKind, Decision, Denial, Event, Reply};
 use crate::text::{span, visible};
 
 pub struct Approvals {
@@ -40,6 +40,7 @@ impl Waiting {
 }
 
 /// Why the answer was not yes.
+#[derive(Clone)]
 pub struct Refusal {
     pub reason: Denial,
     pub message: String,
@@ -84,7 +85,9 @@ impl Approvals {
         preview: Option<BoxFuture<'_, Vec<(String, String)>>>,
     ) -> Result<Decision, Refusal> {
         let (call, (answer, answered)) = (call.into().cloned(), oneshot::channel());
-        let stop = call.as_ref().map(|call| call.stop.clone()).unwrap_or_default();
+        // A connection's question stays for the retry.
+        let withdrawing = call.as_ref().filter(|_| approval.kind != ApprovalKind::Connect);
+        let stop = withdrawing.map(|call| call.stop.clone()).unwrap_or_default();
         let entry = QueueEntry { approvals: self, id: approval.id.clone() };
         {
             let mut queue = locked(&self.queue);
@@ -92,16 +95,15 @@ impl Approvals {
             if queue.approvers == 0 && !waiting.has_prompt() {
                 return Err(Refusal::no_approver());
             }
-            self.announce(&waiting);
             queue.waiting.push(waiting);
+            self.announce(&queue, &entry.id);
         }
         let previewing = async {
             if let Some(preview) = preview {
                 let preview = Some(preview.await);
-                if let Some(waiting) = locked(&self.queue).find(&entry.id) {
-                    waiting.approval.preview = preview;
-                    self.announce(waiting);
-                }
+                let mut queue = locked(&self.queue);
+                queue.find(&entry.id).into_iter().for_each(|it| it.approval.preview.clone_from(&preview));
+                self.announce(&queue, &entry.id);
             }
             std::future::pending::<()>().await;
         };
@@ -166,14 +168,25 @@ impl Approvals {
         }
     }
 
-    fn announce(&self, waiting: &Waiting) {
-        let approval = Box::new(waiting.approval.clone());
-        self.viewers.publish(Event::Asking(approval.clone()));
-        waiting.call.as_ref().inspect(|call| call.show_question(approval));
+    fn announce(&self, queue: &Queue, id: &ApprovalId) {
+        for waiting in queue.waiting.iter().filter(|waiting| waiting.approval.id == *id) {
+            self.viewers.publish(Event::Asking(Box::new(waiting.approval.clone())));
+            waiting.call.iter().filter(|call| queue.oldest_of(call) == Some(&waiting.approval)).for_each(
+                |call| {
+                    call.show_question(Box::new(waiting.approval.clone()));
+                },
+            );
+        }
     }
 }
 
 impl Queue {
+    /// A caller's own prompt has one question at a time.
+    fn oldest_of(&self, call: &Arc<Call>) -> Option<&Approval> {
+        let is_its = |waiting: &&Waiting| waiting.call.as_ref().is_some_and(|own| Arc::ptr_eq(own, call));
+        self.waiting.iter().find(is_its).map(|waiting| &waiting.approval)
+    }
+
     fn find(&mut self, id: &ApprovalId) -> Option<&mut Waiting> {
         self.waiting.iter_mut().find(|waiting| waiting.approval.id == *id)
     }
@@ -198,9 +211,13 @@ struct QueueEntry<'a> {
 impl Drop for QueueEntry<'_> {
     fn drop(&mut self) {
         let mut queue = locked(&self.approvals.queue);
-        for waiting in queue.waiting.extract_if(.., |waiting| waiting.approval.id == self.id) {
-            self.approvals.viewers.publish(Event::Answered(self.id.clone()));
-            waiting.call.inspect(|call| call.reply(Reply::Answered));
+        let Some(call) = queue.find(&self.id).map(|waiting| waiting.call.clone()) else { return };
+        let shown_to = call.filter(|call| queue.oldest_of(call).is_some_and(|oldest| oldest.id == self.id));
+        queue.waiting.retain(|waiting| waiting.approval.id != self.id);
+        self.approvals.viewers.publish(Event::Answered(self.id.clone()));
+        if let Some(call) = shown_to {
+            call.reply(Reply::Answered);
+            queue.oldest_of(&call).inspect(|next| call.show_question(Box::new((*next).clone())));
         }
     }
 }

@@ -11,7 +11,7 @@ use super::{Call, Engine};
 use crate::executor::HELPERS;
 use crate::failure::{Result, failure};
 use crate::protocol::{BackendRow, Reply, Target};
-use crate::provider_api::{Check, Description, Probe, Readiness};
+use crate::provider_api::{Check, Description, Network, NetworkControl, NetworkPolicy, Probe, Readiness};
 use crate::providers::Backend;
 
 const PROBE_DEADLINE: Duration = Duration::from_secs(15);
@@ -56,6 +56,12 @@ impl Engine {
         let unknown = || Arc::new(Description { name: name.clone(), ..Description::default() });
         let provider = backend.map_or_else(unknown, |backend| backend.description.clone());
         let plan = backend.and_then(|backend| backend.provider.plan(&backend.settings, None).ok());
+        let policy = backend.and_then(|it| NetworkPolicy::of(&it.settings, provider.network_control).ok());
+        let network = policy.map(|policy| match (policy.mode, provider.network_control) {
+            _ if plan.as_ref().is_some_and(|plan| !plan.network) => Network::Off.to_string(),
+            (Network::Ask, NetworkControl::List) => "list".into(),
+            (mode, _) => mode.to_string(),
+        });
         let is_free = backend.is_some() && !provider.is_remote;
         let measured = self.latency.of(&name);
         BackendRow {
@@ -64,6 +70,7 @@ impl Engine {
             detail: String::new(),
             default,
             isolation: provider.isolation,
+            network,
             latency_ms: measured.warm_ms().or(provider.typical_latency_ms),
             latency_measured: measured.warm_ms().is_some(),
             cold_start_ms: measured.cold_start_ms,
@@ -81,6 +88,9 @@ impl Engine {
         backend: Result<Backend>,
         check: bool,
     ) -> BackendRow {
+        let backend = backend.and_then(|backend| {
+            NetworkPolicy::of(&backend.settings, backend.description.network_control).map(|_| backend)
+        });
         let silent = || failure!(Unavailable, "It did not answer in time. Try again.");
         let mut probe = match &backend {
             Ok(backend) => timeout(PROBE_DEADLINE, backend.provider.probe(&backend.settings))

@@ -1,4 +1,4 @@
-//! Remembered answers. Each holds only on the backend and in the project where it was given.
+//! Remembered answers. Each holds only on the backend and, unless it is for every one, in the project where it was given.
 
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -12,12 +12,12 @@ use super::sessions::SessionKey;
 use crate::failure::{Result, failure};
 use crate::guard::Grant;
 use crate::ids::GrantId;
-use crate::protocol::{GrantRow, UsedGrant};
+use crate::protocol::{GrantRow, Scope, UsedGrant};
 use crate::provider_api::WORKSPACE;
 use crate::state::{StateDirs, Store};
 use crate::text::visible;
 
-const FORMAT_VERSION: u32 = 3;
+const FORMAT_VERSION: u32 = 4;
 
 pub struct Grants {
     always: Store<Vec<Given>>,
@@ -42,6 +42,7 @@ enum Project {
     Unknown,
     None,
     Folder(PathBuf),
+    Every,
 }
 
 impl Project {
@@ -77,7 +78,7 @@ impl Grants {
             (Project::Unknown, Grant::Command { cwd: folder, .. } | Grant::Program { folder, .. }) => {
                 !mounts_projects || !Path::new(folder).starts_with(WORKSPACE)
             }
-            (Project::Unknown, Grant::Rule { .. }) => true,
+            (Project::Unknown, Grant::Rule { .. }) | (Project::Every, _) => true,
             (project, _) => *project == Project::of(key),
         };
         let always =
@@ -90,17 +91,20 @@ impl Grants {
 
     pub fn give(&self, key: &SessionKey, grants: Vec<Grant>, always: bool) -> Result<()> {
         let known = if always { Vec::new() } else { self.in_force(key, true)? };
-        let given = grants.into_iter().filter(|grant| !known.contains(grant)).map(|grant| Given {
-            id: GrantId::random(),
-            backend: key.backend.clone(),
-            created: Timestamp::now(),
-            grant,
-            project: Project::of(key),
-        });
+        let new = grants.into_iter().filter(|grant| !known.contains(grant));
+        let given = new.map(|grant| Given::new(key, grant, Project::of(key)));
         if !always {
             locked(&self.in_sessions).extend(given.map(|given| (key.clone(), given)));
             return Ok(());
         }
+        self.keep(given)
+    }
+
+    pub fn give_everywhere(&self, key: &SessionKey, grant: Grant) -> Result<()> {
+        self.keep([Given::new(key, grant, Project::Every)].into_iter())
+    }
+
+    fn keep(&self, given: impl Iterator<Item = Given>) -> Result<()> {
         self.always.update(|all| {
             for new in given {
                 let holds_here = |old: &&Given| old.backend == new.backend && old.project == new.project;
@@ -142,14 +146,25 @@ impl Grants {
 }
 
 impl Given {
+    fn new(key: &SessionKey, grant: Grant, project: Project) -> Self {
+        Self {
+            id: GrantId::random(),
+            backend: key.backend.clone(),
+            created: Timestamp::now(),
+            grant,
+            project,
+        }
+    }
+
     fn row(&self, session: Option<String>) -> GrantRow {
+        let is_everywhere = self.project == Project::Every;
         GrantRow {
             id: self.id.clone(),
             backend: self.backend.clone(),
             project: if let Project::Folder(folder) = &self.project { Some(folder.clone()) } else { None },
             session,
-            scope: self.grant.scope(),
-            allows: self.grant.describe(),
+            scope: if is_everywhere { Scope::Everywhere } else { self.grant.scope() },
+            allows: self.grant.describe() + if is_everywhere { ", in every project" } else { "" },
             created: self.created,
         }
     }

@@ -208,6 +208,8 @@ pub fn inherited(catalog: &Catalog, route: &Route) -> Result<Env> {
     env.extend(secrets::inherited(&backend.settings, &secret_keys, backend.description.inheritance())?);
     let forwarded = backend.provider.forwarded(&backend.settings)?;
     env.extend(secrets::forward(&backend.settings, &forwarded, &secret_keys)?);
+    // A run gets placeholders for these, later. Start-up files get nothing.
+    env.retain(|name, _| !route.network.secrets.contains_key(name));
     Ok(env)
 }
 

@@ -11,6 +11,7 @@ mod grants;
 mod jobs;
 mod judge;
 mod latency;
+mod network;
 mod outside;
 mod permission;
 mod preview;
@@ -61,6 +62,8 @@ pub struct Engine {
     policies: judge::Policies,
     approvals: Arc<approvals::Approvals>,
     grants: grants::Grants,
+    questions: network::Questions,
+    package_defaults: crate::egress::Defaults,
     sessions: sessions::Sessions,
     jobs: jobs::Jobs,
     sandboxes: sandboxes::Sandboxes,
@@ -90,6 +93,8 @@ impl Engine {
             policies: judge::Policies::default(),
             approvals: Arc::new(approvals::Approvals::new(viewers.clone())),
             grants: grants::Grants::new(&places),
+            questions: network::Questions::default(),
+            package_defaults: crate::egress::Defaults::new(&places),
             sessions: sessions::Sessions::new(&places, sessions),
             jobs: jobs::Jobs::default(),
             sandboxes: sandboxes::Sandboxes::load(&places),
@@ -113,6 +118,7 @@ impl Engine {
                 done(locked(&self.runs).get(&run).map(|(_, run)| run.interrupt("The user stopped it.")))
             }
             Action::Jobs => done(self.jobs.list()),
+            Action::Ports => done(self.sandboxes.ports()),
             Action::JobOutput { job, from, wait_seconds } => {
                 done(self.jobs.named(&job)?.send_output(call, from, Duration::from_secs(wait_seconds)).await)
             }
@@ -170,6 +176,7 @@ impl Engine {
     /// It holds only what can pass to another daemon.
     pub fn is_idle(&self) -> bool {
         locked(&self.runs).is_empty()
+            && !self.questions.hold_passes()
             && self.approvals.approvers() + self.jobs.forget_stale() + self.grants.in_sessions() == 0
     }
 

@@ -10,7 +10,7 @@ use super::tap::Tap;
 use super::{Call, Engine, Inbox};
 use crate::config::secrets::Mask;
 use crate::failure::{Result, failure};
-use crate::protocol::{Approval, LogEntry, Mark, Outcome, OutsideCall};
+use crate::protocol::{Approval, ApprovalKind, LogEntry, Mark, Outcome, OutsideCall};
 use crate::provider_api::{Chunk, Stream};
 
 const RULE: &str = "outside-write";
@@ -31,6 +31,7 @@ impl Engine {
                 let timeout = approval_timeout(&catalog.config)?;
                 let span = 0..summary.find('\n').unwrap_or(summary.len());
                 let approval = Approval {
+                    kind: ApprovalKind::Outside,
                     rules: entry.rules.clone(),
                     marks: vec![Mark { span, rule: RULE.into(), reason: reason.clone(), alternative: None }],
                     ..plain_approval(call, &outside.service, "Approve this call?", summary, timeout)

@@ -16,7 +16,9 @@ use crate::config::secrets::Mask;
 use crate::failure::{Result, failure};
 use crate::guard::{Grant, Judgement, RunContext, Subject};
 use crate::ids::{ApprovalId, RunId};
-use crate::protocol::{Approval, Decision, Event, GrantOption, Mark, Outcome, Reply, Status, UndoOutlook};
+use crate::protocol::{
+    Approval, ApprovalKind, Decision, Event, GrantOption, Mark, Outcome, Reply, Status, UndoOutlook,
+};
 use crate::provider_api::{Context, Person, Progress};
 use crate::providers::Backend;
 
@@ -52,16 +54,17 @@ impl Engine {
         };
         offers.retain(|offer| offer.grants.iter().all(is_free_of_secrets));
 
-        let (question, label) = match subject {
-            Subject::Script(_) => ("Approve this command?", ""),
-            Subject::Code { .. } => ("Approve this code?", ""),
-            Subject::Read(_) => ("Approve reading this?", "read "),
-            Subject::Write(_) => ("Approve writing this?", "write "),
+        let (kind, question, label) = match subject {
+            Subject::Script(_) => (ApprovalKind::Exec, "Approve this command?", ""),
+            Subject::Code { .. } => (ApprovalKind::Exec, "Approve this code?", ""),
+            Subject::Read(_) => (ApprovalKind::Read, "Approve reading this?", "read "),
+            Subject::Write(_) => (ApprovalKind::Write, "Approve writing this?", "write "),
         };
         let (command, marks) = marked(label, subject.text(), judgement, &mask.for_approver());
         let timeout = approval_timeout(config)?;
         let offered = offers.iter().map(|it| GrantOption { scope: it.scope, saves: shorten(&it.saves) });
         let approval = Approval {
+            kind,
             rules: judgement.rules(),
             marks,
             project: key.project.clone(),
@@ -103,6 +106,9 @@ pub fn plain_approval(
 ) -> Approval {
     Approval {
         id: ApprovalId::random(),
+        kind: ApprovalKind::Confirm,
+        host: None,
+        port: None,
         question: question.into(),
         command,
         rules: Vec::new(),

@@ -59,7 +59,10 @@ impl Viewers {
             }
             backlog.events.len() <= MOST_EVENTS
         });
-        if matches!(event, Event::RunStarted(_) | Event::RunOutput { .. } | Event::RunEnded(..)) {
+        if matches!(
+            event,
+            Event::RunStarted(_) | Event::RunOutput { .. } | Event::RunEnded(..) | Event::Network(..)
+        ) {
             let history = &mut audience.history;
             history.push(event);
             history.shed_output(HISTORY);

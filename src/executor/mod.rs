@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 pub use editors::needs_terminal;
-pub use helper::HELPERS;
+pub use helper::{HELPERS, NewsFeed, Tunnels};
 pub use report::{function_names, is_shell_separator, missing_directory};
 pub use request::{Ending, ExecFailure, ExecRequest, Io, Job, Output, Piece, SessionState};
 

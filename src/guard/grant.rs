@@ -7,6 +7,7 @@ use sha2::{Digest, Sha256};
 
 use super::walk::Harm;
 use super::{RunContext, Subject, Verdict, paths, value};
+use crate::provider_api::Reach;
 
 /// Nobody reads a longer list before agreeing to it.
 const MOST_PATHS: usize = 20;
@@ -23,6 +24,10 @@ pub enum GrantScope {
     Paths,
     Program,
     Rule,
+    /// Connections to one host and port.
+    Host,
+    /// The same, in every project.
+    Everywhere,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,6 +54,12 @@ pub enum Grant {
     Rule {
         rule: String,
     },
+    /// Connections to this port, as long as the name leads no nearer to this machine than it did.
+    Host {
+        host: String,
+        port: u16,
+        reach: Reach,
+    },
 }
 
 /// One way to remember a yes.
@@ -67,6 +78,7 @@ impl Grant {
             Self::Paths { .. } => GrantScope::Paths,
             Self::Program { .. } => GrantScope::Program,
             Self::Rule { .. } => GrantScope::Rule,
+            Self::Host { .. } => GrantScope::Host,
         }
     }
 
@@ -81,12 +93,20 @@ impl Grant {
             }
             Self::Program { rule, program, folder } => format!("{rule} by {} under {folder}", agent(program)),
             Self::Rule { rule } => format!("everything that the rule {rule} asks about"),
+            Self::Host { host, port, reach } => {
+                let place = match reach {
+                    Reach::Public => "",
+                    Reach::Private => ", in a private network",
+                    Reach::OwnAddress | Reach::Loopback => ", on this machine",
+                };
+                format!("connections to port {port} of {host}{place}")
+            }
         }
     }
 
     pub(super) fn covers(&self, harm: &Harm) -> bool {
         match self {
-            Self::Command { .. } => false,
+            Self::Command { .. } | Self::Host { .. } => false,
             Self::Paths { rule, program, paths } => {
                 (rule, program) == (&harm.rule.name, &harm.site.program)
                     && !harm.paths.is_empty()

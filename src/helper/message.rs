@@ -1,5 +1,7 @@
 //! What the daemon and the helper say to each other. Paths are absolute, as the sandbox spells them.
 
+use std::net::SocketAddr;
+
 use serde::{Deserialize, Serialize};
 
 /// Every process of a run has this variable, set to the run's id.
@@ -36,6 +38,7 @@ pub enum FromHelper {
         report: Vec<u8>,
         has_job: bool,
     },
+    Network(News),
     /// The last frame of a stream.
     Done(Result<Answer, String>),
 }
@@ -58,6 +61,60 @@ pub enum Request {
     /// Whether any process carries a run's id, whichever helper started it.
     FindJobs,
     File(FileRequest),
+    /// Makes this helper serve the network and nothing else. The stream carries [`News`], and each
+    /// [`ToHelper::InputEnd`] on it asks for a look. With a range, it takes the captured connections too.
+    Network(Option<AddressRange>),
+    /// Only after that. The stream carries a connection, and an empty frame is the end of its output.
+    Tunnel(TunnelEnd),
+}
+
+/// The IPv4 addresses that are made up for names.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct AddressRange {
+    pub first: u32,
+    pub size: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum TunnelEnd {
+    Arrived(u32),
+    Listener(SocketAddr),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum News {
+    /// The first.
+    Ready {
+        network: String,
+        is_captured: bool,
+    },
+    /// All that runs listen on. One that was asked for follows every connection that had arrived by then.
+    Listening {
+        listeners: Vec<Listener>,
+        is_asked: bool,
+    },
+    Arrived {
+        number: u32,
+        aim: Aim,
+        run: Option<String>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Listener {
+    pub address: SocketAddr,
+    pub run: Option<String>,
+}
+
+/// Where a program was connecting to.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Aim {
+    Name(String, u16),
+    Address(SocketAddr),
+    /// Our own port, as to an HTTP proxy.
+    Proxy,
+    /// An address that an earlier station made up.
+    Forgotten,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -4,6 +4,7 @@
 //! It must never look up a user or a host by name: static glibc would load the sandbox's modules and crash.
 
 pub mod archive;
+pub mod capture;
 pub mod channel;
 mod child;
 pub mod files;
@@ -13,17 +14,23 @@ pub mod limits;
 pub mod listing;
 pub mod lookup;
 pub mod message;
+mod names;
+pub mod netlink;
 pub mod os_text;
 pub mod processes;
 mod relay;
 mod run;
 pub mod search;
 mod server;
+pub mod sockets;
+pub mod station;
 mod supervisor;
+mod tunnels;
 pub mod walk;
 mod workers;
 mod write_order;
 
+pub use relay::widen;
 pub use server::SERVE;
 pub use supervisor::{send, this_program};
 
@@ -36,6 +43,7 @@ pub fn run_if_asked() {
     let result = match arguments.next().as_ref().and_then(|role| role.to_str()) {
         Some("__build") => std::io::Write::write_all(&mut std::io::stdout(), BUILD.as_bytes()),
         Some(SERVE) => server::serve(&arguments.next().unwrap_or_default().to_string_lossy(), BUILD),
+        Some(capture::CAPTURE) => capture::install().map(drop),
         Some(supervisor::SUPERVISE) => supervisor::supervise(),
         Some(supervisor::TAKE_TERMINAL) => supervisor::take_terminal(arguments),
         _ => return,

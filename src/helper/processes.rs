@@ -13,7 +13,7 @@ use super::message::RUN_TAG;
 const TERM_WAIT: Duration = Duration::from_millis(500);
 const KILL_WAIT: Duration = Duration::from_secs(5);
 /// On a host that has several sandboxes, each one's processes carry its id in this.
-const SANDBOX_TAG: &str = "HERMES_SANDBOX_ID";
+pub const SANDBOX_TAG: &str = "HERMES_SANDBOX_ID";
 
 pub struct Process {
     pub id: i32,

@@ -18,7 +18,7 @@ use super::message::{
     Answer, FileRequest, FromHelper, Greeting, NewPath, REQUEST_VARIABLE, Request, ToHelper,
 };
 use super::workers::Workers;
-use super::{archive, child, files, listing, processes, relay, run, search, walk};
+use super::{archive, child, files, listing, processes, relay, run, search, tunnels, walk};
 
 pub const SERVE: &str = "__serve";
 
@@ -79,6 +79,9 @@ pub fn serve(marker: &str, build: &str) -> io::Result<()> {
             continue;
         };
 
+        if let Request::Network(range) = request {
+            return tunnels::serve(range, id, stdin, wire);
+        }
         let (outbound, (input, items), (stopped, stop)) =
             (Arc::new(Outbound::new(wire.clone(), id)), mpsc::channel(), io::pipe()?);
         let is_transfer = matches!(request, Request::File(_));
@@ -101,6 +104,7 @@ pub fn serve(marker: &str, build: &str) -> io::Result<()> {
                 kill(&run)
             }),
             Request::FindJobs => Box::new(|_| Ok(Answer::HasJobs(processes::any_job()))),
+            Request::Network(_) | Request::Tunnel(_) => Box::new(|_| Err(io::ErrorKind::Unsupported.into())),
             Request::File(request) => {
                 let transfer = Transfer { inbound, piece: io::Cursor::default(), has_ended: false };
                 Box::new(move |replaced| serve_file(request, transfer, umask, replaced))

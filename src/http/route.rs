@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{LazyLock, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, SystemTime};
 
 use reqwest::{Certificate, Client, NoProxy, Proxy, redirect};
+use rustls::crypto::CryptoProvider;
 
 use crate::config::{Settings, Source};
 use crate::failure::{OrFail, Result, bail, failed_to, failure};
@@ -54,6 +55,10 @@ impl Route {
         Self { allows_http2: false, ..self }
     }
 
+    pub fn ca_file(&self) -> Option<&PathBuf> {
+        self.ca_file.as_ref()
+    }
+
     /// The authorities to trust beside the system's, as PEM.
     pub fn extra_authorities(&self) -> Result<Option<Vec<u8>>> {
         let read = |path: &PathBuf| std::fs::read(path).map_err(failed_to("read the CA file", path));
@@ -62,9 +67,15 @@ impl Route {
 
     /// rustls panics without a provider, so this comes before any TLS client is built.
     pub fn install_crypto() {
-        // Deprecated only for lacking post-quantum key exchange. It fails only when already installed.
+        // It fails only when already installed.
+        let _ = Arc::unwrap_or_clone(Self::crypto()).install_default();
+    }
+
+    /// What every TLS configuration of ours is built on.
+    pub fn crypto() -> Arc<CryptoProvider> {
+        // Deprecated only for lacking post-quantum key exchange.
         #[allow(deprecated)]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        rustls::crypto::ring::default_provider().into()
     }
 
     /// Shared between callers with the same route, so that connections stay warm. It follows no

@@ -12,6 +12,13 @@ use crate::text::{visible, visible_lines};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Approval {
     pub id: ApprovalId,
+    #[serde(default)]
+    pub kind: ApprovalKind,
+    /// Of a connection.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
     /// `Approve this command?`, `Trust this host?`
     pub question: String,
     /// All of what is being asked about, with secrets masked. It may hold control characters.
@@ -33,6 +40,20 @@ pub struct Approval {
     pub undo: Option<UndoOutlook>,
     /// The ways in which a yes can be remembered.
     pub offers: Vec<GrantOption>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ApprovalKind {
+    #[default]
+    Exec,
+    Read,
+    Write,
+    /// The command is the one that is connecting.
+    Connect,
+    Outside,
+    /// A question of a provider's or of ours, such as whether to trust a host's key.
+    Confirm,
 }
 
 /// Whether undo could take back the harm that is being asked about.
@@ -67,6 +88,17 @@ impl Approval {
         let yes = if self.offers.is_empty() { "Yes" } else { "Once" };
         let mut choices =
             vec![plain("n", "Deny", Decision::Deny { message: None }), plain("y", yes, Decision::Once)];
+        if let (ApprovalKind::Connect, [here, everywhere]) = (self.kind, &self.offers[..]) {
+            let lasting = |key, label, decide: fn(Scope) -> Decision, offer: &GrantOption| Choice {
+                saves: Some(offer.saves.clone()),
+                ..plain(key, label, decide(offer.scope))
+            };
+            choices
+                .extend(self.session.as_ref().map(|_| lasting("s", "This session", Decision::Session, here)));
+            choices.push(lasting("p", "This project", Decision::Always, here));
+            choices.push(lasting("a", "Always", Decision::Always, everywhere));
+            return choices;
+        }
         choices
             .extend(remembered("s", "This session…", Decision::Session).filter(|_| self.session.is_some()));
         choices.extend(remembered("a", "Always…", Decision::Always));
@@ -87,7 +119,8 @@ impl Approval {
         let reasons = self.marks.iter().map(|mark| {
             let part =
                 self.command.get(mark.span.clone()).filter(|part| part.len() < self.command.len().min(80));
-            let part = part.map(|part| format!("`{part}`: ")).unwrap_or_default();
+            let part =
+                part.filter(|part| !part.is_empty()).map(|part| format!("`{part}`: ")).unwrap_or_default();
             let safer = mark.alternative.as_ref().map(|safer| format!(" Safer: {safer}")).unwrap_or_default();
             format!("{part}{} ({}).{safer}", mark.reason.trim_end_matches('.'), mark.rule)
         });

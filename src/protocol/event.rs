@@ -26,8 +26,20 @@ pub enum Event {
     },
     /// With a `job_id`, more output may follow, and this comes again when the job ends.
     RunEnded(RunId, Box<Outcome>),
-    /// Sessions, sandboxes or grants have changed: ask for them again.
+    Network(RunId, NetworkNote),
+    /// Sessions, sandboxes, ports or grants have changed: ask for them again.
     Changed,
     /// This project's record has changed.
     Recorded(std::path::PathBuf),
+}
+
+/// Each is told once for a run.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NetworkNote {
+    /// With the host and port.
+    Connected(String),
+    Refused(String),
+    /// A port in the sandbox, and its address on this machine.
+    Serving(u16, String),
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Denial, Outcome, RunInfo, Scope, Status, Target};
+use super::{Denial, Outcome, PortRow, RunInfo, Scope, Status, Target};
 use crate::ids::{GrantId, RunId, SandboxId};
 use crate::provider_api::{Check, Description, Isolation, Mount, Readiness, SandboxState};
 
@@ -31,6 +31,9 @@ pub struct BackendRow {
     pub detail: String,
     pub default: bool,
     pub isolation: Isolation,
+    /// `ask`, `open`, `off`, or `list` for an allow list with no questions. Absent if it cannot enforce what is set.
+    #[serde(default)]
+    pub network: Option<String>,
     /// Of a warm run.
     pub latency_ms: Option<f64>,
     /// Whether `latency_ms` was measured here, rather than estimated.
@@ -92,6 +95,8 @@ pub struct SandboxRow {
     pub project: Option<PathBuf>,
     pub mounts: Vec<Mount>,
     pub network: bool,
+    #[serde(default)]
+    pub ports: Vec<PortRow>,
     /// Absent for a leftover, which has our labels but no record.
     pub created: Option<Timestamp>,
     pub last_used: Option<Timestamp>,
@@ -128,11 +133,14 @@ pub struct JobRow {
     pub outcome: Option<Outcome>,
 }
 
-/// One run in the audit log.
+/// One run in the audit log, or one host that a run has connected to.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct LogEntry {
     #[serde(flatten)]
     pub run: RunInfo,
+    /// Of a connection: the run that made it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent_run_id: Option<RunId>,
     /// Absent while it runs, and for good if the daemon died first.
     pub status: Option<Status>,
     pub reason: Option<Denial>,
@@ -150,6 +158,17 @@ pub struct LogEntry {
     /// Absent if they were not recorded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changes: Option<super::ChangeCounts>,
+}
+
+impl LogEntry {
+    /// How it ended, in a word or two.
+    pub fn result(&self) -> String {
+        match (self.status, self.exit_code) {
+            (Some(Status::Exited), _) if self.parent_run_id.is_some() => "allowed".into(),
+            (Some(Status::Exited), Some(code)) => format!("exit {code}"),
+            (status, _) => status.map_or("unfinished".into(), |status| status.to_string()),
+        }
+    }
 }
 
 /// A grant as it read then, as it may be revoked later.

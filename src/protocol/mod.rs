@@ -10,16 +10,18 @@ mod changed;
 mod event;
 pub mod frame;
 mod listing;
+mod port;
 mod run;
 mod undo;
 
 use std::path::PathBuf;
 
-pub use approval::{Approval, Choice, Decision, GrantOption, Mark, Scope, UndoOutlook};
+pub use approval::{Approval, ApprovalKind, Choice, Decision, GrantOption, Mark, Scope, UndoOutlook};
 pub use change::{ChangeQuery, ChangeRow, ChangedProject};
 pub use changed::{ChangeCounts, ChangedPath, PathChange};
-pub use event::Event;
+pub use event::{Event, NetworkNote};
 pub use listing::{BackendRow, DaemonStatus, GrantRow, JobRow, LogEntry, SandboxRow, SessionRow, UsedGrant};
+pub use port::PortRow;
 pub use run::{
     BEST_SHELL, Denial, Operation, Outcome, OutsideCall, Role, RunInfo, RunRequest, Status, Subject, Target,
 };
@@ -90,6 +92,8 @@ pub enum Action {
     Interrupt { run: RunId },
     /// [`JobRow`]s, oldest first.
     Jobs,
+    /// [`PortRow`]s.
+    Ports,
     /// A job's kept output from byte `from` on, and what follows until it ends or the wait is over. Then its
     /// [`JobRow`]. `job` is an id, or the start of one.
     JobOutput { job: String, from: u64, wait_seconds: u64 },

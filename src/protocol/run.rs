@@ -6,7 +6,7 @@ use derive_more::Display;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::ChangeCounts;
+use super::{ChangeCounts, PortRow};
 use crate::config::Env;
 use crate::failure::Failure;
 use crate::helper::message::{Selection, Streams};
@@ -275,6 +275,12 @@ pub struct Outcome {
     /// The files that it wrote in the project and that this machine would later run by itself.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub planted: Vec<String>,
+    /// The hosts that it was not let through to. `message` says why.
+    #[serde(default)]
+    pub refused_hosts: Vec<String>,
+    /// What was listening in its sandbox when it ended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ports: Vec<PortRow>,
     /// For what `message` says that the sandbox hides or pins.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remedy: Option<Remedy>,

@@ -101,6 +101,17 @@ fn split_port(text: &str) -> Option<(&str, Option<u16>)> {
     }
 }
 
+/// How near to this machine an address is. A yes for one covers those before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reach {
+    Public,
+    Private,
+    /// An address of this machine that others can reach too.
+    OwnAddress,
+    Loopback,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Hosts {
     One(Host),
@@ -132,6 +143,15 @@ impl HostRule {
             None => Hosts::One(Host::parse(host)?),
         };
         Some(Self { hosts, port })
+    }
+
+    /// Whoever owns a name chooses what it resolves to, so a wide entry for names reaches less far.
+    pub fn reach(&self) -> Reach {
+        match (&self.hosts, self.port) {
+            (Hosts::Under(_), _) => Reach::Public,
+            (Hosts::One(Host::Name(name)), None) if name != LOCALHOST => Reach::Private,
+            _ => Reach::Loopback,
+        }
     }
 
     pub fn matches(&self, Destination { host, port }: &Destination) -> bool {

@@ -18,13 +18,13 @@ use async_trait::async_trait;
 pub use command::Command;
 pub use context::{Context, Nobody, Person, Progress};
 pub use description::{Abilities, Check, Description, Isolation, Probe, Readiness};
-pub use hosts::{Destination, Host, HostRule, Hosts, NAMES_OF_THIS_MACHINE};
+pub use hosts::{Destination, Host, HostRule, Hosts, NAMES_OF_THIS_MACHINE, Reach};
 pub use launch::{Chunk, Event, Input, Launch, Process, Stdin, Stream, Transport};
 pub use network::{Network, NetworkControl, NetworkPolicy};
 pub use obstacle::{Attempt, Obstacle, Remedy};
 pub use sandbox::{
-    Found, Handle, Mount, Restart, Sandbox, SandboxConfig, SandboxSpec, SandboxState, Shape, UNFINISHED,
-    UNLISTED, WORKSPACE, configured_directory, mounted_directory,
+    Descriptors, Found, Handle, Mount, Restart, Sandbox, SandboxConfig, SandboxSpec, SandboxState, Shape,
+    UNFINISHED, UNLISTED, WORKSPACE, configured_directory, mounted_directory,
 };
 pub use shortage::Shortage;
 

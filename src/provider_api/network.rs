@@ -161,7 +161,7 @@ fn addresses(settings: &Settings) -> Result<Ipv4Net> {
     let range = settings.text(ADDRESSES)?.and_then(|text| text.trim().parse::<Ipv4Net>().ok());
     let is_usable = |range: &Ipv4Net| {
         (8..=LONGEST_PREFIX).contains(&range.prefix_len())
-            && matches!(range.addr().octets()[0], 1..127 | 128..224)
+            && matches!(range.addr().octets()[0], 1..=126 | 128..=223)
     };
     range.filter(is_usable).map(|range| range.trunc()).ok_or_else(|| {
         let name = name_of(settings, ADDRESSES);

@@ -1,6 +1,7 @@
 //! A sandbox: as asked for, as found, and as connected.
 
 use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -132,6 +133,17 @@ pub struct Restart {
     pub is_urgent: bool,
 }
 
+/// Descriptors that belong to a sandbox's own network.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Descriptors {
+    /// Puts the capture in place, and gives the socket that changes its rules.
+    Capture,
+    /// Its table of sockets, its `/proc`, and the ends of a station.
+    Station,
+    /// A TCP socket that is not connected yet.
+    Socket { is_ipv6: bool },
+}
+
 /// A running sandbox. Dropping this leaves it running.
 #[async_trait]
 pub trait Sandbox: Send + Sync {
@@ -180,6 +192,15 @@ pub trait Sandbox: Send + Sync {
     /// every operation.
     async fn refresh(&self, _context: &Context, _wanted: &SandboxSpec) -> Result<Option<Restart>> {
         Ok(None)
+    }
+
+    /// Whether it can give [`Sandbox::descriptors`]. If not, a helper carries its connections.
+    fn lends_descriptors(&self) -> bool {
+        false
+    }
+
+    async fn descriptors(&self, _wanted: Descriptors) -> Result<Vec<OwnedFd>> {
+        Ok(Vec::new())
     }
 
     /// Changes the variables that a run inherits where the caller's would not work inside.

@@ -90,6 +90,7 @@ fn result(entry: &LogEntry) -> Span<'static> {
         (None, _) => ("… no end yet".into(), FAINT),
         (Some(Status::Exited), 0) if entry.approved.is_some() => ("✓ approved".into(), GOOD),
         (Some(Status::Exited), 0) if !entry.grants.is_empty() => ("✓ by grant".into(), GOOD),
+        (Some(Status::Exited), 0) if entry.parent_run_id.is_some() => ("✓ allowed".into(), GOOD),
         (Some(Status::Exited), 0) => ("✓ ok".into(), GOOD),
         (Some(Status::Exited), code) => (format!("✗ exit {code}"), BAD),
         (Some(status @ (Status::Denied | Status::Blocked)), _) => (format!("⚠ {status}"), CAUTION),

@@ -110,7 +110,7 @@ impl App {
             Event::Changed => self.fetches.want(&[Topic::Sessions, Topic::Sandboxes, Topic::Grants]),
             Event::Recorded(project) => self.on_recorded(project),
             event => {
-                if matches!(event, Event::RunStarted(_) | Event::RunEnded(..)) {
+                if matches!(event, Event::RunStarted(_) | Event::RunEnded(..) | Event::Network(..)) {
                     self.fetches.want(&[Topic::Log]);
                 }
                 self.on_run_event(event);

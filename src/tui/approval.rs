@@ -13,7 +13,7 @@ use super::widgets::theme::{self, CAUTION, DANGER, KEY, PLAIN, SELECTED, faint, 
 use super::widgets::{
     Canvas, draw_input, paragraphs, split_bottom, split_top, styled_line, type_into, wrap_anywhere,
 };
-use crate::protocol::{self, Approval, Decision, Scope, UndoOutlook};
+use crate::protocol::{self, Approval, ApprovalKind, Decision, Scope, UndoOutlook};
 
 const SECOND: SignedDuration = SignedDuration::from_secs(1);
 
@@ -128,6 +128,13 @@ impl Approvals {
             (Step::Choosing, Action::Back) => decision = Some(Decision::Deny { message: None }),
             (Step::Choosing, Action::Yes) => decision = Some(Decision::Once),
             (Step::Choosing, Action::Explain) => self.step = Step::Explaining(Input::default()),
+            // A connection has one scope for each key.
+            (Step::Choosing, Action::Remember { .. } | Action::RememberHere)
+                if approval.kind == ApprovalKind::Connect =>
+            {
+                decision =
+                    approval.choices().into_iter().map(|it| it.decision).find(|it| action_for(it) == action);
+            }
             (Step::Choosing, Action::Remember { always })
                 if buttons.iter().any(|button| button.2 == action) =>
             {
@@ -207,6 +214,7 @@ impl Approvals {
                         Scope::Paths => "These paths",
                         Scope::Program => "This program, under this folder",
                         Scope::Rule => "The whole rule",
+                        Scope::Host | Scope::Everywhere => "This host",
                     };
                     canvas.line(place, Span::styled(format!(" {mark} {label} "), style));
                     canvas.on_click(place, Action::Press(index));
@@ -227,6 +235,7 @@ fn action_for(decision: &Decision) -> Action {
     match decision {
         Decision::Deny { .. } => Action::Back,
         Decision::Once => Action::Yes,
+        Decision::Always(Scope::Host) => Action::RememberHere,
         _ => Action::Remember { always: matches!(decision, Decision::Always(_)) },
     }
 }

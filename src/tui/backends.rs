@@ -7,6 +7,7 @@ use ratatui::text::{Line, Span};
 use super::App;
 use super::effect::Effect;
 use super::keys::{Action, Pane};
+use super::network::Secrets;
 use super::popup::Popup;
 use super::sessions::OWN_SESSION;
 use super::widgets::theme::{self, ACCENT, faint, readiness};
@@ -75,6 +76,12 @@ impl App {
             Action::Edit => {
                 let editor = self.editor_for(Draft::new(name, row.provider.clone()));
                 self.popup = editor.map(|editor| Popup::Editor(Box::new(editor)));
+            }
+            Action::Network => {
+                self.popup = self.network_form(&row).map(Popup::Network).map_err(|it| self.complain(it)).ok();
+            }
+            Action::Secrets => {
+                self.popup = Secrets::of(&row).map(Popup::Secrets).map_err(|it| self.complain(it)).ok()
             }
             Action::Check => {
                 self.popup = Some(Popup::reader(format!("Check {name}"), Vec::new()));
@@ -174,21 +181,28 @@ pub fn height(app: &App, screen: Rect) -> usize {
 }
 
 pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect, screen: Rect) {
-    const COLUMNS: [Column; 6] = [
+    const COLUMNS: [Column; 7] = [
         Column::Fixed("  NAME", 0),
         Column::Fixed("STATE", 0),
         Column::Fixed("ISOLATION", 1),
-        Column::Fixed("LATENCY", 2),
-        Column::Fixed("COST", 3),
-        Column::Fixed("KEEPS FILES", 4),
+        Column::Fixed("NETWORK", 2),
+        Column::Fixed("LATENCY", 3),
+        Column::Fixed("COST", 4),
+        Column::Fixed("KEEPS FILES", 5),
     ];
     let has_focus = app.focus == Pane::Backends;
     canvas.on_click(area, Action::Focus(Pane::Backends));
     let inside = canvas.panel(area, "Backends", has_focus);
     let Some(inside) = app.backends.draw_state(canvas, inside, "") else { return };
     let cells = |row: &BackendRow| {
-        let facts =
-            [row.isolation.to_string(), row.latency_label(), row.cost_label(), row.persistence.clone()];
+        let network = row.network.clone().unwrap_or("–".into());
+        let facts = [
+            row.isolation.to_string(),
+            network,
+            row.latency_label(),
+            row.cost_label(),
+            row.persistence.clone(),
+        ];
         [name_cell(row, row.default), readiness(row.state).into()]
             .into_iter()
             .chain(facts.map(Line::from))

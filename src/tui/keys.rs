@@ -89,6 +89,10 @@ pub enum Action {
     Remember {
         always: bool,
     },
+    /// In this project, where a connection's "always" is for every one.
+    RememberHere,
+    Network,
+    Secrets,
 }
 
 impl Action {
@@ -157,6 +161,8 @@ keys! {
         ["e"] Edit, "set up", "Edit its settings and credentials";
         ["c"] Check, "check", "Check it, using the network";
         ["s"] Shell, "shell", "Leave the TUI for a shell in its sandbox";
+        ["n"] Network, "network", "Choose its network and its hosts";
+        ["K"] Secrets, "secrets", "Manage the secrets that it is given by proxy";
         ["a"] Add, "add", "Add a named backend";
         ["x"] Remove, "remove", "Remove a named backend";
     }
@@ -239,7 +245,8 @@ keys! {
         ["m"] Explain, "deny with a message", "Deny, with a message for the agent";
         ["y"] Yes, "once", "Allow it once";
         ["s"] Remember { always: false }, "", "Allow it for this session, after picking the scope";
-        ["a"] Remember { always: true }, "", "Allow it always, after picking the scope";
+        ["p"] RememberHere, "", "Allow a connection in this project";
+        ["a"] Remember { always: true }, "", "Allow it always, after picking the scope; a connection, in every project";
         ["←", "shift-tab"] Left, "choose", "The previous button";
         ["→", "tab"] Right, "choose", "The next button";
         ["enter"] Open, "press", "Press the button";
@@ -255,6 +262,14 @@ keys! {
     }
     TESTING "A backend's form" {
         ["ctrl-t"] Check, "test", "Test the connection without saving";
+    }
+    SECRETS "Secrets" {
+        ["a"] Add, "add", "Add a secret";
+        ["enter", "e"] Open, "edit", "Change its value or its hosts";
+        ["x"] Remove, "remove", "Stop giving it to sandboxes";
+        ["↑", "k"] Up, "move", "Up";
+        ["↓", "j"] Down, "move", "Down";
+        ["esc", "q", "ctrl-c"] Back, "close", "Close the list";
     }
     SCOPE "" {
         ["enter"] Open, "allow and save", "";

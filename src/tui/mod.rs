@@ -16,6 +16,7 @@ mod editor;
 mod effect;
 mod input;
 mod keys;
+mod network;
 mod offer;
 mod output;
 mod popup;

@@ -6,6 +6,7 @@ use super::App;
 use super::editor::{self, Editor};
 use super::effect::Effect;
 use super::keys::{self, Action, Binding, Keys};
+use super::network::{NetworkForm, Secrets};
 use super::widgets::theme::{ACCENT, CAUTION, KEY, strong};
 use super::widgets::{Canvas, Form, paragraphs, split_bottom, wrap_words};
 use crate::config::{Field, FieldKind, Overrides};
@@ -27,6 +28,8 @@ pub enum Popup {
     /// Asks for a new backend's name and provider.
     Naming(Form),
     Editor(Box<Editor>),
+    Network(NetworkForm),
+    Secrets(Secrets),
 }
 
 impl Popup {
@@ -60,14 +63,16 @@ impl Popup {
         match self {
             Self::Reader { .. } => vec![&keys::MOVING, &keys::READING],
             Self::Confirm { .. } => vec![&keys::CONFIRMING],
-            Self::Naming(_) => vec![&keys::FORM],
+            Self::Secrets(Secrets { form: None, .. }) => vec![&keys::SECRETS],
+            Self::Naming(_) | Self::Network(_) | Self::Secrets(_) => vec![&keys::FORM],
             Self::Editor(_) => vec![&keys::TESTING, &keys::FORM],
         }
     }
 
     pub fn form(&mut self) -> Option<&mut Form> {
         match self {
-            Self::Naming(form) => Some(form),
+            Self::Naming(form) | Self::Network(NetworkForm { form, .. }) => Some(form),
+            Self::Secrets(secrets) => secrets.form.as_mut().map(|(form, _)| form),
             Self::Editor(editor) => Some(&mut editor.form),
             _ => None,
         }
@@ -94,6 +99,11 @@ impl Popup {
                 let inside = canvas.popup("Add a backend", form.height(width), ACCENT);
                 form.draw(canvas, inside);
             }
+            Self::Network(NetworkForm { backend, form, .. }) => {
+                let inside = canvas.popup(&format!("Network of {backend}"), form.height(width), ACCENT);
+                form.draw(canvas, inside);
+            }
+            Self::Secrets(secrets) => secrets.draw(app, canvas, width),
             Self::Editor(editor) => {
                 let title = format!("Set up {}", editor.draft.backend);
                 let inside = canvas.popup(&title, editor::height(app, editor, width), ACCENT);
@@ -118,7 +128,17 @@ impl App {
 
     pub fn act_in_popup(&mut self, mut popup: Popup, action: Action) {
         match (&mut popup, action) {
+            (Popup::Secrets(secrets), _) => {
+                if self.act_in_secrets(secrets, action) {
+                    return;
+                }
+            }
             (_, Action::Back | Action::Quit) => return self.end_trial(),
+            (Popup::Network(form), _) => {
+                if self.act_in_network_form(form, action) {
+                    return;
+                }
+            }
             (Popup::Reader { scroll, .. }, _) => {
                 *scroll = action.moved(*scroll).unwrap_or(*scroll).min(self.drawn.scroll_limit);
             }

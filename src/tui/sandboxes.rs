@@ -129,13 +129,14 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
         _ => "deleted when it closes",
     };
     let mounts = mounts.reduce(|all, mount| format!("{all}, {mount}")).unwrap_or_else(|| "none".into());
-    let network = if row.network { "on" } else { "off" };
+    let ports = row.ports.iter().map(|port| format!("; port {} at {}", port.port, port.url));
+    let network: String = [if row.network { "on" } else { "off" }.into()].into_iter().chain(ports).collect();
     let rate = row.cost_per_hour.map_or("not billed".into(), |rate| format!("~${rate:.2}/h while it runs"));
     let facts = [
         ("Project", &*project),
         ("Files", files),
         ("Mounts", &mounts),
-        ("Network", network),
+        ("Network", &network),
         ("Rate", &rate),
     ];
     canvas.rows(inside, &facts.map(|(label, value)| fact(label, value.into())));

@@ -154,9 +154,10 @@ impl App {
                 }
                 return;
             }
-            Event::RunProgress(run, _) | Event::RunOutput { run, .. } | Event::RunEnded(run, _) => {
-                run.clone()
-            }
+            Event::RunProgress(run, _)
+            | Event::RunOutput { run, .. }
+            | Event::RunEnded(run, _)
+            | Event::Network(run, _) => run.clone(),
             _ => return,
         };
         let Some(session) = self.sessions.rows_mut().iter_mut().find(|it| it.transcript.has(&run)) else {
@@ -165,6 +166,7 @@ impl App {
         match event {
             Event::RunProgress(_, progress) => session.transcript.progress(&run, progress),
             Event::RunOutput { text, skipped, .. } => session.transcript.output(&run, &text, skipped),
+            Event::Network(_, note) => session.transcript.network(&run, note),
             Event::RunEnded(_, outcome) => {
                 let (command, project) =
                     (session.transcript.end(&run, &outcome), session.target.project.clone());

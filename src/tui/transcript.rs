@@ -8,13 +8,14 @@ use ratatui::text::{Line, Span};
 use super::output::Decoder;
 use super::widgets::theme::{self, CAUTION, GOOD, KEY, faint, strong};
 use crate::ids::RunId;
-use crate::protocol::{Outcome, RunInfo, Status};
+use crate::protocol::{NetworkNote, Outcome, RunInfo, Status};
 use crate::provider_api::Progress;
 use crate::text::{size, span};
 
 const MOST_LINES: usize = 5000;
 const MOST_BYTES: usize = 2 << 20;
 const COMMAND_LINES: usize = 6;
+const HOSTS_ON_A_LINE: usize = 8;
 
 pub struct Entry {
     pub line: Line<'static>,
@@ -49,6 +50,8 @@ pub struct LiveRun {
     decoder: Decoder,
     /// The entry that holds its unfinished line.
     open: Option<u64>,
+    /// The entry that names where it has connected.
+    hosts: Option<u64>,
 }
 
 impl LiveRun {
@@ -109,6 +112,7 @@ impl Transcript {
             is_job: false,
             decoder: Decoder::default(),
             open: None,
+            hosts: None,
         };
         for (index, text) in info.command.split('\n').take(COMMAND_LINES + 1).enumerate() {
             let text: String =
@@ -151,6 +155,30 @@ impl Transcript {
         self.live.insert(index, run);
     }
 
+    /// Connections gather on one line, as an install makes many.
+    pub fn network(&mut self, id: &RunId, note: NetworkNote) {
+        let Some(index) = self.live.iter().position(|live| live.id == *id) else { return };
+        let mut run = self.live.remove(index);
+        let host = match note {
+            NetworkNote::Connected(to) => Some(faint(to)),
+            NetworkNote::Refused(to) => Some(Span::styled(format!("✗ {to}"), CAUTION)),
+            NetworkNote::Serving(port, url) => {
+                let line = vec![Span::styled("◆ ", KEY), faint(format!("port {port} is at ")), strong(url)];
+                self.put(None, Entry { is_plumbing: false, ..run.entry(Kind::Note, line.into()) });
+                None
+            }
+        };
+        if let Some(host) = host {
+            let earlier = run.hosts.and_then(|number| self.get(number)).map(|entry| entry.line.clone());
+            let earlier = earlier.filter(|line| line.spans.len() < 2 * HOSTS_ON_A_LINE);
+            let (number, lead) = (run.hosts.filter(|_| earlier.is_some()), Span::styled("⇄ ", KEY));
+            let mut line = earlier.map_or(lead.into(), |line| line + faint(", "));
+            line.push_span(host);
+            run.hosts = Some(self.put(number, Entry { is_plumbing: false, ..run.entry(Kind::Note, line) }));
+        }
+        self.live.insert(index, run);
+    }
+
     /// Gives the start of its command.
     pub fn end(&mut self, id: &RunId, outcome: &Outcome) -> Option<String> {
         let run = self.live.remove(self.live.iter().position(|live| live.id == *id)?);
@@ -181,7 +209,7 @@ impl Transcript {
         }
         if outcome.job_id.is_some() && !run.is_job {
             self.note_on(&run, faint(format!("job {id:.8} goes on in the background")).into());
-            self.live.push(LiveRun { is_job: true, open: None, ..run });
+            self.live.push(LiveRun { is_job: true, open: None, hosts: None, ..run });
         }
         Some(command)
     }

@@ -19,6 +19,7 @@ mod jobs;
 mod local;
 mod losses;
 mod mcp;
+mod network;
 mod operations;
 mod plugins;
 mod previews;

@@ -13,7 +13,7 @@ const LAYERS: [&[&str]; 11] = [
     &["tui", "mcp", "daemon", "integrate"],
     &["setup", "conformance", "code"],
     &["client", "engine"],
-    &["providers", "changes"],
+    &["providers", "changes", "egress"],
     &["executor", "http"],
     &["protocol"],
     &["provider_api", "guard"],

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::hermes_keys::{HERMES_KEYS, HermesKey};
 use crate::config::edit::check_backend_name;
+use crate::config::network::{ALLOW_HOSTS, DENY_HOSTS, SECRETS};
 use crate::config::{
     BACKENDS, BRIDGE, BRIDGED_BACKEND, Config, DEFAULT_BACKEND, Field, FieldKind, Overrides, common_fields,
     parse_yaml, secrets,
@@ -12,6 +13,7 @@ use crate::engine::{ENABLED_IN_A_BACKEND, UNDO, undo_fields};
 use crate::failure::{Result, failure};
 use crate::guard::{Policy, PolicySettings};
 use crate::integrate::bridge::APPROVING_CHATS;
+use crate::provider_api::network::{hosts_of_secret, rules};
 use crate::providers::Catalog;
 use crate::setup::PROJECT;
 use crate::text::{is_variable_name, suggestion};
@@ -191,6 +193,7 @@ impl<'a> Keys<'a> {
             {
                 FieldKind::Flag
             }
+            _ if secret_at(path).is_some() => FieldKind::List,
             Some(Ok((map, _))) => {
                 self.field(map).filter(|field| field.kind == FieldKind::Map).map(|_| FieldKind::Text)?
             }
@@ -233,6 +236,10 @@ impl<'a> Keys<'a> {
                 if names().iter().any(|name| FieldKind::Flag.check(&name.as_str().into()).is_ok()) =>
             {
                 Err(failure!("{APPROVING_CHATS} lists Hermes's platforms by name, such as `telegram,slack`."))
+            }
+            _ if let Some(variable) = secret_at(path) => hosts_of_secret(variable, &names()).map(|_| value),
+            _ if path.ends_with(ALLOW_HOSTS) || path.ends_with(DENY_HOSTS) => {
+                rules(path, &names()).map(|_| value)
             }
             _ if let Some((provider, field)) = self.own_field_at(path) => {
                 let backend = self
@@ -279,10 +286,16 @@ pub fn backend_key(path: &str) -> Option<(Option<&str>, &str)> {
     path.strip_prefix("terminal.").map(|key| (None, key)).or_else(named)
 }
 
+/// The variable whose hosts stand at this path.
+fn secret_at(path: &str) -> Option<&str> {
+    let key = backend_key(path).filter(|(name, _)| name.is_some()).map(|(_, key)| key);
+    key.or(path.strip_prefix("hermes_sandbox."))?.strip_prefix(SECRETS)?.strip_prefix('.')
+}
+
 /// Narrower than what is masked: `record_key` and `max_tokens` are ordinary settings.
 pub fn is_credential(path: &str) -> bool {
-    let path = path.to_ascii_lowercase();
-    ["api_key", "token", "secret", "password"].iter().any(|ending| path.ends_with(ending))
+    let ends_with = |ending: &&str| path.to_ascii_lowercase().ends_with(ending);
+    ["api_key", "token", "secret", "password"].iter().any(ends_with) && secret_at(path).is_none()
 }
 
 /// For a key with no declared type: a flag, a number or something in brackets is that, and the rest is text.

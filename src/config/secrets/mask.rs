@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{SHORTEST_SECRET, inert, is_path, typed};
-use crate::config::{BRIDGE, Config, Env, value};
+use crate::config::{BRIDGE, Config, Env, network, value};
 use crate::failure::{Result, failure};
 
 pub const STARS: &str = "********";
@@ -49,6 +49,8 @@ fn secrets_of<'a>(env: &'a Env, keys: &'a [String]) -> impl Iterator<Item = Stri
 fn in_files(root: &Value, dotenv: &Env) -> Arc<[String]> {
     fn collect(key: &str, value: &Value, found: &mut Vec<String>) {
         match value {
+            // It holds the hosts of secrets, and none of their values.
+            Value::Object(_) if key == network::SECRETS => {}
             Value::Object(entries) => entries.iter().for_each(|(key, value)| collect(key, value, found)),
             Value::String(text) => found.extend(secret_part(text, looks_secret(key)).map(Into::into)),
             _ => {}

@@ -2,6 +2,7 @@
 
 mod host_paths;
 mod judging;
+mod networking;
 mod performing;
 mod recording;
 mod start_up;
@@ -21,6 +22,7 @@ use super::route::Route;
 use super::sandboxes::{Connection, Lease};
 use crate::config::Env;
 use crate::config::secrets::Mask;
+use crate::egress::Provisions;
 use crate::executor::{SessionState, missing_directory};
 use crate::failure::{Failure, FailureKind, Result, bail, failure};
 use crate::guard::{Judgement, Verdict, below};
@@ -42,6 +44,7 @@ struct Run<'a> {
     entry: LogEntry,
     /// What the start-up files have made of a session that is not open yet.
     first_state: Option<SessionState>,
+    provisions: Provisions,
 }
 
 /// An operation's starting point, and what the guard makes of it from there.
@@ -145,8 +148,8 @@ impl<'a> Run<'a> {
         catalog: &'a Catalog,
         route: &'a Route,
     ) -> Result<Self> {
-        let mut mask =
-            Mask::new(&catalog.config, &call.env, &catalog.secret_keys()).with(&call.caller.overrides);
+        let secret_keys = [catalog.secret_keys(), route.network.secrets.keys().cloned().collect()].concat();
+        let mut mask = Mask::new(&catalog.config, &call.env, &secret_keys).with(&call.caller.overrides);
         if let Operation::Exec(request) = operation {
             mask = mask.with(&request.env);
         }
@@ -170,6 +173,7 @@ impl<'a> Run<'a> {
             mask,
             entry,
             first_state: None,
+            provisions: Provisions::default(),
         })
     }
 

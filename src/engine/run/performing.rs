@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{FileType, fstat};
 use tokio_util::sync::CancellationToken;
 
+use super::networking::Networked;
 use super::{Judged, Run, recording};
 use crate::changes::Recording;
 use crate::config::secrets::withheld_from;
@@ -33,10 +34,12 @@ impl Run<'_> {
     ) -> Result<Outcome> {
         let Self { engine, call, route, .. } = *self;
         let request = self.request();
+        let networked = Box::pin(self.join_network(lease, connection, &judged)).await?;
         let (key, id, timeout) = (&route.key, &self.entry.run.run_id, self.timeout()?);
         let is_job = request.is_some_and(|request| request.role == Role::Job);
         let mut recording = self.start_recording().await?;
         let job = is_job.then(|| engine.jobs.add(self.entry.run.clone(), lease.id(), call.stop.clone()));
+        networked.iter().zip(&job).for_each(|(networked, job)| networked.visit.go_on_as(job));
         let end_job = |outcome: Result<Outcome>| {
             job.iter().for_each(|job| job.end(outcome.clone().unwrap_or_else(Outcome::from)));
             outcome
@@ -85,7 +88,7 @@ impl Run<'_> {
         let after = finished.and_then(|ending| ending.state.take());
         let cwd = engine.sessions.end(key, id, &lease.id(), after.map(|after| (&judged.state, after)));
         let mut left = None;
-        let outcome = match result {
+        let mut outcome = match result {
             Ok(ending) => {
                 if execution.stopped.is_none() && request.is_some() {
                     engine.latency.note_run(&route.backend.name, took);
@@ -130,12 +133,15 @@ impl Run<'_> {
                 Ok(failure!("{cause} The command may have run in part, and was not repeated.").into())
             }
         };
+        if let (Some(networked), Ok(outcome)) = (&networked, &mut outcome) {
+            networked.conclude(outcome, left.is_some()).await;
+        }
         // What an agent's own step leaves running, such as an interpreter, works only for its later runs.
         let goes_on = left.is_some() && !self.entry.run.plumbing;
         let outcome =
             recording::finish(&mut recording, outcome, goes_on, route.backend.description.is_host()).await;
         if let (Some(left), Ok(outcome)) = (left, &outcome) {
-            self.follow_job(left, lease, is_shown, outcome.exit_code, recording);
+            self.follow_job(left, lease, is_shown, outcome.exit_code, recording, networked);
         }
         end_job(outcome.map(|outcome| Outcome { cwd, duration_ms: took.as_millis() as u64, ..outcome }))
     }
@@ -198,6 +204,7 @@ impl Run<'_> {
         };
         let is_given = |name: &str| {
             self.inherited.contains_key(name)
+                || self.route.network.secrets.contains_key(name)
                 || request.env.contains_key(name)
                 || judged.state.exports.contains_key(name)
         };
@@ -209,14 +216,17 @@ impl Run<'_> {
 
     fn exec_request(&self, request: &RunRequest, judged: &Judged, timeout: Option<Duration>) -> ExecRequest {
         let is_terminal = matches!(request.streams, Streams::Terminal(_));
+        let (mut inherited, mut env) = (self.inherited.clone(), request.env.clone());
+        self.provisions.apply(&mut inherited);
+        self.provisions.hide_secrets(&mut env);
         ExecRequest {
             id: self.entry.run.run_id.clone(),
             command: request.command.clone(),
             state: judged.state.clone(),
             keeps_state: self.route.key.name.is_some() && request.role == Role::InSession && !is_terminal,
             cwd: judged.cwd.clone(),
-            inherited: self.inherited.clone(),
-            env: request.env.clone(),
+            inherited,
+            env,
             timeout,
             streams: request.streams,
             job_log: if let Role::Wrapper { job_log, .. } = &request.role { job_log.clone() } else { None },
@@ -263,11 +273,13 @@ impl Run<'_> {
         is_shown: bool,
         exit_code: i32,
         mut recording: Option<Recording>,
+        networked: Option<Networked>,
     ) {
         let (engine, run, mask, began) =
             (self.engine.clone(), self.entry.run.clone(), self.mask.clone(), Instant::now());
         let job = engine.jobs.add(run.clone(), lease.id(), CancellationToken::new());
         let (has_ended, is_host) = (self.call.has_ended.clone(), self.route.backend.description.is_host());
+        networked.iter().for_each(|networked| networked.visit.go_on_as(&job));
         let rest_if_idle = lease.idle_check();
         tokio::spawn(async move {
             // Viewers must hear of the run's end before they hear of the job's.
@@ -280,7 +292,10 @@ impl Run<'_> {
                 Err(failure) => failure!("The job's output is no longer kept. {failure}").into(),
             };
             let (run_id, duration_ms) = (Some(run.run_id.clone()), began.elapsed().as_millis() as u64);
-            let outcome = Outcome { run_id, duration_ms, ..outcome };
+            let mut outcome = Outcome { run_id, duration_ms, ..outcome };
+            if let Some(networked) = networked {
+                networked.conclude(&mut outcome, false).await;
+            }
             let outcome = recording::finish(&mut recording, Ok(outcome), false, is_host)
                 .await
                 .unwrap_or_else(Outcome::from);

@@ -38,14 +38,13 @@ impl Held<'_> {
         self.engine.sandboxes.update(self.slot, |record| record.spec.plan.shape = shape)
     }
 
-    /// Records the mounts that it will have once it has been refreshed or woken.
+    /// Records the mounts and the network that it will have once it has been refreshed or woken.
     pub fn note_live_mounts(&self) -> Result<()> {
         let plan = &self.wanted.plan;
-        if !plan.has_live_mounts || !self.is_made() || self.slot.lock().record.spec.plan.mounts == plan.mounts
-        {
+        if !plan.has_live_mounts || !self.is_made() || self.slot.lock().record.spec.plan == *plan {
             return Ok(());
         }
-        self.engine.sandboxes.update(self.slot, |record| record.spec.plan.mounts.clone_from(&plan.mounts))
+        self.engine.sandboxes.update(self.slot, |record| record.spec.plan.clone_from(plan))
     }
 
     /// A sandbox made with other settings is never reused, and never removed unasked.

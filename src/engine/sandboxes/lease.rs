@@ -10,6 +10,7 @@ use super::changes::Held;
 use super::omissions;
 use super::record::{Record, Tenancy};
 use super::slot::{Connection, Link, Slot};
+use crate::egress::Gateway;
 use crate::engine::route::{Facts, Route, absolute};
 use crate::engine::{Engine, locked};
 use crate::executor::{self, ExecRequest, Io};
@@ -56,6 +57,7 @@ impl Engine {
             connected => connected?,
         };
         let (greeting, Record { backend, spec, .. }) = (executor.greeting(), slot.record());
+        let has_helper = fallback.is_none();
         locked(&self.sandboxes.fallbacks).insert(backend, fallback);
         let chosen = sandbox.workdir(&context.settings)?.map(|path| absolute(&path, "/", &greeting.home));
         if let Some(path) =
@@ -70,13 +72,25 @@ impl Engine {
         let facts = Facts { workdir, home: greeting.home.clone(), mounts: spec.plan.fixed_mounts().into() };
         let (warn, warned) = tokio::sync::mpsc::channel(1);
         let (synced, warnings) = (Default::default(), (warn, warned.into()));
-        Ok(Arc::new(Connection { sandbox, executor, facts, synced, warnings, awaits_restart: false.into() }))
+        Ok(Arc::new(Connection {
+            sandbox,
+            executor,
+            has_helper,
+            facts,
+            synced,
+            warnings,
+            awaits_restart: false.into(),
+        }))
     }
 }
 
 impl Lease {
     pub fn id(&self) -> SandboxId {
         self.slot.id()
+    }
+
+    pub fn gateway(&self) -> Arc<Gateway> {
+        self.slot.lock().gateway.clone()
     }
 
     /// Lets the sandbox rest, unless it has an operation or a job by then.

@@ -88,6 +88,7 @@ pub fn leftover_row(backend: &Backend, found: &Found) -> SandboxRow {
         project: None,
         mounts: Vec::new(),
         network: true,
+        ports: Vec::new(),
         created: None,
         last_used: None,
         sessions: Vec::new(),

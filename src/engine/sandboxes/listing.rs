@@ -70,6 +70,7 @@ impl Engine {
             project: record.spec.project.clone(),
             mounts: plan.mounts.clone(),
             network: plan.network,
+            ports: self.sandboxes.ports().into_iter().filter(|port| port.sandbox_id == *id).collect(),
             created: Some(record.created),
             last_used: Some(record.last_used),
             sessions: sessions.into_iter().filter_map(|key| key.name).collect(),

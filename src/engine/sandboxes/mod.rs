@@ -12,6 +12,7 @@ mod slot;
 mod spend;
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
@@ -25,6 +26,7 @@ use spend::Ledger;
 use super::locked;
 use super::route::{Facts, Route};
 use crate::failure::{Failure, Result};
+use crate::protocol::PortRow;
 use crate::provider_api::SandboxState;
 use crate::state::{StateDirs, Store};
 
@@ -94,6 +96,16 @@ impl Sandboxes {
 
     pub fn fallback_reason(&self, backend: &str) -> Option<String> {
         locked(&self.fallbacks).get(backend).cloned().flatten()
+    }
+
+    pub fn ports(&self) -> Vec<PortRow> {
+        self.existing().iter().flat_map(|slot| slot.ports()).collect()
+    }
+
+    /// The folders of this machine that any of them can write in.
+    pub fn writable_folders(&self) -> Vec<PathBuf> {
+        let mounts = self.existing().into_iter().flat_map(|slot| slot.lock().record.spec.plan.mounts.clone());
+        mounts.filter(|mount| mount.writable).map(|mount| mount.host).collect()
     }
 
     /// How many are running under our care.

@@ -7,10 +7,12 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use tokio::sync::{Notify, mpsc};
 
 use super::record::Record;
+use crate::egress::Gateway;
 use crate::engine::route::Facts;
 use crate::engine::sync::Synced;
 use crate::executor::Executor;
 use crate::ids::SandboxId;
+use crate::protocol::PortRow;
 use crate::provider_api::{Context, Handle, Sandbox, SandboxState, Shortage};
 use crate::providers::Backend;
 use crate::state::locked;
@@ -27,6 +29,7 @@ pub struct Slot {
 pub struct State {
     pub record: Record,
     pub link: Link,
+    pub gateway: Arc<Gateway>,
     /// The settings that it was last used with, for what is done to it when no caller is there.
     pub backend: Option<Backend>,
     pub users: usize,
@@ -43,6 +46,7 @@ pub enum Link {
 pub struct Connection {
     pub sandbox: Arc<dyn Sandbox>,
     pub executor: Box<dyn Executor>,
+    pub has_helper: bool,
     pub facts: Facts,
     pub synced: tokio::sync::Mutex<Synced>,
     /// Nobody is present at a renewal, so its warnings wait here for a run's caller.
@@ -70,14 +74,21 @@ impl State {
     }
 
     pub fn disconnect(&mut self, link: Link) {
+        self.gateway.close();
         (self.record.handle, self.link) = (self.handle(), link);
     }
 }
 
 impl Slot {
     pub fn new(record: Record, is_host: bool) -> Arc<Self> {
-        let state =
-            Mutex::new(State { record, link: Link::Closed, backend: None, users: 0, has_keeper: false });
+        let state = Mutex::new(State {
+            record,
+            link: Link::Closed,
+            gateway: Arc::default(),
+            backend: None,
+            users: 0,
+            has_keeper: false,
+        });
         Arc::new(Self { is_host, transition: Default::default(), changed: Notify::new(), state })
     }
 
@@ -102,6 +113,12 @@ impl Slot {
     pub fn connected(&self) -> Option<Arc<Connection>> {
         let Link::Open(open) = &self.lock().link else { return None };
         (open.sandbox.is_connected() && open.executor.is_connected()).then(|| open.clone())
+    }
+
+    pub fn ports(&self) -> Vec<PortRow> {
+        let Record { backend, spec, .. } = self.record();
+        let gateway = self.lock().gateway.clone();
+        gateway.ports().iter().map(|port| port.row(&backend, self.id(), spec.project.clone())).collect()
     }
 
     pub fn is_in_use(&self) -> bool {

@@ -4,6 +4,7 @@
 mod connection;
 mod program;
 mod start;
+mod tunnels;
 
 use std::future::pending;
 use std::os::fd::OwnedFd;
@@ -15,6 +16,7 @@ use connection::{Channel, Connection, GREETING, Incoming, broken, message_frame}
 pub use start::HELPERS;
 use start::{NotStarted, START_DEADLINE, Start, start};
 use tokio::time::timeout;
+pub use tunnels::{NewsFeed, Tunnels};
 
 use super::request::{Ending, ExecFailure, ExecRequest, Io, Job, LONGEST_INLINE_REQUEST, Piece};
 use super::shell::ShellExecutor;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http::Method;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::api::{Api, is_not_found, refusal};
 use super::blueprint::{Blueprint, extra_args};
@@ -12,6 +12,7 @@ use super::engine_info::{EngineInfo, is_default_disk, no_disk_quota};
 use super::reaper::reap;
 use super::running::Running;
 use super::user::User;
+use crate::config::network::NETWORK;
 use crate::failure::{Result, bail};
 use crate::http::{items, segment};
 use crate::ids::SandboxId;
@@ -34,6 +35,11 @@ pub async fn create(context: &Context, spec: &SandboxSpec) -> Result<Arc<dyn San
             api.title,
             dropped.join(", ")
         ));
+    }
+    if !api.is_podman && blueprint.shape.contains_key(NETWORK) {
+        // With the host's search domains, a name would reach us with one of them added. Podman gives it none.
+        *blueprint.field("Dns") = json!(["127.0.0.1"]);
+        *blueprint.field("DnsSearch") = json!(["."]);
     }
     if !api.is_podman {
         extra_args::read_seccomp_profiles(&mut blueprint)?;

@@ -3,6 +3,7 @@
 mod adjustment;
 mod api;
 mod blueprint;
+mod capture;
 mod client_settings;
 mod container;
 mod creation;
@@ -125,6 +126,10 @@ impl Provider for Docker {
 
     async fn destroy(&self, context: &Context, id: &SandboxId, handle: &Handle) -> Result<()> {
         let Some((container, details)) = locate(context, id, handle).await? else { return Ok(()) };
+        if details["HostConfig"]["NetworkMode"] == "none" {
+            // Podman keeps a container whose network another has joined.
+            Container { id: capture::setter_name(&details), ..container.clone() }.remove().await?;
+        }
         if details["State"]["Status"] == "running" {
             // Podman's forced removal would first wait for a polite stop. It may have ended meanwhile.
             let _ = container.act("kill").await;

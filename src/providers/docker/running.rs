@@ -11,10 +11,12 @@ use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::api::Api;
+use super::capture;
 use super::container::Container;
 use super::limits::Limits;
 use super::user::{Login, PLAIN_KEY, User};
 use crate::config::Settings;
+use crate::config::network::NETWORK;
 use crate::failure::{Failure, Result, failure};
 use crate::provider_api::{
     Context, Handle, Launch, Process, Restart, Sandbox, SandboxSpec, Shortage, Transport, mounted_directory,
@@ -48,8 +50,16 @@ impl Running {
             have_images_changed.clone(),
         )));
         let user = User::of(details);
-        let (login, entry) =
-            tokio::join!(user.log_in(&container, details, context), Entry::of(context, spec));
+        let capturing = async {
+            if spec.plan.shape.contains_key(NETWORK) {
+                capture::install(&container, details).await
+            } else {
+                Ok(())
+            }
+        };
+        let (login, entry, captured) =
+            tokio::join!(user.log_in(&container, details, context), Entry::of(context, spec), capturing);
+        captured?;
         let workdir =
             mounted_directory(&context.settings, &spec.plan.mounts)?.filter(|_| spec.project.is_none());
         Ok(Arc::new(Self {

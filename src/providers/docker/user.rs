@@ -26,7 +26,7 @@ pub const PLAIN_KEY: &str = "docker_run_as_host_user";
 const LABEL: &str = "hermes-sandbox.user";
 /// For a guest who gets no home of the image's.
 const GUEST_HOME: &str = "/home/sandbox";
-const HELPER: &str = "/.hermes-sandbox/helper";
+pub const HELPER: &str = "/.hermes-sandbox/helper";
 const ROOTS_PROGRAMS: &str = "/.hermes-sandbox/bin";
 /// `DAC_OVERRIDE` and `FOWNER`, for the files of the image's user.
 const FILE_POWERS: u32 = 0b1010;
@@ -146,9 +146,7 @@ impl User {
     }
 
     async fn empower(&self, container: &Container, details: &Value, programs: &str) -> Result<bool> {
-        let path = format!("/images/{}/json", details["Image"].as_str().unwrap_or_default());
-        let image = container.api.look_up("look up the container's image", &path).await?.unwrap_or_default();
-        if let Some(helper) = helper_for(&image) {
+        if let Some(helper) = helper_of(container, details).await? {
             upload(container, vec![(HELPER, Some(helper))], (0, 0)).await?;
         }
         let script = compact_script(include_str!("../../../assets/empower.sh"));
@@ -189,6 +187,12 @@ fn can_change_user(blueprint: &mut Blueprint) -> bool {
     added.contains("SETUID") && added.contains("SETGID") && *blueprint.field("ReadonlyRootfs") != true
 }
 
+/// The one for its image, if this build has that.
+pub async fn helper_of(container: &Container, details: &Value) -> Result<Option<&'static [u8]>> {
+    let path = format!("/images/{}/json", details["Image"].as_str().unwrap_or_default());
+    Ok(helper_for(&container.api.look_up("look up the container's image", &path).await?.unwrap_or_default()))
+}
+
 fn helper_for(image: &Value) -> Option<&'static [u8]> {
     let wanted = match image["Architecture"].as_str()? {
         "amd64" => "x86_64",
@@ -211,7 +215,7 @@ async fn password_file(container: &Container) -> Option<String> {
 }
 
 /// Each entry is a program, or without content a folder. The engine unpacks them with the owner that they name.
-async fn upload(
+pub async fn upload(
     container: &Container,
     entries: Vec<(&str, Option<&[u8]>)>,
     (id, group): (u32, u32),
@@ -235,5 +239,5 @@ async fn upload(
     let body = bollard::body_full(archive.into_inner().or_fail("pack a folder")?.into());
     let options = UploadToContainerOptions { path: "/".into(), ..UploadToContainerOptions::default() };
     let uploaded = container.api.docker.upload_to_container(&container.id, Some(options), body).await;
-    uploaded.map_err(|error| container.api.failure("prepare the container for your user", &error))
+    uploaded.map_err(|error| container.api.failure("copy our own files into the container", &error))
 }

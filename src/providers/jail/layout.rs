@@ -19,7 +19,7 @@ pub enum Place {
     Device,
     /// The host's folder, under the layers that this folder of the sandbox's holds.
     Overlay(PathBuf),
-    /// This folder of the sandbox's.
+    /// This folder or file of the sandbox's.
     Own(PathBuf),
     /// Empty at each start.
     Memory,

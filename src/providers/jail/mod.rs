@@ -30,8 +30,8 @@ use crate::config::Settings;
 use crate::failure::{Result, bail};
 use crate::ids::SandboxId;
 use crate::provider_api::{
-    Abilities, Check, Context, Description, Found, Handle, Isolation, NetworkControl, Probe, Provider,
-    Resumed, Sandbox, SandboxConfig, SandboxSpec, SandboxState,
+    Abilities, Check, Context, Description, Found, Handle, Isolation, NetworkControl, NetworkPolicy, Probe,
+    Provider, Resumed, Sandbox, SandboxConfig, SandboxSpec, SandboxState,
 };
 use crate::state::{locked, resolve_links};
 
@@ -164,6 +164,7 @@ impl Provider for Jail {
             endpoint: "this machine".into(),
             mounts,
             has_live_mounts: true,
+            network: NetworkPolicy::of(settings, self.description.network_control)?.is_relayed,
             ..SandboxConfig::default()
         })
     }

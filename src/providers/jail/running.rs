@@ -1,5 +1,6 @@
 //! One jail while it runs.
 
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,9 +14,10 @@ use super::view::View;
 use super::warden::{self, Limits, Means, Order};
 use super::{building, limits, paths};
 use crate::config::Env;
-use crate::failure::{OrFail, Result, failure};
+use crate::failure::{Failure, OrFail, Result, failure};
 use crate::provider_api::{
-    Attempt, Context, Launch, Obstacle, Process, Restart, Sandbox, SandboxSpec, Shortage, Transport,
+    Attempt, Context, Descriptors, Launch, Obstacle, Process, Restart, Sandbox, SandboxSpec, Shortage,
+    Transport,
 };
 use crate::providers::process;
 use crate::state::{create_private_directory, locked};
@@ -94,6 +96,14 @@ impl Sandbox for Running {
         let for_limits =
             is_stale.then(|| Restart { reason: "Its limit on memory has changed.".into(), is_urgent: false });
         Ok(self.arranger.before_operation(context, wanted).await?.or(for_limits))
+    }
+
+    fn lends_descriptors(&self) -> bool {
+        self.means == Means::Namespaces
+    }
+
+    async fn descriptors(&self, wanted: Descriptors) -> Result<Vec<OwnedFd>> {
+        self.arranger.warden.lend(wanted).await.map_err(Failure::new)
     }
 
     fn adapt_variables(&self, env: &mut Env) {

@@ -10,10 +10,14 @@ use super::client_settings;
 use super::endpoint::Endpoint;
 use super::image::Image;
 use super::volume::Volume;
+use crate::config::network::NETWORK;
 use crate::config::{Env, Settings};
 use crate::failure::{Result, bail, failure};
 use crate::http::items;
-use crate::provider_api::{Mount, SandboxConfig, SandboxSpec, Shape, WORKSPACE, configured_directory};
+use crate::provider_api::{
+    Mount, Network, NetworkControl, NetworkPolicy, SandboxConfig, SandboxSpec, Shape, WORKSPACE,
+    configured_directory,
+};
 use crate::text::is_variable_name;
 
 /// Threads count too, so a parallel build needs some hundreds.
@@ -52,7 +56,14 @@ impl Blueprint {
         })?;
         // Snap's AppArmor profile lets nothing start under either an init or no-new-privileges.
         let is_snap = settings.flag("docker_snap_compat")?;
-        let has_network = settings.flag("docker_network")?;
+        let policy = NetworkPolicy::of(settings, NetworkControl::Relay)?;
+        let has_network = settings.flag("docker_network")? && policy.mode != Network::Off;
+        if policy.is_relayed && !has_network {
+            bail!(
+                NeedsSetup,
+                "docker_network is false, but the settings under hermes_sandbox ask for a network. Remove it, or set network to off."
+            );
+        }
         let as_host_user = project.is_some() || settings.flag("docker_run_as_host_user")?;
         let directory = if project.is_some() { None } else { configured_directory(settings)? };
 
@@ -102,7 +113,9 @@ impl Blueprint {
             blueprint.volumes.insert(0, Volume::bind(project, WORKSPACE, "The project"));
         }
         blueprint.keep_temporary_files(settings.flag("container_persistent")?);
-        blueprint.settle(has_network)?;
+        // Only then, so that a container from before this setting is not out of date.
+        blueprint.shape.extend(policy.is_relayed.then(|| (NETWORK.into(), "through hermes-sandbox".into())));
+        blueprint.settle(has_network && !policy.is_relayed)?;
         Ok(blueprint)
     }
 
@@ -127,7 +140,8 @@ impl Blueprint {
     }
 
     pub fn plan(self) -> Result<SandboxConfig> {
-        let (mounts, network) = (self.mounts()?, self.body["HostConfig"]["NetworkMode"] != "none");
+        let network = self.body["HostConfig"]["NetworkMode"] != "none" || self.shape.contains_key(NETWORK);
+        let mounts = self.mounts()?;
         Ok(SandboxConfig {
             has_live_mounts: false,
             endpoint: self.endpoint.host,
@@ -174,12 +188,12 @@ impl Blueprint {
     }
 
     /// Reconciles the keys with the extra arguments, which may have contradicted them.
-    fn settle(&mut self, has_network: bool) -> Result<()> {
-        if !has_network {
+    fn settle(&mut self, has_own_network: bool) -> Result<()> {
+        if !has_own_network {
             if self.field("NetworkMode").as_str().is_some_and(|network| network != "none") {
                 bail!(
                     NeedsSetup,
-                    "docker_network is false, but docker_extra_args names a --network. Remove one of them."
+                    "docker_extra_args names a --network, which docker_network or hermes_sandbox.network rules out. Remove one of them."
                 );
             }
             *self.field("NetworkMode") = "none".into();

@@ -3,6 +3,7 @@
 mod git_config;
 mod git_settings;
 mod mounted;
+mod name_files;
 pub mod pins;
 mod settings;
 mod site;
@@ -151,6 +152,7 @@ impl View {
         }
         if self.has_mounts() {
             system::add_own_folders(&mut layout, &self.folder, &paths::home(&context.settings)?);
+            name_files::add(&mut layout, &self.folder, &mut survey);
         } else {
             layout.extend(["home", "tmp"].map(|name| (self.folder.join(name), Place::WRITABLE)));
         }

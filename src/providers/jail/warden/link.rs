@@ -2,10 +2,12 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 use tokio::process::Command;
@@ -13,8 +15,9 @@ use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::orders::{Answer, EDITION, Order, ROLE};
-use crate::helper::channel::send_with;
+use crate::helper::channel::{WithDescriptors, send_with};
 use crate::helper::frame::{self, Header, Kind};
+use crate::provider_api::Descriptors;
 use crate::providers::process::stop_ignoring_signals;
 
 /// A mount may wait for a file server.
@@ -52,16 +55,32 @@ impl Warden {
 
     /// The order is on its way before the answer is awaited, and is seen through even if that never is.
     pub fn ask(&self, order: &Order, streams: Vec<OwnedFd>) -> impl Future<Output = Answer> + use<> {
+        self.exchange(order, streams).map_ok(|(paths, _)| paths)
+    }
+
+    pub async fn lend(&self, wanted: Descriptors) -> Result<Vec<OwnedFd>, String> {
+        Ok(self.exchange(&Order::Lend(wanted), Vec::new()).await?.1)
+    }
+
+    fn exchange(
+        &self,
+        order: &Order,
+        streams: Vec<OwnedFd>,
+    ) -> impl Future<Output = Result<(Vec<PathBuf>, Vec<OwnedFd>), String>> + use<> {
         let (socket, payload) = (self.socket.clone(), frame::encode(order));
         let asking = tokio::spawn(async move {
             let (mut socket, frame) = (socket.lock().await, frame::data(Kind::Message, 0, &payload?));
             let sent = socket.async_io(Interest::WRITABLE, || send_with(&*socket, &frame, &streams)).await?;
             socket.write_all(&frame[sent..]).await?;
             let mut header = [0; frame::HEADER];
-            socket.read_exact(&mut header).await?;
+            let mut first = WithDescriptors(&*socket, Vec::new());
+            let length =
+                socket.async_io(Interest::READABLE, || io::Read::read(&mut first, &mut header)).await?;
+            let lent = first.1;
+            socket.read_exact(&mut header[length..]).await?;
             let mut payload = vec![0; Header::parse(header)?.length];
             socket.read_exact(&mut payload).await?;
-            frame::decode::<Answer>(&payload)
+            frame::decode::<Answer>(&payload).map(|answer| answer.map(|paths| (paths, lent)))
         });
         async move {
             match tokio::time::timeout(DEADLINE, asking).await {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::provider_api::Descriptors;
 use crate::providers::jail::layout::Layout;
 
 /// The argument that makes this program a warden. The next is [`EDITION`].
@@ -34,6 +35,8 @@ pub enum Order {
     Arrange(Layout),
     /// Has the overlays look at the host again.
     Refresh,
+    /// They come with the answer.
+    Lend(Descriptors),
     /// With its three streams.
     StartHelper { arguments: Vec<String>, env: Vec<(String, String)> },
 }

@@ -20,17 +20,20 @@ pub fn serve() -> io::Result<()> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let (mut orders, mut walls) = (WithDescriptors(&socket, Vec::new()), None);
     while let Some((_, payload)) = frame::read(&mut orders)? {
-        let done = carry_out(frame::decode(&payload)?, std::mem::take(&mut orders.1), &mut walls);
-        send(&socket, &Answer::from(done.map_err(|error| error.to_string())), &[])?;
+        let mut descriptors = std::mem::take(&mut orders.1);
+        let done = carry_out(frame::decode(&payload)?, &mut descriptors, &mut walls);
+        send(&socket, &Answer::from(done.map_err(|error| error.to_string())), &descriptors)?;
+        drop(descriptors);
         while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
         walls.iter_mut().try_for_each(|walls| walls.wait_for(socket.as_fd()))?;
     }
     Ok(())
 }
 
+/// It takes the `descriptors` that came with the order, and leaves there those that go with the answer.
 fn carry_out(
     order: Order,
-    streams: Vec<OwnedFd>,
+    descriptors: &mut Vec<OwnedFd>,
     walls: &mut Option<Box<dyn Walls>>,
 ) -> io::Result<Vec<PathBuf>> {
     match (order, walls) {
@@ -41,8 +44,12 @@ fn carry_out(
         }
         (Order::Arrange(layout), Some(walls)) => walls.arrange(layout),
         (Order::Refresh, Some(walls)) => walls.refresh().map(|()| Vec::new()),
+        (Order::Lend(wanted), Some(walls)) => {
+            *descriptors = walls.descriptors(wanted)?;
+            Ok(Vec::new())
+        }
         (Order::StartHelper { arguments, env }, Some(walls)) => {
-            let [stdin, stdout, stderr] = streams.try_into().map_err(|_| Errno::MFILE)?;
+            let [stdin, stdout, stderr] = std::mem::take(descriptors).try_into().map_err(|_| Errno::MFILE)?;
             let mut helper = walls.helper()?;
             helper
                 .args(arguments)

@@ -1,10 +1,11 @@
 //! What each way of confining the helper must do.
 
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::process::Command;
 
+use crate::provider_api::Descriptors;
 use crate::providers::jail::layout::Layout;
 
 /// Dropping it ends every process inside.
@@ -14,6 +15,10 @@ pub trait Walls {
 
     fn refresh(&mut self) -> io::Result<()> {
         Ok(())
+    }
+
+    fn descriptors(&self, _wanted: Descriptors) -> io::Result<Vec<OwnedFd>> {
+        Err(io::Error::other("it has no network of its own"))
     }
 
     /// Starts the helper inside.

@@ -3,7 +3,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, PipeWriter, Read, Write};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -11,6 +11,7 @@ use std::process::Command;
 
 use rustix::io::Errno;
 use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use rustix::process::{self, DumpableBehavior, Resource, Rlimit, WaitOptions};
 use rustix::thread::{self, CapabilitySet, UnshareFlags};
 
@@ -20,6 +21,9 @@ use super::filter::{self, Sockets};
 use super::mounts::{EMPTY_FILE, Mounts};
 use super::rewrites::Rewrites;
 use crate::executor::HELPERS;
+use crate::helper::netlink::{Netlink, Topic};
+use crate::helper::{capture, station};
+use crate::provider_api::Descriptors;
 use crate::providers::jail::apparmor;
 use crate::providers::jail::layout::Layout;
 use crate::providers::jail::warden::orders::Limits;
@@ -78,6 +82,25 @@ impl Walls for Namespaces {
 
     fn refresh(&mut self) -> io::Result<()> {
         self.mounts.refresh()
+    }
+
+    fn descriptors(&self, wanted: Descriptors) -> io::Result<Vec<OwnedFd>> {
+        Ok(match wanted {
+            Descriptors::Capture => vec![capture::install()?.0],
+            Descriptors::Station => {
+                let tables = [Netlink::open(Topic::Sockets)?.0, File::open("/proc")?.into()];
+                tables.into_iter().chain(station::open_ends()?).collect()
+            }
+            Descriptors::Socket { is_ipv6 } => {
+                let family = if is_ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
+                vec![socket_with(
+                    family,
+                    SocketType::STREAM,
+                    SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
+                    None,
+                )?]
+            }
+        })
     }
 
     fn helper(&self) -> io::Result<Command> {

@@ -1,0 +1,108 @@
+//! One end of a connection, and passing bytes between two.
+
+use std::io;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio_util::either::Either;
+
+/// Most connections carry little, and there may be thousands.
+const SMALL_BUFFER: usize = 8 << 10;
+const LARGE_BUFFER: usize = 256 << 10;
+/// After this much, a connection counts as a download.
+const BULK: usize = 128 << 10;
+
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+/// A socket is kept apart, as the kernel can move bytes between two by itself.
+pub type Stream = Either<TcpStream, Box<dyn Duplex>>;
+
+pub fn boxed(stream: impl Duplex + 'static) -> Stream {
+    Either::Right(Box::new(stream))
+}
+
+/// Until both directions have ended, or either fails.
+pub async fn relay(one: Stream, other: Stream) {
+    match (one, other) {
+        (Either::Left(mut one), Either::Left(mut other)) => {
+            let ((mut from_one, mut to_one), (mut from_other, mut to_other)) = (one.split(), other.split());
+            let outward = pour(&mut from_one, &mut to_other);
+            if tokio::try_join!(outward, pour(&mut from_other, &mut to_one)).is_err() {
+                [one, other].into_iter().for_each(|socket| reset(Either::Left(socket)));
+            }
+        }
+        (one, other) => {
+            let ((mut from_one, mut to_one), (mut from_other, mut to_other)) =
+                (tokio::io::split(one), tokio::io::split(other));
+            let outward = copy(&mut from_one, &mut to_other, usize::MAX);
+            let _ = tokio::try_join!(outward, copy(&mut from_other, &mut to_one, usize::MAX));
+        }
+    }
+}
+
+/// Closes it so that the other side cannot take a part for the whole.
+pub fn reset(stream: Stream) {
+    if let Either::Left(socket) = stream {
+        let _ = rustix::net::sockopt::set_socket_linger(&socket, Some(Duration::ZERO));
+    }
+}
+
+/// Stops once it has passed `enough`. True if it came to the end first, which it passes on too.
+async fn copy(
+    from: &mut (impl AsyncRead + Unpin),
+    to: &mut (impl AsyncWrite + Unpin),
+    enough: usize,
+) -> io::Result<bool> {
+    let (mut buffer, mut passed) = (Vec::new(), 0_usize);
+    while passed < enough {
+        buffer.clear();
+        buffer.reserve(if passed < BULK { SMALL_BUFFER } else { LARGE_BUFFER });
+        if from.read_buf(&mut buffer).await? == 0 {
+            // The other side may have closed already, with its answer still to be read.
+            let _ = to.shutdown().await;
+            return Ok(true);
+        }
+        to.write_all(&buffer).await.and(to.flush().await)?;
+        passed = passed.saturating_add(buffer.len());
+    }
+    Ok(false)
+}
+
+async fn pour(
+    from: &mut tokio::net::tcp::ReadHalf<'_>,
+    to: &mut tokio::net::tcp::WriteHalf<'_>,
+) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    if copy(from, to, BULK).await? {
+        return Ok(());
+    } else if let Ok(pipe) = io::pipe() {
+        splice(from.as_ref(), pipe, to.as_ref()).await?;
+    }
+    copy(from, to, usize::MAX).await.map(drop)
+}
+
+/// Moves pages through the pipe, without copying them, up to the end of `from`.
+#[cfg(target_os = "linux")]
+async fn splice(
+    from: &TcpStream,
+    (outlet, inlet): (io::PipeReader, io::PipeWriter),
+    to: &TcpStream,
+) -> io::Result<()> {
+    use rustix::pipe::{SpliceFlags, splice};
+    use tokio::io::Interest;
+    crate::helper::widen(&inlet);
+    loop {
+        let filling = || Ok(splice(from, None, &inlet, None, 1 << 20, SpliceFlags::NONBLOCK)?);
+        let mut held = from.async_io(Interest::READABLE, filling).await?;
+        if held == 0 {
+            return Ok(());
+        }
+        while held > 0 {
+            let emptying = || Ok(splice(&outlet, None, to, None, held, SpliceFlags::NONBLOCK)?);
+            held -= to.async_io(Interest::WRITABLE, emptying).await?;
+        }
+    }
+}

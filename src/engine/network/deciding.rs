@@ -1,0 +1,208 @@
+//! Whether a run may connect: the deny list, then what allows it, and else the person.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::questions::{Answer, Question, RULE};
+use super::visit::{Setback, Visit};
+use crate::config::network::{ALLOW_HOSTS, DENY_HOSTS};
+use crate::egress::{Deciding, Permit, Published, Requester, Terms, Wish};
+use crate::engine::approvals::Refusal;
+use crate::engine::locked;
+use crate::engine::permission::{approval_timeout, plain_approval};
+use crate::failure::Result;
+use crate::guard::Grant;
+use crate::ids::RunId;
+use crate::protocol::{Approval, Denial, LogEntry, Status};
+use crate::provider_api::{Destination, Host, Network, Reach};
+
+/// Of one run, so that a scan of names cannot bury the person in them.
+const MOST_QUESTIONS: usize = 20;
+
+/// What allows a connection, as the log has it.
+fn because(message: &str) -> LogEntry {
+    LogEntry { message: Some(message.into()), ..LogEntry::default() }
+}
+
+fn approved(reach: &str) -> LogEntry {
+    LogEntry { approved: Some(reach.into()), rules: vec![RULE.into()], ..LogEntry::default() }
+}
+
+impl Visit {
+    /// By the settings, a grant, or an earlier yes.
+    fn standing_permission(&self, terms: &Terms, wish: &Wish) -> Result<Option<LogEntry>> {
+        let (Wish { to, reach }, policy) = (wish, &terms.policy);
+        let mut listed = policy.allowed.iter().chain(policy.secrets.values().flatten());
+        if listed.any(|rule| rule.matches(to) && rule.reach() >= *reach) {
+            return Ok(Some(because("The settings list it.")));
+        }
+        // Services that listen only on this machine's loopback trust whoever reaches them.
+        if policy.mode == Network::Open && *reach < Reach::Loopback {
+            return Ok(Some(because("The network is open.")));
+        }
+        if let Some(Ok(())) = locked(&self.memory).answers.get(wish) {
+            return Ok(Some(approved("once")));
+        }
+        let (grants, host) = (&self.engine.grants, to.host.to_string());
+        let covers = |grant: &Grant| matches!(grant, Grant::Host { host: own, port, reach: far } if *own == host && *port == to.port && far >= reach);
+        let used: Vec<_> = grants.in_force(&self.key, false)?.into_iter().filter(covers).take(1).collect();
+        Ok(Some(LogEntry { grants: grants.identify(&self.key, &used)?, ..LogEntry::default() })
+            .filter(|_| !used.is_empty()))
+    }
+
+    fn can_be_asked(&self) -> bool {
+        (self.can_prompt && self.call.has_prompt()) || self.engine.approvals.approvers() > 0
+    }
+
+    fn question(&self, terms: &Terms, wish: &Wish, address: Option<IpAddr>) -> Result<Answer, Refusal> {
+        let refusal = |reason, message: String| Refusal { reason, message };
+        let mut memory = locked(&self.memory);
+        if let Some(Err(refusal)) = memory.answers.get(wish) {
+            return Err(refusal.clone());
+        }
+        if let Some(answer) = self.engine.questions.waiting_on(&self.key, wish) {
+            return Ok(answer);
+        }
+        if !self.can_be_asked() {
+            return Err(Refusal::no_approver());
+        }
+        let too_many = || refusal(Denial::Expired, "It asked about too many hosts at once.".into());
+        if memory.questions >= MOST_QUESTIONS {
+            return Err(too_many());
+        }
+        let timeout =
+            approval_timeout(terms.settings.config()).map_err(|it| refusal(Denial::Expired, it.message))?;
+        let (run, title) = (&self.entry.run, format!("Connect to {}?", wish.to));
+        let approval = Approval {
+            project: run.project.clone(),
+            session: run.session.clone(),
+            cwd: self.entry.cwd.clone(),
+            ..plain_approval(&self.call, &run.backend, &title, self.command.clone(), timeout)
+        };
+        let call = self.can_prompt.then(|| self.call.clone());
+        let question =
+            Question { key: self.key.clone(), wish: wish.clone(), address, approval, timeout, call };
+        let answer = self.engine.ask_to_connect(question).ok_or_else(too_many)?;
+        memory.questions += 1;
+        Ok(answer)
+    }
+
+    async fn ask(
+        &self,
+        terms: &Terms,
+        wish: &Wish,
+        address: Option<IpAddr>,
+        deciding: Deciding,
+    ) -> Result<LogEntry, Refusal> {
+        let questions = &self.engine.questions;
+        let reach = if questions.take_pass(&self.key, wish) {
+            "once"
+        } else {
+            let answer = self.question(terms, wish, address)?;
+            locked(&self.memory).note(&wish.to, Setback::Waiting);
+            drop(deciding);
+            answer.await.inspect_err(|refusal| {
+                let is_the_persons = refusal.reason == Denial::Refused;
+                locked(&self.memory)
+                    .answers
+                    .extend(is_the_persons.then(|| (wish.clone(), Err(refusal.clone()))));
+            })?
+        };
+        let mut memory = locked(&self.memory);
+        // After its run has ended, a yes is meant for the retry.
+        if reach == "once" && !memory.has_ended {
+            questions.take_pass(&self.key, wish);
+            memory.answers.insert(wish.clone(), Ok(()));
+        }
+        Ok(approved(reach))
+    }
+
+    fn denied(&self, wish: &Wish, address: Option<IpAddr>, refusal: Refusal) -> String {
+        let resolves =
+            address.map(|address| format!("It resolves to {address}, which needs a yes of its own. "));
+        let advice = match refusal.reason {
+            Denial::Refused => String::new(),
+            _ => format!(" The user can also add it, with its port, to hermes_sandbox.{ALLOW_HOSTS}."),
+        };
+        let entry = LogEntry {
+            status: Some(Status::Denied),
+            reason: Some(refusal.reason),
+            rules: vec![RULE.into()],
+            ..LogEntry::default()
+        };
+        self.log_refused(
+            &wish.to,
+            format!("{}{}{advice}", resolves.unwrap_or_default(), refusal.message),
+            entry,
+        )
+    }
+}
+
+#[async_trait]
+impl Requester for Visit {
+    fn run(&self) -> &RunId {
+        &self.entry.run.run_id
+    }
+
+    fn terms(&self) -> Result<Arc<Terms>> {
+        Ok(self.current()?.0)
+    }
+
+    async fn permit(
+        &self,
+        wish: &Wish,
+        address: Option<IpAddr>,
+        deciding: Deciding,
+    ) -> Result<Permit, String> {
+        let failed = |failure: crate::failure::Failure| self.refuse(&wish.to, failure.message);
+        let (terms, packages) = self.current().map_err(failed)?;
+        if !terms.policy.is_relayed {
+            return Err(self.refuse(&wish.to, "The setting network has changed since it started.".into()));
+        }
+        if terms.policy.denied.iter().any(|rule| rule.matches(&wish.to)) {
+            return Err(self.refuse(&wish.to, format!("The user has listed it in {DENY_HOSTS}.")));
+        }
+        let visited = |to: &Destination| locked(&self.memory).logged.iter().any(|wish| wish.to == *to);
+        let (permit, entry) = match self.standing_permission(&terms, wish).map_err(failed)? {
+            Some(entry) => (Permit::Plain, entry),
+            None if packages.serve(&wish.to, &self.engine.package_defaults, &terms.route, visited).await => {
+                (Permit::Packages, because("A package manager of this machine downloads from it."))
+            }
+            None => {
+                let answer = self.ask(&terms, wish, address, deciding).await;
+                (Permit::Plain, answer.map_err(|refusal| self.denied(wish, address, refusal))?)
+            }
+        };
+        self.log_allowed(wish, entry).map(|()| permit).map_err(failed)
+    }
+
+    fn refuse(&self, to: &Destination, reason: String) -> String {
+        self.log_refused(to, reason, LogEntry { status: Some(Status::Blocked), ..LogEntry::default() })
+    }
+
+    fn failed(&self, to: &Destination, cause: &str) {
+        locked(&self.memory).note(to, Setback::Failed(cause.into()));
+    }
+
+    fn reachable_ports(&self, listening: &dyn Fn() -> Vec<u16>) -> Vec<u16> {
+        let mut ports = listening();
+        if !self.can_be_asked() && !ports.is_empty() {
+            let Ok((terms, packages)) = self.current() else { return Vec::new() };
+            let named: Vec<_> =
+                packages.named().chain(terms.proxies.all().iter().map(|it| it.place.clone())).collect();
+            ports.retain(|port| {
+                let wish =
+                    Wish { to: Destination { host: Host::localhost(), port: *port }, reach: Reach::Loopback };
+                named.contains(&wish.to)
+                    || self.standing_permission(&terms, &wish).is_ok_and(|it| it.is_some())
+            });
+        }
+        ports
+    }
+
+    fn serves(&self, port: &Published) {
+        self.announce(port);
+    }
+}
