@@ -6,6 +6,11 @@ use std::os::unix::process::CommandExt;
 use crate::local::exercise_terminal;
 use crate::support::{BINARY, Finished, Scratch, files_under};
 
+const OFFLINE: &str = "terminal: {backend: apptainer}\nhermes_sandbox: {network: off}\n";
+/// Those that have a route or an address. Some kernels put idle tunnels in every namespace.
+const INTERFACES: &str =
+    "{ sed '1d; s/\t.*//' /proc/net/route; sed 's/.* //' /proc/net/if_inet6; echo lo; } | sort -u";
+
 fn apptainer(settings: &str) -> Scratch {
     Scratch::new().with_rig("apptainer").config(format!("terminal: {{backend: apptainer, {settings}}}\n"))
 }
@@ -130,6 +135,8 @@ fn works_for_an_ordinary_user_who_then_owns_the_projects_files() {
         Finished::of(command.args(args))
     };
     let made = run(&["--project", ".", "exec", "-c", "touch made /kept && id -u"]);
+    scratch.config(OFFLINE);
+    let offline = run(&["exec", "--ephemeral", "-c", INTERFACES]);
     scratch.env("TERMINAL_SINGULARITY_IMAGE", scratch.variable("RIG_SIF_IMAGE"));
     let from_sif = run(&["exec", "--", "id", "-u"]);
     let pruned = run(&["sandboxes", "prune", "--all"]);
@@ -139,6 +146,7 @@ fn works_for_an_ordinary_user_who_then_owns_the_projects_files() {
         [format!("{user}\n"), format!("{user}\n")]
     );
     assert_eq!(scratch.work().join("made").metadata().unwrap().uid(), user);
+    assert_eq!(offline.success().stdout, "lo\n");
     pruned.success();
     assert!(!files_under(&scratch.home()).iter().any(|file| file.ends_with("kept")));
 }
@@ -228,4 +236,25 @@ fn a_new_limit_restarts_the_instance_with_its_files() {
     stdout(&scratch, "touch /kept");
     scratch.env("TERMINAL_CONTAINER_MEMORY", "900").exec(&[], "test -e /kept").says(&["Restarting"]);
     assert_eq!(std::fs::read_to_string(log).unwrap(), "--memory=900M\n");
+}
+
+#[test]
+#[ignore = "needs the apptainer rig: run tests/run"]
+fn the_network_can_be_off_but_not_listed() {
+    let scratch = apptainer("").config(OFFLINE).env("APPTAINER_NETWORK", "bridge");
+    assert_eq!(stdout(&scratch, INTERFACES), "lo\n");
+    let listed = scratch.run(["sandboxes", "list", "--json"]).success().json();
+    assert_eq!(listed[0]["network"], false);
+    scratch.run(["sandboxes", "stop", listed[0]["id"].as_str().unwrap()]).success();
+    let own = std::fs::read_link("/proc/self/ns/net").unwrap();
+    let is_apart = format!(
+        "[ -e /proc/self/ns/net ] && [ \"$(ls -l /proc/self/ns/net | sed 's/.* //')\" != '{}' ]",
+        own.display()
+    );
+    scratch.exec(&[], &is_apart).success();
+
+    scratch.config("terminal: {backend: apptainer}");
+    scratch.exec(&[], "true").fails(125, &["network: was off, is now unset"]);
+    scratch.config("terminal: {backend: apptainer}\nhermes_sandbox: {network: ask, allow_hosts: [pypi.org]}");
+    scratch.exec(&[], "true").fails(125, &["cannot enforce"]);
 }

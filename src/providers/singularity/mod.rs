@@ -20,8 +20,8 @@ use crate::config::{Env, Settings};
 use crate::failure::{FailureKind, Result};
 use crate::ids::SandboxId;
 use crate::provider_api::{
-    Check, Context, Description, Found, Handle, Probe, Provider, Resumed, Sandbox, SandboxConfig,
-    SandboxSpec, SandboxState, Shape,
+    Check, Context, Description, Found, Handle, NetworkControl, Probe, Provider, Resumed, Sandbox,
+    SandboxConfig, SandboxSpec, SandboxState, Shape,
 };
 
 const DEFAULT_IMAGE: &str = "docker://nikolaik/python-nodejs:python3.11-nodejs20";
@@ -35,6 +35,8 @@ impl Singularity {
     /// Gives the instance as it runs, whether this started it or it was running already.
     async fn start(&self, context: &Context, spec: &SandboxSpec, instance: &Instance) -> Result<Instance> {
         let mut options = Options::read(&context.settings, spec.project.as_deref())?;
+        // As recorded: an instance may be woken under other settings, and is then reused as it runs.
+        options.has_network = spec.plan.network;
         options.mounts.extend(spec.mounts_beyond(&options.mounts));
         options.mounts.iter().try_for_each(|mount| context.places.refuse_mount(&mount.host))?;
         let image = self.images.provide(context, &instance.runtime, &options.image).await?;
@@ -80,6 +82,7 @@ impl Provider for Singularity {
             ],
             strip_env_keys: runtime::REGISTRY_PASSWORDS.map(String::from).into(),
             typical_latency_ms: Some(6.0),
+            network_control: NetworkControl::Switch,
             persistence: "overlay".into(),
             ..container("singularity", "Apptainer or Singularity", fields)
         })

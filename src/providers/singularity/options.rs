@@ -8,9 +8,10 @@ use super::folders::full_path;
 use super::image::Image;
 use super::runtime::REPLACED;
 use crate::config::Settings;
+use crate::config::network::NETWORK;
 use crate::failure::{Result, bail, failure};
 use crate::ids::short_digest;
-use crate::provider_api::{Mount, SandboxConfig, Shortage, WORKSPACE};
+use crate::provider_api::{Mount, Network, SandboxConfig, Shortage, WORKSPACE};
 use crate::providers::common::chosen_size;
 use crate::text::visible;
 
@@ -18,6 +19,7 @@ pub struct Options {
     pub image: Image,
     pub overlay: Overlay,
     pub mounts: Vec<Mount>,
+    pub has_network: bool,
     /// Each with the key that asks for it.
     flags: Vec<(&'static str, String)>,
 }
@@ -72,7 +74,8 @@ impl Options {
             Some("tmpfs") => Overlay::Memory,
             _ => full_path(settings, "singularity_overlay")?.map_or(Overlay::Own, Overlay::Given),
         };
-        Ok(Self { image: Image::read(settings)?, overlay, mounts, flags })
+        let has_network = settings.text(NETWORK)? != Some(Network::Off.to_string());
+        Ok(Self { image: Image::read(settings)?, overlay, mounts, has_network, flags })
     }
 
     pub fn plan(self, endpoint: String) -> SandboxConfig {
@@ -89,12 +92,18 @@ impl Options {
             Overlay::Memory => shape.insert("singularity_overlay".into(), "tmpfs".into()),
             Overlay::Given(path) => shape.insert("singularity_overlay".into(), path.display().to_string()),
         };
-        SandboxConfig { endpoint, shape, mounts: self.mounts, network: true, ..SandboxConfig::default() }
+        let network = self.has_network;
+        shape.extend((!network).then(|| (NETWORK.into(), Network::Off.to_string())));
+        SandboxConfig { endpoint, shape, mounts: self.mounts, network, ..SandboxConfig::default() }
     }
 
-    /// The arguments of `instance start` for mounts, devices and limits.
+    /// The arguments of `instance start` for mounts, devices, limits and the network.
     pub fn arguments(&self) -> Result<Vec<String>> {
         let mut arguments: Vec<String> = self.flags.iter().map(|(_, flag)| flag.clone()).collect();
+        if !self.has_network {
+            // The one kind of network that needs no privilege.
+            arguments.extend(["--net", "--network=none"].map(String::from));
+        }
         for mount in &self.mounts {
             arguments.push(format!("--bind={}:{}", plain(&mount.host)?, target_text(mount)));
         }
