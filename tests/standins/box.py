@@ -15,7 +15,8 @@ from pathlib import Path
 
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-# The host's programs are seen read-only. Process 1 reaps orphans, and ends with the stand-in.
+# The host's programs are seen read-only, beside an /etc/hosts of its own.
+# Process 1 reaps orphans, and ends with the stand-in.
 BOOT = """
 set -e
 cd "$1"
@@ -25,6 +26,8 @@ for name in usr bin sbin lib lib64 etc; do
         mkdir -p "$name" && mount --rbind "/$name" "$name" && mount -o remount,bind,ro "$name"
     fi
 done
+[ -f var/hosts ] || echo '127.0.0.1 localhost' >var/hosts
+mount --bind var/hosts etc/hosts
 for name in null zero urandom; do : >"dev/$name" && mount --bind "/dev/$name" "dev/$name"; done
 mount -t tmpfs tmpfs dev/shm
 mount -t proc proc proc

@@ -3,9 +3,11 @@
     python NAME_server.py FOLDER              prints its variables, then answers a JSON line for each on stdin
     python NAME_server.py FOLDER COMMAND...   runs a client, such as the vendor's SDK, and checks what it did
 
-Every vendor calls its operations `create`, `run`, `list` and `renew`, so that one test fits them all.
+Every vendor calls its operations `create`, `run`, `list`, `renew` and `network`, so that one test fits them
+all. A box's record holds `policies`: each network policy that it has had, as sent. None is enforced.
 """
 
+import ipaddress
 import json
 import os
 import re
@@ -16,7 +18,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -28,6 +30,8 @@ from box import Box
 KEY = "standin-secret-0123456789"
 UNKNOWN_IMAGE = "no-such-image"
 RETRY_AFTER = 1
+# What both a vendor's SDK and our client must send for one allow list, and to lift it.
+POLICIES = json.loads(Path(__file__).with_name("policies.json").read_text())
 
 
 class Refusal(Exception):
@@ -61,6 +65,17 @@ def checked(value: object, /, **fields: object) -> dict:
     for name, kind in fields.items():
         require(isinstance(value.get(name), kind), f"{name} must be {kind}")
     return value
+
+
+def require_targets(names: Iterable[str] = (), ranges: Iterable[str] = ()) -> None:
+    """What every vendor's allow list takes."""
+    for name in names:
+        require(re.fullmatch(r"(\*\.)?([a-z0-9-]{1,63}\.)+[a-z0-9-]{1,63}", name), f"bad domain {name}")
+    for text in ranges:
+        try:
+            ipaddress.IPv4Network(text)
+        except ValueError:
+            raise Violation(f"bad range {text}") from None
 
 
 @dataclass
@@ -241,6 +256,9 @@ class StandIn:
         operations = {call["operation"] for call in self.calls}
         assert {"create", "run"} <= operations, f"the client only called {operations}"
         assert not self.live_boxes(), "the client left a sandbox behind"
+        if expected := POLICIES.get(type(self).__name__.lower()):
+            sent = [box.record["policies"][-2:] for box in self.boxes.values()]
+            assert [expected["list"], expected["open"]] in sent, f"the client's network policies were {sent}"
 
     @classmethod
     def main(cls) -> None:

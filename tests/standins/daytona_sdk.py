@@ -43,6 +43,12 @@ terminal.resize(100, 30)
 terminal.write_stdin("\n")
 assert b"30 100" in output_of(terminal)
 
+names, ranges = ["api.example.com", "pypi.org"], ["198.51.100.0/24", "203.0.113.7/32"]
+rules = {"block_all": True, "allow_domains": names, "passthrough_domains": names, "allow_cidrs": ranges}
+changed = sandbox.update_network_policy(network_policy=rules, if_match=sandbox.get_network_policy().etag)
+assert changed.applied_revision != changed.desired_revision
+assert sandbox.reset_network_policy(if_match=changed.etag).desired is None
+
 sandbox.update_lifecycle_policy(timeout_seconds=900)
 sandbox.stop()
 sandbox.start(queue_timeout_seconds=300)

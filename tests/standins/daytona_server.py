@@ -6,7 +6,19 @@ import secrets
 import time
 
 from box import Box, Process
-from common import KEY, UNKNOWN_IMAGE, HangUp, Refusal, Reply, Request, StandIn, checked, require, route
+from common import (
+    KEY,
+    UNKNOWN_IMAGE,
+    HangUp,
+    Refusal,
+    Reply,
+    Request,
+    StandIn,
+    checked,
+    require,
+    require_targets,
+    route,
+)
 
 LONG_AGO = "2026-01-01T00:00:00Z"
 LEAST_MEMORY_MIB, MEMORY_MIB_PER_CORE = 512, 4096
@@ -14,7 +26,7 @@ LEAST_MEMORY_MIB, MEMORY_MIB_PER_CORE = 512, 4096
 PLAN_DISK_MIB = 10240
 REGIONS, REGION_GROUPS = {"eu-1", "us-1"}, {"earth", "eu", "us"}
 PERMISSIONS = {
-    **dict.fromkeys(["create", "start", "stop", "renew"], "write:sandboxes"),
+    **dict.fromkeys(["create", "start", "stop", "renew", "network"], "write:sandboxes"),
     **dict.fromkeys(["get", "list"], "read:sandboxes"),
     "delete": "delete:sandboxes",
     "import": "write:images",
@@ -53,6 +65,17 @@ def check_size(body: dict) -> None:
         raise Refusal(400, "BAD_REQUEST", "disk_max_mib exceeds the plan's limit")
 
 
+def check_network(policy: dict | None) -> dict | None:
+    if policy is not None:
+        lists = dict.fromkeys(["allow_domains", "passthrough_domains", "allow_cidrs"], list | None)
+        checked(policy, block_all=bool | None, **lists)
+        names, ranges = policy.get("allow_domains", []), policy.get("allow_cidrs", [])
+        require_targets(names, ranges)
+        require(policy.get("block_all") or not (names or ranges), "a list needs block_all")
+        require(set(policy.get("passthrough_domains", [])) <= set(names), "only allowed names pass through")
+    return policy
+
+
 class Daytona(StandIn):
     refusals = StandIn.refusals | {
         "quota": Refusal(429, "LIMIT_EXCEEDED", "the organization has reached its limit of cores"),
@@ -67,6 +90,7 @@ class Daytona(StandIn):
         self.search_status = 200
         self.permissions = sorted(set(PERMISSIONS.values()))
         self.has_room = True
+        self.applies_policies = True
 
     def variables(self):
         return {"DAYTONA_API_KEY": KEY, "DAYTONA_V2_API_URL": self.url}
@@ -171,7 +195,7 @@ class Daytona(StandIn):
         check_size(body)
         if body.get("region_id", "earth") not in REGIONS | REGION_GROUPS:
             raise Refusal(400, "BAD_REQUEST", "unknown region")
-        network = checked(body.get("network_policy", {}), block_all=bool | None)
+        network = check_network(body.get("network_policy"))
         if "image" in body and self.images.get(body["image"], {}).get("status") != "ready":
             raise Refusal(404, "IMAGE_NOT_FOUND", "no such image")
         earlier, box = self.creates.get(key, (None, None))
@@ -179,7 +203,8 @@ class Daytona(StandIn):
             require(earlier == body, "the idempotency key was used with another body")
             return self.describe(box) | {"wait_cap_seconds": 30, "access_token": None}
         box = self.new_box(body.get("labels", {}))
-        box.record = body | {"passing": "booting", "is_offline": network.get("block_all", False)}
+        box.record = body | {"passing": "booting", "is_offline": network == {"block_all": True}}
+        box.record |= {"policies": [network], "applied": 1}
         box.record |= {} if self.has_room else {"passing": "queued", "error": "queue_timed_out"}
         self.creates[key or box.id] = (body, box)
         self.apply_policy(box, body.get("lifecycle_policy", {}))
@@ -249,6 +274,33 @@ class Daytona(StandIn):
             raise Refusal(409, "CONFLICT", "the sandbox is deleted")
         self.apply_policy(box := self.box(id), request.json(**POLICY))
         return {"id": id, "lifecycle_policy": {"wake_on_request": False} | box.record["policy"]}
+
+    def standing(self, box: Box) -> Reply:
+        policies, applied = box.record["policies"], box.record["applied"]
+        rules = [policy and {"version": 2, "allow_cidrs": []} | policy for policy in policies]
+        body = {"desired": rules[-1], "desired_revision": len(rules)}
+        body |= {"applied": rules[applied - 1], "applied_revision": applied}
+        body |= {"status": "applied" if applied == len(rules) else "pending"}
+        if applied < len(rules) and not self.applies_policies:
+            body |= {"status": "failed", "error": "the runner refused the rules"}
+        return Reply(body, headers={"ETag": f'"{len(rules)}"'})
+
+    @route("GET", "/sandboxes/{}/network-policy", "get")
+    def get_network_policy(self, request: Request, id: str):
+        """A new policy is seen pending once, so that a client has to wait."""
+        reply = self.standing(box := self.box(id))
+        if self.applies_policies:
+            box.record["applied"] = len(box.record["policies"])
+        return reply
+
+    @route("PUT", "/sandboxes/{}/network-policy", "network")
+    def set_network_policy(self, request: Request, id: str):
+        box = self.box(id)
+        require("If-Match" in request.headers, "If-Match is missing")
+        if request.headers["If-Match"] != self.standing(box).headers["ETag"]:
+            raise Refusal(412, "STALE_NETWORK_POLICY_REVISION", "the policy has changed")
+        box.record["policies"].append(check_network(json.loads(request.body)))
+        return self.standing(box)
 
     @route("DELETE", "/sandboxes/{}", "delete")
     def delete(self, request: Request, id: str):

@@ -31,6 +31,10 @@ sandbox.pty.send_stdin(terminal.pid, b"stty size; exit\n")
 terminal.wait(on_pty=screen.append)
 assert b"30 100" in b"".join(screen), screen
 
+allowed = ["api.example.com", "pypi.org", "198.51.100.0/24", "203.0.113.7/32"]
+sandbox.update_network({"allow_out": allowed, "deny_out": ["0.0.0.0/0"], "dns_servers": []})
+sandbox.update_network({})
+
 sandbox.pause(keep_memory=False)
 listed = Sandbox.list(SandboxQuery(metadata={"team": "a"})).next_items()
 assert [(found.sandbox_id, found.state.value) for found in listed] == [(sandbox.sandbox_id, "paused")]

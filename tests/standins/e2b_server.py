@@ -12,7 +12,19 @@ from datetime import UTC, datetime
 from urllib.parse import parse_qsl, unquote
 
 from box import Box, Process
-from common import KEY, UNKNOWN_IMAGE, HangUp, Refusal, Reply, Request, StandIn, checked, require, route
+from common import (
+    KEY,
+    UNKNOWN_IMAGE,
+    HangUp,
+    Refusal,
+    Reply,
+    Request,
+    StandIn,
+    checked,
+    require,
+    require_targets,
+    route,
+)
 
 HOBBY_RUN = 3600
 CREATE = {
@@ -39,6 +51,14 @@ def moment(seconds: float) -> str:
 def size_of(pty: dict) -> tuple[int, int]:
     size = checked(checked(pty, size=dict)["size"], cols=int, rows=int)
     return size["cols"], size["rows"]
+
+
+def check_network(rules: dict, **more: object) -> dict:
+    checked(rules, **dict.fromkeys(["allowOut", "denyOut", "dnsServers"], list | None), **more)
+    names = [entry for entry in rules.get("allowOut", []) if "/" not in entry]
+    require_targets(names, set(rules.get("allowOut", []) + rules.get("denyOut", [])) - set(names))
+    require(not names or "0.0.0.0/0" in rules.get("denyOut", []), "a name needs all else denied")
+    return {name: value for name, value in rules.items() if name not in more}
 
 
 class E2b(StandIn):
@@ -104,13 +124,14 @@ class E2b(StandIn):
         if body.get("timeout", 300) > HOBBY_RUN:
             raise Refusal(400, "", "Timeout cannot be greater than 1 hours")
         require(body.get("memoryMB", 128) % 128 == 0, "memory comes in steps of 128")
-        checked(body.get("network", {}), allowPublicTraffic=bool | None)
+        rules = check_network(body.get("network", {}), allowPublicTraffic=bool | None)
         if body["templateID"] == UNKNOWN_IMAGE:
             raise Refusal(404, "", f"template '{UNKNOWN_IMAGE}' not found")
         if key not in self.creates:
             box = self.creates[key] = self.new_box(body.get("metadata", {}))
             box.record = body | {"token": secrets.token_hex(12), "started": time.time(), "is_paused": False}
             box.record["is_offline"] = not body.get("allow_internet_access", True)
+            box.record |= {"policies": [rules], "root_runs": 0}
             box.keeps_files = body.get("autoPause", False)
             self.set_deadline(box, time.time() + body.get("timeout", 300))
         return Reply(self.access(self.creates[key]), 201)
@@ -152,6 +173,13 @@ class E2b(StandIn):
         box.record["is_paused"], box.deadline = True, None
         if not body.get("memory", True):
             box.stop()
+        return Reply(status=204)
+
+    @route("PUT", "/sandboxes/{}/network", "network")
+    def set_network(self, request: Request, id: str):
+        if self.describe(box := self.box(id))["state"] == "paused":
+            raise Refusal(409, "", "the sandbox is not running")
+        box.record["policies"].append(check_network(json.loads(request.body)))
         return Reply(status=204)
 
     @route("DELETE", "/sandboxes/{}", "delete")
@@ -197,6 +225,8 @@ class E2b(StandIn):
     def start(self, request: Request):
         body = self.unframe(request, process=dict, stdin=bool | None, tag=str | None, pty=dict | None)
         config = checked(body["process"], cmd=str, args=list | None, envs=dict | None, cwd=str | None)
+        user = base64.b64decode(request.headers.get("Authorization", "").removeprefix("Basic "))
+        request.box.record["root_runs"] += user == b"root:"
         process = request.box.spawn(
             [config["cmd"], *config.get("args", [])],
             config.get("envs"),

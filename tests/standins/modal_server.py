@@ -13,8 +13,8 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
-from common import KEY, UNKNOWN_IMAGE, HangUp, Refusal, StandIn, Violation, require
-from google.protobuf import message_factory
+from common import KEY, UNKNOWN_IMAGE, HangUp, Refusal, StandIn, Violation, require, require_targets
+from google.protobuf import json_format, message_factory
 from google.protobuf.unknown_fields import UnknownFieldSet
 from grpclib import GRPCError, Status
 from grpclib.const import Cardinality, Handler
@@ -30,6 +30,8 @@ GPUS = {"T4", "L4", "A10", "L40S", "A100-40GB", "A100-80GB", "H100", "H200", "B2
 OPERATIONS = {
     "SandboxCreate": "create",
     "SandboxCreateV2": "create",
+    "SandboxSetOutboundPolicy": "network",
+    "SandboxSetOutboundPolicyV2": "network",
     "TaskExecStart": "run",
     "SandboxListPage": "list",
     "TaskSnapshotFilesystem": "snapshot",
@@ -59,6 +61,15 @@ def require_known_fields(message) -> None:
         if field.message_type and not field.message_type.GetOptions().map_entry:
             for inner in value if field.is_repeated else [value]:
                 require_known_fields(inner)
+
+
+def check_network(policy) -> dict:
+    kinds = [route.ListFields()[0][0].name for route in policy.routes]
+    require(kinds[-1:] == ["any"] and kinds.count("any") == 1, "the last route, and no other, must be `any`")
+    for route in policy.routes[:-1]:
+        require(route.tls.domains or route.ip.cidrs, "a route is empty")
+        require_targets(route.tls.domains, route.ip.cidrs)
+    return json_format.MessageToDict(policy)
 
 
 def new_listener() -> socket.socket:
@@ -288,7 +299,9 @@ class Modal(StandIn):
             raise Refusal(400, "", f"unknown GPU type {gpu.gpu_type}")
         files = self.folder / definition.image_id if definition.image_id in self.snapshots else None
         labels = {tag.tag_name: tag.tag_value for tag in request.tags}
+        policy = check_network(definition.outbound_policy) if definition.HasField("outbound_policy") else None
         record = {
+            "policies": [policy],
             "created_at": time.time(),
             "image_id": definition.image_id,
             "image": self.images.get(definition.image_id),
@@ -300,6 +313,7 @@ class Modal(StandIn):
             "is_offline": definition.network_access.network_access_type == api.NetworkAccess.BLOCKED,
             "end": Result.GENERIC_STATUS_TIMEOUT,
         }
+        require(not (policy and record["is_offline"]), "a blocked network takes no policy")
         with self.lock:
             box = self.new_box(labels, f"sb-{secrets.token_hex(id_bytes)}", files)
             box.record = record
@@ -349,6 +363,16 @@ class Modal(StandIn):
 
     def SandboxWaitV2(self, request):
         return self.SandboxWait(request, True)
+
+    def SandboxSetOutboundPolicy(self, request, is_v2=False):
+        box = self.box(request.sandbox_id, is_v2)
+        require(not box.record["is_offline"], "a blocked network takes no policy")
+        if box.state != "running":
+            raise Refusal(409, "", "the sandbox has finished")
+        box.record["policies"].append(check_network(request.outbound_policy))
+
+    def SandboxSetOutboundPolicyV2(self, request):
+        self.SandboxSetOutboundPolicy(request, True)
 
     def SandboxTerminate(self, request, is_v2=False):
         if (box := self.box(request.sandbox_id, is_v2)).state == "running":

@@ -24,6 +24,9 @@ with sandbox.open_interactive("sh", ["-c", "read -r _; stty size; exit 7"]) as t
     terminal.resize(100, 30)
     terminal.stream.write(b"\r")
     assert b"30 100" in terminal.stream.read() and terminal.wait() == 7
+subnets = vercel.NetworkPolicySubnets(allow=["198.51.100.0/24", "203.0.113.7/32"])
+sandbox.update(network_policy=vercel.NetworkPolicy.custom({"api.example.com": [], "pypi.org": []}, subnets))
+sandbox.update(network_policy=vercel.NetworkPolicy.allow_all())
 sandbox.extend_execution_time_limit(60)
 assert [found.name for found in client.query_sandboxes()] == ["sdk"]
 

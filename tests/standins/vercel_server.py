@@ -10,7 +10,18 @@ import socket
 import threading
 import time
 
-from common import KEY, UNKNOWN_IMAGE, HangUp, Refusal, Reply, StandIn, checked, require, route
+from common import (
+    KEY,
+    UNKNOWN_IMAGE,
+    HangUp,
+    Refusal,
+    Reply,
+    StandIn,
+    checked,
+    require,
+    require_targets,
+    route,
+)
 from wsproto import ConnectionType, WSConnection, events
 from wsproto.utilities import LocalProtocolError
 
@@ -30,6 +41,17 @@ def now() -> int:
 
 def line(record: dict) -> bytes:
     return json.dumps(record).encode() + b"\n"
+
+
+def check_network(policy: dict) -> dict:
+    if "mode" in policy:
+        require(checked(policy, mode=str)["mode"] in ("allow-all", "deny-all"), "bad mode")
+    else:
+        checked(policy, allow=dict, subnets=dict | None)
+        require_targets(
+            policy["allow"], checked(policy.get("subnets", {}), allow=list | None).get("allow", [])
+        )
+    return policy
 
 
 class Vercel(StandIn):
@@ -67,6 +89,8 @@ class Vercel(StandIn):
         id, timeout = f"sbx_{secrets.token_hex(8)}", box.record["timeout"]
         box.record["session"] = {"id": id, "startedAt": now(), "cwd": self.home}
         self.sessions[id] = box
+        if box.record["policies"][-1] != box.record["networkPolicy"]:
+            box.record["policies"].append(box.record["networkPolicy"])
         box.start()
         box.live_for(timeout / 1000)
         return self.describe(box, "pending")
@@ -123,7 +147,7 @@ class Vercel(StandIn):
         if vcpus > HOBBY_VCPUS or body["timeout"] > self.longest_boot:
             excess = "resources.vcpus" if vcpus > HOBBY_VCPUS else "timeout"
             raise Refusal(400, "bad_request", f"`{excess}` exceeds the plan's maximum")
-        require(checked(body["networkPolicy"], mode=str)["mode"] in ("allow-all", "deny-all"), "bad mode")
+        policy = check_network(body["networkPolicy"])
         require(not 0 < body.get("snapshotExpiration", 0) < DAY, "snapshots would expire too soon")
         if "keepLastSnapshots" in body:
             checked(body["keepLastSnapshots"], count=int, deleteEvicted=bool)
@@ -132,7 +156,7 @@ class Vercel(StandIn):
         with self.lock:
             box = self.new_box(body["tags"])
             # A stopped sandbox stays on the list, even when its files are gone.
-            box.record = body | {"is_offline": body["networkPolicy"]["mode"] == "deny-all"}
+            box.record = body | {"is_offline": policy == {"mode": "deny-all"}, "policies": [policy]}
             box.keeps_files = True
             return self.boot(box)
 
@@ -145,6 +169,18 @@ class Vercel(StandIn):
         if not box.record["persistent"] or not self.has_snapshots:
             raise Refusal(410, "snapshot_not_found", "The snapshot is gone")
         return self.boot(box)
+
+    @route("POST", f"{SESSION}/network-policy", "network")
+    def set_network_policy(self, request, session):
+        (box := self.running(session)).record["policies"].append(check_network(json.loads(request.body)))
+        return {"session": self.describe(box)["session"]}
+
+    @route("PATCH", "/v2/sandboxes/{}", "update")
+    def update(self, request, name):
+        """Only later sessions take it."""
+        box = self.named(request, name)
+        box.record["networkPolicy"] = check_network(request.json(networkPolicy=dict)["networkPolicy"])
+        return {"sandbox": self.describe(box)["sandbox"]}
 
     @route("GET", "/v2/sandboxes", "list")
     def search(self, request):
