@@ -1,6 +1,7 @@
 //! What every cloud has in common, as one provider over a [`Vendor`]: labels, expiry and its renewal,
-//! paged searches, diagnosis and prices.
+//! paged searches, diagnosis, prices and the allow list.
 
+mod egress;
 mod prices;
 mod sandbox;
 mod tail;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+pub use egress::{Egress, refuse};
 pub use prices::Usage;
 use secrecy::SecretString;
 pub use tail::{Message, Tail, follow};
@@ -26,14 +28,14 @@ use crate::failure::{FailureKind, Result, bail, failure};
 use crate::http::telling;
 use crate::ids::SandboxId;
 use crate::provider_api::{
-    Abilities, Check, Context, Description, Found, Handle, Isolation, Probe, Provider, Resumed, Sandbox,
-    SandboxConfig, SandboxSpec,
+    Abilities, Check, Context, Description, Found, Handle, Isolation, NetworkControl, Probe, Provider,
+    Resumed, Sandbox, SandboxConfig, SandboxSpec, Shape,
 };
 
 pub const OWNER_LABEL: &str = "hermes-sandbox-owner";
 pub const ID_LABEL: &str = "hermes-sandbox-id";
 const EXPIRY_KEY: &str = "cloud_expiry_seconds";
-pub const NETWORK_KEY: &str = "cloud_network";
+const NETWORK_KEY: &str = "cloud_network";
 const EXPIRY_SECONDS: std::ops::RangeInclusive<i64> = 3..=86_400;
 
 /// What holds for every cloud. `fields` are the vendor's own, and its secrets are stripped from every run.
@@ -54,9 +56,15 @@ pub fn description(name: &str, title: &str, mut fields: Vec<Field>) -> Descripti
         is_remote: true,
         strip_env_keys,
         abilities: Abilities { streaming: true, pty: true, project: false },
+        network_control: NetworkControl::List,
         cost: "metered".into(),
         ..container(name, title, fields)
     }
+}
+
+/// Whether the settings leave the network as it is without them.
+pub fn is_open(settings: &Settings) -> bool {
+    egress::shape(settings).and_then(|shape| Egress::of(&shape, settings)).is_ok_and(|it| it == Egress::Open)
 }
 
 /// The secret in the variable `name`, which a person can get at `source`.
@@ -118,7 +126,15 @@ impl Cloud {
             name: format!("hermes-sandbox-{}", spec.id),
             labels: labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
             expiry: expiry(&context.settings)?,
+            egress: Egress::of(&spec.plan.shape, &context.settings)?,
         })
+    }
+
+    /// The part of a shape that the settings' network gives, if this vendor can enforce it.
+    fn enforceable(&self, settings: &Settings) -> Result<Shape> {
+        let shape = egress::shape(settings)?;
+        self.vendor.check_egress(settings, &Egress::of(&shape, settings)?)?;
+        Ok(shape)
     }
 
     /// The sandbox that a create made although its reply was lost.
@@ -152,7 +168,8 @@ impl Provider for Cloud {
 
     async fn probe(&self, settings: &Settings) -> Probe {
         let account = self.vendor.account(settings);
-        let account = account.and_then(|account| self.plan(settings, None).map(|_| account));
+        let account = account
+            .and_then(|account| self.plan(settings, None).and(self.enforceable(settings)).and(Ok(account)));
         account.map_or_else(Probe::from, |account| Probe::ready(account.summary))
     }
 
@@ -164,8 +181,8 @@ impl Provider for Cloud {
     fn plan(&self, settings: &Settings, _project: Option<&Path>) -> Result<SandboxConfig> {
         expiry(settings)?;
         let Sizing { mut shape, usage } = self.vendor.sizing(settings)?;
-        let network = settings.flag(NETWORK_KEY)?;
-        shape.insert(NETWORK_KEY.into(), network.to_string());
+        shape.extend(egress::shape(settings)?);
+        let network = egress::has_network(&shape);
         Ok(SandboxConfig {
             has_live_mounts: false,
             // The price is shown before there is an account; without one, every call fails with the reason.
@@ -179,6 +196,7 @@ impl Provider for Cloud {
 
     async fn create(&self, context: &Context, spec: &SandboxSpec) -> Result<Arc<dyn Sandbox>> {
         self.vendor.account(&context.settings)?;
+        self.enforceable(&context.settings)?;
         let creation = Self::creation(context, spec)?;
         announce(context, format!("Starting a sandbox on {}", self.description.title));
         let machine =
@@ -190,7 +208,7 @@ impl Provider for Cloud {
                 }
                 created => created?,
             };
-        Ok(CloudSandbox::on(machine, creation.expiry))
+        Ok(CloudSandbox::on(machine, &creation, &Handle::new()))
     }
 
     async fn resume(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Resumed {
@@ -198,7 +216,12 @@ impl Provider for Cloud {
         announce(context, format!("Waking the sandbox on {}", self.description.title));
         let client = self.vendor.client(context, Some(handle))?;
         let machine = telling(&context.person, client.resume(context, &creation, handle)).await?;
-        Ok(machine.map(|machine| CloudSandbox::on(machine, creation.expiry)))
+        Ok(machine.map(|machine| CloudSandbox::on(machine, &creation, handle)))
+    }
+
+    /// A new list reaches the vendor in [`Sandbox::refresh`], as not all take one while a sandbox sleeps.
+    async fn adjust(&self, context: &Context, spec: &SandboxSpec, _: &Handle) -> Result<Shape> {
+        Ok(egress::adjusted(&spec.plan, self.enforceable(&context.settings)?))
     }
 
     async fn find(&self, context: &Context) -> Result<Vec<Found>> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::Usage;
+use super::{Egress, Usage};
 use crate::config::Settings;
 use crate::failure::Result;
 use crate::ids::short_digest;
@@ -27,6 +27,11 @@ pub trait Vendor: Send + Sync + 'static {
 
     /// What the settings ask for. Offline and cheap, and it needs no credential.
     fn sizing(&self, settings: &Settings) -> Result<Sizing>;
+
+    /// Fails for what this vendor alone cannot enforce. Offline and cheap.
+    fn check_egress(&self, _settings: &Settings, _egress: &Egress) -> Result<()> {
+        Ok(())
+    }
 
     /// For the account that made `handle`, or else the one that the settings name. It sends nothing yet.
     fn client(&self, context: &Context, handle: Option<&Handle>) -> Result<Box<dyn Client>>;
@@ -65,6 +70,10 @@ pub trait Machine: Send + Sync {
     async fn launch(&self, context: &Context, launch: Launch) -> Result<Process>;
 
     fn handle(&self) -> Handle;
+
+    /// Replaces what it may reach, and returns once that is in force. `egress` is never `Off`, and nor was the
+    /// one that it was made with.
+    async fn set_egress(&self, context: &Context, egress: &Egress) -> Result<()>;
 
     /// Leaves it at least `expiry` to live, or saves its files where that cannot be done. It is called
     /// three times in each `expiry`. A failure of kind `Gone` ends the connection.
@@ -119,6 +128,8 @@ pub struct Creation {
     pub labels: Labels,
     /// The vendor must end the sandbox this long after the last renewal.
     pub expiry: Duration,
+    /// A new machine must keep to this from its start.
+    pub egress: Egress,
 }
 
 #[derive(Default)]

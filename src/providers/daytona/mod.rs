@@ -1,6 +1,7 @@
 //! Daytona, through its v2 API. A persistent sandbox stops when idle and starts again with its files.
 
 mod api;
+mod network;
 mod toolbox;
 
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use serde_json::{Value, json};
 use self::api::{ADDRESS, Api, CREATE_SECONDS, KEY, KEY_SOURCE, Listing, Record};
 use self::toolbox::Toolbox;
 use super::cloud::{
-    self, Account, Client, Creation, Listed, Machine, Page, Sizing, Vendor, id_handle, recorded_id,
+    self, Account, Client, Creation, Egress, Listed, Machine, Page, Sizing, Vendor, id_handle, recorded_id,
 };
 use super::common::{DEFAULT_IMAGE, chosen_size, secret, text};
 use crate::config::Settings;
@@ -148,8 +149,8 @@ impl Client for Api {
             body["image"] = self.image(context, &reference).await?.into();
         }
         Size::of(settings)?.fields().for_each(|(name, amount)| body[name] = amount);
-        if !creation.spec.plan.network {
-            body["network_policy"] = json!({"block_all": true});
+        if creation.egress != Egress::Open {
+            body["network_policy"] = network::policy(&creation.egress);
         }
         let mut service = self.service.clone().header("idempotency-key", &creation.name)?;
         if let Some(region) = region(settings)? {

@@ -16,13 +16,14 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::api::{Api, ERRORS, Record};
+use super::network;
 use crate::config::Settings;
 use crate::failure::{FailureKind, Result};
 use crate::http::{Effect, Fault, Outcome, Service, Tolerate, segment};
 use crate::provider_api::{
     Chunk, Context, Event, Handle, Input, Launch, Process, Stdin, Stream, TerminalSize,
 };
-use crate::providers::cloud::{Machine, Message, Tail, follow, id_handle};
+use crate::providers::cloud::{Egress, Machine, Message, Tail, follow, id_handle};
 
 /// A command that ends within this comes back whole with the reply that starts it.
 const INLINE_WAIT_MS: &str = "200";
@@ -125,6 +126,10 @@ impl Machine for Toolbox {
 
     fn handle(&self) -> Handle {
         id_handle(&self.sandbox)
+    }
+
+    async fn set_egress(&self, context: &Context, egress: &Egress) -> Result<()> {
+        network::apply(&Api::new(&context.settings)?, &self.sandbox, egress).await
     }
 
     async fn renew(&self, context: &Context, expiry: Duration) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -122,6 +123,14 @@ impl Api {
         let reply = self.0.fetch("pause the sandbox", Effect::Repeatable, request).await;
         // 409 means that it is paused already, or being paused.
         reply.none_if(|fault| matches!(fault.status, Some(404 | 409))).map(drop)
+    }
+
+    pub async fn set_network(&self, id: &str, rules: &Value) -> Result<()> {
+        let step = "set the sandbox's network rules";
+        let request = self.0.request(Method::PUT, &format!("/sandboxes/{}/network", segment(id))).json(rules);
+        let reply = self.0.fetch(step, Effect::Repeatable, request).await;
+        let reply = reply.none_if(|fault| matches!(fault.status, Some(404 | 409)))?;
+        reply.map(drop).ok_or_else(|| self.0.failure(FailureKind::Gone, step, "it is no longer running"))
     }
 
     /// A page, and the token of the next.

@@ -28,11 +28,17 @@ const END_OF_STREAM: u8 = 0x02;
 pub struct Envd {
     settings: Settings,
     access: Arc<RwLock<Access>>,
+    /// Otherwise it is the template's user.
+    is_root: bool,
 }
 
 impl Envd {
     pub fn new(settings: Settings, access: Arc<RwLock<Access>>) -> Self {
-        Self { settings, access }
+        Self { settings, access, is_root: false }
+    }
+
+    pub fn for_root(self) -> Self {
+        Self { is_root: true, ..self }
     }
 
     pub async fn start(self, launch: Launch) -> Result<Process> {
@@ -69,6 +75,9 @@ impl Envd {
             .header("connect-protocol-version", "1")?
             .header("e2b-sandbox-id", &access.id)?
             .header("e2b-sandbox-port", PORT)?;
+        if self.is_root {
+            service = service.header("authorization", &format!("Basic {}", STANDARD.encode("root:")))?;
+        }
         if let Some(token) = &access.envd_access_token {
             service = service.secret_header("x-access-token", "", &token.as_str().into())?;
         }

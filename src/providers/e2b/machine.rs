@@ -9,9 +9,10 @@ use tokio::sync::{Mutex, RwLock};
 
 use super::api::{Access, Api};
 use super::envd::Envd;
-use crate::failure::{FailureKind, Result};
+use super::network;
+use crate::failure::{FailureKind, Result, bail};
 use crate::provider_api::{Context, Handle, Launch, Process};
-use crate::providers::cloud::{Machine, id_handle};
+use crate::providers::cloud::{Egress, Machine, id_handle};
 
 pub struct E2bMachine {
     id: String,
@@ -39,6 +40,21 @@ impl Machine for E2bMachine {
 
     fn handle(&self) -> Handle {
         id_handle(&self.id)
+    }
+
+    async fn set_egress(&self, context: &Context, egress: &Egress) -> Result<()> {
+        // Held, so that a renewal does not pause it meanwhile.
+        let access = self.access.read().await;
+        Api::new(&context.settings)?.set_network(&self.id, &network::rules(egress)).await?;
+        drop(access);
+        let envd = Envd::new(context.settings.clone(), self.access.clone()).for_root();
+        if !envd.start(network::write_hosts(egress)).await?.succeeds().await? {
+            bail!(
+                "Could not write the names of allow_hosts to /etc/hosts in the E2B sandbox. Try again, or set \
+                 e2b_template to a template in which root can write that file."
+            );
+        }
+        Ok(())
     }
 
     async fn renew(&self, context: &Context, expiry: Duration) -> Result<()> {

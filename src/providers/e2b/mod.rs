@@ -3,6 +3,7 @@
 mod api;
 mod envd;
 mod machine;
+mod network;
 
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use serde_json::{Value, json};
 use self::api::{Api, KEY, KEY_SOURCE};
 use self::machine::E2bMachine;
 use super::cloud::{
-    self, Account, Client, Creation, Listed, Machine, Page, Sizing, Vendor, id_handle, recorded_id,
+    self, Account, Client, Creation, Egress, Listed, Machine, Page, Sizing, Vendor, id_handle, recorded_id,
 };
 use super::common::{secret, text};
 use crate::config::{Field, FieldKind, Settings};
@@ -68,6 +69,10 @@ impl Vendor for E2b {
         Ok(sizing)
     }
 
+    fn check_egress(&self, settings: &Settings, egress: &Egress) -> Result<()> {
+        network::check(settings, egress)
+    }
+
     fn client(&self, context: &Context, _: Option<&Handle>) -> Result<Box<dyn Client>> {
         Ok(Box::new(Api::new(&context.settings)?))
     }
@@ -88,9 +93,10 @@ impl Client for Api {
             "metadata": creation.labels,
             "autoPause": creation.spec.persistent,
             "allow_internet_access": creation.spec.plan.network,
-            // Otherwise every port that a command listens on is public, loopback ones too.
-            "network": {"allowPublicTraffic": false},
+            "network": network::rules(&creation.egress),
         });
+        // Otherwise every port that a command listens on is public, loopback ones too.
+        body["network"]["allowPublicTraffic"] = false.into();
         if creation.spec.persistent {
             body["pausedRetentionSeconds"] = Value::Null;
         }

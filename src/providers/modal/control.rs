@@ -156,7 +156,7 @@ impl Control {
     pub async fn task_id(&self, id: &str) -> Result<String> {
         wait_until("Modal to find a machine for the sandbox", SCHEDULING_LIMIT, || async {
             let names = ["SandboxGetTaskId", "SandboxGetTaskIdV2"];
-            let task: wire::Task = self.ask_about(id, names, "wait for the sandbox", id).await?;
+            let task: wire::Task = self.ask_about(id, names, "wait for the sandbox", Text::from(id)).await?;
             if !task.task_id.is_empty() {
                 return Ok(Some(task.task_id));
             }
@@ -169,21 +169,34 @@ impl Control {
 
     pub async fn router_access(&self, id: &str, task_id: &str) -> Result<RouterAccess> {
         let names = ["TaskGetCommandRouterAccess", "SandboxGetCommandRouterAccess"];
-        Ok(self.ask_about(id, names, "reach the sandbox", if is_v1(id) { task_id } else { id }).await?)
+        let subject = Text::from(if is_v1(id) { task_id } else { id });
+        Ok(self.ask_about(id, names, "reach the sandbox", subject).await?)
     }
 
     /// Completes "It …", or is `None` while the sandbox lives.
     pub async fn cause_of_end(&self, id: &str) -> Result<Option<String>> {
-        let reply = self.ask_about(id, ["SandboxWait", "SandboxWaitV2"], "look up the sandbox", id).await;
+        let names = ["SandboxWait", "SandboxWaitV2"];
+        let reply = self.ask_about(id, names, "look up the sandbox", Text::from(id)).await;
         Ok(match if_found::<wire::Waited>(reply)? {
             Some(waited) => Outcome::if_final(waited.result).map(|outcome| outcome.cause()),
             None => Some("has expired".into()),
         })
     }
 
+    pub async fn set_policy(&self, id: &str, policy: wire::OutboundPolicy) -> Result<()> {
+        let names = ["SandboxSetOutboundPolicy", "SandboxSetOutboundPolicyV2"];
+        let request = wire::PolicyRequest { sandbox_id: id.into(), policy: Some(policy) };
+        let step = "set the sandbox's outbound policy";
+        let Err(fault) = self.ask_about::<()>(id, names, step, request).await else { return Ok(()) };
+        match self.cause_of_end(id).await {
+            Ok(Some(cause)) => Err(ERRORS.failure(FailureKind::Gone, step, &format!("it {cause}"), &[])),
+            _ => Err(fault.into()),
+        }
+    }
+
     pub async fn terminate(&self, id: &str) -> Result<()> {
         let names = ["SandboxTerminate", "SandboxTerminateV2"];
-        if_found::<()>(self.ask_about(id, names, "end the sandbox", id).await).map(drop)
+        if_found::<()>(self.ask_about(id, names, "end the sandbox", Text::from(id)).await).map(drop)
     }
 
     /// Running sandboxes of both generations.
@@ -208,10 +221,10 @@ impl Control {
         id: &str,
         [v1, v2]: [&'static str; 2],
         step: &'static str,
-        subject: &str,
+        body: impl Wire,
     ) -> Result<R, Fault> {
         let (name, token) = if is_v1(id) { (v1, None) } else { (v2, Some(self.auth_token().await?)) };
-        self.call(Method::new(name, step), Effect::Repeatable, token, Text::from(subject)).await
+        self.call(Method::new(name, step), Effect::Repeatable, token, body).await
     }
 
     pub async fn ask<R: Wire>(&self, method: Method, body: impl Wire) -> Result<R, Fault> {

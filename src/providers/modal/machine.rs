@@ -14,10 +14,10 @@ use super::grpc::Method;
 use super::lifetime::{ENDS, Lifetime, short_script};
 use super::router::Router;
 use super::settings::ModalSettings;
-use super::wire;
+use super::{network, wire};
 use crate::failure::{FailureKind, Result};
 use crate::provider_api::{Context, Handle, Launch, Process, Resumed, SandboxSpec, SandboxState};
-use crate::providers::cloud::{Client, Creation, Listed, Machine, Page};
+use crate::providers::cloud::{Client, Creation, Egress, Listed, Machine, Page, recorded};
 use crate::providers::common::announce;
 use crate::text::visible;
 
@@ -118,11 +118,14 @@ impl Client for Control {
 struct ModalMachine {
     lifetime: Lifetime,
     router: Mutex<Arc<Router>>,
+    /// The newest that was asked for. Held during a move, so that no change lands on the old sandbox alone.
+    egress: Mutex<Egress>,
 }
 
 impl ModalMachine {
     fn over(creation: &Creation, (handle, router): (Handle, Arc<Router>)) -> Arc<dyn Machine> {
-        Arc::new(Self { lifetime: Lifetime::new(creation, handle), router: router.into() })
+        let egress = creation.egress.clone().into();
+        Arc::new(Self { lifetime: Lifetime::new(creation, handle), router: router.into(), egress })
     }
 
     async fn router(&self) -> Arc<Router> {
@@ -131,8 +134,9 @@ impl ModalMachine {
 
     /// The old sandbox is ended last, so that a failure leaves it in use.
     async fn move_on(&self, control: &Control) -> Result<()> {
-        let old = self.handle();
-        let (handle, router) = boot(control, &self.lifetime.creation, old.clone()).await?;
+        let (old, egress) = (self.handle(), self.egress.lock().await);
+        let creation = Creation { egress: egress.clone(), ..self.lifetime.creation.clone() };
+        let (handle, router) = boot(control, &creation, old.clone()).await?;
         *self.router.lock().await = router;
         *self.lifetime.handle() = handle;
         self.lifetime.announce_move(&control.context);
@@ -152,6 +156,12 @@ impl Machine for ModalMachine {
 
     fn handle(&self) -> Handle {
         self.lifetime.handle().clone()
+    }
+
+    async fn set_egress(&self, context: &Context, egress: &Egress) -> Result<()> {
+        let mut newest = self.egress.lock().await;
+        *newest = egress.clone();
+        Control::new(context)?.set_policy(recorded(&self.handle(), SANDBOX)?, network::policy(egress)).await
     }
 
     async fn renew(&self, context: &Context, _expiry: Duration) -> Result<()> {
@@ -198,6 +208,7 @@ async fn boot(control: &Control, creation: &Creation, mut handle: Handle) -> Res
         open_ports: Some(()),
         network: Some(wire::Network { access }),
         idle_timeout_secs: Some(seconds(creation.expiry)),
+        outbound_policy: creation.egress.list().map(|_| network::policy(&creation.egress)),
         oidc_subject_version: wire::OIDC_SUBJECT_V2,
     };
     let tags = creation.labels.clone().into_iter().map(|(name, value)| wire::Tag { name, value }).collect();

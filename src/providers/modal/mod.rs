@@ -6,6 +6,7 @@ mod grpc;
 mod lifetime;
 mod machine;
 mod managed;
+mod network;
 mod profile;
 mod router;
 mod settings;
@@ -17,7 +18,7 @@ use self::control::Control;
 pub use self::managed::ManagedModal;
 use self::profile::Profile;
 use self::settings::ModalSettings;
-use super::cloud::{self, Account, Client, Sizing, Vendor};
+use super::cloud::{self, Account, Client, Egress, Sizing, Vendor};
 use super::common::{secret, text};
 use crate::config::{Field, FieldKind, Settings};
 use crate::failure::Result;
@@ -77,6 +78,10 @@ impl Vendor for Modal {
         } else {
             Ok(ModalSettings::read(settings)?.sizing())
         }
+    }
+
+    fn check_egress(&self, settings: &Settings, egress: &Egress) -> Result<()> {
+        if uses_gateway(settings)? { ManagedModal.check_egress(settings, egress) } else { Ok(()) }
     }
 
     fn client(&self, context: &Context, handle: Option<&Handle>) -> Result<Box<dyn Client>> {

@@ -66,6 +66,7 @@ messages! {
         20 open_ports: Option<()> = [message, optional],
         22 network: Option<Network> = [message, optional],
         33 idle_timeout_secs: Option<u32> = [uint32, optional],
+        44 outbound_policy: Option<OutboundPolicy> = [message, optional],
         45 oidc_subject_version: i32 = [int32],
     }
     Resources {
@@ -77,6 +78,22 @@ messages! {
     }
     Gpu { 2 count: u32 = [uint32], 4 kind: String = [string] }
     Network { 1 access: i32 = [int32] }
+    /// An empty `tls_decryption` forbids it.
+    OutboundPolicy {
+        1 tls_decryption: Option<()> = [message, optional],
+        2 routes: Vec<Route> = [message, repeated],
+    }
+    /// One of the three.
+    Route {
+        1 ip: Option<Targets> = [message, optional],
+        2 tls: Option<Targets> = [message, optional],
+        4 any: Option<AnyRoute> = [message, optional],
+    }
+    /// Address ranges, or names.
+    Targets { 3 entries: Vec<String> = [string, repeated] }
+    AnyRoute { 20 redirect: Option<Redirect> = [message, optional] }
+    Redirect { 1 block: Option<()> = [message, optional] }
+    PolicyRequest { 1 sandbox_id: String = [string], 2 policy: Option<OutboundPolicy> = [message, optional] }
     /// The first generation of sandboxes answers with the id alone.
     Created {
         1 sandbox_id: String = [string],

@@ -7,7 +7,7 @@ use reqwest::header::DATE;
 use reqwest::{Method, RequestBuilder};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::credentials::Credentials;
 use crate::config::Settings;
@@ -177,6 +177,18 @@ impl Api {
         // The header drops the fraction of a second, and too late is the safer error.
         let seen = date.and_then(|date| date.timestamp().checked_add(Duration::from_secs(1)).ok());
         Ok(Boot { seen: seen.unwrap_or_else(Timestamp::now), ..self.service.parse(step, &body)? })
+    }
+
+    /// One call changes the running session, and another the sandbox's later ones.
+    pub async fn set_network_policy(&self, name: &str, session: &str, policy: &Value) -> Result<()> {
+        let step = "set the sandbox's network policy";
+        for request in [
+            self.on_session(Method::POST, session, "network-policy").json(policy),
+            self.on_sandbox(Method::PATCH, name).json(&json!({"networkPolicy": policy})),
+        ] {
+            self.service.call::<IgnoredAny>(step, Effect::Repeatable, request).await?;
+        }
+        Ok(())
     }
 
     pub async fn page(&self, filter: &[(&str, Option<&str>)]) -> Result<Listing, Fault> {

@@ -9,11 +9,11 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::api::{Api, Boot};
-use super::{command, terminal};
+use super::{command, network, terminal};
 use crate::failure::{FailureKind, Result};
 use crate::http::{Effect, Tolerate};
 use crate::provider_api::{Context, Handle, Launch, Process};
-use crate::providers::cloud::{Creation, Machine};
+use crate::providers::cloud::{Creation, Egress, Machine};
 use crate::text::span;
 
 /// The one key of a handle.
@@ -80,6 +80,12 @@ impl Machine for VercelMachine {
 
     fn handle(&self) -> Handle {
         [(NAME.into(), self.name.clone())].into()
+    }
+
+    async fn set_egress(&self, context: &Context, egress: &Egress) -> Result<()> {
+        Api::new(&context.settings)?
+            .set_network_policy(&self.name, &self.session, &network::policy(egress))
+            .await
     }
 
     async fn renew(&self, context: &Context, expiry: Duration) -> Result<()> {

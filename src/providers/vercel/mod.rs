@@ -5,6 +5,7 @@ mod api;
 mod command;
 mod credentials;
 mod machine;
+mod network;
 mod terminal;
 
 use std::sync::Arc;
@@ -17,7 +18,9 @@ use serde_json::json;
 use self::api::Api;
 use self::credentials::Credentials;
 use self::machine::{NAME, VercelMachine};
-use super::cloud::{self, Account, Client, Creation, Listed, Machine, Page, Sizing, Vendor, recorded};
+use super::cloud::{
+    self, Account, Client, Creation, Egress, Listed, Machine, Page, Sizing, Vendor, recorded,
+};
 use super::common::{chosen_size, secret, text};
 use crate::config::Settings;
 use crate::failure::{FailureKind, Result, failure};
@@ -72,6 +75,10 @@ impl Vendor for Vercel {
         })
     }
 
+    fn check_egress(&self, settings: &Settings, egress: &Egress) -> Result<()> {
+        network::check(settings, egress)
+    }
+
     fn client(&self, context: &Context, _: Option<&Handle>) -> Result<Box<dyn Client>> {
         Ok(Box::new(Api::new(&context.settings)?))
     }
@@ -96,7 +103,7 @@ impl Client for Api {
             "resources": {"vcpus": vcpus(settings)?},
             "timeout": creation.expiry.as_secs() * 1000,
             "persistent": creation.spec.persistent,
-            "networkPolicy": {"mode": if creation.spec.plan.network { "allow-all" } else { "deny-all" }},
+            "networkPolicy": network::policy(&creation.egress),
             "tags": creation.labels,
         });
         if creation.spec.persistent {

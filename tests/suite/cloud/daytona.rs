@@ -209,3 +209,30 @@ fn a_command_goes_on_when_its_stdin_is_unavailable() {
     cloud.touch("/tmp/go");
     assert_eq!(running.finish().success().stdout, "begun\nended\n");
 }
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn addresses_alone_leave_no_name_to_look_up() {
+    let cloud = Cloud::start(&DAYTONA);
+    cloud.allow("203.0.113.0/24");
+    cloud.exec("true").success();
+    let expected = json!({"block_all": true, "allow_domains": [], "passthrough_domains": [], "allow_cidrs": ["203.0.113.0/24"]});
+    assert_eq!(cloud.policies(), [expected]);
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn a_run_waits_until_its_policy_is_applied() {
+    let cloud = Cloud::start(&DAYTONA);
+    cloud.exec("true").success();
+    cloud.control(json!({"applies_policies": false}));
+    cloud.allow("'*.example.org'");
+    cloud.exec("touch ran").fails(125, &["network policy", "the runner refused the rules"]);
+    cloud.control(json!({"applies_policies": true}));
+    cloud.inject("network", "lose_reply", 1);
+    cloud.allow("'*.example.com'");
+    cloud.exec("test ! -e ran").success();
+    assert_eq!(cloud.running()["record"]["applied"], 3);
+    assert_eq!(cloud.policies()[2]["passthrough_domains"], json!(["*.example.com"]));
+    cloud.assert_every_fault_struck();
+}

@@ -280,3 +280,20 @@ fn a_terminal_leaves_no_process_or_file() {
     let left = cloud.exec("cat /proc/[0-9]*/cmdline | grep -ac 'sleep.60[2]'; ls -A /dev/shm | wc -l");
     assert_eq!(left.success().stdout, "0\n0\n");
 }
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn listed_names_resolve_without_dns_so_a_wildcard_is_refused() {
+    let cloud = Cloud::start(&E2B);
+    let hosts = || cloud.exec("cat /etc/hosts").success().stdout;
+    for name in ["a.example.com", "b.example.com"] {
+        cloud.allow(&format!("{name}, 203.0.113.7"));
+        assert_eq!(hosts(), format!("127.0.0.1 localhost\n192.0.2.1 {name} # hermes-sandbox\n"));
+    }
+    cloud.allow("'*.example.com'");
+    cloud.exec("true").fails(125, &["`*.example.com`", "DNS"]);
+    cloud.configure("");
+    assert_eq!(hosts(), "127.0.0.1 localhost\n");
+    let record = cloud.running()["record"].take();
+    assert_eq!(json!([record["root_runs"], record["network"]["allowPublicTraffic"]]), json!([3, false]));
+}

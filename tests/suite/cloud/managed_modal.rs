@@ -109,6 +109,14 @@ fn modal_mode_and_hermes_login_decide_whose_account_is_used() {
     says("modal_gpu: T4", "MODAL_TOKEN_ID");
     says("modal_mode: managed, modal_gpu: T4", "offers no GPU");
     says("modal_mode: managed, cloud_network: false", "cannot block the network");
+    for network in ["network: off", "network: ask, allow_hosts: [pypi.org]"] {
+        cloud.configure_with("", network);
+        cloud.exec("true").fails(125, &["MODAL_TOKEN_ID"]);
+        cloud.configure_with("modal_mode: managed", network);
+        cloud.exec("true").fails(125, &["cannot block the network"]);
+        cloud.user.run(["--backend", "managed_modal", "exec", "--", "true"]).fails(125, &["cannot enforce"]);
+    }
+    assert_eq!(cloud.calls("create").len(), 0);
     says("", "Nous token");
     assert_eq!(cloud.row(&[])["cost_per_hour"], Value::Null);
 

@@ -29,7 +29,13 @@ macro_rules! scenarios {
         scenarios!($vendor:
             an_idle_sandbox_sleeps_once_its_jobs_end,
             work_outlasts_the_first_expiry,
-            a_sandbox_can_be_offline
+            a_sandbox_can_be_offline,
+            only_the_listed_hosts_are_allowed,
+            a_changed_list_holds_from_the_next_run,
+            a_failed_change_of_the_list_runs_nothing,
+            a_list_for_a_sandbox_that_has_expired_waits_for_its_waking,
+            what_cannot_be_enforced_is_refused,
+            only_a_new_sandbox_loses_or_gains_the_network
         );
     };
     ($vendor:ident: $($scenario:ident),+ $(,)?) => {
@@ -47,6 +53,7 @@ mod daytona;
 mod e2b;
 mod managed_modal;
 mod modal;
+mod network;
 pub mod scenarios;
 pub mod standin;
 mod vercel;

@@ -184,3 +184,25 @@ fn older_files_are_never_restored_silently() {
     cloud.control(json!({"snapshots": {}}));
     cloud.exec("cat file").fails(125, &["is gone", "Nothing was run"]);
 }
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn a_restore_and_a_move_start_with_the_newest_list() {
+    let cloud = Cloud::start(&MODAL);
+    cloud.control(json!({"enforces_deadlines": false}));
+    let allow = |name: &str| {
+        let short = "cloud_expiry_seconds: 3, modal_lifetime_seconds: 8, modal_gpu: T4";
+        cloud.configure_with(short, &format!("network: ask, allow_hosts: ['{name}']"));
+        cloud.exec("true").success();
+    };
+    let first_names = |sandbox: &serde_json::Value| sandbox["record"]["policies"][0]["routes"][0].clone();
+    allow("a.example.com");
+    cloud.stop();
+    allow("b.example.com");
+    assert_eq!(first_names(&cloud.running()), json!({"tls": {"domains": ["b.example.com"]}}));
+
+    allow("*.example.org");
+    let made = cloud.listed("sandboxes").len();
+    wait_for("a move", || cloud.listed("sandboxes").len() > made);
+    assert_eq!(first_names(&cloud.listed("sandboxes")[made]), json!({"tls": {"domains": ["*.example.org"]}}));
+}

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+pub use super::network::*;
 use super::standin::{Cloud, KEY, UNKNOWN_IMAGE, Vendor, script};
 use crate::support::scratch::files_under;
 use crate::support::{Finished, Scratch, wait_for};

@@ -74,8 +74,27 @@ impl Cloud {
 
     /// `settings` are keys of `terminal`, written `a: 1, b: 2`.
     pub fn configure(&self, settings: &str) {
-        let backend = self.vendor.backend;
-        self.user.config(format!("terminal: {{backend: {backend}, {settings}}}\napprovals: {{mode: off}}\n"));
+        self.configure_with(settings, "");
+    }
+
+    /// `ours` are keys of `hermes_sandbox`.
+    pub fn configure_with(&self, settings: &str, ours: &str) {
+        let terminal = format!("terminal: {{backend: {}, {settings}}}", self.vendor.backend);
+        self.user.config(format!("{terminal}\nhermes_sandbox: {{{ours}}}\napprovals: {{mode: off}}\n"));
+    }
+
+    /// `hosts` are the entries of `allow_hosts`.
+    pub fn allow(&self, hosts: &str) {
+        self.configure_with("", &format!("network: ask, allow_hosts: [{hosts}]"));
+    }
+
+    /// Each network policy that the one running sandbox has had, as it was sent.
+    pub fn policies(&self) -> Vec<Value> {
+        self.running()["record"]["policies"].as_array().unwrap().clone()
+    }
+
+    pub fn running(&self) -> Value {
+        self.sandboxes().into_iter().find(|sandbox| sandbox["state"] == "running").unwrap()
     }
 
     #[track_caller]
@@ -125,8 +144,7 @@ impl Cloud {
 
     /// Makes a file in the one running sandbox, as a signal to a command that waits for it.
     pub fn touch(&self, path: &str) {
-        let running = self.sandboxes().into_iter().find(|sandbox| sandbox["state"] == "running").unwrap();
-        std::fs::write(format!("{}{path}", running["root"].as_str().unwrap()), "").unwrap();
+        std::fs::write(format!("{}{path}", self.running()["root"].as_str().unwrap()), "").unwrap();
     }
 
     /// This backend's row of `backends --json`, given `flags` too.

@@ -159,3 +159,24 @@ fn a_time_limit_past_vercels_longest_is_left_to_us() {
     let sent = cloud.sandboxes()[0]["record"]["command_timeouts"].take();
     assert!(sent.as_array().unwrap().iter().any(|limit| limit.as_u64() > Some(17_000_000)), "{sent}");
 }
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn addresses_alone_are_refused_as_they_leave_dns_open() {
+    let cloud = Cloud::start(&VERCEL);
+    cloud.allow("203.0.113.0/24");
+    cloud.exec("true").fails(125, &["`203.0.113.0/24`", "DNS"]);
+    cloud.allow("'*.example.org'");
+    cloud.exec("true").success();
+    assert_eq!(cloud.policies()[0], json!({"allow": {"*.example.org": []}}));
+}
+
+#[test]
+#[ignore = "needs the cloud rig: run tests/run"]
+fn a_changed_list_is_kept_for_later_sessions() {
+    let cloud = Cloud::start(&VERCEL);
+    cloud.exec("true").success();
+    cloud.allow("pypi.org");
+    cloud.exec("true").success();
+    assert_eq!(cloud.running()["record"]["networkPolicy"], json!({"allow": {"pypi.org": []}}));
+}

@@ -11,7 +11,7 @@ use super::gateway::{Gateway, HOME};
 use crate::failure::{FailureKind, Result, bail, failure};
 use crate::ids::random_hex;
 use crate::provider_api::{Context, Handle, Launch, Process, Resumed, SandboxSpec, Transport, UNLISTED};
-use crate::providers::cloud::{Client, Creation, Machine, Page, recorded};
+use crate::providers::cloud::{Client, Creation, Egress, Machine, Page, recorded};
 use crate::providers::modal::lifetime::{Lifetime, short_script};
 use crate::providers::modal::settings::ModalSettings;
 
@@ -100,6 +100,10 @@ impl Machine for ManagedMachine {
 
     fn handle(&self) -> Handle {
         self.lifetime.handle().clone()
+    }
+
+    async fn set_egress(&self, _: &Context, egress: &Egress) -> Result<()> {
+        super::refuse_egress(egress)
     }
 
     async fn renew(&self, context: &Context, _expiry: Duration) -> Result<()> {

@@ -7,10 +7,10 @@ mod machine;
 use self::login::{Login, TOKEN_VARIABLE};
 use super::settings::ModalSettings;
 use crate::config::Settings;
-use crate::failure::{Result, failure};
+use crate::failure::{Failure, Result, failure};
 use crate::ids::short_digest;
-use crate::provider_api::{Abilities, Context, Description, Handle};
-use crate::providers::cloud::{self, Account, Client, NETWORK_KEY, Sizing, Vendor};
+use crate::provider_api::{Abilities, Context, Description, Handle, NetworkControl};
+use crate::providers::cloud::{self, Account, Client, Egress, Sizing, Vendor};
 use crate::providers::common::secret;
 
 pub struct ManagedModal;
@@ -18,7 +18,9 @@ pub struct ManagedModal;
 impl ManagedModal {
     /// Whether this caller has a subscription, and asks for nothing that the gateway lacks.
     pub fn is_open_to(settings: &Settings) -> bool {
-        Login::find(settings).is_some_and(|login| login.is_entitled()) && refuse_unsupported(settings).is_ok()
+        Login::find(settings).is_some_and(|login| login.is_entitled())
+            && cloud::is_open(settings)
+            && refuse_unsupported(settings).is_ok()
     }
 
     pub fn made(handle: &Handle) -> bool {
@@ -29,18 +31,25 @@ impl ManagedModal {
 fn refuse_unsupported(settings: &Settings) -> Result<()> {
     let requests = [
         (settings.text("modal_gpu")?.is_some(), "offers no GPU. Unset modal_gpu"),
-        (!settings.flag(NETWORK_KEY)?, "cannot block the network. Unset cloud_network"),
         (
             !settings.list("credential_files")?.is_empty(),
             "is not given your credential files. Unset credential_files",
         ),
     ];
     match requests.into_iter().find(|(is_requested, _)| *is_requested) {
-        Some((_, lack)) => Err(failure!(
-            NeedsSetup,
-            "Managed Modal {lack}, or use the backend modal with modal_mode: direct."
-        )),
+        Some((_, lack)) => Err(lacking(lack)),
         None => Ok(()),
+    }
+}
+
+fn lacking(lack: &str) -> Failure {
+    failure!(NeedsSetup, "Managed Modal {lack}, or use the backend modal with modal_mode: direct.")
+}
+
+fn refuse_egress(egress: &Egress) -> Result<()> {
+    match egress {
+        Egress::Open => Ok(()),
+        _ => Err(lacking("cannot block the network. Unset cloud_network and set network to open")),
     }
 }
 
@@ -57,6 +66,7 @@ impl Vendor for ManagedModal {
             ),
             setup_instructions: vec!["Log in to Nous Portal with `hermes model`.".into()],
             abilities: Abilities::default(),
+            network_control: NetworkControl::None,
             cost: "subscription".into(),
             persistence: "snapshots".into(),
             ..cloud::description("managed_modal", "Managed Modal", fields)
@@ -72,6 +82,10 @@ impl Vendor for ManagedModal {
     fn sizing(&self, settings: &Settings) -> Result<Sizing> {
         refuse_unsupported(settings)?;
         Ok(Sizing { usage: Vec::new(), ..ModalSettings::read(settings)?.sizing() })
+    }
+
+    fn check_egress(&self, _: &Settings, egress: &Egress) -> Result<()> {
+        refuse_egress(egress)
     }
 
     fn client(&self, context: &Context, _: Option<&Handle>) -> Result<Box<dyn Client>> {
