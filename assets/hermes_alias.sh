@@ -31,6 +31,10 @@ hermes() (
             *) HERMES_HOME=${HERMES_HOME:-$HOME/.hermes}/profiles/$profile "$sandbox" "$@" ;;
         esac
     }
+    # Chooses a backend and links Hermes, so there is no need to advise that.
+    choose() {
+        (export HERMES_SANDBOX_LINKING=1 && ours "$@") && ours integrate hermes --quiet
+    }
     theirs() {
         if [ -n "$profile" ]; then set -- -p "$profile" "$@"; fi
         command hermes "$@"
@@ -43,11 +47,10 @@ hermes() (
     fi
     case "$#:${1:-} ${2:-} ${3:-}" in
         '1:setup  ')
-            ours setup && ours integrate hermes --quiet &&
-                theirs setup model && theirs setup gateway && theirs setup tools
+            choose setup && theirs setup model && theirs setup gateway && theirs setup tools
             ;;
-        '2:setup terminal ' | '2:setup sandbox ') ours setup && ours integrate hermes --quiet ;;
-        '4:config set sandbox') ours config set sandbox "$4" && ours integrate hermes --quiet ;;
+        '2:setup terminal ' | '2:setup sandbox ') choose setup ;;
+        '4:config set sandbox') choose config set sandbox "$4" ;;
         '3:config get sandbox') ours config get sandbox ;;
         *) theirs "$@" ;;
     esac

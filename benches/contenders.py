@@ -47,7 +47,8 @@ class Bench:
             (home / folder).mkdir()
         (home / ".ssh/known_hosts").write_text(Path(os.environ["SSH_RIG_KNOWN_HOSTS"]).read_text())
         (home / ".hermes/config.yaml").write_text(
-            "terminal:\n  docker_network: false\ncommand_allowlist: [rm -r /var/tmp/hermes-sandbox-bench]\n"
+            "terminal:\n  backend: local\n  docker_network: false\n"
+            "command_allowlist: [rm -r /var/tmp/hermes-sandbox-bench]\n"
             "hermes_sandbox:\n  backends:\n    unrecorded: {backend: local, undo: {enabled: false}}\n"
         )
         os.chdir(home / "work")

@@ -7,7 +7,6 @@ use serde::Serialize;
 use super::{Globals, attended, print};
 use crate::client::{Client, Follower};
 use crate::code::{ReplyHandler, Unattended};
-use crate::config::Config;
 use crate::failure::Result;
 use crate::ids::random_hex;
 use crate::protocol::{Action, BackendRow, RunRequest, SandboxRow};
@@ -57,13 +56,18 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
 }
 
 async fn examine(client: &Client, globals: &Globals, report: &mut Report) -> Result<()> {
-    let config = Config::load(client.home())?;
+    let catalog = super::integrate::catalog(client).await?;
+    let (config, env) = (catalog.config.clone(), &client.caller.env);
     report.add(Level::Ok, "settings", format!("read from {}", client.home().display()))?;
-    for warning in config.conflicts(&client.caller.env).into_iter().chain(loose_modes(client)) {
+    for warning in config.conflicts(env).into_iter().chain(loose_modes(client)) {
         report.add(Level::Warning, "settings", warning)?;
     }
-    if let Some(link) = crate::integrate::hermes::check(client, &config) {
+    if let Some(link) = crate::integrate::hermes::check(client, &catalog) {
         report.check("Hermes Agent", &link)?;
+    } else if let Some(warning) =
+        config.hermes_fault(env).or(config.hermes_notice(&catalog.default_name()?, env))
+    {
+        report.add(Level::Warning, "Hermes Agent", warning)?;
     }
     let backends: Vec<BackendRow> =
         attended::call(client, Action::Backends { check: true, only: None }).await?;
@@ -99,7 +103,14 @@ async fn examine(client: &Client, globals: &Globals, report: &mut Report) -> Res
     let (level, detail) = if ran.outcome.succeeded() && ran.stdout.contains(&proof) {
         (Level::Ok, format!("ran on {}", ran.outcome.backend.unwrap_or_default()))
     } else {
-        (Level::Failed, ran.outcome.message.unwrap_or(ran.output))
+        let cause = ran.outcome.message.unwrap_or(ran.output);
+        let reported = backends.iter().find(|backend| backend.default && backend.detail == cause);
+        (
+            Level::Failed,
+            reported.map_or(cause, |backend| {
+                format!("the default backend, {}, cannot run: see above", backend.name)
+            }),
+        )
     };
     report.add(level, "a real command", detail)
 }

@@ -1,13 +1,17 @@
 //! `integrate`: connects an agent.
 
+use std::sync::Arc;
+
 use clap::{Subcommand, ValueEnum};
 
 use super::{Globals, print};
 use crate::client::Client;
-use crate::config::Config;
+use crate::config::{Config, Overrides};
 use crate::failure::{Result, bail, failure};
 use crate::integrate::hermes::{self, Pin, Work};
 use crate::integrate::mcp::{Launch, McpClient};
+use crate::provider_api::Readiness;
+use crate::providers::{Catalog, Registry};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -127,15 +131,42 @@ async fn link_hermes(client: &Client, args: HermesArgs, globals: &Globals) -> Re
         return say("This was a dry run.");
     }
     work.apply()?;
-    let config = Config::load(client.home())?;
-    say(&match hermes::check(client, &config).map(|check| check.result) {
+    let catalog = catalog(client).await?;
+    match hermes::check(client, &catalog).map(|check| check.result) {
         Some(Ok(standing)) => {
-            format!("{standing}, from its next start. Open `hermes-sandbox` to watch them.")
+            say(&format!("{standing}, from its next start. Open `hermes-sandbox` to watch them."))?;
+            caveat(client, &catalog).await?.map_or(Ok(()), |caveat| say(&caveat))
         }
-        Some(Err(failure)) => failure.message,
-        None => match config.default_backend(&client.caller.env)? {
-            Some(backend) => format!("Hermes runs its commands by itself again, on {backend}."),
-            None => "Hermes runs its commands by itself again, on this machine.".into(),
-        },
-    })
+        Some(Err(failure)) => say(&failure.message),
+        None => {
+            let (own, ours) = (catalog.config.hermes_backend(), catalog.default_name()?);
+            let place = own.as_deref().unwrap_or("this machine");
+            say(&format!("Hermes runs its commands by itself again, on {place}."))?;
+            if own.as_ref() == Some(&ours) {
+                Ok(())
+            } else {
+                say(&format!("Our own default backend is {ours}."))
+            }
+        }
+    }
+}
+
+pub(super) async fn catalog(client: &Client) -> Result<Catalog> {
+    Ok(Registry::default().catalog(Config::load(client.home())?, Arc::new(client.caller.env.clone())).await)
+}
+
+/// What a person may not expect of the backend that Hermes now gets.
+async fn caveat(client: &Client, catalog: &Catalog) -> Result<Option<String>> {
+    let name = catalog.default_name()?;
+    if catalog.chosen_default()?.is_none() {
+        // Nobody has tried it, and Hermes has been working without it.
+        let row = client.backend(&name).await?;
+        let is_ready = row.state == Some(Readiness::Ready);
+        return Ok((!is_ready).then(|| format!("They fail for now. {}", row.detail)));
+    }
+    let is_host =
+        catalog.backend(&name, &Overrides::new()).is_ok_and(|backend| backend.description.is_host());
+    Ok(catalog.recommended().filter(|_| is_host).map(|better| {
+        format!("{name} isolates nothing. To contain them, run `hermes-sandbox config set sandbox {better}`.")
+    }))
 }

@@ -16,8 +16,12 @@ pub const BRIDGE: &str = "hermes_sandbox";
 pub const BRIDGE_PLUGIN: &str = "hermes-sandbox";
 pub const BACKENDS: &str = "hermes_sandbox.backends";
 pub const DEFAULT_BACKEND: &str = "terminal.backend";
-/// Takes the place of [`DEFAULT_BACKEND`] while that names the bridge.
+/// Takes the place of [`DEFAULT_BACKEND`] while that names the bridge, or [`FOLLOW_HERMES`] is false.
 pub const BRIDGED_BACKEND: &str = "hermes_sandbox.backend";
+/// False while the default is a backend that Hermes does not know, and [`DEFAULT_BACKEND`] is Hermes's alone.
+pub const FOLLOW_HERMES: &str = "hermes_sandbox.follow_hermes";
+/// Hermes's older name for [`DEFAULT_BACKEND`].
+pub(super) const OLDER_BACKEND: &str = "terminal.env_type";
 pub const BACKEND_VARIABLE: &str = "TERMINAL_ENV";
 
 /// These must be mappings, or their keys would read as unset.
@@ -161,6 +165,12 @@ impl Config {
         [in_yaml, in_dotenv].into_iter().flatten().any(|name| name.trim().eq_ignore_ascii_case(BRIDGE))
     }
 
+    /// Whether [`BRIDGED_BACKEND`] outranks Hermes's keys. Only the bridge lets it outrank an administrator's.
+    pub fn has_own_default(&self) -> Result<bool> {
+        let is_managed = value::at(&self.0.managed, DEFAULT_BACKEND).is_some();
+        Ok(self.bridge_is_selected() || (self.flag(FOLLOW_HERMES)? == Some(false) && !is_managed))
+    }
+
     /// In lower case; `None` when nobody chose one.
     pub fn default_backend(&self, env: &Env) -> Result<Option<String>> {
         Ok(self.backend_choice(env)?.map(|(name, _)| name))
@@ -180,12 +190,11 @@ impl Config {
             let expected = "a backend other than the bridge itself";
             return Err(wrong_type(BRIDGED_BACKEND, self.source(BRIDGED_BACKEND), expected));
         }
-        if bridged.is_some() && self.bridge_is_selected() {
+        if bridged.is_some() && self.has_own_default()? {
             return Ok(bridged);
         }
         let chosen = named_at(DEFAULT_BACKEND)?
-            // Hermes's older name for the same key.
-            .map_or_else(|| named_at("terminal.env_type"), |chosen| Ok(Some(chosen)))?
+            .map_or_else(|| named_at(OLDER_BACKEND), |chosen| Ok(Some(chosen)))?
             // `hermes config set sandbox docker` stores a key that Hermes ignores. We honour it.
             .or_else(|| named_at("sandbox").ok().flatten())
             .or_else(|| self.variable(BACKEND_VARIABLE, env).map(tidy));

@@ -126,23 +126,16 @@ pub struct Start {
     pub home: String,
 }
 
-/// An agent gets only the default and what the user has listed, and this machine only if it was chosen by name.
+/// An agent gets only the default and what the user has listed.
 pub fn backend_name(catalog: &Catalog, caller: &Caller, target: &Target) -> Result<String> {
-    let pinned = caller.default_backend.as_deref().map(|name| catalog.canonical(name));
-    let named = target.backend.as_deref().map(|name| catalog.canonical(name));
-    if !caller.is_agent {
-        return named.or(pinned).map_or_else(|| catalog.default_name(), Ok);
-    }
-    let default = if pinned.is_some() { pinned } else { catalog.chosen_default()? };
-    let Some(name) = named.filter(|name| Some(name) != default.as_ref()) else {
-        return default.ok_or_else(|| {
-            failure!(
-                NeedsSetup,
-                "Nobody has chosen a backend yet, and an agent does not get this machine by default. \
-                 The user can choose one with `hermes-sandbox setup`."
-            )
-        });
+    let default = || match &caller.default_backend {
+        Some(pinned) => Ok(catalog.canonical(pinned)),
+        None => catalog.default_name(),
     };
+    let Some(name) = target.backend.as_deref().map(|name| catalog.canonical(name)) else { return default() };
+    if !caller.is_agent || name == default()? {
+        return Ok(name);
+    }
     let allowed = catalog.config.list("hermes_sandbox.agent_backends")?;
     if allowed.iter().any(|allowed| catalog.canonical(allowed) == name) {
         return Ok(name);

@@ -181,8 +181,8 @@ fn unless_listed(client: &Client, platform: &str) -> Result<Option<String>> {
 /// From the settings alone: Hermes asks while its gateway's other chats wait.
 async fn describe_backend(client: &Client) -> Result<ToPlugin> {
     let (config, pinned) = (Config::load(client.home())?, client.caller.default_backend.as_deref());
-    let fault = super::hermes::examine(client, &config).err().map(|failure| failure.message);
     let catalog = Registry::default().catalog_for(config, Arc::new(client.caller.env.clone()), pinned).await;
+    let fault = super::hermes::examine(client, &catalog).err().map(|failure| failure.message);
     let name = pinned.map_or_else(|| catalog.default_name(), |name| Ok(name.into()))?;
     let backend = catalog.backend(&name, &Overrides::new())?;
     // Hermes then reads a path on the host itself, which would get around even the reduced jail.

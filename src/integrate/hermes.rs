@@ -7,17 +7,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::client::Client;
-use crate::config::edit::{self, Change};
+use crate::config::edit::{self, Change, FOLLOW_HERMES};
 use crate::config::secrets::Mask;
 use crate::config::{
     BACKEND_VARIABLE, BRIDGE, BRIDGE_PLUGIN as PLUGIN, BRIDGED_BACKEND, Config, DEFAULT_BACKEND, Env,
 };
-use crate::failure::{Failure, Result, bail, failed_to, failure};
+use crate::failure::{Failure, Result, bail, failed_to};
 use crate::provider_api::Check;
+use crate::providers::Catalog;
 use crate::state::{Store, write_atomically};
 
 const FORMAT_VERSION: u32 = 1;
-const KEYS: [&str; 2] = [DEFAULT_BACKEND, BRIDGED_BACKEND];
+const KEYS: [&str; 3] = [DEFAULT_BACKEND, BRIDGED_BACKEND, FOLLOW_HERMES];
 /// Innermost first, as removing one may empty the next.
 const SECTIONS: [&str; 4] = ["plugins.enabled", "plugins", "terminal", "hermes_sandbox"];
 
@@ -83,6 +84,15 @@ struct Before {
     absent_sections: Vec<String>,
 }
 
+impl Before {
+    fn selected(&self) -> Option<String> {
+        let in_yaml =
+            self.keys.iter().find(|(path, _)| path == DEFAULT_BACKEND).and_then(|(_, name)| name.as_ref());
+        let name = in_yaml.and_then(Value::as_str).or(self.variable.as_deref())?;
+        Some(name.trim().to_ascii_lowercase()).filter(|name| !name.is_empty() && !name.contains("${"))
+    }
+}
+
 /// What would change.
 pub struct Work {
     home: PathBuf,
@@ -108,7 +118,7 @@ fn files_are_current(home: &Path) -> bool {
 }
 
 impl Work {
-    /// `backend` becomes our default; without one, the backend that Hermes has been using does.
+    /// `backend` becomes our default; without one, the default stays as it is.
     /// Without `pin`, an earlier one stays.
     pub fn install(client: &Client, backend: Option<&str>, pin: Option<Pin>) -> Result<Self> {
         let (home, config) = (client.home(), Config::load(client.home())?);
@@ -149,6 +159,9 @@ impl Work {
             absent_sections: Vec::new(),
         });
         if config.bridge_is_selected() {
+            // Hermes gets back what it had. A backend that it may not know stays the default for us alone.
+            let default = config.default_backend(&client.caller.env)?;
+            let own = default.into_iter().chain(before.selected()).find(|name| !config.hermes_knows(name));
             changes.extend(before.keys.into_iter().map(|(path, value)| match value {
                 Some(value) => Change::Set { path, value },
                 None => Change::Unset { path },
@@ -157,6 +170,7 @@ impl Work {
                 Some(value) => Change::SetVariable { name: BACKEND_VARIABLE.into(), value },
                 None => Change::UnsetVariable { name: BACKEND_VARIABLE.into() },
             });
+            changes.extend(own.map(|backend| Change::MakeDefault { backend }));
         }
         let (touches_plugin, absent_sections) = (folder(home).exists(), before.absent_sections);
         Ok(Self { home: home.into(), changes, link: None, touches_plugin, absent_sections })
@@ -225,14 +239,14 @@ impl Work {
 }
 
 /// Checks the link to Hermes. `None` if the plugin is neither installed nor selected.
-pub fn check(client: &Client, config: &Config) -> Option<Check> {
-    let is_linked = folder(client.home()).exists() || config.bridge_is_selected();
-    is_linked.then(|| Check::new("link", examine(client, config)))
+pub fn check(client: &Client, catalog: &Catalog) -> Option<Check> {
+    let is_linked = folder(client.home()).exists() || catalog.config.bridge_is_selected();
+    is_linked.then(|| Check::new("link", examine(client, catalog)))
 }
 
 /// Says where Hermes's commands run, or why they do not.
-pub(super) fn examine(client: &Client, config: &Config) -> Result<String> {
-    let home = client.home();
+pub(super) fn examine(client: &Client, catalog: &Catalog) -> Result<String> {
+    let (home, config) = (client.home(), &catalog.config);
     let link = store(home).read()?;
     let is_listed = |list: &str| config.list(list).map(|names| names.iter().any(|name| name == PLUGIN));
     let is_selected = config.value(DEFAULT_BACKEND).is_some_and(|name| name == BRIDGE)
@@ -261,8 +275,5 @@ pub(super) fn examine(client: &Client, config: &Config) -> Result<String> {
             folder.display()
         );
     }
-    let backend = config.default_backend(&client.caller.env)?.ok_or_else(|| {
-        failure!(NeedsSetup, "No backend is chosen, so its commands are refused. Run `hermes-sandbox setup`.")
-    })?;
-    Ok(format!("Hermes's commands run on {backend}{}", link.pin.describe()))
+    Ok(format!("Hermes's commands run on {}{}", catalog.default_name()?, link.pin.describe()))
 }

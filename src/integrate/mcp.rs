@@ -75,12 +75,9 @@ impl Launch {
         let rows: Vec<BackendRow> = agent.call(Action::Backends { check: false, only: None }).await?;
         let (mut env, left_out) = variables_in_force(client, &rows)?;
         env.extend(super::pinned_variables(client));
-        let backend = rows.into_iter().find(|row| row.default).ok_or_else(|| {
-            failure!(
-                NeedsSetup,
-                "No backend is chosen yet. Run `hermes-sandbox setup`, or give --backend NAME."
-            )
-        })?;
+        let backend = rows.into_iter().find(|row| row.default);
+        let backend =
+            backend.ok_or_else(|| failure!("The daemon lists no default backend. Give --backend NAME."))?;
         // Asking for it by name refuses a mistyped one.
         client.backend(&backend.name).await?;
         let mut arguments = vec!["mcp".into(), "--backend".into(), backend.name];

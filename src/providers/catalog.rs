@@ -59,11 +59,18 @@ impl Catalog {
         Ok(self.config.default_backend(&self.env)?.map(|name| self.canonical(&name)))
     }
 
-    /// The chosen default, or else this machine.
+    /// The chosen default, or else the recommended one, whether or not that can run here.
     pub fn default_name(&self) -> Result<String> {
-        let host =
-            || self.descriptions().find(|description| description.is_host()).map(|host| host.name.clone());
-        self.chosen_default()?.or_else(host).ok_or_else(|| failure!(NeedsSetup, "No backend is chosen."))
+        self.chosen_default()?.or_else(|| self.recommended().map(String::from)).ok_or_else(|| {
+            failure!(NeedsSetup, "No backend is chosen. Run `hermes-sandbox config set sandbox NAME`.")
+        })
+    }
+
+    /// The backend of the best recommended provider. `None` if the user has given its name to another provider,
+    /// which nobody has then chosen.
+    pub fn recommended(&self) -> Option<&str> {
+        let name = &self.descriptions().max_by_key(|description| description.recommendation)?.name;
+        (self.config.settings(name, self.env.clone(), &Overrides::new()).provider() == *name).then_some(name)
     }
 
     pub fn backend(&self, name: &str, overrides: &Overrides) -> Result<Backend> {

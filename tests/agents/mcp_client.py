@@ -268,13 +268,14 @@ async def request_state():
 
 async def backends():
     config = Path(os.environ["HERMES_HOME"], "config.yaml")
-    async with connected({"command": PROGRAM, "args": ["mcp"], "env": dict(os.environ)}) as (_, call):
+    undecided = {name: value for name, value in os.environ.items() if name != "TERMINAL_ENV"}
+    async with connected({"command": PROGRAM, "args": ["mcp"], "env": undecided}) as (_, call):
 
         async def usable():
             return [backend["name"] for backend in (await call("list_backends"))["backends"]]
 
-        assert "Nobody has chosen" in (await call("run_command", command="touch ran"))["text"]
-        assert await usable() == []
+        assert "may not use" in (await call("run_command", command="touch ran", backend="local"))["text"]
+        assert await usable() == ["jail"]
         config.write_text("terminal: {backend: docker}\n")
         assert "may not use" in (await call("run_command", command="touch ran", backend="LOCAL"))["text"]
         assert (await call("run_command", command="touch ran"))["failed"]

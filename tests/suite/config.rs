@@ -63,6 +63,11 @@ fn a_shared_key_that_is_set_for_one_backend_leaves_the_others() {
     assert_eq!(changed, json!({"changed_files": [user.hermes_home().join("config.yaml")]}));
     assert_eq!(get(&user, "terminal.timeout --backend docker").0, 300);
     assert_eq!(get(&user, "terminal.timeout --backend ssh").0, 180);
+    config(&user, "set hermes_sandbox.network ask --backend docker").success();
+    assert_eq!(
+        get(&user, "hermes_sandbox.backends"),
+        (json!({"docker": {"timeout": 300, "network": "ask"}}), "config.yaml".into())
+    );
     config(&user, "set approvals.timeout 2m").success();
     assert_eq!(get(&user, "approvals.timeout").0, 120);
 }
@@ -79,8 +84,8 @@ fn twenty_sets_at_once_all_survive() {
 
 #[test]
 fn the_strongest_source_wins_and_is_named() {
-    let user = Scratch::new();
-    assert_eq!(get(&user, "sandbox"), (json!("local"), "default".into()));
+    let user = Scratch::undecided();
+    assert_eq!(get(&user, "sandbox"), (json!("jail"), "default".into()));
     user.env("TERMINAL_ENV", "e2b");
     assert_eq!(get(&user, "sandbox"), (json!("e2b"), "environment".into()));
     user.dotenv("TERMINAL_ENV=Daytona");

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::scratch::files_under;
-use crate::support::{BINARY, Finished, Scratch, wait_for};
+use crate::support::{BINARY, Finished, Mcp, Scratch, Terminal, wait_for};
 
 #[test]
 fn with_no_files_at_all_it_runs_here_in_the_callers_directory() {
@@ -12,6 +12,59 @@ fn with_no_files_at_all_it_runs_here_in_the_callers_directory() {
     let ran = scratch.exec(&[], "pwd; echo warning >&2; exit 3").fails(3, &[]);
     assert_eq!((ran.stdout, ran.stderr.as_str()), (format!("{}\n", scratch.work().display()), "warning\n"));
     assert!(files_under(&scratch.work()).is_empty() && !scratch.hermes_home().exists());
+}
+
+#[test]
+#[ignore = "needs the jail rig: run tests/run"]
+fn with_no_backend_chosen_every_way_in_leads_to_the_jail() {
+    let scratch = Scratch::ordinary().with_rig("jail").without_env("TERMINAL_ENV");
+    let private = scratch.write(scratch.home().join("private"), "");
+    scratch.write("note", "text");
+    scratch.exec(&[], &format!("test -e note && ! test -e {}", private.display())).success();
+    scratch.run(["cp", "note", ":/tmp/note"]).success();
+    assert_eq!(scratch.run(["check", "--json", "rm -rf /tmp/build"]).json()["verdict"], "allow");
+    scratch.run_with_input(["code", "write", "calc.py", "--confirm"], "print(17 * 23)").success();
+    scratch.run(["code", "run", "calc.py"]).says(&["391"]);
+    assert_eq!(
+        Mcp::start(&scratch).call("run_command", json!({"command": "cat /tmp/note"}))["output"],
+        "text"
+    );
+    let shell = Terminal::open(&scratch, ["shell"]);
+    shell.send("cat /tmp/note; echo -$((6 * 7)); exit\r");
+    shell.wait_for_text("text-42");
+    scratch.run(["doctor"]).says(&["ran on jail"]);
+    Terminal::open(&scratch, [""; 0]).wait_for_text("★ jail");
+    let mut log = scratch.listing(&["log"]);
+    log.retain(|run| run["command"] != "code write calc.py");
+    assert!(!log.is_empty() && log.iter().all(|run| run["backend"] == "jail"), "{log:?}");
+    assert!(!scratch.hermes_home().join("config.yaml").exists());
+}
+
+#[test]
+#[ignore = "needs the jail rig: run tests/run"]
+fn where_the_default_cannot_run_it_says_why_and_offers_the_choices() {
+    let scratch = Scratch::undecided().with_rig("jail");
+    // The limits hold only within this namespace, where the daemon starts too.
+    let script =
+        r#"echo 0 | tee /proc/sys/user/max_user_namespaces >/proc/sys/user/max_mnt_namespaces; exec "$@""#;
+    let confined = |args: &[&str]| {
+        Finished::of(scratch.program("unshare").args(["-r", "sh", "-c", script, "sh", BINARY]).args(args))
+    };
+    let advice =
+        ["needs user namespaces", "`reduced_jail`", "`docker`", "`local`", "config set sandbox NAME"];
+    confined(&["exec", "-c", "touch ran"]).fails(125, &advice);
+    confined(&["setup", "--yes"]).fails(125, &advice);
+    confined(&["doctor"]).fails(1, &advice).fails(1, &["the default backend, jail, cannot run"]);
+    confined(&["integrate", "hermes"]).says(&advice);
+    assert!(files_under(&scratch.work()).is_empty());
+    confined(&["config", "set", "sandbox", "local"]).success();
+    confined(&["exec", "--", "true"]).success();
+}
+
+#[test]
+fn a_backend_that_has_taken_the_jails_name_is_not_the_default_unchosen() {
+    let scratch = Scratch::undecided().config("hermes_sandbox: {backends: {jail: {backend: local}}}");
+    scratch.exec(&[], "true").fails(125, &["No backend is chosen", "config set sandbox NAME"]);
 }
 
 #[test]

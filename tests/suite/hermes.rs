@@ -17,6 +17,7 @@ macro_rules! on_each_release {
     };
 }
 
+mod choosing;
 mod gateway;
 mod linking;
 mod settings;
@@ -47,7 +48,7 @@ enum Release {
 impl Release {
     /// A Hermes that has been using `backend`, and is not linked yet.
     fn using(self, backend: &str) -> Scratch {
-        let scratch = Scratch::new().with_rig("hermes").with_rig("docker");
+        let scratch = Scratch::undecided().with_rig("hermes").with_rig("docker");
         let program = scratch.variable(match self {
             Self::Packaged => "HERMES_BIN",
             Self::Newer => "NEWER_HERMES_BIN",

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::hermes_keys::HermesKey;
 use super::keys::{Key, Keys, SUDO_PASSWORD, SUDO_PASSWORD_KEY, hermes_key, is_credential, under_backends};
 use crate::cli::{print, prompt};
-use crate::config::edit::{self, Change};
+use crate::config::edit::{self, Change, FOLLOW_HERMES};
 use crate::config::{BACKENDS, BRIDGE, BRIDGED_BACKEND, Config, DEFAULT_BACKEND, common_fields};
 use crate::failure::{OrFail, Result, bail, failure};
 use crate::text::visible;
@@ -26,6 +26,7 @@ pub fn set(keys: &Keys<'_>, typed: &str, text: Option<String>, force: bool, as_j
         Key::Variable(name) => (name == SUDO_PASSWORD).then_some(SUDO_PASSWORD_KEY),
         Key::Path(path) => Some(path.as_str()),
     };
+    let mut notice = None;
     let note = path.and_then(hermes_key).and_then(HermesKey::note);
     let changes = match key {
         Key::Variable(name) => {
@@ -46,6 +47,7 @@ pub fn set(keys: &Keys<'_>, typed: &str, text: Option<String>, force: bool, as_j
         }
         Key::Path(path) => match (path.as_str(), keys.parse(&path, &text)?) {
             (DEFAULT_BACKEND, Value::String(name)) if name != BRIDGE => {
+                notice = keys.config().hermes_notice(&name, &keys.catalog.env);
                 vec![Change::MakeDefault { backend: name }]
             }
             (DEFAULT_BACKEND, value) => {
@@ -65,6 +67,7 @@ pub fn set(keys: &Keys<'_>, typed: &str, text: Option<String>, force: bool, as_j
         &format!("{typed} already has that value."),
     )?;
     note.iter().for_each(|note| print::note(&format!("{typed} {note}")));
+    notice.iter().for_each(|notice| print::note(notice));
     Ok(())
 }
 
@@ -76,8 +79,8 @@ pub fn unset(keys: &Keys<'_>, typed: &str, as_json: bool) -> Result<()> {
         }
         Key::Path(path) => match under_backends(&path).filter(|name| !name.contains('.')) {
             Some(name) => edit::remove_backend_changes(config, name)?,
-            None if typed == "sandbox" && config.bridge_is_selected() => {
-                vec![Change::Unset { path: BRIDGED_BACKEND.into() }]
+            None if typed == "sandbox" && config.has_own_default()? => {
+                [BRIDGED_BACKEND, FOLLOW_HERMES].map(|path| Change::Unset { path: path.into() }).into()
             }
             // Also the top-level `sandbox`, which would then apply.
             None if typed == "sandbox" => vec![Change::Unset { path }, Change::Unset { path: typed.into() }],
@@ -89,7 +92,20 @@ pub fn unset(keys: &Keys<'_>, typed: &str, as_json: bool) -> Result<()> {
             }
         },
     };
-    save(config, &changes, as_json, &format!("Removed {typed}"), &format!("{typed} is not set in the files."))
+    save(
+        config,
+        &changes,
+        as_json,
+        &format!("Removed {typed}"),
+        &format!("{typed} is not set in the files."),
+    )?;
+    // A weaker source now decides, and it may be Hermes's choice of this machine.
+    if typed == "sandbox"
+        && let Some((name, source)) = Config::load(config.home())?.backend_choice(&keys.catalog.env)?
+    {
+        print::note(&format!("The default backend is now {name}, from {source}."));
+    }
+    Ok(())
 }
 
 fn key_to_change(keys: &Keys<'_>, typed: &str) -> Key {
@@ -99,9 +115,9 @@ fn key_to_change(keys: &Keys<'_>, typed: &str) -> Key {
     }
 }
 
-/// With `--backend`, a key under `terminal` means that backend's. A provider's own key stays where Hermes reads it.
+/// With `--backend`, a shared key or one under `terminal` means that backend's. A provider's own key stays where Hermes reads it.
 fn own_path(keys: &Keys<'_>, path: &str) -> String {
-    let is_shared = common_fields().iter().any(|field| path.strip_prefix("terminal.") == Some(&field.key));
+    let is_shared = common_fields().iter().any(|field| field.path() == path);
     let has_own = |name: &String| {
         let is_providers = keys.catalog.descriptions().any(|provider| provider.name == *name);
         let is_written =
@@ -109,8 +125,8 @@ fn own_path(keys: &Keys<'_>, path: &str) -> String {
         keys.config().named_backends().contains(name) && (!is_providers || is_written())
     };
     let named = keys.backend.as_ref().filter(|name| is_shared || has_own(name));
-    match named.zip(path.strip_prefix("terminal.")) {
-        Some((name, key)) => format!("{BACKENDS}.{name}.{key}"),
+    match named.zip(path.split_once('.').filter(|(section, _)| is_shared || *section == "terminal")) {
+        Some((name, (_, key))) => format!("{BACKENDS}.{name}.{key}"),
         None => path.into(),
     }
 }

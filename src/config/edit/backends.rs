@@ -3,12 +3,14 @@
 use serde_json::Value;
 
 use super::Change;
+use crate::config::network::NETWORK;
 use crate::config::settings::variable_of;
 use crate::config::{BACKENDS, BRIDGE, Config, Env, Field, FieldKind, Overrides, common_fields};
 use crate::failure::{Result, bail, failure};
 use crate::text::visible;
 
 /// Saves a form: in each field's usual place for a provider's own backend, else under the backend's name.
+/// The network always goes there, as a general one stops the backends that cannot enforce it.
 /// Values that already apply are not written, and an empty one is unset.
 pub fn backend_changes(
     config: &Config,
@@ -20,9 +22,10 @@ pub fn backend_changes(
     let settings_of =
         |name| config.settings(name, Default::default(), &Overrides::new()).with_defaults(fields);
     let (current, shared) = (settings_of(backend), settings_of(""));
-    let is_named =
-        current.backend() != provider || config.named_backends().iter().any(|name| name == provider);
     let section = format!("{BACKENDS}.{}", current.backend());
+    let entry = config.written(&section).and_then(Value::as_object);
+    let is_named =
+        current.backend() != provider || entry.is_some_and(|keys| keys.keys().any(|key| key != NETWORK));
     let mut changes = Vec::new();
     if current.provider() != provider {
         check_backend_name(current.backend())?;
@@ -36,6 +39,7 @@ pub fn backend_changes(
         if present.as_ref() == Ok(&value) {
             continue;
         }
+        let is_named = is_named || key == NETWORK;
         let path = if is_named { format!("{section}.{key}") } else { field.path() };
         let name = if field.is_variable() { key.clone() } else { variable_of(key) };
         changes.push(match (field.is_variable() || field.kind == FieldKind::Secret, value) {

@@ -10,6 +10,7 @@ mod write;
 
 use serde_json::Value;
 
+pub use super::loaded::FOLLOW_HERMES;
 pub use backends::{backend_changes, check_backend_name, remove_backend_changes};
 pub use document::leaves;
 pub use plan::{Rewrite, preview};
@@ -42,8 +43,8 @@ pub enum Change {
     UnsetVariable {
         name: String,
     },
-    /// While the bridge is selected this leaves `terminal.backend` alone, so that Hermes stays hooked. That
-    /// is decided under the lock, as the caller's own reading of the files may be old.
+    /// This leaves `terminal.backend` to Hermes while that selects the bridge, and for a backend that Hermes does
+    /// not know. That is decided under the lock, as the caller's own reading of the files may be old.
     MakeDefault {
         backend: String,
     },

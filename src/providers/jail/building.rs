@@ -41,19 +41,23 @@ pub async fn try_out(means: Means, settings: &Settings) -> Result<String> {
     Ok(limits)
 }
 
+/// The jail is the default, so this may be the first thing that a new user reads.
 fn refusal(means: Means, cause: &str) -> Failure {
-    const OTHERS: &str = "Choose `reduced_jail`, which protects less, or another backend.";
-    match means {
-        Means::Namespaces if apparmor::is_in_the_way() => failure!(
-            Unavailable,
+    let why = match means {
+        Means::Namespaces if apparmor::is_in_the_way() => format!(
             "Ubuntu's AppArmor keeps the jail from using a user namespace. One step allows it, for this program \
-             alone: `{}`. Without sudo, choose `reduced_jail`, which protects less.",
+             alone: `{}`. Without sudo, choose",
             apparmor::step()
         ),
-        Means::Namespaces => failure!(
-            Unavailable,
-            "The jail needs user namespaces and Linux 5.12, and most containers refuse those ({cause}). {OTHERS}"
+        Means::Namespaces => format!(
+            "The jail needs user namespaces and Linux 5.12, and most containers refuse those ({cause}). Choose"
         ),
-        _ => failure!(Unavailable, "The jail cannot be built here: {cause}. Choose another backend."),
-    }
+        _ => format!("The jail cannot be built here: {cause}. Choose"),
+    };
+    let reduced = if means == Means::Namespaces { " `reduced_jail` (protects less)," } else { "" };
+    failure!(
+        Unavailable,
+        "{why}{reduced} `docker`, `local` (no isolation) or another backend, with `hermes-sandbox config set \
+         sandbox NAME`."
+    )
 }

@@ -136,7 +136,7 @@ fn a_rebuilt_apptainer_image_is_taken_up_and_files_stay() {
 
 #[test]
 fn an_agent_on_this_machine_starts_in_the_configured_directory() {
-    let scratch = Scratch::new().env("TERMINAL_ENV", "local");
+    let scratch = Scratch::new();
     let folder = scratch.write(scratch.home().join("code/name"), "code");
     let run = |cwd: &str| {
         scratch.config(format!("terminal: {{cwd: '{cwd}'}}"));

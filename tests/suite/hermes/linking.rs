@@ -35,12 +35,13 @@ fn the_alias_puts_our_wizard_before_hermess_own_setup() {
     terminal
         .wait_until("the backends", |screen| screen.contains("Recommended") && !screen.contains("probing"));
     terminal.send("\r");
-    for (step, keys) in [("Settings for docker", SUBMIT), ("What may the agent", SUBMIT), (PROVEN, "\r")] {
+    for (step, keys) in [("Settings for jail", SUBMIT), ("What may the agent", SUBMIT), (PROVEN, "\r")] {
         terminal.wait_for_text(step);
         terminal.send(keys);
     }
     terminal.wait_for_text("Select provider");
-    scratch.run(["integrate", "hermes"]).says(&["Nothing to change", "run on docker"]);
+    scratch.run(["integrate", "hermes"]).says(&["Nothing to change", "run on jail"]);
+    assert!(!terminal.transcript().contains("integrate hermes`"));
 }
 
 #[test]
@@ -115,6 +116,10 @@ fn hermess_own_status_says_what_is_wrong_with_the_link() {
     let scratch = Release::Newer.linked_to("local");
     let status = || Finished::of(&mut scripted(&scratch, &json!([]), "hermes status --full"));
     status().says(&["hermes-sandbox doctor` tries a command"]);
-    scratch.run(["config", "unset", "sandbox"]).success();
-    status().says(&["No backend is chosen"]);
+    fs::write(
+        scratch.hermes_home().join("plugins/hermes-sandbox/plugin.yaml"),
+        "name: hermes-sandbox\nkind: backend\n",
+    )
+    .unwrap();
+    status().says(&["from another release"]);
 }

@@ -248,13 +248,16 @@ fn code_in_a_container_keeps_an_artifact_on_the_host_and_runs_it(release: Releas
 
 #[test]
 #[ignore = "needs the hermes and docker rigs: run tests/run"]
-fn with_no_backend_chosen_an_artifact_does_not_run_on_the_host() {
+fn with_no_backend_chosen_an_artifact_runs_in_the_jail() {
     let scratch = with_hermes("local").config(MODEL);
-    scratch.run(["integrate", "hermes"]).says(&["No backend is chosen"]);
+    scratch.run(["integrate", "hermes"]).success();
     scratch.run_with_input(["code", "write", "calc.py", "--confirm"], "print(17 * 23)").success();
     let request = json!({"verb": "run", "path": "calc.py"}).to_string();
     let steps = json!([["write_file", {"path": "hermes-sandbox:code", "content": request}]]);
-    assert_mentions(&told(&scratch, chat(&scratch, &steps, ""))[0], &["Nobody has chosen"]);
+    assert_mentions(&told(&scratch, chat(&scratch, &steps, ""))[0], &["391"]);
+    let mut log = scratch.listing(&["log"]);
+    log.retain(|run| run["command"] != "code write calc.py");
+    assert!(!log.is_empty() && log.iter().all(|run| run["backend"] == "jail"), "{log:?}");
 }
 
 fn killing_a_background_shell_ends_its_child_on_this_machine(release: Release) {

@@ -105,9 +105,9 @@ fn terminal_codes_are_removed_and_a_jobs_output_comes_once() {
 
 #[test]
 fn the_instructions_say_where_the_project_is() {
-    let scratch = Scratch::new();
+    let scratch = Scratch::undecided();
     let project = scratch.work().display().to_string();
-    assert!(Mcp::start(&scratch).instructions.contains("Nobody has chosen a backend"));
+    assert!(Mcp::start(&scratch).instructions.contains(&format!("The project is {project} ")));
     let told = |flags| Mcp::start_with(&scratch, flags).instructions;
     assert!(told(&["--backend", "local"]).contains(&format!("The project is {project} ")));
     let mounted = told(&["--backend", "docker", "--project", "."]);
@@ -134,8 +134,8 @@ fn host_paths_work_in_a_container() {
 
 #[test]
 fn the_printed_config_pins_a_chosen_backend_and_the_project() {
-    let scratch = Scratch::new();
-    scratch.run(["integrate", "mcp"]).fails(125, &["No backend is chosen"]);
+    let scratch = Scratch::undecided();
+    scratch.run(["integrate", "mcp"]).says(&["mcp --backend jail"]);
     scratch.run(["integrate", "mcp", "--backend", "dokcer"]).fails(125, &["Did you mean `docker`?"]);
     let pinned = format!("mcp --backend docker --project {}", scratch.work().display());
     scratch.config("terminal: {backend: docker}").run(["integrate", "mcp", "--project", "."]).says(&[

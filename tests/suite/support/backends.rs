@@ -3,7 +3,7 @@
 use super::Scratch;
 
 pub fn local() -> Scratch {
-    let scratch = Scratch::new().env("TERMINAL_ENV", "local");
+    let scratch = Scratch::new();
     scratch.env("TMPDIR", scratch.root())
 }
 

@@ -29,6 +29,11 @@ impl Scratch {
         Self::with_user(false)
     }
 
+    /// Nobody has chosen a backend.
+    pub fn undecided() -> Self {
+        Self::new().without_env("TERMINAL_ENV")
+    }
+
     /// Its programs do not run as root, even where the tests do.
     pub fn ordinary() -> Self {
         let scratch = Self::with_user(rustix::process::geteuid().is_root());
@@ -63,6 +68,8 @@ impl Scratch {
             .env("HERMES_HOME", scratch.hermes_home())
             .env("PATH", std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into()))
             .env("LANG", "C.UTF-8")
+            // Needs no rig. It is the weakest way to choose, so a test's files outrank it.
+            .env("TERMINAL_ENV", "local")
             // Keeps every test away from the engine of the person who runs it.
             .env("DOCKER_HOST", format!("unix://{}/no-engine.sock", scratch.root().display()))
     }
