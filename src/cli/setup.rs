@@ -2,6 +2,7 @@
 
 use super::{Globals, attended, print, prompt};
 use crate::client::Client;
+use crate::config::network::NETWORK;
 use crate::config::{Config, edit};
 use crate::failure::{Failure, OrFail, Result, bail, failure};
 use crate::protocol::{Action, BackendRow};
@@ -33,9 +34,12 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
         print::line(&visible(summary.as_deref().unwrap_or("Setup was cancelled. Nothing was changed.")))?;
         return Ok(if summary.is_some() { 0 } else { 130 });
     }
-    let draft = draft(&client, args, globals).await?;
+    let mut draft = draft(&client, args, globals).await?;
+    let config = Config::load(client.home())?;
+    draft.network =
+        draft.suggested_network(&config, &client.caller.env).filter(|_| !draft.values.contains_key(NETWORK));
     // Finds a mistyped key or value before anything is pulled or started.
-    draft.changes(&Config::load(client.home())?)?;
+    draft.changes(&config)?;
     setup::warning(&draft.provider).inspect(|warning| print::note(warning));
 
     client.caller.overrides = draft.overrides();
@@ -43,8 +47,9 @@ pub async fn run(args: Args, globals: &Globals) -> Result<u8> {
     let unsaved = |failure: Failure| Failure::of(failure.kind, format!("{failure} Nothing was saved."));
     let (outcome, output) = attended::call_for_output(&client, draft.proof()).await.map_err(unsaved)?;
     let proven = draft.judge_proof(&outcome, &String::from_utf8_lossy(&output)).map_err(unsaved)?;
-    edit::apply(client.home(), &draft.changes_as_default(&Config::load(client.home())?)?)?;
-    print::line(&visible(&format!("{proven} It is now the default backend.")))?;
+    let config = Config::load(client.home())?;
+    edit::apply(client.home(), &draft.changes_as_default(&config)?)?;
+    print::line(&visible(&draft.summary(&proven, &config, &client.caller.env)))?;
     Ok(0)
 }
 
@@ -61,7 +66,11 @@ async fn draft(client: &Client, args: Args, globals: &Globals) -> Result<Draft> 
     for other in setup::candidates(&rows).into_iter().filter(|other| Some(*other) != row) {
         print::note(&format!("{} is not ready: {}", other.name, other.detail));
     }
-    let row = row.ok_or_else(|| failure!("No isolated backend is ready, so nothing was saved."))?;
+    let row = row.ok_or_else(|| {
+        failure!(
+            "No isolated backend is ready, so nothing was saved. Mend one, or name another with --backend."
+        )
+    })?;
     let name = globals.backend.as_ref().filter(|_| args.provider.is_some()).unwrap_or(&row.name);
     let mut draft = Draft::new(name, row.provider.clone());
     for setting in args.settings {
@@ -77,12 +86,12 @@ async fn draft(client: &Client, args: Args, globals: &Globals) -> Result<Draft> 
         draft.values.insert(key.into(), value);
     }
     if let Some(folder) = &globals.project {
-        if !draft.can_mount() {
+        if !row.provider.abilities.project {
             bail!("`{name}` mounts no folder. Leave out --project.");
         }
         draft.project = Some(setup::project_setting(&folder.to_string_lossy(), &client.caller)?);
     }
-    if globals.no_project && draft.can_mount() {
+    if globals.no_project && row.provider.abilities.project {
         draft.project = Some(String::new());
     }
     draft.waive_persistent = args.waive_persistent.then_some(true);

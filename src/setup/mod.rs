@@ -9,11 +9,14 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::config::edit::{self, Change};
-use crate::config::{Config, Env, Field, FieldKind, Overrides, Presence, expand_tilde};
+use crate::config::network::NETWORK;
+use crate::config::{
+    Config, Env, Field, FieldKind, Overrides, Presence, Settings, common_fields, expand_tilde,
+};
 use crate::failure::{Failure, Result, failure};
 use crate::ids::random_hex;
 use crate::protocol::{Action, BackendRow, Caller, Outcome, RunRequest, Target};
-use crate::provider_api::{Command, Description, Readiness};
+use crate::provider_api::{Command, Description, Network, NetworkControl, Readiness};
 
 pub const PROJECT: &str = "hermes_sandbox.project";
 /// The value of [`PROJECT`] that means the project in which the caller stands.
@@ -46,11 +49,12 @@ pub fn warning(provider: &Description) -> Option<&str> {
 
 /// A provider's advice, for a person who is in the wizard or the TUI already.
 pub fn pointing_to_form(advice: &str) -> String {
-    const WORDINGS: [(&str, &str); 4] = [
+    const WORDINGS: [(&str, &str); 5] = [
         ("run `hermes-sandbox setup`", "fill in its form"),
         ("Run `hermes-sandbox setup`", "Fill in its form"),
         ("with `hermes-sandbox setup`", "in its form"),
         ("`hermes-sandbox setup` takes", "Its form takes"),
+        (", with `hermes-sandbox config set sandbox NAME`", ""),
     ];
     WORDINGS.into_iter().fold(advice.to_owned(), |text, (command, form)| text.replace(command, form))
 }
@@ -63,6 +67,8 @@ pub struct Draft {
     /// An absolute path, [`AUTO`], or empty to clear what is saved.
     pub project: Option<String>,
     pub waive_persistent: Option<bool>,
+    /// For this backend alone.
+    pub network: Option<String>,
     /// The proof's command joins this to a prefix, so an echo of it cannot pass.
     token: String,
 }
@@ -70,7 +76,7 @@ pub struct Draft {
 impl Draft {
     pub fn new(backend: &str, provider: Arc<Description>) -> Self {
         let (backend, values, token) = (backend.to_lowercase(), Overrides::new(), random_hex(4));
-        Self { backend, provider, values, project: None, waive_persistent: None, token }
+        Self { backend, provider, values, project: None, waive_persistent: None, network: None, token }
     }
 
     /// What the user has set for the provider's fields, as a person would type it. A secret is given as empty.
@@ -93,8 +99,23 @@ impl Draft {
         self.provider.abilities.project && !self.provider.has_host_paths()
     }
 
+    fn settings(&self, config: &Config, env: &Env) -> Settings {
+        config
+            .settings(&self.backend, Arc::new(env.clone()), &self.values)
+            .with_defaults(&self.provider.fields)
+    }
+
+    /// What the person has set, else `ask`. `None` where asking is not opt-in, or the provider's own switch is off.
+    pub fn suggested_network(&self, config: &Config, env: &Env) -> Option<String> {
+        let settings = self.settings(config, env);
+        let switch = format!("{}_{NETWORK}", self.provider.name);
+        let is_off = settings.is_set(&switch) && settings.flag(&switch) != Ok(true);
+        (self.provider.network_control == NetworkControl::Relay && !is_off).then_some(())?;
+        Some(settings.text(NETWORK).ok()?.unwrap_or_else(|| Network::Ask.to_string()))
+    }
+
     /// What the agent may touch, as far as this provider leaves a choice.
-    pub fn access_fields(&self) -> Vec<Field> {
+    pub fn access_fields(&self, config: &Config, env: &Env) -> Vec<Field> {
         let folder = "The agent can change and delete its files. `auto` is the repository that the agent \
             starts in. Or name a folder, which tab completes. Empty shares none.";
         let waive = "Deleting or overwriting the sandbox's own files needs no approval, even when they are \
@@ -102,12 +123,30 @@ impl Draft {
         let folder = Field::new(PROJECT, "Project folder", FieldKind::Text, folder);
         let waive = Field::new(WAIVE_PERSISTENT, "Fewer questions", FieldKind::Flag, waive);
         let offered = [(self.can_mount(), folder), (self.provider.skip_container_guards, waive)];
-        offered.into_iter().filter_map(|(is_offered, field)| is_offered.then_some(field)).collect()
+        let network = self.suggested_network(config, env).and_then(|suggested| {
+            let help = "`ask` stops a connection to a new host until you answer; installing packages asks nothing. \
+                `open` allows and logs each one. `off` allows none.";
+            let field = common_fields().iter().find(|field| field.key == NETWORK)?;
+            Some(Field { help: help.into(), ..field.clone() }.default_to(&suggested))
+        });
+        offered
+            .into_iter()
+            .filter_map(|(is_offered, field)| is_offered.then_some(field))
+            .chain(network)
+            .collect()
+    }
+
+    fn all_values(&self) -> Overrides {
+        self.values
+            .clone()
+            .into_iter()
+            .chain(self.network.clone().map(|mode| (NETWORK.into(), mode)))
+            .collect()
     }
 
     /// For a request that tries the draft.
     pub fn overrides(&self) -> Overrides {
-        let mut overrides = self.values.clone();
+        let mut overrides = self.all_values();
         overrides.insert("backend".into(), self.provider.name.clone());
         // Or the proof would mount the saved folder, which may be gone.
         overrides.extend(self.project.as_ref().map(|_| (PROJECT.into(), String::new())));
@@ -142,7 +181,7 @@ impl Draft {
 
     pub fn changes(&self, config: &Config) -> Result<Vec<Change>> {
         let Description { name, fields, .. } = &*self.provider;
-        let mut changes = edit::backend_changes(config, &self.backend, name, fields, &self.values)?;
+        let mut changes = edit::backend_changes(config, &self.backend, name, fields, &self.all_values())?;
         match self.project.as_deref() {
             Some("") => changes.extend(config.value(PROJECT).map(|_| Change::Unset { path: PROJECT.into() })),
             Some(project) => changes.push(Change::set(PROJECT, project)),
@@ -160,6 +199,15 @@ impl Draft {
         let mut changes = self.changes(config)?;
         changes.push(Change::MakeDefault { backend: self.backend.clone() });
         Ok(changes)
+    }
+
+    /// What to say once [`Draft::changes_as_default`] are saved.
+    pub fn summary(&self, proven: &str, config: &Config, env: &Env) -> String {
+        let network =
+            self.network.as_ref().map(|mode| format!(", with `{NETWORK}: {mode}`")).unwrap_or_default();
+        let notice =
+            config.hermes_notice(&self.backend, env).map(|text| format!(" {text}")).unwrap_or_default();
+        format!("{proven} It is now the default backend{network}.{notice}")
     }
 }
 

@@ -12,6 +12,7 @@ use super::widgets::Column::{Fixed, Wide};
 use super::widgets::theme::{self, ACCENT, FAINT, GOOD, SELECTED, faint, readiness, strong};
 use super::widgets::{Canvas, Cursor, Form, paragraphs, split_top};
 use crate::config::Overrides;
+use crate::config::network::NETWORK;
 use crate::protocol::BackendRow;
 use crate::setup::{self, Draft, PROJECT, WAIVE_PERSISTENT, is_called};
 
@@ -123,15 +124,26 @@ impl App {
     /// Returns whether the wizard can go on.
     fn complete_step(&mut self, wizard: &mut Wizard, action: Action) -> bool {
         match (wizard.step, &mut wizard.chosen) {
-            (Step::Settings, Some((editor, _))) => return self.act_in_editor(editor, action),
+            (Step::Settings, Some((editor, access))) => {
+                let is_done = self.act_in_editor(editor, action);
+                // The settings decide whether the network is left to choose.
+                if is_done && let Ok(config) = self.config() {
+                    let answer = |key: &str| Some((key.to_owned(), access.value(key)?.to_owned()));
+                    let answers =
+                        [PROJECT, WAIVE_PERSISTENT, NETWORK].into_iter().filter_map(answer).collect();
+                    *access = Form::new(&editor.draft.access_fields(&config, &self.caller.env), &answers);
+                }
+                return is_done;
+            }
             (Step::Access, Some((editor, access))) => {
                 return access.act(action) && self.take_access(&mut editor.draft, access);
             }
             (Step::Prove, Some((Editor { draft, .. }, _))) => {
                 match (action, &self.trial) {
                     (Action::Open, Some(Trial { proven: Some(proven), .. })) => {
-                        let done = format!("{proven} It is now the default backend.");
-                        self.save(|config| draft.changes_as_default(config), done);
+                        let done =
+                            self.config().map(|config| draft.summary(proven, &config, &self.caller.env));
+                        self.save(|config| draft.changes_as_default(config), done.unwrap_or_default());
                     }
                     // With no trial, this step begins another.
                     (Action::Refresh, Some(trial)) if trial.has_failed() => self.end_trial(),
@@ -163,7 +175,7 @@ impl App {
             values.entry(PROJECT.into()).or_insert(setup::AUTO.into());
             values.extend(self.target.project.iter().map(|it| (PROJECT.into(), it.display().to_string())));
             values.retain(|key, _| key != PROJECT || !self.target.no_project);
-            let access = Form::new(&editor.draft.access_fields(), &values);
+            let access = Form::new(&editor.draft.access_fields(&config, &self.caller.env), &values);
             wizard.chosen = Some((editor, access));
         }
         Some(())
@@ -171,6 +183,7 @@ impl App {
 
     fn take_access(&self, draft: &mut Draft, form: &mut Form) -> bool {
         draft.waive_persistent = form.value(WAIVE_PERSISTENT).map(|answer| answer == "yes");
+        draft.network = form.value(NETWORK).map(String::from);
         let project = form.value(PROJECT).map(|typed| setup::project_setting(typed, &self.caller));
         let taken = project.transpose().map(|project| draft.project = project);
         taken.map_err(|failure| form.reject(PROJECT, failure.message)).is_ok()
@@ -226,7 +239,12 @@ pub fn draw(app: &App, wizard: &Wizard, canvas: &mut Canvas<'_>, area: Rect) {
                 }
                 _ => "",
             };
-            canvas.prose(rest, &[Line::default(), next.into()]);
+            let is_proven = app.trial.as_ref().is_some_and(|trial| trial.proven.is_some());
+            let config = app.config().ok().filter(|_| is_proven);
+            let notice = config.and_then(|config| config.hermes_notice(&draft.backend, &app.caller.env));
+            let mut lines = vec![Line::default(), next.into()];
+            lines.extend(notice.into_iter().flat_map(|text| [Line::default(), theme::warning(text)]));
+            canvas.prose(rest, &lines);
         }
     }
 }

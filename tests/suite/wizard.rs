@@ -2,15 +2,27 @@
 
 use std::fs;
 
+use serde_json::{Value, json};
+
 use crate::support::{Scratch, Terminal};
 use crate::tui::ARMED;
 
 pub const SUBMIT: &str = "\x13";
-const NO_JAIL: &str = "hermes_sandbox: {jail_paths: [relative]}";
+const NO_JAIL: &str = "hermes_sandbox:\n  jail_paths: [relative]\n";
 pub const PROVEN: &str = "A real command ran";
 
 fn config(scratch: &Scratch) -> String {
     fs::read_to_string(scratch.hermes_home().join("config.yaml")).unwrap_or_default()
+}
+
+fn written(scratch: &Scratch, section: &str) -> Value {
+    let got = scratch.run(["config", "get", section, "--json"]);
+    if got.code == 0 { got.json()["value"].take() } else { Value::Null }
+}
+
+/// What is saved under Docker alone.
+fn network(scratch: &Scratch) -> String {
+    written(scratch, "hermes_sandbox")["backends"]["docker"]["network"].as_str().unwrap_or_default().into()
 }
 
 fn wizard(scratch: &Scratch, flags: &[&str]) -> Terminal {
@@ -67,7 +79,7 @@ fn enter_alone_never_chooses_the_host() {
     assert!(screen.contains("docker: No Docker engine") && screen.contains("singularity: "), "{screen}");
     assert!(!screen.contains("Recommended") && !screen.contains('★'), "{screen}");
     wizard.send("\r".repeat(30));
-    wizard.wait_for_text("Does a command really run on docker?");
+    wizard.wait_for_text("Does a command really run on jail?");
     wizard.wait_for_text("Nothing was saved");
     wizard.send("\r\x03");
     assert_eq!((wizard.wait_for_exit(), config(&scratch)), (130, NO_JAIL.into()));
@@ -75,8 +87,8 @@ fn enter_alone_never_chooses_the_host() {
 
 #[test]
 #[ignore = "needs the docker rig: run tests/run"]
-fn recommends_docker_and_proves_it_with_a_project() {
-    let scratch = Scratch::new().with_rig("docker");
+fn without_the_jail_recommends_docker_and_proves_it_with_a_project() {
+    let scratch = Scratch::new().with_rig("docker").config(NO_JAIL);
     scratch.write("app/hello", "from the host");
     let wizard = wizard(&scratch, &[]);
     let screen = wizard.wait_for_text("Recommended");
@@ -85,12 +97,13 @@ fn recommends_docker_and_proves_it_with_a_project() {
     wizard.wait_for_text("Settings for docker");
     wizard.send(format!("{SUBMIT}\x15nowhere{SUBMIT}"));
     wizard.wait_for_text("nowhere is not a folder");
-    wizard.send("\x15app\t \r");
+    wizard.send("\x15app\t \r\r");
     wizard.wait_for_text(PROVEN);
-    assert_eq!(config(&scratch), "");
+    assert_eq!(config(&scratch), NO_JAIL);
     wizard.send("\r");
     assert_eq!(wizard.wait_for_exit(), 0);
     assert!(config(&scratch).contains("waive_persistent: true"));
+    assert_eq!(network(&scratch), "ask");
     assert_eq!(scratch.run(["exec", "-c", "cat hello"]).success().stdout, "from the host");
 }
 
@@ -98,7 +111,7 @@ fn recommends_docker_and_proves_it_with_a_project() {
 #[ignore = "needs the docker rig: run tests/run"]
 fn the_project_is_auto_unless_another_is_named() {
     let scratch = Scratch::new().with_rig("docker");
-    let wizard = wizard(&scratch, &[]);
+    let wizard = wizard(&scratch, &["--backend", "docker"]);
     wizard.send(format!("\r{SUBMIT}{SUBMIT}"));
     wizard.wait_for_text(PROVEN);
     wizard.send("\r");
@@ -115,6 +128,66 @@ fn the_project_is_auto_unless_another_is_named() {
     }
     scratch.run(["setup", "--yes", "--no-project"]).success();
     assert!(!config(&scratch).contains("project"));
+}
+
+#[test]
+#[ignore = "needs the jail and docker rigs: run tests/run"]
+fn recommends_the_jail_first_and_asks_nothing_about_its_network() {
+    let scratch = Scratch::undecided().with_rig("jail").with_rig("docker");
+    let wizard = wizard(&scratch, &[]);
+    assert!(wizard.wait_for_text("Recommended").contains("★ jail"));
+    wizard.send(format!("\r{SUBMIT}"));
+    assert!(!wizard.wait_for_text("Fewer questions").contains("Network"));
+    wizard.send(SUBMIT);
+    wizard.wait_for_text(PROVEN);
+    wizard.send("\r");
+    assert_eq!(wizard.wait_for_exit(), 0);
+    assert_eq!(config(&scratch), "hermes_sandbox:\n  backend: jail\n  follow_hermes: false\n");
+}
+
+#[test]
+fn the_network_starts_on_ask_or_on_what_is_set_and_is_not_offered_once_it_is_switched_off() {
+    for (yaml, keys, shown) in [
+        ("", "", Some("‹ ask ›")),
+        ("hermes_sandbox: {network: open}", "", Some("‹ open ›")),
+        ("terminal: {docker_network: false}", "", None),
+        ("", "\t\t\t\t ", None),
+    ] {
+        let scratch = Scratch::new().config(yaml);
+        let wizard = wizard(&scratch, &["--backend", "docker"]);
+        wizard.send(format!("\r{keys}{SUBMIT}"));
+        let screen = wizard.wait_for_text("Fewer questions");
+        let row = screen.lines().find(|line| line.contains("Network"));
+        assert_eq!(row.map(|row| row.contains(shown.unwrap_or("-"))), shown.map(|_| true), "{screen}");
+    }
+}
+
+#[test]
+#[ignore = "needs the docker rig: run tests/run"]
+fn flags_take_ask_for_docker_alone_unless_the_person_has_decided() {
+    let scratch = Scratch::new().with_rig("docker");
+    let setup =
+        |flags: &[&str]| scratch.run([&["setup", "--yes", "--backend", "docker"], flags].concat()).success();
+    for (yaml, flags, saved) in [
+        ("hermes_sandbox:\n  network: open\n", &[][..], ""),
+        ("terminal:\n  docker_network: false\n", &[], ""),
+        ("", &["--set", "docker_network=false"], ""),
+        ("", &["--set", "network=off"], "off"),
+        ("", &[], "ask"),
+    ] {
+        scratch.config(yaml);
+        setup(flags);
+        assert_eq!(network(&scratch), saved, "{yaml} {flags:?}");
+    }
+    scratch.exec(&["--backend", "local"], "true").success();
+
+    setup(&["--set", "docker_image=rig-busybox"]);
+    scratch.run(["--backend", "docker", "config", "set", "terminal.docker_shm_size", "2g"]).success();
+    assert_eq!(
+        written(&scratch, "terminal"),
+        json!({"backend": "docker", "docker_image": "rig-busybox", "docker_shm_size": "2g"})
+    );
+    assert_eq!(written(&scratch, "hermes_sandbox"), json!({"backends": {"docker": {"network": "ask"}}}));
 }
 
 #[test]
