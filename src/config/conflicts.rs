@@ -103,7 +103,8 @@ impl Config {
                 None => "on this machine, with no sandbox".into(),
             };
         Some(format!(
-            "Hermes Agent does not know `{backend}`, so it runs its own commands {place}. To send them to {backend}, {link}."
+            "Hermes Agent does not know `{backend}`, so it runs its own commands {place}. To send them \
+             to {backend}, {link}."
         ))
     }
 

@@ -115,7 +115,8 @@ fn key_to_change(keys: &Keys<'_>, typed: &str) -> Key {
     }
 }
 
-/// With `--backend`, a shared key or one under `terminal` means that backend's. A provider's own key stays where Hermes reads it.
+/// With `--backend`, a shared key or one under `terminal` means that backend's. A provider's own key stays
+/// where Hermes reads it.
 fn own_path(keys: &Keys<'_>, path: &str) -> String {
     let is_shared = common_fields().iter().any(|field| field.path() == path);
     let has_own = |name: &String| {
