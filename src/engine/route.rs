@@ -7,7 +7,7 @@ use super::sessions::SessionKey;
 use crate::failure::{Result, bail, failure};
 use crate::guard::below;
 use crate::protocol::{Caller, Target};
-use crate::provider_api::{Mount, NetworkPolicy, SandboxConfig, WORKSPACE};
+use crate::provider_api::{Mount, Network, NetworkPolicy, SandboxConfig, WORKSPACE};
 use crate::providers::{Backend, Catalog};
 use crate::text::visible;
 
@@ -35,8 +35,12 @@ impl Route {
         let directory = agents_directory(&backend, caller, target)?;
         let project = Project::of(&backend, caller, directory.as_deref().or(caller.cwd.as_deref()), target)?;
         let mounted = project.folder().filter(|_| backend.description.abilities.project);
-        let network = NetworkPolicy::of(&backend.settings, backend.description.network_control)?;
+        let mut network = NetworkPolicy::of(&backend.settings, backend.description.network_control)?;
         let mut plan = backend.provider.plan(&backend.settings, mounted)?;
+        if !plan.network {
+            // A provider's own key may have turned it off.
+            (network.mode, network.is_relayed) = (Network::Off, false);
+        }
         let can_mount = backend.description.abilities.project;
         let placement = if can_mount {
             project.place(&mut plan.mounts, &backend.description)?

@@ -107,7 +107,9 @@ impl App {
         let name = &row.name;
         let caveat =
             if row.state == Some(Readiness::Ready) { "" } else { " Commands fail until it is ready." };
-        let done = format!("{name} is now the default.{caveat}");
+        let notice = self.config().ok().and_then(|config| config.hermes_notice(name, &self.caller.env));
+        let notice = notice.map(|text| format!(" {text}")).unwrap_or_default();
+        let done = format!("{name} is now the default.{caveat}{notice}");
         let effect = Effect::Save(vec![Change::MakeDefault { backend: name.clone() }], done);
         let stronger = self.backends.all().iter().find(|old| old.default && old.isolation > row.isolation);
         let moved = stronger.and_then(|old| {

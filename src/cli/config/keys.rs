@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::hermes_keys::{HERMES_KEYS, HermesKey};
-use crate::config::edit::check_backend_name;
+use crate::config::edit::{FOLLOW_HERMES, check_backend_name};
 use crate::config::network::{ALLOW_HOSTS, DENY_HOSTS, SECRETS};
 use crate::config::{
     BACKENDS, BRIDGE, BRIDGED_BACKEND, Config, DEFAULT_BACKEND, Field, FieldKind, Overrides, common_fields,
@@ -39,6 +39,7 @@ pub fn general_fields() -> Vec<Field> {
         field("plugins.enabled", List),
         field("plugins.disabled", List),
         field(BRIDGED_BACKEND, Text),
+        field(FOLLOW_HERMES, Flag).default_to("true"),
         Field::new(PROJECT, PROJECT, Text, "`auto` for the caller's own project, or one fixed folder."),
         field("hermes_sandbox.agent_backends", List),
         field(APPROVING_CHATS, List),

@@ -134,6 +134,9 @@ fn in_force(keys: &Keys<'_>, key: &Key) -> Result<Option<(Value, Source)>> {
             }
         }),
         (_, Some((named, key))) if key != "backend" => backend_setting(keys, named, key),
+        _ if let Some(field) = keys.fields.iter().find(|field| field.path() == *name) => {
+            backend_setting(keys, None, &field.key)
+        }
         _ => config.value_for(name, &catalog.env).map(|value| (value, config.source(name))).or_else(|| {
             let default = general_fields().into_iter().find(|field| field.key == *name)?.default?;
             Some((default.into(), Source::Default))

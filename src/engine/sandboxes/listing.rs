@@ -28,7 +28,7 @@ impl Engine {
         self.adopt(&catalog);
         let backends: Vec<_> = slots.iter().map(|slot| slot.backend_in(&catalog).ok()).collect();
         // The default backend is asked for leftovers even when nothing of it is on record.
-        let mut asked = ready(&catalog, catalog.chosen_default().ok().flatten()).await;
+        let mut asked = ready(&catalog, catalog.default_name().ok()).await;
         asked.extend(backends.iter().flatten().cloned());
         for (backend, found) in self.survey(call, asked).await {
             for ((slot, row), own) in slots.iter().zip(&mut rows).zip(&backends) {

@@ -7,12 +7,12 @@ use super::view::system;
 use super::warden::{LAUNCHER, Limits, Means, Order, Warden};
 use super::{apparmor, limits};
 use crate::config::Settings;
-use crate::failure::{Failure, OrFail, Result, bail, failure};
+use crate::failure::{Failure, OrFail, Result, failure};
 
 /// With the system's files, as some systems refuse only that step. Gives the cgroups that hold its limits too.
 pub async fn build(means: Means, limits: Limits) -> Result<(Warden, Vec<PathBuf>)> {
     if means == Means::Seatbelt && !Path::new(LAUNCHER).exists() {
-        bail!(Unavailable, "The jail needs {LAUNCHER}, which this system lacks. Choose another backend.");
+        return Err(refusal(means, &format!("this system lacks {LAUNCHER}")));
     }
     let installed = apparmor::installed_copy().filter(|_| means == Means::Namespaces).map(Command::new);
     let mut cause = String::new();

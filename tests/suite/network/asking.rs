@@ -51,10 +51,10 @@ fn each_lasting_answer_holds_where_it_says(scratch: &Scratch, _: &World) {
         scratch.exec(&[flags, &["--json"]].concat(), script).json()["message"].as_str().unwrap().to_owned()
     };
     assert!(refused(&["--session", "one"]).contains("to a.test:443. "));
-    assert!(refused(&[]).contains("to a.test:443 and s.test:80. "), "{}", refused(&[]));
+    assert!(refused(&[]).contains("to a.test:443, s.test:80. "), "{}", refused(&[]));
     assert!(
         refused(&["--project", other.parent().unwrap().to_str().unwrap()])
-            .contains("a.test:443, p.test:80 and s.test:80")
+            .contains("a.test:443, p.test:80, s.test:80")
     );
     scratch.run(["approvals", "grants"]).says(&["connections to port 80 of a.test, in every project"]);
     scratch.run(["approvals", "revoke", "--all"]).success();

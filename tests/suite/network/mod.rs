@@ -16,11 +16,11 @@ use crate::support::Scratch;
 
 /// An ordinary user with no config at all.
 fn jail() -> Scratch {
-    Scratch::ordinary().with_rig("jail").without_env("TERMINAL_ENV").env("TERMINAL_ENV", "jail")
+    Scratch::ordinary().with_rig("jail").without_env("TERMINAL_ENV")
 }
 
 fn docker() -> Scratch {
-    container("docker")
+    container("docker").env("TERMINAL_DOCKER_IMAGE", "rig-python")
 }
 
 fn podman() -> Scratch {
@@ -29,7 +29,7 @@ fn podman() -> Scratch {
 
 fn container(rig: &str) -> Scratch {
     let scratch =
-        Scratch::new().with_rig(rig).env("TERMINAL_ENV", "docker").env("TERMINAL_DOCKER_IMAGE", "rig-python");
+        Scratch::new().with_rig(rig).env("TERMINAL_ENV", "docker").without_env("TERMINAL_DOCKER_NETWORK");
     scratch.with_network("")
 }
 

@@ -42,7 +42,7 @@ fn a_tools_own_proxy_is_used_and_judged(scratch: &Scratch, world: &World) {
     let settings = format!("[global]\nindex-url = https://beyond.test/simple\nproxy = {PROXY}\n");
     scratch.write(scratch.home().join(".pip/pip.conf"), settings);
     let script = "python3 -m venv .venv && .venv/bin/pip install -q tiny && .venv/bin/python -m tiny && ! grep sesame ~/.pip/*";
-    scratch.exec(&[], script).says(&["tiny is here"]);
+    scratch.with_network("").exec(&[], script).says(&["tiny is here"]);
     assert_eq!(
         (scratch.connections(), &*world.saw("proxy", "host")[0]),
         (vec!["connect beyond.test:443 exited".into()], "beyond.test:443")

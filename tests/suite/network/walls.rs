@@ -18,7 +18,7 @@ worlds!(docker, "needs the docker rig: run tests/run":
     a_command_cannot_change_the_capture,
 );
 worlds!(podman, "needs the podman rig: run tests/run":
-    nothing_leaves_without_a_yes, a_listed_host_is_reached_and_logged, a_restarted_container_is_captured_again,
+    a_restarted_container_is_captured_again, a_command_cannot_change_the_capture,
 );
 
 /// It waits for an answer to each, so that a way out would have been used by the time it ends.
@@ -213,14 +213,17 @@ fn a_refusal_is_named_by_each_client(scratch: &Scratch, _: &World) {
     scratch.exec(&[], "node -e 'fetch(`https://evil.test`)'").fails(1, &["ACCESS_DENIED"]);
 }
 
-fn a_restarted_container_is_captured_again(scratch: &Scratch, _: &World) {
-    let id = scratch.with_network("allow_hosts: [api.test]").result_of("true")["sandbox_id"].clone();
-    scratch.run(["sandboxes", "stop", id.as_str().unwrap()]).success();
-    let again = scratch.exec(&[], &fetch("http://api.test/")).says(&["reached"]);
-    assert_eq!(again.stderr, "");
-    scratch.run(["daemon", "stop"]).success();
-    scratch.exec(&[], &fetch("http://api.test/")).says(&["reached"]);
-    assert_eq!(scratch.listing(&["sandboxes", "list"]).len(), 1);
+fn a_restarted_container_is_captured_again(scratch: &Scratch, world: &World) {
+    let greeting = |host: &str| scratch.exec(&[], &format!("head -n1 </dev/tcp/{host}/22"));
+    let id = scratch.with_network("allow_hosts: [git.test]").result_of("true")["sandbox_id"].clone();
+    for stop in [&["sandboxes", "stop", id.as_str().unwrap()][..], &["daemon", "stop"]] {
+        scratch.run(stop).success();
+        assert_eq!(greeting("git.test").says(&["hello"]).stderr, "");
+    }
+    scratch.kill_daemon();
+    greeting("git.test").says(&["hello"]);
+    assert!(greeting("evil.test").stderr.contains("not let through to evil.test:22"));
+    assert_eq!((world.saw("tcp", "port").len(), scratch.listing(&["sandboxes", "list"]).len()), (3, 1));
 }
 
 fn a_command_cannot_change_the_capture(scratch: &Scratch, _: &World) {

@@ -58,12 +58,6 @@ impl Blueprint {
         let is_snap = settings.flag("docker_snap_compat")?;
         let policy = NetworkPolicy::of(settings, NetworkControl::Relay)?;
         let has_network = settings.flag("docker_network")? && policy.mode != Network::Off;
-        if policy.is_relayed && !has_network {
-            bail!(
-                NeedsSetup,
-                "docker_network is false, but the settings under hermes_sandbox ask for a network. Remove it, or set network to off."
-            );
-        }
         let as_host_user = project.is_some() || settings.flag("docker_run_as_host_user")?;
         let directory = if project.is_some() { None } else { configured_directory(settings)? };
 
@@ -113,9 +107,11 @@ impl Blueprint {
             blueprint.volumes.insert(0, Volume::bind(project, WORKSPACE, "The project"));
         }
         blueprint.keep_temporary_files(settings.flag("container_persistent")?);
-        // Only then, so that a container from before this setting is not out of date.
-        blueprint.shape.extend(policy.is_relayed.then(|| (NETWORK.into(), "through hermes-sandbox".into())));
-        blueprint.settle(has_network && !policy.is_relayed)?;
+        // The stricter wins. The key is left out otherwise, so that an older container is not out of date.
+        let is_relayed =
+            policy.is_relayed && has_network && blueprint.body["HostConfig"]["NetworkMode"] != "none";
+        blueprint.shape.extend(is_relayed.then(|| (NETWORK.into(), "through hermes-sandbox".into())));
+        blueprint.settle(has_network && !is_relayed)?;
         Ok(blueprint)
     }
 
