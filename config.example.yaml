@@ -33,12 +33,19 @@ plugins:
 
 # Only hermes-sandbox reads this section.
 hermes_sandbox:
-  # backend: docker            # decides when terminal.backend is hermes_sandbox, the bridge
+  # backend: docker            # decides under the bridge, or with follow_hermes: false
   # project: auto              # mount the caller's repository; or one fixed folder, like ~/code/app
 
   jail_paths: ["~/datasets:ro"]   # more of this machine for the jail; writable without :ro
 
+  allow_hosts: [api.example.com, "db.internal:5432", "*.example.org"]   # reached without a question
+
   backends:                    # your own, each over the keys of `terminal`
+    jail:                      # these can stand above too, but a backend that cannot enforce them then refuses to run
+      network: ask             # ask, open or off
+      deny_hosts: []
+      # secrets:               # the sandbox sees a placeholder; the value comes from .env or the caller
+      #   GH_TOKEN: [github.com, api.github.com]
     gpu-box:
       backend: ssh
       ssh_host: gpu01.example.com

@@ -60,8 +60,10 @@ class ToolCall:
     refusal: Result | None = None
     # The run that changed the project, if one did.
     change: Result | None = None
+    refused_hosts: list[str] = field(default_factory=list)
 
-    def note_changes(self, result: Result) -> None:
+    def note_effects(self, result: Result) -> None:
+        self.refused_hosts += [host for host in result.refused_hosts if host not in self.refused_hosts]
         if any((result.changes or {}).values()):
             self.change = result
 
@@ -120,16 +122,16 @@ def watch_tool_calls(current_environment: Callable[[], SandboxEnvironment | None
             answer = json.dumps(
                 {"output": text, "exit_code": code, "error": call.refusal.message, "status": status}
             )
-        return _with_news(answer, environment, call.change) if _fields(answer) else answer
+        return _with_news(answer, environment, call) if _fields(answer) else answer
 
     wrap(importlib.import_module("tools.registry").registry, "dispatch", watched)
 
 
-def _with_news(answer: str, environment: SandboxEnvironment, change: Result | None) -> str:
+def _with_news(answer: str, environment: SandboxEnvironment, call: ToolCall) -> str:
+    change = call.change
     notice = " ".join(filter(None, (environment.take_news(), change.warning if change else "")))
-    news = {
-        key: value for key, value in (("notice", notice), ("changes", change and change.changes)) if value
-    }
+    told = {"notice": notice, "changes": change and change.changes, "refused_hosts": call.refused_hosts}
+    news = {key: value for key, value in told.items() if value}
     return json.dumps({**news, **_fields(answer)}, ensure_ascii=False) if news else answer
 
 
@@ -154,7 +156,7 @@ def _carry_out(environment: SandboxEnvironment, call: ToolCall, dispatch: Callab
         fields: Message = {"error": call.refusal.text} if call.refusal else _fields(answer)
         exit_code = fields.get("exit_code", 1 if fields.get("error") else 0)
         for run in runs:
-            call.note_changes(run.report(exit_code, str(fields.get("output") or fields.get("error") or "")))
+            call.note_effects(run.report(exit_code, str(fields.get("output") or fields.get("error") or "")))
         return answer
 
 

@@ -63,7 +63,7 @@ class SandboxEnvironment:
         except Exception as fault:
             result = Result.of_fault(fault)
         if call:
-            call.note_changes(result)
+            call.note_effects(result)
         if call and (result.was_refused or result.status == "error"):
             call.refusal = result
         return {"output": result.text, "returncode": result.exit_code, "exit_code": result.exit_code}

@@ -37,6 +37,8 @@ class Result:
     warning: str = ""
     # How many paths of the project it added, modified and deleted.
     changes: dict[str, int] | None = field(default=None, kw_only=True)
+    # The hosts that it was not let through to.
+    refused_hosts: list[str] = field(default_factory=list, kw_only=True)
     # What hermes-sandbox had to say during plumbing, whose output must stay as it was.
     notices: str = ""
 
@@ -204,6 +206,7 @@ class Run:
     def _result(self, done: Message) -> Result:
         texts = (done.get(key) or "" for key in ("output", "message", "cwd", "backend", "job_id", "warning"))
         result = Result(done["status"], done["exit_code"], *texts, changes=done.get("changes"))
+        result.refused_hosts = done.get("refused_hosts") or []
         if self._is_plumbing:
             result.output, result.notices = done["stdout"], done["stderr"]
         return result

@@ -1,13 +1,12 @@
 //! The sandbox's end of a connection, with what it has sent so far.
 
-use std::io::Cursor;
 use std::time::Duration;
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::timeout;
 
 use super::opening::Opening;
-use super::stream::{Stream, boxed, relay, reset};
+use super::stream::{Stream, relay, reset, with_start};
 
 const MOST_EARLY: usize = 64 << 10;
 /// A client that speaks first does so at once. The others wait for their server.
@@ -114,7 +113,6 @@ impl Client {
 
     /// From its first byte again.
     pub fn rewound(self) -> Stream {
-        let (reader, writer) = tokio::io::split(self.stream);
-        boxed(tokio::io::join(Cursor::new(self.early).chain(reader), writer))
+        with_start(self.early, self.stream)
     }
 }

@@ -1,81 +1,55 @@
-//! One sandbox's network, as the daemon keeps it: which runs are in it, and the way in while there is one.
+//! One sandbox's network, as the daemon keeps it: runs enter it, and it opens the way in when one needs that.
 
-use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
+use super::beside::Beside;
 use super::carried::Carried;
-use super::client::Client;
-use super::dial::Resolver;
 use super::direct::Direct;
-use super::inside::{Arrival, Inside, Observer};
-use super::passage::Passage;
-use super::ports::{Entrance, Ports, Published};
+use super::link::{Lasting, Link, Way};
+use super::ports::Published;
 use super::requester::Requester;
-use super::stream::{relay, reset};
-use super::vault::{Provisions, Vault};
-use crate::failure::{Result, failure};
+use super::runs::Run;
+use super::vault::{Provisions, Surroundings};
+use crate::failure::{Failure, Result, failure};
 use crate::helper::capture::PORT;
-use crate::helper::message::{AddressRange, Aim, Listener};
-use crate::helper::sockets::{Sockets, reachable};
-use crate::provider_api::{Context, Destination, Host, Network, NetworkPolicy, Sandbox};
+use crate::helper::message::AddressRange;
+use crate::provider_api::{Context, Network, NetworkAccess, NetworkPolicy, Sandbox, Transport};
 use crate::state::locked;
 
-const MOST_CONNECTIONS: usize = 4096;
-const MOST_DIVERTED: usize = 200;
-const LOOK_PERIOD: Duration = Duration::from_millis(200);
 /// A shorter run is spared the start of a helper that looks for its servers.
 const BRIEF_RUN: Duration = Duration::from_millis(500);
 const DECISION_DEADLINE: Duration = Duration::from_secs(5);
+const UNCAPTURED: &str = "The kernel cannot turn this sandbox's connections to us, which takes nftables with NAT. Only \
+                          programs that honour HTTPS_PROXY have a network.";
 
 #[derive(Default)]
 pub struct Gateway {
-    vault: Vault,
-    resolver: Resolver,
-    /// Oldest first, each with its connections that are not decided yet.
-    runs: Mutex<Vec<(Arc<dyn Requester>, TaskTracker)>>,
+    lasting: Arc<Lasting>,
     link: Mutex<Option<Arc<Link>>>,
     linking: tokio::sync::Mutex<()>,
-    /// Those that hold the last link's sockets.
-    watchers: TaskTracker,
-    has_runs: Notify,
+    /// What holds the last link's sockets.
+    keepers: TaskTracker,
 }
 
 /// Where a run is.
-#[derive(Clone)]
 pub struct Site {
     pub sandbox: Arc<dyn Sandbox>,
     pub context: Context,
     pub has_helper: bool,
-    /// It has this machine's `/etc` and `/usr`.
-    pub sees_system: bool,
+    pub surroundings: Surroundings,
     pub ports_changed: Arc<dyn Fn() + Send + Sync>,
-}
-
-struct Link {
-    gateway: Arc<Gateway>,
-    inside: Arc<dyn Inside>,
-    /// If not, it only serves ports, and lasts only while there are runs.
-    is_relay: bool,
-    is_captured: bool,
-    shares_our_network: bool,
-    ports: Mutex<Ports>,
-    ports_changed: Arc<dyn Fn() + Send + Sync>,
-    closed: CancellationToken,
-    connections: TaskTracker,
 }
 
 /// A run, and then its job, while it is in the sandbox.
 pub struct Presence {
     gateway: Arc<Gateway>,
-    requester: Arc<dyn Requester>,
-    undecided: TaskTracker,
-    _watching: Option<tokio_util::task::AbortOnDropHandle<()>>,
+    run: Run,
+    /// Where no link is needed but for ports: what opens one, once the run has lasted.
+    lookout: Option<(Arc<Site>, AbortOnDropHandle<()>)>,
 }
 
 impl Gateway {
@@ -86,11 +60,14 @@ impl Gateway {
         policy: &NetworkPolicy,
         requester: Arc<dyn Requester>,
     ) -> Result<(Presence, Provisions)> {
-        let mut provisions = self.vault.provide(&site.context.settings, policy, site.sees_system)?;
-        let undecided = TaskTracker::new();
-        locked(&self.runs).push((requester.clone(), undecided.clone()));
-        let mut presence = Presence { gateway: self.clone(), requester, undecided, _watching: None };
-        if self.link().is_some_and(|link| link.is_relay != policy.is_relayed || policy.mode == Network::Off) {
+        let mut provisions =
+            self.lasting.vault.provide(&site.context.settings, policy, &site.surroundings)?;
+        let mut presence =
+            Presence { gateway: self.clone(), run: self.lasting.runs.add(requester), lookout: None };
+        if self
+            .link()
+            .is_some_and(|link| link.way.is_relay != policy.is_relayed || policy.mode == Network::Off)
+        {
             self.close();
         }
         if policy.is_relayed {
@@ -98,27 +75,27 @@ impl Gateway {
                 (policy.addresses.addr().to_bits(), 1 << (32 - policy.addresses.prefix_len()));
             let link = match self.link() {
                 Some(link) => link,
-                None => {
-                    Box::pin(self.open(&site, Some(AddressRange { first, size }))).await.map_err(|cause| {
-                        failure!(
-                            "Could not set up the sandbox's network, so nothing ran: {cause}. Try again."
+                None => Box::pin(self.open(&site, Some(AddressRange { first, size }))).await.map_err(
+                    |Failure { kind, message }| Failure {
+                        kind,
+                        ..failure!(
+                            "Could not set up the sandbox's network, so nothing ran: {}. Try again.",
+                            message.trim_end_matches('.')
                         )
-                    })?
-                }
+                    },
+                )?,
             };
-            provisions.needs_proxy_variables = !link.is_captured;
+            provisions.proxy.clone_from(&link.way.proxy);
             link.divert();
-            self.has_runs.notify_one();
         } else if policy.mode != Network::Off && site.has_helper {
-            let gateway = self.clone();
-            let watching = async move {
+            let (gateway, site) = (self.clone(), Arc::new(site));
+            let own = site.clone();
+            let waiting = async move {
                 sleep(BRIEF_RUN).await;
                 // It stays for the other runs, so this one's end must not cut its start short.
-                tokio::spawn(async move {
-                    gateway.open(&site, None).await.is_ok().then(|| gateway.close_if_idle())
-                });
+                tokio::spawn(async move { gateway.look_out(&own).await });
             };
-            presence._watching = Some(tokio_util::task::AbortOnDropHandle::new(tokio::spawn(watching)));
+            presence.lookout = Some((site, AbortOnDropHandle::new(tokio::spawn(waiting))));
         }
         Ok((presence, provisions))
     }
@@ -129,223 +106,99 @@ impl Gateway {
     }
 
     pub fn ports(&self) -> Vec<Published> {
-        self.link().map(|link| locked(&link.ports).list()).unwrap_or_default()
+        self.link().map(|link| link.ports()).unwrap_or_default()
     }
 
     fn link(&self) -> Option<Arc<Link>> {
         locked(&self.link).clone().filter(|link| !link.closed.is_cancelled())
     }
 
-    fn close_if_idle(&self) {
-        let runs = locked(&self.runs);
-        if runs.is_empty() && self.link().is_some_and(|link| !link.is_relay) {
-            self.close();
+    async fn look_out(&self, site: &Site) {
+        if let Err(failure) = self.open(site, None).await {
+            tracing::warn!("A sandbox's servers cannot be shown: {failure}");
         }
+        self.close_if_idle();
     }
 
-    async fn open(self: &Arc<Self>, site: &Site, range: Option<AddressRange>) -> Result<Arc<Link>> {
+    fn close_if_idle(&self) {
+        let is_spare = |link: &mut Arc<Link>| !link.way.is_relay && self.lasting.runs.count() == 0;
+        locked(&self.link).take_if(is_spare).inspect(|link| link.closed.cancel());
+    }
+
+    async fn open(&self, site: &Site, range: Option<AddressRange>) -> Result<Arc<Link>> {
         let _linking = self.linking.lock().await;
-        if let Some(link) = self.link().filter(|link| link.is_relay || range.is_none()) {
+        if let Some(link) = self.link().filter(|link| link.way.is_relay || range.is_none()) {
             return Ok(link);
         }
         self.close();
-        self.watchers.close();
-        self.watchers.wait().await;
-        let (inside, is_captured, shares_our_network): (Arc<dyn Inside>, _, _) = match range {
-            Some(range) if site.sandbox.lends_descriptors() => {
-                let direct = Direct::open(site.sandbox.clone(), range).await?;
-                let is_captured = direct.is_captured();
-                (Arc::new(direct), is_captured, false)
-            }
-            _ => {
-                let carried = Carried::open(&*site.sandbox, &site.context, range).await?;
-                let Carried { is_captured, shares_our_network, .. } = carried;
-                (Arc::new(carried), is_captured, shares_our_network)
-            }
-        };
-        let is_relay = range.is_some();
-        if is_relay && !is_captured {
-            site.context.person.notice(
-                "The kernel cannot turn this sandbox's connections to us, which takes nftables with NAT. Only programs \
-                 that honour HTTPS_PROXY have a network."
-                    .into(),
-            );
-        }
-        let (ports, closed, connections) = Default::default();
-        let (gateway, ports_changed) = (self.clone(), site.ports_changed.clone());
-        let link = Arc::new(Link {
-            gateway,
-            inside,
-            is_relay,
-            is_captured,
-            shares_our_network,
-            ports,
-            ports_changed,
-            closed,
-            connections,
-        });
+        self.keepers.close();
+        self.keepers.wait().await;
+        let link = Link::new(site.way_in(range).await?, self.lasting.clone(), site.ports_changed.clone());
         *locked(&self.link) = Some(link.clone());
-        self.watchers.spawn(link.clone().keep());
+        self.keepers.spawn(link.clone().keep());
         Ok(link)
     }
+}
 
-    /// The run that this id names, or else the newest.
-    fn run(&self, id: Option<&str>) -> Option<(Arc<dyn Requester>, TaskTracker)> {
-        let runs = locked(&self.runs);
-        runs.iter().find(|(requester, _)| Some(&**requester.run()) == id).or(runs.last()).cloned()
+impl Site {
+    async fn way_in(&self, range: Option<AddressRange>) -> Result<Way> {
+        let is_relay = range.is_some();
+        let unless_captured = |is_captured: bool| {
+            (is_relay && !is_captured).then(|| {
+                self.context.person.notice(UNCAPTURED.into());
+                format!("http://127.0.0.1:{PORT}")
+            })
+        };
+        Ok(match (range, self.sandbox.network_access()) {
+            (Some(range), NetworkAccess::Descriptors) => {
+                let direct = Direct::open(self.sandbox.clone(), range).await?;
+                let proxy = unless_captured(direct.is_captured());
+                Way { inside: Arc::new(direct), is_relay, proxy, shares_our_network: false }
+            }
+            (Some(_), NetworkAccess::Loopback) => {
+                let beside = Beside::open().await.map_err(|error| Failure::new(error.to_string()))?;
+                Way {
+                    proxy: Some(beside.url.clone()),
+                    inside: Arc::new(beside),
+                    is_relay,
+                    shares_our_network: true,
+                }
+            }
+            _ => {
+                let carried = Carried::open(&*self.sandbox, &self.context, range).await?;
+                let (proxy, shares_our_network) =
+                    (unless_captured(carried.is_captured), carried.shares_our_network);
+                Way { inside: Arc::new(carried), is_relay, proxy, shares_our_network }
+            }
+        })
     }
 }
 
 impl Presence {
     /// Returns once the run has been told of every connection that it has made. Gives the sandbox's ports.
     pub async fn settle(&self, has_job: bool) -> Vec<Published> {
+        // At a vendor that would hold the result up for long, and on this machine its servers need no new address.
+        if let Some((site, _)) =
+            self.lookout.as_ref().filter(|(site, _)| has_job && site.sandbox.transport() == Transport::Stream)
+        {
+            Box::pin(self.gateway.look_out(site)).await;
+        }
         let Some(link) = self.gateway.link() else { return Vec::new() };
-        let with_listeners = has_job || !locked(&link.ports).list().is_empty();
-        if link.is_relay || with_listeners {
-            link.inside.catch_up(&link, with_listeners).await;
+        if link.way.is_relay || has_job {
+            link.way.inside.catch_up(&link, has_job || !link.ports().is_empty()).await;
         }
-        if !self.undecided.is_empty() {
-            self.undecided.close();
-            let _ = timeout(DECISION_DEADLINE, self.undecided.wait()).await;
+        if !self.run.undecided.is_empty() {
+            self.run.undecided.close();
+            let _ = timeout(DECISION_DEADLINE, self.run.undecided.wait()).await;
         }
-        self.gateway.ports()
+        let has_ended = |port: &Published| !has_job && port.run.as_deref() == Some(self.run.requester.run());
+        link.ports().into_iter().filter(|port| !has_ended(port)).collect()
     }
 }
 
 impl Drop for Presence {
     fn drop(&mut self) {
-        locked(&self.gateway.runs).retain(|(requester, _)| !Arc::ptr_eq(requester, &self.requester));
+        self.gateway.lasting.runs.remove(&self.run);
         self.gateway.close_if_idle();
-    }
-}
-
-impl Link {
-    async fn keep(self: Arc<Self>) {
-        tokio::select! {
-            () = self.closed.cancelled() => {}
-            () = self.inside.watch(&self) => {}
-            () = self.look_often(), if self.inside.is_direct() => {}
-        }
-        self.closed.cancel();
-        locked(&self.gateway.link).take_if(|link| Arc::ptr_eq(link, &self));
-        if !std::mem::take(&mut *locked(&self.ports)).list().is_empty() {
-            (self.ports_changed)();
-        }
-    }
-
-    async fn look_often(self: &Arc<Self>) {
-        loop {
-            sleep(LOOK_PERIOD).await;
-            let is_idle = locked(&self.gateway.runs).is_empty();
-            self.inside.catch_up(self, true).await;
-            self.divert();
-            if is_idle {
-                self.gateway.has_runs.notified().await;
-            }
-        }
-    }
-
-    /// Lets `localhost` lead to this machine's services too, where the sandbox has none of its own on that port.
-    fn divert(&self) {
-        if !self.inside.is_direct() {
-            return;
-        }
-        let of_this_machine = std::cell::LazyCell::new(|| {
-            let listeners = Sockets::here().listeners().into_iter().map(|(address, _)| reachable(address));
-            let local = listeners.filter(|address| Host::from(address.ip()) == Host::localhost());
-            local.map(|address| address.port()).collect::<Vec<_>>()
-        });
-        let runs = locked(&self.gateway.runs).clone();
-        let mut wanted: Vec<_> =
-            runs.iter().flat_map(|(run, _)| run.reachable_ports(&|| of_this_machine.clone())).collect();
-        let ports = locked(&self.ports);
-        let ours = ports.list();
-        wanted.retain(|port| *port != PORT && !ours.iter().any(|it| [it.port, it.host_port].contains(port)));
-        wanted.sort_unstable();
-        wanted.dedup();
-        wanted.truncate(MOST_DIVERTED);
-        if !runs.is_empty() {
-            self.inside.divert(wanted);
-        }
-    }
-
-    async fn serve(
-        self: Arc<Self>,
-        arrival: Arrival,
-        requester: Arc<dyn Requester>,
-        deciding: super::requester::Deciding,
-    ) {
-        let Arrival { stream, aim, .. } = arrival;
-        let to = match aim {
-            Aim::Address(to) if to.ip() == Ipv4Addr::LOCALHOST && self.inside.is_direct() => {
-                // The sandbox may have started a server there since the port was diverted.
-                self.inside.catch_up(&self, true).await;
-                if locked(&self.ports).has(to.port()) {
-                    drop(deciding);
-                    self.divert();
-                    return match self.inside.connect(to).await {
-                        Ok(server) => relay(stream, server).await,
-                        Err(_) => reset(stream),
-                    };
-                }
-                Some(Destination { host: Host::localhost(), port: to.port() })
-            }
-            Aim::Address(to) => Some(Destination { host: to.ip().into(), port: to.port() }),
-            Aim::Name(name, port) if let Some(host) = Host::parse(&name) => Some(Destination { host, port }),
-            Aim::Name(..) | Aim::Forgotten => return reset(stream),
-            Aim::Proxy => None,
-        };
-        let client = Client::new(stream);
-        match requester.terms() {
-            Ok(terms) => {
-                let Gateway { resolver, vault, .. } = &*self.gateway;
-                Passage { requester: &*requester, resolver, vault, terms, client }
-                    .see_through(to, deciding)
-                    .await;
-            }
-            Err(failure) => {
-                to.iter().for_each(|to| drop(requester.refuse(to, failure.message.clone())));
-                drop(deciding);
-                client.turn_away("403 Forbidden", "The settings cannot be used.").await;
-            }
-        }
-    }
-}
-
-impl Observer for Arc<Link> {
-    fn has_several_runs(&self) -> bool {
-        locked(&self.gateway.runs).len() > 1
-    }
-
-    fn arrived(&self, arrival: Arrival) {
-        // With no run in the sandbox, nobody stands behind it.
-        match self.gateway.run(arrival.run.as_deref()).filter(|_| self.is_relay) {
-            Some((requester, undecided)) if self.connections.len() < MOST_CONNECTIONS => {
-                let serving = self.clone().serve(arrival, requester, Some(undecided.token()));
-                self.connections.spawn(self.closed.clone().run_until_cancelled_owned(serving));
-            }
-            _ => reset(arrival.stream),
-        }
-    }
-
-    fn listening(&self, mut listeners: Vec<Listener>) {
-        if self.shares_our_network {
-            // Other daemons' runs listen there too.
-            let runs = locked(&self.gateway.runs);
-            listeners
-                .retain(|it| runs.iter().any(|(requester, _)| it.run.as_deref() == Some(requester.run())));
-        }
-        let entrance = Entrance {
-            inside: &self.inside,
-            shares_our_network: self.shares_our_network,
-            closed: &self.closed,
-        };
-        let (new, has_changed) = locked(&self.ports).update(listeners, &entrance);
-        for port in &new {
-            self.gateway.run(port.run.as_deref()).inspect(|(requester, _)| requester.serves(port));
-        }
-        if has_changed {
-            (self.ports_changed)();
-        }
     }
 }

@@ -3,6 +3,7 @@
 
 mod address;
 mod authority;
+mod beside;
 mod carried;
 mod client;
 mod dial;
@@ -10,12 +11,14 @@ mod direct;
 mod forward;
 mod gateway;
 mod inside;
+mod link;
 mod opening;
 mod packages;
 mod passage;
 mod ports;
 mod proxies;
 mod requester;
+mod runs;
 mod secrets;
 mod stream;
 mod trust;
@@ -26,4 +29,4 @@ pub use packages::{Defaults, Packages};
 pub use ports::Published;
 pub use proxies::Proxies;
 pub use requester::{Deciding, Permit, Requester, Terms, Wish};
-pub use vault::Provisions;
+pub use vault::{Provisions, Surroundings};

@@ -182,10 +182,14 @@ impl Packages {
     }
 }
 
+/// Addresses, by a digest of the program and of what it was asked.
+type Stored = BTreeMap<String, Vec<String>>;
+type Addresses = Shared<BoxFuture<'static, Vec<String>>>;
+
 /// What programs have said, which takes them up to a second.
 pub struct Defaults {
-    store: Arc<Store<BTreeMap<String, Vec<String>>>>,
-    asked: Mutex<HashMap<String, Shared<BoxFuture<'static, Vec<String>>>>>,
+    store: Arc<Store<Stored>>,
+    asked: Mutex<HashMap<String, Addresses>>,
 }
 
 impl Defaults {
@@ -196,12 +200,7 @@ impl Defaults {
         }
     }
 
-    fn recall(
-        &self,
-        question: &str,
-        is_stored: bool,
-        asking: BoxFuture<'static, Vec<String>>,
-    ) -> Shared<BoxFuture<'static, Vec<String>>> {
+    fn recall(&self, question: &str, is_stored: bool, asking: BoxFuture<'static, Vec<String>>) -> Addresses {
         let (key, store) = (short_digest(&[question.as_bytes()]), self.store.clone());
         let mut asked = locked(&self.asked);
         let entry = asked.entry(key.clone()).or_insert_with(|| {
@@ -302,8 +301,11 @@ fn destination(address: &str) -> Option<Destination> {
     // An index in git lies on a code host, which takes anybody's uploads.
     let is_git = url.path().trim_end_matches('/').ends_with(".git")
         || (url.path().ends_with("-index") && !address.starts_with(SPARSE));
+    // So does a cloud's storage, where many owners share one name.
+    let first_label = url.host_str()?.split(['.', '-']).next()?;
+    let is_shared = is_git || ["storage", "s3", "raw"].contains(&first_label);
     Destination::of_url(&url)
-        .filter(|_| url.scheme().starts_with("http") && address.contains("://") && !is_git)
+        .filter(|_| url.scheme().starts_with("http") && address.contains("://") && !is_shared)
 }
 
 #[cfg(test)]
@@ -357,8 +359,13 @@ mod tests {
                 "channels:\n  - https://conda.test/main\n  - conda-forge\ncustom_channels:\n  a: https://a.test\n",
             ),
         ];
-        let (hosts, packages) =
-            found(&files, &[("GOPROXY", "https://go.test,direct"), ("UV_INDEX", "b=https://b.test/s")]);
+        let (hosts, packages) = found(
+            &files,
+            &[
+                ("GOPROXY", "https://go.test,https://storage.cloud.test/go,direct"),
+                ("UV_INDEX", "b=https://b.test/s"),
+            ],
+        );
         let expected = "pip.test:443 extra.test:81 b.test:443 uv.test:443 npm.test:4873 crates.test:443 dl.test:443 go.test:443 \
                         conda.test:443 a.test:443";
         let mut hosts = hosts;
@@ -370,6 +377,13 @@ mod tests {
             ["python3", "cargo", "go"].iter().all(|it| !unreplaced.contains(it))
                 && unreplaced.contains(&"npm")
         );
+    }
+
+    #[test]
+    fn version_1_of_the_stored_defaults_opens() {
+        let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/stored/packages-v1.json");
+        let stored = Store::<Stored>::new(fixture, FORMAT_VERSION).read().unwrap();
+        assert_eq!(stored["0123456789ab"][1], "https://files.example.com");
     }
 
     #[test]

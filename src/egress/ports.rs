@@ -1,6 +1,6 @@
 //! A sandbox's servers, on this machine's loopback.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
@@ -71,6 +71,8 @@ struct Forward {
 #[derive(Default)]
 pub struct Ports {
     open: BTreeMap<u16, Forward>,
+    /// With those for which there was no room.
+    listened: BTreeSet<u16>,
     /// The other number that a port had, which a restarted server gets again.
     moved: BTreeMap<u16, u16>,
 }
@@ -87,8 +89,13 @@ impl Ports {
         self.open.values().map(|forward| forward.published.clone()).collect()
     }
 
-    pub fn has(&self, port: u16) -> bool {
-        self.open.contains_key(&port)
+    pub fn listens_on(&self, port: u16) -> bool {
+        self.listened.contains(&port)
+    }
+
+    /// Inside, or on this machine.
+    pub fn takes(&self, port: u16) -> bool {
+        self.listens_on(port) || self.open.values().any(|forward| forward.published.host_port == port)
     }
 
     /// Gives those that are new, and whether anything has changed.
@@ -101,11 +108,12 @@ impl Ports {
             (it.address.port(), it.address.is_ipv6(), !reachable(it.address).ip().is_loopback())
         });
         listeners.dedup_by_key(|listener| listener.address.port());
+        self.listened = listeners.iter().map(|listener| listener.address.port()).collect();
         let (before, mut new) = (self.open.len(), Vec::new());
         self.open.retain(|_, forward| listeners.iter().any(|it| reachable(it.address) == forward.inside));
         let has_closed = self.open.len() < before;
         for Listener { address, run } in listeners {
-            if !self.has(address.port())
+            if !self.open.contains_key(&address.port())
                 && self.open.len() < MOST_PORTS
                 && let Ok(forward) = self.forward(reachable(address), run, entrance)
             {

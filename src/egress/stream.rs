@@ -24,6 +24,12 @@ pub fn boxed(stream: impl Duplex + 'static) -> Stream {
     Either::Right(Box::new(stream))
 }
 
+/// Puts back what has been read of a stream.
+pub fn with_start(start: Vec<u8>, stream: impl Duplex + 'static) -> Stream {
+    let (reader, writer) = tokio::io::split(stream);
+    boxed(tokio::io::join(io::Cursor::new(start).chain(reader), writer))
+}
+
 /// Until both directions have ended, or either fails.
 pub async fn relay(one: Stream, other: Stream) {
     match (one, other) {

@@ -8,9 +8,9 @@ use super::proxies::is_proxy_variable;
 use super::requester::Terms;
 use super::secrets::{Swaps, placeholder_for};
 use super::trust::Trust;
+use crate::config::secrets::SHORTEST_SECRET;
 use crate::config::{Env, Settings};
 use crate::failure::Result;
-use crate::helper::capture::PORT;
 use crate::http::Route;
 use crate::ids::short_digest;
 use crate::provider_api::{Destination, Host, HostRule, Hosts, NetworkPolicy};
@@ -19,7 +19,6 @@ use crate::state::locked;
 /// Each program reads another. Most take the file in place of their own roots.
 const AUTHORITY_VARIABLES: &str = "SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE NODE_EXTRA_CA_CERTS GIT_SSL_CAINFO \
     PIP_CERT npm_config_cafile CARGO_HTTP_CAINFO BUNDLE_SSL_CA_CERT DENO_CERT AWS_CA_BUNDLE CONDA_SSL_VERIFY";
-const SHORTEST_SOUGHT: usize = 8;
 
 #[derive(Default)]
 pub struct Vault(Mutex<Contents>);
@@ -49,8 +48,16 @@ pub struct Provisions {
     placeholders: Vec<(String, String, String)>,
     git_helpers: Vec<String>,
     is_relayed: bool,
-    /// The kernel cannot capture connections, so programs must be told of our port.
-    pub(super) needs_proxy_variables: bool,
+    /// Our own, where connections are not captured.
+    pub(super) proxy: Option<String>,
+}
+
+/// What a sandbox's files are like.
+pub struct Surroundings {
+    /// It has this machine's `/etc` and `/usr`.
+    pub sees_system: bool,
+    /// One that it can write in, and that is not the project.
+    pub own_folder: String,
 }
 
 fn value_of(settings: &Settings, variable: &str) -> Option<String> {
@@ -62,12 +69,11 @@ fn exact_hosts(rules: &[HostRule]) -> impl Iterator<Item = &Host> {
 }
 
 impl Vault {
-    /// `sees_system` says that the sandbox has this machine's `/etc` and `/usr`.
     pub fn provide(
         &self,
         settings: &Settings,
         policy: &NetworkPolicy,
-        sees_system: bool,
+        surroundings: &Surroundings,
     ) -> Result<Provisions> {
         let mut provisions = Provisions { is_relayed: policy.is_relayed, ..Provisions::default() };
         for (variable, hosts) in &policy.secrets {
@@ -85,17 +91,25 @@ impl Vault {
         let route = Route::of(settings);
         // Behind a proxy that reads TLS, nothing works without its authority.
         let is_out_of_sight = route.ca_file().is_some_and(|file| {
-            file.is_file() && !(sees_system && ["/etc", "/usr"].iter().any(|folder| file.starts_with(folder)))
+            file.is_file()
+                && !(surroundings.sees_system
+                    && ["/etc", "/usr"].iter().any(|folder| file.starts_with(folder)))
         });
         if policy.is_relayed && (intercepts || is_out_of_sight) {
             let hosts = policy.secrets.values().flat_map(|rules| exact_hosts(rules)).cloned();
             let hosts = Some(hosts.collect()).filter(|_| !policy.is_downloads_only);
-            provisions.bundle = Some(self.bundle(&route, intercepts.then_some(hosts))?);
+            provisions.bundle =
+                Some(self.bundle(&route, &surroundings.own_folder, intercepts.then_some(hosts))?);
         }
         Ok(provisions)
     }
 
-    fn bundle(&self, route: &Route, intercepted: Option<Option<BTreeSet<Host>>>) -> Result<Arc<Bundle>> {
+    fn bundle(
+        &self,
+        route: &Route,
+        folder: &str,
+        intercepted: Option<Option<BTreeSet<Host>>>,
+    ) -> Result<Arc<Bundle>> {
         let (trust, mut contents) = (self.trust(route), locked(&self.0));
         if let Some(hosts) =
             intercepted.filter(|it| contents.authority.as_ref().is_none_or(|own| own.hosts != *it))
@@ -106,7 +120,7 @@ impl Vault {
         let written = || {
             let text = authority.iter().map(|it| it.pem()).collect::<String>() + &trust.pem();
             Arc::new(Bundle {
-                path: format!("/tmp/.hermes-sandbox-ca-{}.pem", short_digest(&[text.as_bytes()])),
+                path: format!("{folder}/.hermes-sandbox-ca-{}.pem", short_digest(&[text.as_bytes()])),
                 text,
             })
         };
@@ -147,11 +161,11 @@ fn git_helper(host: &Host, variable: &str) -> String {
 }
 
 impl Provisions {
-    /// A secret may be in a variable of any name, such as a URL.
+    /// For the variables that a caller gives a run. A secret may be in one of any name, such as a URL.
     pub fn hide_secrets(&self, env: &mut Env) {
         for (variable, secret, placeholder) in &self.placeholders {
             let holds_it = |(name, value): &(&String, &mut String)| {
-                value.contains(secret) && (secret.len() >= SHORTEST_SOUGHT || *name == variable)
+                value.contains(secret) && (secret.len() >= SHORTEST_SECRET || *name == variable)
             };
             env.iter_mut()
                 .filter(holds_it)
@@ -161,8 +175,7 @@ impl Provisions {
 
     /// To the variables that a run inherits.
     pub fn apply(&self, env: &mut Env) {
-        self.hide_secrets(env);
-        env.retain(|name, _| !self.unset.contains(name) && !(self.is_relayed && is_proxy_variable(name)));
+        env.retain(|name, _| !(self.is_relayed && is_proxy_variable(name)));
         env.extend(
             self.placeholders.iter().map(|(name, _, placeholder)| (name.clone(), placeholder.clone())),
         );
@@ -175,10 +188,9 @@ impl Provisions {
             env.insert(format!("GIT_CONFIG_VALUE_{count}"), helper.clone());
             env.insert("GIT_CONFIG_COUNT".into(), count.saturating_add(1).to_string());
         }
-        if self.needs_proxy_variables {
-            let ours = format!("http://127.0.0.1:{PORT}");
+        if let Some(ours) = self.proxy.as_deref() {
             for (name, value) in
-                [("HTTP_PROXY", &*ours), ("HTTPS_PROXY", &ours), ("NO_PROXY", "localhost,127.0.0.1,::1")]
+                [("HTTP_PROXY", ours), ("HTTPS_PROXY", ours), ("NO_PROXY", "localhost,127.0.0.1,::1")]
             {
                 env.extend([name.into(), name.to_ascii_lowercase()].map(|name| (name, value.into())));
             }

@@ -60,8 +60,8 @@ fn local_route(family: u8) -> Vec<u8> {
     const NEW_ROUTE: u16 = 24;
     const INTERFACE: u16 = 4;
     const SOURCE: u16 = 7;
-    let (main_table, by_hand, host_scope, local) = (254, 3, 254, 2);
-    let mut body = vec![family, 0, 0, 0, main_table, by_hand, host_scope, local, 0, 0, 0, 0];
+    let (local_table, by_hand, host_scope, local) = (255, 3, 254, 2);
+    let mut body = vec![family, 0, 0, 0, local_table, by_hand, host_scope, local, 0, 0, 0, 0];
     body.extend(attribute(INTERFACE, &1u32.to_ne_bytes()));
     if family == INET {
         body.extend(attribute(SOURCE, &OWN_ADDRESS.octets()));

@@ -133,6 +133,17 @@ pub struct Restart {
     pub is_urgent: bool,
 }
 
+/// How the daemon gets at a sandbox's connections.
+#[derive(Clone, Copy, PartialEq)]
+pub enum NetworkAccess {
+    /// A helper carries them.
+    Helper,
+    /// Through [`Sandbox::descriptors`].
+    Descriptors,
+    /// It can reach this machine's loopback, and nothing else.
+    Loopback,
+}
+
 /// Descriptors that belong to a sandbox's own network.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Descriptors {
@@ -194,9 +205,8 @@ pub trait Sandbox: Send + Sync {
         Ok(None)
     }
 
-    /// Whether it can give [`Sandbox::descriptors`]. If not, a helper carries its connections.
-    fn lends_descriptors(&self) -> bool {
-        false
+    fn network_access(&self) -> NetworkAccess {
+        NetworkAccess::Helper
     }
 
     async fn descriptors(&self, _wanted: Descriptors) -> Result<Vec<OwnedFd>> {

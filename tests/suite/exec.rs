@@ -75,7 +75,7 @@ fn json_is_one_object_with_every_field() {
     let expected = json!({
         "status": "exited", "reason": null, "rules": [], "exit_code": 4, "stdout": "a\u{fffd}", "stderr": "",
         "output": "a\u{fffd}", "truncated": false, "cwd": scratch.work(), "backend": "local", "sandbox_id": "local",
-        "run_id": null, "duration_ms": null, "message": null,
+        "run_id": null, "duration_ms": null, "message": null, "refused_hosts": [],
         "changes": {"added": 0, "modified": 0, "deleted": 0, "not_restorable": 0},
     });
     assert_eq!(object, expected);

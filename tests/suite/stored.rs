@@ -72,6 +72,18 @@ fn version_3_of_the_grants_and_a_run_that_one_let_through() {
 }
 
 #[test]
+fn version_4_of_the_grants_and_a_logged_connection() {
+    let scratch = with_state(&[
+        ("../grants.json", fixture("grants-v4.json")),
+        ("audit.jsonl", fixture("audit-v1-connections.jsonl")),
+    ]);
+    let allowed =
+        ["port 443 of api.example.com, in every project", "port 5432 of localhost, on this machine"];
+    scratch.run(["approvals", "grants"]).says(&allowed);
+    scratch.run(["log"]).says(&["allowed", "connect api.example.com:443"]);
+}
+
+#[test]
 fn version_1_of_the_sessions() {
     let scratch = with_state(&[("sessions.json", fixture("sessions-v1.json"))]);
     scratch.exec(&["--no-project", "--session", "work"], "pwd").says(&["/usr\n", "lost: TOKEN"]);

@@ -17,7 +17,7 @@ pub use mask::{Mask, STARS, looks_secret};
 
 pub const MAKE_TOKEN: &str = "MAKE_API_KEY";
 /// Anything shorter turns up in ordinary text by chance.
-const SHORTEST_SECRET: usize = 6;
+pub const SHORTEST_SECRET: usize = 6;
 
 /// The place of a secret is not one. Base64 may start with a slash too.
 fn is_path(value: &str) -> bool {

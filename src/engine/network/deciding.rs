@@ -1,12 +1,14 @@
 //! Whether a run may connect: the deny list, then what allows it, and else the person.
 
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 
 use super::questions::{Answer, Question, RULE};
 use super::visit::{Setback, Visit};
+use crate::config::Env;
 use crate::config::network::{ALLOW_HOSTS, DENY_HOSTS};
 use crate::egress::{Deciding, Permit, Published, Requester, Terms, Wish};
 use crate::engine::approvals::Refusal;
@@ -20,6 +22,7 @@ use crate::provider_api::{Destination, Host, Network, Reach};
 
 /// Of one run, so that a scan of names cannot bury the person in them.
 const MOST_QUESTIONS: usize = 20;
+const TOOLS_REREAD: Duration = Duration::from_secs(2);
 
 /// What allows a connection, as the log has it.
 fn because(message: &str) -> LogEntry {
@@ -50,6 +53,23 @@ impl Visit {
         let used: Vec<_> = grants.in_force(&self.key, false)?.into_iter().filter(covers).take(1).collect();
         Ok(Some(LogEntry { grants: grants.identify(&self.key, &used)?, ..LogEntry::default() })
             .filter(|_| !used.is_empty()))
+    }
+
+    /// The mirrors and proxies of the caller's tools. Reading their settings for each run would double its time.
+    fn tools_own_places(&self) -> Vec<Destination> {
+        type Sighting = (Instant, Arc<Env>, Vec<Destination>);
+        static LAST: Mutex<Option<Sighting>> = Mutex::new(None);
+        let mut last = locked(&LAST);
+        last.take_if(|(when, env, _)| when.elapsed() > TOOLS_REREAD || *env != self.call.env);
+        let read = || {
+            let (terms, packages) = self.current().ok()?;
+            Some(
+                packages.named().chain(terms.proxies.all().iter().map(|proxy| proxy.place.clone())).collect(),
+            )
+        };
+        last.get_or_insert_with(|| (Instant::now(), self.call.env.clone(), read().unwrap_or_default()))
+            .2
+            .clone()
     }
 
     fn can_be_asked(&self) -> bool {
@@ -86,6 +106,11 @@ impl Visit {
             Question { key: self.key.clone(), wish: wish.clone(), address, approval, timeout, call };
         let answer = self.engine.ask_to_connect(question).ok_or_else(too_many)?;
         memory.questions += 1;
+        // A no is remembered and logged even if every client has given up by then.
+        let (visit, wish, followed) = (self.this.upgrade(), wish.clone(), answer.clone());
+        tokio::spawn(async move {
+            visit.zip(followed.await.err()).map(|(visit, no)| visit.denied(&wish, address, no))
+        });
         Ok(answer)
     }
 
@@ -103,12 +128,7 @@ impl Visit {
             let answer = self.question(terms, wish, address)?;
             locked(&self.memory).note(&wish.to, Setback::Waiting);
             drop(deciding);
-            answer.await.inspect_err(|refusal| {
-                let is_the_persons = refusal.reason == Denial::Refused;
-                locked(&self.memory)
-                    .answers
-                    .extend(is_the_persons.then(|| (wish.clone(), Err(refusal.clone()))));
-            })?
+            answer.await?
         };
         let mut memory = locked(&self.memory);
         // After its run has ended, a yes is meant for the retry.
@@ -123,7 +143,10 @@ impl Visit {
         let resolves =
             address.map(|address| format!("It resolves to {address}, which needs a yes of its own. "));
         let advice = match refusal.reason {
-            Denial::Refused => String::new(),
+            Denial::Refused => {
+                locked(&self.memory).answers.insert(wish.clone(), Err(refusal.clone()));
+                String::new()
+            }
             _ => format!(" The user can also add it, with its port, to hermes_sandbox.{ALLOW_HOSTS}."),
         };
         let entry = LogEntry {
@@ -187,19 +210,26 @@ impl Requester for Visit {
     }
 
     fn reachable_ports(&self, listening: &dyn Fn() -> Vec<u16>) -> Vec<u16> {
-        let mut ports = listening();
-        if !self.can_be_asked() && !ports.is_empty() {
-            let Ok((terms, packages)) = self.current() else { return Vec::new() };
-            let named: Vec<_> =
-                packages.named().chain(terms.proxies.all().iter().map(|it| it.place.clone())).collect();
-            ports.retain(|port| {
-                let wish =
-                    Wish { to: Destination { host: Host::localhost(), port: *port }, reach: Reach::Loopback };
-                named.contains(&wish.to)
-                    || self.standing_permission(&terms, &wish).is_ok_and(|it| it.is_some())
-            });
+        if self.can_be_asked() {
+            return listening();
         }
-        ports
+        let on = |port| Destination { host: Host::localhost(), port };
+        let granted = self.engine.grants.in_force(&self.key, false).unwrap_or_default().into_iter();
+        let granted = granted.filter_map(|grant| match grant {
+            Grant::Host { host, port, .. } => Some(Destination { host: Host::parse(&host)?, port }),
+            _ => None,
+        });
+        let known: Vec<_> =
+            granted.chain(self.tools_own_places()).filter(|to| to.host == Host::localhost()).collect();
+        let rules = || self.policy.allowed.iter().chain(self.policy.secrets.values().flatten());
+        // Most runs can reach none, and are spared the look.
+        if known.is_empty() && !rules().any(|rule| rule.matches(&on(rule.port.unwrap_or(1)))) {
+            return Vec::new();
+        }
+        listening()
+            .into_iter()
+            .filter(|port| known.contains(&on(*port)) || rules().any(|it| it.matches(&on(*port))))
+            .collect()
     }
 
     fn serves(&self, port: &Published) {

@@ -5,4 +5,4 @@ mod questions;
 mod visit;
 
 pub use questions::Questions;
-pub use visit::Visit;
+pub use visit::{Origin, Visit};

@@ -29,6 +29,8 @@ pub struct Questions {
     waiting: Mutex<Vec<(SessionKey, Wish, Answer)>>,
     /// Answers of "once" that no run has used yet.
     passes: Mutex<Vec<(SessionKey, Wish, Instant)>>,
+    /// Refusals that the session's next caller is told of.
+    words: Mutex<Vec<(SessionKey, String)>>,
 }
 
 pub struct Question {
@@ -52,6 +54,16 @@ impl Questions {
 
     pub fn waiting_on(&self, key: &SessionKey, wish: &Wish) -> Option<Answer> {
         find(&locked(&self.waiting), key, wish)
+    }
+
+    pub fn leave_word(&self, key: &SessionKey, text: String) {
+        let mut words = locked(&self.words);
+        words.insert(0, (key.clone(), text));
+        words.truncate(MOST_WAITING);
+    }
+
+    pub fn take_word(&self, key: &SessionKey) -> Vec<String> {
+        locked(&self.words).extract_if(.., |(own, _)| own == key).map(|(_, text)| text).collect()
     }
 
     pub fn hold_passes(&self) -> bool {

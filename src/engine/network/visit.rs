@@ -1,8 +1,9 @@
 //! One run's dealings with the network, and what its caller, the viewers and the log are told of them.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
+use derive_more::Deref;
 use jiff::Timestamp;
 
 use crate::config::secrets::Mask;
@@ -10,7 +11,7 @@ use crate::egress::{Packages, Proxies, Published, Terms, Wish};
 use crate::engine::approvals::Refusal;
 use crate::engine::jobs::Job;
 use crate::engine::sessions::SessionKey;
-use crate::engine::{Call, Engine, locked};
+use crate::engine::{Call, Engine, locked, route};
 use crate::failure::Result;
 use crate::http::Route;
 use crate::ids::RunId;
@@ -25,18 +26,28 @@ const MOST_NAMED: usize = 5;
 /// The kernel picks ports from here on, for servers that tests start and stop.
 const FIRST_PICKED_PORT: u16 = 32768;
 
+/// The run behind a visit.
+pub struct Origin {
+    pub entry: LogEntry,
+    /// As an approver is shown it.
+    pub command: String,
+    pub mask: Mask,
+    /// Its caller's prompt does not compete with the command for the terminal.
+    pub can_prompt: bool,
+}
+
+#[derive(Deref)]
 pub struct Visit {
+    #[deref]
+    origin: Origin,
+    pub(super) this: Weak<Self>,
     pub(super) engine: Arc<Engine>,
     pub(super) call: Arc<Call>,
-    pub(super) backend: Backend,
     pub(super) key: SessionKey,
-    pub(super) entry: LogEntry,
-    /// Its caller's prompt does not compete with the command for the terminal.
-    pub(super) can_prompt: bool,
-    /// As an approver is shown it.
-    pub(super) command: String,
-    mask: Mask,
+    /// As it was when the run began.
+    pub(super) policy: NetworkPolicy,
     pub(super) memory: Mutex<Memory>,
+    backend: Backend,
     current: Mutex<Option<(Arc<Terms>, Arc<Packages>)>>,
     job: OnceLock<Arc<Job>>,
 }
@@ -62,22 +73,21 @@ pub(super) enum Setback {
 }
 
 impl Visit {
-    pub fn new(
-        engine: &Arc<Engine>,
-        call: &Arc<Call>,
-        backend: &Backend,
-        entry: &LogEntry,
-        command: String,
-        mask: &Mask,
-        can_prompt: bool,
-    ) -> Arc<Self> {
-        let RunInfo { project, session, .. } = &entry.run;
-        let key =
-            SessionKey { backend: backend.name.clone(), project: project.clone(), name: session.clone() };
-        let (engine, call, backend, entry, mask) =
-            (engine.clone(), call.clone(), backend.clone(), entry.clone(), mask.clone());
-        let (memory, current, job) = Default::default();
-        Arc::new(Self { engine, call, backend, key, entry, can_prompt, command, mask, memory, current, job })
+    pub fn new(engine: &Arc<Engine>, call: &Arc<Call>, route: &route::Route, origin: Origin) -> Arc<Self> {
+        let (engine, call, (memory, current, job)) = (engine.clone(), call.clone(), Default::default());
+        let (backend, key, policy) = (route.backend.clone(), route.key.clone(), route.network.clone());
+        Arc::new_cyclic(|this| Self {
+            origin,
+            this: this.clone(),
+            engine,
+            call,
+            key,
+            policy,
+            memory,
+            backend,
+            current,
+            job,
+        })
     }
 
     /// From then on, news goes into the job's output.
@@ -102,10 +112,15 @@ impl Visit {
     /// Once for each wish of a run. Nothing is dialled unless it is in the log first.
     pub(super) fn log_allowed(&self, wish: &Wish, entry: LogEntry) -> Result<()> {
         let mut memory = locked(&self.memory);
-        memory.setbacks.remove(&wish.to);
+        if memory.setbacks.get(&wish.to) == Some(&Setback::Waiting) {
+            memory.setbacks.remove(&wish.to);
+        }
         if !memory.logged.contains(wish) {
-            self.log(&wish.to, LogEntry { status: Some(Status::Exited), exit_code: Some(0), ..entry })?;
-            if !memory.logged.iter().any(|logged| logged.to == wish.to) {
+            let is_new = !memory.logged.iter().any(|logged| logged.to == wish.to);
+            if is_new || entry.message.is_none() {
+                self.log(&wish.to, LogEntry { status: Some(Status::Exited), exit_code: Some(0), ..entry })?;
+            }
+            if is_new {
                 self.show(NetworkNote::Connected(wish.to.to_string()));
             }
             let has_room = memory.logged.len() < MOST_NOTED;
@@ -124,7 +139,12 @@ impl Visit {
             // It is refused whether or not that can be logged.
             let _ = self.log(to, LogEntry { message: Some(self.mask.apply(&reason).into()), ..entry });
             self.show(NetworkNote::Refused(to.to_string()));
-            self.tell_job(&format!("A connection to {to} was refused. {reason}"));
+            let text = format!("A connection to {to} was refused. {reason}");
+            self.tell_job(&text);
+            // Nobody reads the output of an interpreter that an agent keeps for its later runs.
+            if self.entry.run.plumbing && self.job.get().is_some() {
+                self.engine.questions.leave_word(&self.key, self.mask.apply(&text).into());
+            }
         }
         reason
     }
@@ -180,6 +200,11 @@ impl Visit {
     pub fn conclude(&self, outcome: &mut Outcome, ports: &[Published], goes_on: bool) {
         if self.job.get().is_none() {
             ports.iter().for_each(|port| self.tell_of(port));
+            self.engine
+                .questions
+                .take_word(&self.key)
+                .into_iter()
+                .for_each(|text| self.call.reply(Reply::Notice(text)));
         }
         outcome.ports = ports.iter().map(|port| self.row(port)).collect();
         let mut memory = locked(&self.memory);
@@ -230,7 +255,9 @@ fn describe(setbacks: &BTreeMap<Destination, Setback>, uncounted: u64) -> Option
         match setback {
             Setback::Refused(reason) => format!("It was not let through to {hosts}. {reason}"),
             Setback::Waiting => {
-                format!("The user is being asked about {hosts}. Run it again once they have answered.")
+                format!(
+                    "The user was asked about {hosts}, and it did not wait. Run it again once they have answered."
+                )
             }
             Setback::Failed(cause) => format!("{hosts} could not be reached: {cause}."),
         }

@@ -4,14 +4,15 @@ use std::io::Write;
 use std::sync::Arc;
 
 use super::{Judged, Run};
-use crate::egress::{Presence, Provisions, Site};
-use crate::engine::network::Visit;
+use crate::egress::{Presence, Provisions, Site, Surroundings};
+use crate::engine::network::{Origin, Visit};
 use crate::engine::reporting::shorten;
 use crate::engine::sandboxes::{Connection, Lease};
 use crate::executor::Io;
 use crate::failure::{Result, bail};
 use crate::helper::message::{FileRequest, NewPath};
 use crate::protocol::{Event, Outcome, Reply, Role, RunRequest, Streams, Subject};
+use crate::provider_api::NetworkAccess;
 
 /// For as long as a command or its job runs.
 pub struct Networked {
@@ -51,14 +52,25 @@ impl Run<'_> {
             }
             _ => self.entry.run.command.clone(),
         };
-        let visit =
-            Visit::new(engine, call, &route.backend, &self.entry, command, &self.mask, can_prompt(request));
+        let can_prompt = can_prompt(request);
+        let visit = Visit::new(
+            engine,
+            call,
+            route,
+            Origin { entry: self.entry.clone(), command, mask: self.mask.clone(), can_prompt },
+        );
         let viewers = engine.viewers.clone();
         let site = Site {
             sandbox: connection.sandbox.clone(),
             context: self.context.clone(),
             has_helper: connection.has_helper,
-            sees_system: route.backend.description.has_host_paths(),
+            surroundings: Surroundings {
+                sees_system: route.backend.description.has_host_paths(),
+                own_folder: match connection.sandbox.network_access() {
+                    NetworkAccess::Loopback => connection.facts.home.clone(),
+                    _ => "/tmp".into(),
+                },
+            },
             ports_changed: Arc::new(move || viewers.publish(Event::Changed)),
         };
         let (presence, provisions) = lease.gateway().enter(site, &route.network, visit.clone()).await?;

@@ -53,9 +53,10 @@ impl Run<'_> {
         let is_new = |name: &String, value: &Option<String>| before.exports.get(name) != Some(value);
         let secret_keys = self.catalog.secret_keys();
         let is_secret = |name: &String| {
-            has_host_paths
-                && !self.inherited.contains_key(name)
-                && secrets::is_withheld(&backend.settings, &secret_keys, name)
+            self.route.network.secrets.contains_key(name)
+                || has_host_paths
+                    && !self.inherited.contains_key(name)
+                    && secrets::is_withheld(&backend.settings, &secret_keys, name)
         };
         after.exports.retain(|name, value| {
             !is_new(name, value)

@@ -1,10 +1,9 @@
 //! A second helper, which serves a sandbox's network. It is a process of its own, so that a download holds up no
 //! command's output, and its many descriptors change no command's limits.
 
-use std::sync::Arc;
-
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::time::timeout;
+use tokio_util::task::TaskTracker;
 
 use super::connection::{Channel, Connection, GREETING, Incoming, Sender, broken, message_frame};
 use super::start::{NotStarted, START_DEADLINE, Start, start};
@@ -15,9 +14,15 @@ use crate::helper::message::{AddressRange, FromHelper, News, Request, ToHelper, 
 use crate::provider_api::{Context, Process, Sandbox, Transport};
 use crate::text::visible;
 
+/// The helper says how many there are, and is not trusted.
+const MOST_TUNNELS: usize = 5000;
+
 /// The helper ends when this and every tunnel have been dropped.
 #[derive(Clone)]
-pub struct Tunnels(Sender);
+pub struct Tunnels {
+    news: Sender,
+    open: TaskTracker,
+}
 
 pub struct NewsFeed(Channel);
 
@@ -40,20 +45,22 @@ impl Tunnels {
         if !is_text {
             channel.sender.frames(request, Vec::new());
         }
-        Ok((Self(channel.sender.clone()), NewsFeed(channel)))
+        Ok((Self { news: channel.sender.clone(), open: TaskTracker::new() }, NewsFeed(channel)))
     }
 
     /// The helper answers with [`News::Listening`].
     pub fn ask_for_look(&self) {
-        self.0.tell(&ToHelper::InputEnd);
+        self.news.tell(&ToHelper::InputEnd);
     }
 
     /// A connection that fails shows as the end of the stream.
     pub fn open(&self, end: TunnelEnd) -> Result<DuplexStream> {
-        let channel = Arc::clone(&self.0.connection).channel()?;
+        let channel = self.news.connection.channel()?;
         channel.sender.tell(&ToHelper::Open(Request::Tunnel(end)));
         let (ours, theirs) = tokio::io::duplex(PIECE);
-        tokio::spawn(carry(channel, ours));
+        if self.open.len() < MOST_TUNNELS {
+            self.open.spawn(carry(channel, ours));
+        }
         Ok(theirs)
     }
 }

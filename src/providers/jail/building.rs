@@ -3,11 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use futures_util::future::OptionFuture;
+
 use super::view::system;
 use super::warden::{LAUNCHER, Limits, Means, Order, Warden};
 use super::{apparmor, limits};
 use crate::config::Settings;
 use crate::failure::{Failure, OrFail, Result, failure};
+use crate::provider_api::Descriptors;
 
 /// With the system's files, as some systems refuse only that step. Gives the cgroups that hold its limits too.
 pub async fn build(means: Means, limits: Limits) -> Result<(Warden, Vec<PathBuf>)> {
@@ -32,13 +35,24 @@ pub async fn build(means: Means, limits: Limits) -> Result<(Warden, Vec<PathBuf>
     Err(refusal(means, &cause))
 }
 
-/// Gives its limits in words.
-pub async fn try_out(means: Means, settings: &Settings) -> Result<String> {
+/// Gives its limits in words, and those of its network if `with_network`.
+pub async fn try_out(
+    means: Means,
+    settings: &Settings,
+    with_network: bool,
+) -> Result<(String, Option<String>)> {
     let wanted = limits::wanted(settings)?;
     let (warden, cgroups) = build(means, wanted).await?;
     let limits = limits::describe(means, wanted, &cgroups);
+    let capturing = OptionFuture::from(with_network.then(|| warden.lend(Descriptors::Capture)));
+    let network = capturing.await.map(|captured| match captured {
+        Ok(_) => "every connection is captured".into(),
+        Err(cause) => {
+            format!("only programs that honour HTTPS_PROXY have one, for want of nftables with NAT ({cause})")
+        }
+    });
     warden.end().await;
-    Ok(limits)
+    Ok((limits, network))
 }
 
 /// The jail is the default, so this may be the first thing that a new user reads.

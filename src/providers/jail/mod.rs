@@ -62,7 +62,7 @@ impl Jail {
             title: "This machine, with only the project open".into(),
             best_for: "your own tools, with no set-up".into(),
             recommendation: 100,
-            network_control: if has_mounts { NetworkControl::AlwaysRelay } else { NetworkControl::Absent },
+            network_control: NetworkControl::AlwaysRelay,
             isolation: Isolation::Jail,
             // Under Seatbelt, the temporary folders are still the host's.
             skip_container_guards: has_mounts,
@@ -135,7 +135,7 @@ impl Provider for Jail {
         let probing = async {
             self.plan(settings, None)?;
             if self.is_proven.get().is_none() {
-                building::try_out(self.means, settings).await?;
+                building::try_out(self.means, settings, false).await?;
                 self.is_proven.get_or_init(|| ());
             }
             Result::<_>::Ok(match self.means {
@@ -148,12 +148,14 @@ impl Provider for Jail {
     }
 
     async fn check(&self, context: &Context) -> Vec<Check> {
-        let limits = match building::try_out(self.means, &context.settings).await {
-            Ok(limits) => limits,
+        let trial = building::try_out(self.means, &context.settings, self.means == Means::Namespaces);
+        let (limits, network) = match trial.await {
+            Ok(found) => found,
             Err(failure) => return vec![Check::new("Trial", Err(failure))],
         };
         let mut checks =
             vec![Check::new("Trial", Ok("one was built".into())), Check::new("Limits", Ok(limits))];
+        checks.extend(network.map(|network| Check::new("Network", Ok(network))));
         checks.extend(paths::check(&context.settings).map(|result| Check::new("Paths", result)));
         checks
     }

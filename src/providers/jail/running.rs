@@ -16,8 +16,8 @@ use super::{building, limits, paths};
 use crate::config::Env;
 use crate::failure::{Failure, OrFail, Result, failure};
 use crate::provider_api::{
-    Attempt, Context, Descriptors, Launch, Obstacle, Process, Restart, Sandbox, SandboxSpec, Shortage,
-    Transport,
+    Attempt, Context, Descriptors, Launch, NetworkAccess, Obstacle, Process, Restart, Sandbox, SandboxSpec,
+    Shortage, Transport,
 };
 use crate::providers::process;
 use crate::state::{create_private_directory, locked};
@@ -98,8 +98,8 @@ impl Sandbox for Running {
         Ok(self.arranger.before_operation(context, wanted).await?.or(for_limits))
     }
 
-    fn lends_descriptors(&self) -> bool {
-        self.means == Means::Namespaces
+    fn network_access(&self) -> NetworkAccess {
+        if self.means == Means::Seatbelt { NetworkAccess::Loopback } else { NetworkAccess::Descriptors }
     }
 
     async fn descriptors(&self, wanted: Descriptors) -> Result<Vec<OwnedFd>> {

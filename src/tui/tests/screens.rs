@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::failure::failure;
-use crate::protocol::Approval;
+use crate::protocol::{Action, Approval, ApprovalKind, Decision, GrantOption, NetworkNote, Scope};
 use crate::provider_api::Progress;
 
 impl Harness {
@@ -31,6 +31,36 @@ fn home() {
     ui.press("esc k d").snapshot("weaker_isolation");
     ui.press("esc c").snapshot("check");
     ui.press("esc tab enter ctrl-f 沙箱").snapshot("search");
+}
+
+#[test]
+fn connections() {
+    let mut ui = Harness::connected();
+    let run = serde_json::json!({"run_id": "r", "time": ui.now, "caller": "you", "backend": "box", "command": "npm run dev"});
+    ui.event(Event::RunStarted(serde_json::from_value(run).unwrap()));
+    let (fetched, refused) =
+        (NetworkNote::Connected("npm.test:443".into()), NetworkNote::Refused("evil.test:80".into()));
+    for note in [fetched, NetworkNote::Serving(5173, "http://localhost:5173".into()), refused] {
+        ui.event(Event::Network("r".to_owned().into(), note));
+    }
+    let offers =
+        [Scope::Host, Scope::Everywhere].map(|scope| GrantOption { scope, saves: String::new() }).into();
+    let (kind, question, preview) =
+        (ApprovalKind::Connect, "Connect to api.test:443?".into(), Some(Vec::new()));
+    let asked = Approval {
+        kind,
+        question,
+        preview,
+        offers,
+        marks: vec![],
+        undo: None,
+        ..approval("a", "npm run dev")
+    };
+    ui.snapshot("connections").ask(asked).wait(1000).snapshot("approval_connect").press("p");
+    let decided = |effect: &Effect| {
+        matches!(effect, Effect::Call(_, Action::Decide { decision: Decision::Always(Scope::Host), .. }))
+    };
+    assert!(ui.effects.iter().any(decided));
 }
 
 #[test]

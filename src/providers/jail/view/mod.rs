@@ -27,6 +27,7 @@ use super::lists::LISTS;
 use super::paths;
 use super::warden::Means;
 use crate::config::Env;
+use crate::config::network::SECRETS;
 use crate::config::secrets::Mask;
 use crate::failure::{Result, failed_to};
 use crate::provider_api::{Context, Mount, SandboxSpec};
@@ -157,7 +158,8 @@ impl View {
             layout.extend(["home", "tmp"].map(|name| (self.folder.join(name), Place::WRITABLE)));
         }
         let home = if self.has_mounts() { site.home.clone() } else { self.folder.join("home") };
-        let copier = Copier { site: &site, mask: Mask::new(context.settings.config(), env, &[]), home };
+        let by_proxy: Vec<_> = context.settings.lists(SECRETS)?.into_keys().collect();
+        let copier = Copier { site: &site, mask: Mask::new(context.settings.config(), env, &by_proxy), home };
         let named_by_git = git_settings::copy(&copier, env, &mut survey, upkeep_setting(mounts));
 
         let can_overlay = &|folder: &Path| self.has_mounts() && !self.not_overlaid.contains(folder);
