@@ -17,7 +17,10 @@ from timing import heading, medians, row, spawn
 
 PROJECT = Path(__file__).resolve().parent.parent
 STANDINS = PROJECT / "tests/standins"
-CONFIG = "approvals: {mode: off}\nterminal: {container_cpu: 0}\nhermes_sandbox: {network: ask, allow_hosts: [api.test]}\n"
+CONFIG = """approvals: {mode: off}
+terminal: {container_cpu: 0}
+hermes_sandbox: {network: ask, allow_hosts: [api.test]}
+"""
 # From the look-up of the name to the server's first byte.
 CONNECTING = """import socket, statistics, time
 def once():
@@ -48,7 +51,17 @@ def connections(binary: str, home: Path) -> None:
     """This process has a network and mounts of its own."""
     key, certificate = home / "server.key", home / "server.pem"
     names = ["-subj", "/CN=api.test", "-addext", "subjectAltName=DNS:api.test"]
-    quietly("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *names, f"-keyout={key}", f"-out={certificate}")
+    quietly(
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "rsa:2048",
+        "-nodes",
+        *names,
+        f"-keyout={key}",
+        f"-out={certificate}",
+    )
     os.environ.update(SSL_CERT_FILE=str(certificate), TERMINAL_DOCKER_IMAGE="rig-python")
     servers = ["unshare", "--net", "python3", str(STANDINS / "internet.py"), str(home)]
     with subprocess.Popen(servers, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as world:
@@ -74,25 +87,33 @@ def installs(binary: str, _: Path) -> None:
     Path("src").mkdir()
     Path("src/main.rs").touch()
     dependencies = (PROJECT / "Cargo.toml").read_text().split("[dependencies]")[1].split("\n\n")[0]
-    Path("Cargo.toml").write_text(f'[package]\nname = "trial"\nedition = "2024"\n[dependencies]{dependencies}\n')
+    Path("Cargo.toml").write_text(
+        f'[package]\nname = "trial"\nedition = "2024"\n[dependencies]{dependencies}\n'
+    )
     shutil.copy(PROJECT / "Cargo.lock", ".")
     quietly("python3", "-m", "venv", ".venv")
     fresh = 'folder=$(mktemp -d); trap "rm -rf $folder" EXIT; '
+    pip = ".venv/bin/pip install -q --no-cache-dir --disable-pip-version-check"
     scripts = {
-        f"`pip install {PACKAGES}`": f".venv/bin/pip install -q --no-cache-dir --disable-pip-version-check -t $folder {PACKAGES}",
+        f"`pip install {PACKAGES}`": f"{pip} -t $folder {PACKAGES}",
         "`cargo fetch` of our own dependencies": "CARGO_HOME=$folder cargo fetch -q",
     }
     heading("An install", "host, s", "`jail`, s", "`jail` ÷ host")
     for name, script in scripts.items():
         starts = places(binary, ["jail"]).values()
-        work: list[Callable[[], object]] = [functools.partial(spawn, [*it, "bash", "-c", fresh + script]) for it in starts]
+        work: list[Callable[[], object]] = [
+            functools.partial(spawn, [*it, "bash", "-c", fresh + script]) for it in starts
+        ]
         medians(work, 1)
         host, jail = medians(work, 7)
         row(name, host, jail, f"{jail / host:.3f}")
 
 
 def main() -> None:
-    binary, part = str(Path(sys.argv[1]).resolve()), {"connections": connections, "installs": installs}[sys.argv[2]]
+    binary, part = (
+        str(Path(sys.argv[1]).resolve()),
+        {"connections": connections, "installs": installs}[sys.argv[2]],
+    )
     with tempfile.TemporaryDirectory(prefix="hs", dir="/var/tmp", ignore_cleanup_errors=True) as folder:
         home = Path(folder)
         for name in ("hermes", "work"):

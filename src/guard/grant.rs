@@ -7,7 +7,6 @@ use sha2::{Digest, Sha256};
 
 use super::walk::Harm;
 use super::{RunContext, Subject, Verdict, paths, value};
-use crate::provider_api::Reach;
 
 /// Nobody reads a longer list before agreeing to it.
 const MOST_PATHS: usize = 20;
@@ -60,6 +59,17 @@ pub enum Grant {
         port: u16,
         reach: Reach,
     },
+}
+
+/// How near to this machine an address is. A yes for one covers those before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reach {
+    Public,
+    Private,
+    /// An address of this machine that others can reach too.
+    OwnAddress,
+    Loopback,
 }
 
 /// One way to remember a yes.

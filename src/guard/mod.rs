@@ -24,7 +24,7 @@ mod walk;
 
 pub use context::{Mount, RunContext, Subject};
 pub use glob::{has_wildcard, matches as glob_matches};
-pub use grant::{Grant, GrantScope};
+pub use grant::{Grant, GrantScope, Reach};
 pub use judgement::{Finding, Judgement};
 pub use loss::{Discard, Loss, Search};
 pub use paths::{below, resolve};

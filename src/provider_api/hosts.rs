@@ -5,6 +5,8 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+pub use crate::guard::Reach;
+
 const LONGEST_NAME: usize = 253;
 const LOCALHOST: &str = "localhost";
 /// What a sandbox calls this machine, whose own `localhost` is another. Containers know it by the last two.
@@ -99,17 +101,6 @@ fn split_port(text: &str) -> Option<(&str, Option<u16>)> {
         Some((host, port)) => Some((host, Some(port.parse().ok().filter(|port| *port > 0)?))),
         None => Some((text, None)),
     }
-}
-
-/// How near to this machine an address is. A yes for one covers those before it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Reach {
-    Public,
-    Private,
-    /// An address of this machine that others can reach too.
-    OwnAddress,
-    Loopback,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

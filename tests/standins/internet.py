@@ -1,4 +1,4 @@
-"""The rest of the world, for a network namespace of its own: a name server, web servers, a git host and a proxy.
+"""The rest of the world, in a network namespace of its own: name and web servers, a git host and a proxy.
 
 Everything that reaches it is a line of JSON in FOLDER/arrived. FOLDER also has its certificate and key.
 """
@@ -41,7 +41,9 @@ def wheel():
     with zipfile.ZipFile(packed, "w") as archive:
         archive.writestr("tiny.py", "print('tiny is here')\n")
         archive.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n")
-        archive.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        archive.writestr(
+            "tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        )
         archive.writestr("tiny-1.dist-info/RECORD", "")
     return packed.getvalue()
 
@@ -66,7 +68,9 @@ class Names(socketserver.BaseRequestHandler):
         is_known = name not in UNRESOLVED
         answer = b"\xc0\x0c\0\1\0\1\0\0\0\0\0\4" + socket.inet_aton(ADDRESSES.get(name, PUBLIC))
         head = struct.pack(">HHHHH", 0x8180 if is_known else 0x8183, 1, is_a and is_known, 0, 0)
-        reply_with.sendto(query[:2] + head + query[12 : at + 5] + answer * (is_a and is_known), self.client_address)
+        reply_with.sendto(
+            query[:2] + head + query[12 : at + 5] + answer * (is_a and is_known), self.client_address
+        )
 
 
 class Datagrams(socketserver.BaseRequestHandler):
@@ -110,7 +114,12 @@ class Web(BaseHTTPRequestHandler):
         body, url, login = self.body(), urlsplit(self.path), self.headers["Authorization"] or ""
         if login.startswith("Basic "):
             login = base64.b64decode(login[6:]).decode()
-        fields = {"method": self.command, "path": self.path, "login": login, "agent": self.headers["User-Agent"]}
+        fields = {
+            "method": self.command,
+            "path": self.path,
+            "login": login,
+            "agent": self.headers["User-Agent"],
+        }
         note("http", host=self.headers["Host"], body=body[:200].decode(errors="replace"), **fields)
         if url.path.startswith("/simple/"):
             self.send(200, b'<a href="/tiny-1-py3-none-any.whl">tiny</a>', [("Content-Type", "text/html")])
@@ -121,7 +130,9 @@ class Web(BaseHTTPRequestHandler):
         elif url.path.startswith("/repo.git/"):
             self.git(url, body) if login else self.send(401, b"", [("WWW-Authenticate", "Basic")])
         elif self.headers["Upgrade"]:
-            self.wfile.write(b"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+            self.wfile.write(
+                b"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n"
+            )
             self.wfile.write(self.rfile.readline().upper())
             self.close_connection = True
         elif url.path == "/echo":
@@ -147,7 +158,9 @@ class Web(BaseHTTPRequestHandler):
             "QUERY_STRING": url.query,
             "CONTENT_TYPE": self.headers["Content-Type"] or "",
         }
-        answer = subprocess.run(["git", "http-backend"], input=body, env=os.environ | variables, capture_output=True)
+        answer = subprocess.run(
+            ["git", "http-backend"], input=body, env=os.environ | variables, capture_output=True
+        )
         head, _, content = answer.stdout.partition(b"\r\n\r\n")
         self.send(200, content, [line.split(": ", 1) for line in head.decode().split("\r\n")])
 
@@ -190,7 +203,9 @@ class Streams(socketserver.ThreadingTCPServer):
 
 resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
 subprocess.run(["git", "init", "--quiet", "--bare", FOLDER / "repo.git"], check=True)
-servers = [Streams(("::", port), it) for port, it in [(80, Web), (443, SecureWeb), (22, Greeter), (3128, Proxy)]]
+servers = [
+    Streams(("::", port), it) for port, it in [(80, Web), (443, SecureWeb), (22, Greeter), (3128, Proxy)]
+]
 servers += [socketserver.UDPServer(("", 53), Names), socketserver.UDPServer(("", 9999), Datagrams)]
 for server in servers:
     threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -38,6 +38,9 @@ fn sees_the_host(scratch: &Scratch) -> bool {
 
 fn hermes_keeps_working_whatever_is_chosen(release: Release) {
     let scratch = release.using("local").dotenv("TERMINAL_ENV=local\n");
+    // Or Hermes would leave its container in the rig, and adopt one that another test has left.
+    scratch.run(["config", "set", "terminal.docker_persist_across_processes", "false"]).success();
+    scratch.run(["config", "set", "terminal.container_persistent", "false"]).success();
     scratch.run(["setup", "--yes"]).says(&["ran on jail", "on this machine, with no sandbox", LINK]);
     assert!(sees_the_host(&scratch));
     assert_eq!(scratch.exec(&["--json"], "true").success().json()["backend"], "jail");

@@ -57,7 +57,7 @@ fn nothing_leaves_without_a_yes(scratch: &Scratch, world: &World) {
         scratch.result_of("echo data >/dev/tcp/quick.test/22")["refused_hosts"],
         json!(["quick.test"])
     );
-    assert_eq!(world.arrived(), [json!(0); 0]);
+    assert_eq!(json!(world.arrived()), json!([]));
     assert!(scratch.connections().contains(&"connect evil.test:80 denied".into()));
 }
 
