@@ -12,11 +12,12 @@
     ~/Library/Application*Support/pip/pip.conf
   keys: index.url$|find.links$
   replacing: ^(pip_)?index.url$
-  # A system without pip often has its wheel, for making virtual environments.
+  # -S, or an editable install would put the project on its path. A system without pip often has pip's wheel.
   default: >-
-    python3 -I -c "import glob, os, sys;
-    sys.path += glob.glob(os.path.dirname(os.__file__) + '/ensurepip/_bundled/pip*.whl');
-    sys.path += glob.glob('/usr/share/python-wheels/pip*.whl');
+    python3 -I -S -c "import glob, os, sys;
+    library = os.path.dirname(os.__file__);
+    sys.path += [library + '/site-packages', '/usr/lib/python3/dist-packages'];
+    sys.path += glob.glob(library + '/ensurepip/_bundled/pip*.whl') + glob.glob('/usr/share/python-wheels/pip*.whl');
     from pip._internal.models.index import PyPI;
     print(PyPI.simple_url, 'https://' + PyPI.file_storage_domain)"
 
@@ -25,7 +26,7 @@
   files: /etc/uv/uv.toml ${XDG_CONFIG_HOME:-~/.config}/uv/uv.toml ${UV_CONFIG_FILE}
   keys: ^url$|index$|index.url$|find.links$
   replacing: ^(uv_)?(index.url|default(_index)?)$
-  default: uv help pip install | grep -i 'default:.*/simple'
+  default: uv help pip install | command -p grep -i 'default:.*/simple'
 
 - program: npm
   variables: npm_config_registry NPM_CONFIG_REGISTRY npm_config_proxy npm_config_https_proxy
@@ -51,21 +52,24 @@
   replacing: ^replace-with$
   # No command prints it.
   default: >-
-    LC_ALL=C grep -aoE 'sparse\+https://index[a-z0-9.-]+/' "$(rustup which cargo || command -v cargo)"
+    LC_ALL=C command -p grep -aoE 'sparse\+https://index[a-z0-9.-]+/' "$(rustup which cargo || command -v cargo)"
 
 - program: go
   variables: GOPROXY
   files: ${XDG_CONFIG_HOME:-~/.config}/go/env
   keys: ^goproxy$
   replacing: ^goproxy$
-  default: export GOTOOLCHAIN=local; go env GOPROXY; echo "https://$(go env GOSUMDB | cut -d+ -f1)"
+  default: export GOTOOLCHAIN=local; go env GOPROXY; echo "https://$(go env GOSUMDB | command -p cut -d+ -f1)"
 
 - program: conda
   variables: CONDA_CHANNEL_ALIAS CONDA_CHANNELS
   files: /etc/conda/.condarc ~/.condarc ~/.conda/.condarc ~/.config/conda/.condarc ~/.mambarc ${CONDARC}
   keys: channel
   replacing: channel_alias$
-  default: conda config --show channel_alias default_channels
+  # It is not run, as it is Python too.
+  default: >-
+    cd -P "$(command -p dirname "$(command -p readlink -f "$(command -v conda)")")/.." &&
+    command -p grep -hE '^DEFAULT_CHANNEL_ALIAS|/pkgs/main' lib/python*/site-packages/conda/base/constants.py
 
 - program: micromamba
   default: micromamba config list channel_alias --all
@@ -77,5 +81,12 @@
   default: gem sources
 
 - program: apt-get
-  files: /etc/apt/sources.list /etc/apt/sources.list.d/*.list /etc/apt/sources.list.d/*.sources /etc/apt/mirrors/*.list
+  files: >-
+    /etc/apt/sources.list /etc/apt/sources.list.d/*.list /etc/apt/sources.list.d/*.sources /etc/apt/mirrors/*.list
+    /etc/apt/apt.conf /etc/apt/apt.conf.d/*prox*
   keys: ^deb|^uris$|^https?$
+
+# Only for their proxies.
+- files: >-
+    /etc/gitconfig ${GIT_CONFIG_GLOBAL:-~/.gitconfig} ${XDG_CONFIG_HOME:-~/.config}/git/config ~/.curlrc ~/.wgetrc
+    /etc/wgetrc

@@ -41,7 +41,9 @@ pub fn json_or_line(as_json: bool, value: &impl Serialize, text: &str) -> Result
 
 /// A message of our own, on stderr.
 pub fn note(text: &str) {
-    let _ = writeln!(std::io::stderr(), "hermes-sandbox: {}", visible_lines(text));
+    // A shell's terminal does not return the carriage by itself.
+    let end = if crossterm::terminal::is_raw_mode_enabled().unwrap_or(false) { "\r\n" } else { "\n" };
+    let _ = write!(std::io::stderr(), "hermes-sandbox: {}{end}", visible_lines(text));
 }
 
 /// What there is to say of how a run ended.

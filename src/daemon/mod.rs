@@ -84,7 +84,7 @@ fn detach() {
         let _ = rustix::process::setrlimit(resource, Rlimit { current: maximum, maximum });
     }
     let Rlimit { current, maximum } = rustix::process::getrlimit(Resource::Nofile);
-    let wanted = current.map(|current| current.max(maximum.unwrap_or(u64::MAX).min(8192)));
+    let wanted = current.map(|current| current.max(maximum.unwrap_or(u64::MAX).min(1 << 16)));
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: wanted, maximum });
 }
 

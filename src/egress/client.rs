@@ -1,6 +1,6 @@
 //! The sandbox's end of a connection, with what it has sent so far.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::timeout;
@@ -67,12 +67,16 @@ impl Client {
         self.early.is_empty()
     }
 
-    /// Returns if it gives up. A client of TLS or HTTP does not close its side before the answer, as others may.
+    /// Returns if it gives up. Other protocols close their side and still wait, and so does HTTP by hand, but at once.
     pub async fn leaves(&mut self) {
+        let began = Instant::now();
         while self.read_more().await {}
-        if !self.has_ended
-            || !matches!(Opening::of(&self.early), Opening::Tls(_) | Opening::Http(_) | Opening::Connect(..))
-        {
+        let has_left = match Opening::of(&self.early) {
+            Opening::Tls(_) => true,
+            Opening::Http(_) | Opening::Connect(..) => began.elapsed() > FIRST_WORD,
+            _ => false,
+        };
+        if !(self.has_ended && has_left) {
             std::future::pending().await
         }
     }
@@ -83,8 +87,8 @@ impl Client {
         let _ = self.stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await;
     }
 
-    /// In a way that its program prints by name. `status` is for HTTP.
-    pub async fn turn_away(mut self, status: &str, text: &str) {
+    /// In a way that its program prints by name.
+    pub async fn turn_away(mut self, text: &str) {
         let answer = match self.opening(FIRST_WORD).await {
             Opening::Tls(_) => ACCESS_DENIED.into(),
             Opening::Http(_) | Opening::Connect(..) => {
@@ -93,7 +97,7 @@ impl Client {
                     "Content-Type: text/plain\r\nContent-Length: {}\r\nConnection: close",
                     body.len()
                 );
-                format!("HTTP/1.1 {status}\r\n{head}\r\n\r\n{body}").into_bytes()
+                format!("HTTP/1.1 403 Forbidden\r\n{head}\r\n\r\n{body}").into_bytes()
             }
             _ => return reset(self.stream),
         };
@@ -103,6 +107,10 @@ impl Client {
             tokio::io::copy(&mut self.stream, &mut tokio::io::sink()).await
         };
         let _ = timeout(REST_OF_OPENING, answering).await;
+    }
+
+    pub fn reset(self) {
+        reset(self.stream);
     }
 
     pub async fn relay_to(self, mut server: Stream) {

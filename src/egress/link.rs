@@ -147,7 +147,7 @@ impl Link {
             Err(failure) => {
                 to.iter().for_each(|to| drop(requester.refuse(to, failure.message.clone())));
                 drop(deciding);
-                client.turn_away("403 Forbidden", "The settings cannot be used.").await;
+                client.turn_away("The settings cannot be used.").await;
             }
         }
     }
@@ -162,7 +162,8 @@ impl Observer for Arc<Link> {
         // With no run in the sandbox, nobody stands behind it.
         match self.lasting.runs.likeliest(arrival.run.as_deref()).filter(|_| self.way.is_relay) {
             Some(Run { requester, undecided }) if self.connections.len() < MOST_CONNECTIONS => {
-                let serving = self.clone().serve(arrival, requester, Some(undecided.token()));
+                let serving =
+                    self.clone().serve(arrival, requester, Deciding(vec![Box::new(undecided.token())]));
                 self.connections.spawn(self.closed.clone().run_until_cancelled_owned(serving));
             }
             _ => reset(arrival.stream),

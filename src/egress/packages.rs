@@ -13,14 +13,15 @@ use regex::Regex;
 use serde::Deserialize;
 use url::Url;
 
+use super::requester::Wish;
 use crate::config::{Env, expand_tilde};
 use crate::helper::files::read_start;
 use crate::helper::lookup::find_program;
 use crate::helper::walk::expand;
 use crate::http::Route;
 use crate::ids::short_digest;
-use crate::provider_api::Destination;
-use crate::state::{StateDirs, Store, locked, resolve_links};
+use crate::provider_api::{Destination, Reach};
+use crate::state::{StateDirs, Store, is_outside, locked};
 
 const FORMAT_VERSION: u32 = 1;
 const LARGEST_FILE: u64 = 1 << 20;
@@ -108,7 +109,7 @@ impl Packages {
                     packages.addresses.extend(addresses_in(value));
                 } else if key.contains("proxy") && !key.starts_with("no") {
                     packages.proxies.extend(
-                        Some(value.trim_matches([' ', '"', '\'']))
+                        Some(value.trim_matches([' ', '"', '\'', ';']))
                             .filter(|it| it.contains(':'))
                             .map(Into::into),
                     );
@@ -120,8 +121,7 @@ impl Packages {
     }
 
     fn is_trusted(&self, path: &Path) -> bool {
-        let is_writable = |path: &Path| self.untrusted.iter().any(|folder| path.starts_with(folder));
-        path.is_absolute() && !is_writable(path) && !is_writable(&resolve_links(path))
+        is_outside(path, &self.untrusted)
     }
 
     /// Those that the settings name outright.
@@ -132,7 +132,7 @@ impl Packages {
     /// `visited` says whether the run has connected somewhere. An index is asked about its downloads only after that.
     pub async fn serve(
         &self,
-        to: &Destination,
+        Wish { to, reach }: &Wish,
         defaults: &Defaults,
         route: &Route,
         visited: impl Fn(&Destination) -> bool,
@@ -140,8 +140,9 @@ impl Packages {
         let mut addresses = self.addresses.clone();
         let is_it =
             |addresses: &[String]| addresses.iter().any(|address| destination(address).as_ref() == Some(to));
-        if is_it(&addresses) {
-            return true;
+        if is_it(&addresses) || *reach > Reach::Private {
+            // Only an address that the person has written down may lead to this machine.
+            return is_it(&addresses);
         }
         let mut env = self.env.clone();
         let folders = env

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 use tokio_util::either::Either;
+use tokio_util::sync::CancellationToken;
 
 use super::address::{reach_of, unwrapped};
 use super::client::{Client, FIRST_WORD};
@@ -23,6 +24,8 @@ use crate::provider_api::{Destination, Host, Reach};
 /// Browsers and pools open connections before they need them.
 const IDLE_CLIENT: Duration = Duration::from_secs(300);
 const HANDSHAKES: Duration = Duration::from_secs(30);
+const NOT_FOR_A_PROXY: &str =
+    "A program turned to a proxy, and not in plain HTTP. Remove the proxy from its settings in the sandbox.";
 const NEVER: &str = "Link-local, multicast and cloud metadata addresses are never reached.";
 
 pub struct Passage<'a> {
@@ -67,26 +70,25 @@ impl Passage<'_> {
                 }
                 Opening::Http(Some(to)) => (to, true),
                 _ => {
-                    return self
-                        .client
-                        .turn_away("400 Bad Request", "This port takes an HTTP proxy's requests.")
-                        .await;
+                    if !self.client.is_silent() {
+                        self.requester.complain(NOT_FOR_A_PROXY);
+                    }
+                    return self.client.turn_away(NOT_FOR_A_PROXY).await;
                 }
             },
         };
         match self.open(&to, chosen, deciding).await {
             Ok(way) => self.pass(&to, way, is_for_proxy).await,
-            Err(Halt::Refused(reason)) => {
-                self.client.turn_away("403 Forbidden", &format!("{to} was refused. {reason}")).await
-            }
-            Err(Halt::Failed(error)) => self.fail(&to, &error).await,
+            Err(Halt::Refused(reason)) => self.client.turn_away(&format!("{to} was refused. {reason}")).await,
+            Err(Halt::Failed(error)) => self.fail(&to, &error),
             Err(Halt::Left) => {}
         }
     }
 
-    async fn fail(self, to: &Destination, error: &io::Error) {
+    /// With no answer of ours, which a client could take for the server's.
+    fn fail(self, to: &Destination, error: &io::Error) {
         self.requester.failed(to, &error.to_string());
-        self.client.turn_away("502 Bad Gateway", &format!("{to} could not be reached: {error}.")).await;
+        self.client.reset();
     }
 
     fn refusal(&self, to: &Destination, reason: impl Into<String>) -> Halt {
@@ -97,12 +99,15 @@ impl Passage<'_> {
         &mut self,
         wish: Wish,
         address: Option<IpAddr>,
-        deciding: Deciding,
+        mut deciding: Deciding,
     ) -> Result<Permit, Halt> {
+        // Even for a client that has left, the question is put or the refusal is logged.
+        let is_decided = CancellationToken::new();
+        deciding.0.push(Box::new(is_decided.clone().drop_guard()));
         tokio::select! {
             biased;
             permit = self.requester.permit(&wish, address, deciding) => permit.map_err(Halt::Refused),
-            () = self.client.leaves() => Err(Halt::Left),
+            _ = futures_util::future::join(self.client.leaves(), is_decided.cancelled()) => Err(Halt::Left),
         }
     }
 
@@ -129,7 +134,12 @@ impl Passage<'_> {
         let (addresses, nearest) = self.resolve(to).await?;
         let further = match nearest > reach {
             true => {
-                self.permit(Wish { to: to.clone(), reach: nearest }, addresses.first().copied(), None).await?
+                self.permit(
+                    Wish { to: to.clone(), reach: nearest },
+                    addresses.first().copied(),
+                    Deciding::default(),
+                )
+                .await?
             }
             false => permit,
         };
@@ -243,7 +253,7 @@ impl Passage<'_> {
             _ => {
                 let reason = requester
                     .refuse(to, "It is allowed for packages, and this was not a request for it.".into());
-                self.client.turn_away("403 Forbidden", &reason).await;
+                self.client.turn_away(&reason).await;
             }
         }
     }
@@ -261,7 +271,7 @@ impl Passage<'_> {
         };
         let (acceptor, server) = match securing.await {
             Ok(secured) => secured,
-            Err(error) => return self.fail(to, &error).await,
+            Err(error) => return self.fail(to, &error),
         };
         match timeout(HANDSHAKES, acceptor.accept(self.client.rewound())).await {
             Ok(Ok(client)) => forwarding.run(boxed(client), server).await,

@@ -11,6 +11,7 @@ use std::time::Duration;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::either::Either;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
 
 use super::inside::Inside;
 use super::stream::{relay, reset};
@@ -20,6 +21,7 @@ use crate::ids::SandboxId;
 use crate::protocol::PortRow;
 
 const MOST_PORTS: usize = 64;
+const MOST_VISITORS: usize = 2048;
 const BACKLOG: u32 = 4096;
 /// Programs here send credentials to whatever answers on these: databases, queues, engines, debuggers, proxies, secret
 /// stores and model servers. A sandbox could pose as one, so it gets another number, as it does for those below 1024.
@@ -173,14 +175,18 @@ fn listen(port: u16) -> io::Result<(u16, Vec<TcpListener>)> {
 
 /// A visitor stays after its server has stopped listening, until `closed`.
 async fn admit(listener: TcpListener, inside: Arc<dyn Inside>, to: SocketAddr, closed: CancellationToken) {
+    let visitors = TaskTracker::new();
     loop {
         let Ok((visitor, _)) = listener.accept().await else {
             // Too many files are open.
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
+        if visitors.len() >= MOST_VISITORS {
+            continue;
+        }
         let (_, inside) = (visitor.set_nodelay(true), inside.clone());
-        tokio::spawn(closed.clone().run_until_cancelled_owned(async move {
+        visitors.spawn(closed.clone().run_until_cancelled_owned(async move {
             match inside.connect(to).await {
                 Ok(server) => relay(Either::Left(visitor), server).await,
                 Err(_) => reset(Either::Left(visitor)),

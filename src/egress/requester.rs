@@ -4,7 +4,6 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::ports::Published;
 use super::proxies::Proxies;
@@ -36,7 +35,8 @@ pub enum Permit {
 }
 
 /// Held until a connection is allowed, refused or put to the person. A run's result waits for that.
-pub type Deciding = Option<TaskTrackerToken>;
+#[derive(Default)]
+pub struct Deciding(pub(super) Vec<Box<dyn Send + Sync>>);
 
 /// Each error is a sentence or two for the run's caller, and has been logged and told.
 #[async_trait]
@@ -61,6 +61,9 @@ pub trait Requester: Send + Sync {
 
     /// Those of this machine's loopback ports that it could be allowed to reach. `listening` gives them all.
     fn reachable_ports(&self, listening: &dyn Fn() -> Vec<u16>) -> Vec<u16>;
+
+    /// Of a connection that has no destination to name.
+    fn complain(&self, text: &str);
 
     fn serves(&self, port: &Published);
 }

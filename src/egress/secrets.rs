@@ -84,8 +84,14 @@ impl Echoes {
     /// What can be passed on, now that this piece of the body has come.
     pub fn take_from_piece(&mut self, piece: &[u8]) -> Vec<u8> {
         let mut text = self.without(&[&self.held, piece].concat());
-        let starts = self.swaps.0.iter().flat_map(|(_, real)| (1..real.len()).map(|length| &real[..length]));
-        let doubtful = starts.filter(|start| text.ends_with(start)).map(<[u8]>::len).max().unwrap_or(0);
+        // How much is held shows inside, so it must not depend on what the secret is.
+        let longest = self.swaps.0.iter().map(|(_, real)| real.len()).max().unwrap_or(0);
+        let doubtful = text
+            .iter()
+            .rev()
+            .take(longest.saturating_sub(1))
+            .take_while(|byte| !b"\r\n".contains(byte))
+            .count();
         self.held = text.split_off(text.len() - doubtful);
         text
     }
@@ -126,6 +132,14 @@ mod tests {
                 "{fake}"
             );
         }
+    }
+
+    #[test]
+    fn what_is_held_back_tells_nothing_of_the_secret() {
+        let swaps = Swaps(vec![(b"fake-fake-fake".into(), b"real-really-it".into())]);
+        let passed = |piece: &[u8]| swaps.put_in(&mut HeaderMap::new()).take_from_piece(piece).len();
+        assert_eq!(passed(b"a guess of the start: real-r"), passed(b"a guess of the start: real-x"));
+        assert_eq!(passed(b"data: an event\n\n"), 16);
     }
 
     #[test]

@@ -1,20 +1,29 @@
 //! The certificate authorities that this machine trusts.
 
 use std::io;
+use std::path::Path;
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
+use rustls_native_certs::{load_certs_from_paths, load_native_certs};
 use tokio_rustls::TlsConnector;
 
 use super::stream::{Stream, boxed};
 use crate::http::Route;
 use crate::provider_api::Host;
 
-static SYSTEMS: LazyLock<Vec<CertificateDer<'static>>> =
-    LazyLock::new(|| rustls_native_certs::load_native_certs().certs);
+/// Debian's and Alpine's, Fedora's, and SUSE's.
+const BUNDLES: [&str; 3] =
+    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"];
+
+/// By path where that can be, as the library goes by the variables of whoever started the daemon.
+static SYSTEMS: LazyLock<Vec<CertificateDer<'static>>> = LazyLock::new(|| {
+    let bundle = BUNDLES.map(Path::new).into_iter().find(|bundle| bundle.is_file());
+    bundle.map_or_else(load_native_certs, |bundle| load_certs_from_paths(Some(bundle), None)).certs
+});
 
 pub struct Trust {
     /// The caller's own, as PEM.

@@ -52,8 +52,9 @@ pub struct Provisions {
     pub(super) proxy: Option<String>,
 }
 
-/// What a sandbox's files are like.
+/// What a sandbox has, and what it must trust.
 pub struct Surroundings {
+    pub route: Route,
     /// It has this machine's `/etc` and `/usr`.
     pub sees_system: bool,
     /// One that it can write in, and that is not the project.
@@ -88,7 +89,7 @@ impl Vault {
             provisions.git_helpers.extend(exact_hosts(hosts).map(|host| git_helper(host, variable)));
         }
         let intercepts = policy.is_downloads_only || !provisions.placeholders.is_empty();
-        let route = Route::of(settings);
+        let route = &surroundings.route;
         // Behind a proxy that reads TLS, nothing works without its authority.
         let is_out_of_sight = route.ca_file().is_some_and(|file| {
             file.is_file()
@@ -99,7 +100,7 @@ impl Vault {
             let hosts = policy.secrets.values().flat_map(|rules| exact_hosts(rules)).cloned();
             let hosts = Some(hosts.collect()).filter(|_| !policy.is_downloads_only);
             provisions.bundle =
-                Some(self.bundle(&route, &surroundings.own_folder, intercepts.then_some(hosts))?);
+                Some(self.bundle(route, &surroundings.own_folder, intercepts.then_some(hosts))?);
         }
         Ok(provisions)
     }
@@ -161,7 +162,7 @@ fn git_helper(host: &Host, variable: &str) -> String {
 }
 
 impl Provisions {
-    /// For the variables that a caller gives a run. A secret may be in one of any name, such as a URL.
+    /// A secret may be in a variable of any name, such as a URL.
     pub fn hide_secrets(&self, env: &mut Env) {
         for (variable, secret, placeholder) in &self.placeholders {
             let holds_it = |(name, value): &(&String, &mut String)| {
@@ -175,6 +176,7 @@ impl Provisions {
 
     /// To the variables that a run inherits.
     pub fn apply(&self, env: &mut Env) {
+        self.hide_secrets(env);
         env.retain(|name, _| !(self.is_relayed && is_proxy_variable(name)));
         env.extend(
             self.placeholders.iter().map(|(name, _, placeholder)| (name.clone(), placeholder.clone())),

@@ -138,8 +138,14 @@ impl Approvals {
         let waiting = queue.find(id).ok_or_else(gone)?;
         let is_offered = waiting.approval.choices().iter().any(|choice| choice.decision == decision);
         if !is_offered && !matches!(decision, Decision::Deny { .. }) {
+            if matches!(decision, Decision::Session(_)) && waiting.approval.session.is_none() {
+                bail!("This run has no session. Approve it always, or once.");
+            }
+            let scopes =
+                waiting.approval.offers.iter().map(|offer| format!("{:?}, ", offer.scope).to_lowercase());
             bail!(
-                "This run has no session, or does not offer that scope. Choose another, or approve it once."
+                "It does not offer that scope. Choose from: {}or none, to approve it once.",
+                String::from_iter(scopes)
             );
         }
         waiting.answer.take().and_then(|answer| answer.send(decision).ok()).ok_or_else(gone)

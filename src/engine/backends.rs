@@ -11,6 +11,7 @@ use super::{Call, Engine};
 use crate::executor::HELPERS;
 use crate::failure::{Result, failure};
 use crate::protocol::{BackendRow, Reply, Target};
+use crate::provider_api::network::UNFILTERED;
 use crate::provider_api::{Check, Description, Network, NetworkControl, NetworkPolicy, Probe, Readiness};
 use crate::providers::Backend;
 
@@ -60,6 +61,7 @@ impl Engine {
         let network = policy.map(|policy| match (policy.mode, provider.network_control) {
             _ if plan.as_ref().is_some_and(|plan| !plan.network) => Network::Off.to_string(),
             (Network::Ask, NetworkControl::List) => "list".into(),
+            (Network::Open, _) if !policy.is_relayed => UNFILTERED.into(),
             (mode, _) => mode.to_string(),
         });
         let is_free = backend.is_some() && !provider.is_remote;

@@ -208,15 +208,6 @@ pub fn inherited(catalog: &Catalog, route: &Route) -> Result<Env> {
     env.extend(secrets::inherited(&backend.settings, &secret_keys, backend.description.inheritance())?);
     let forwarded = backend.provider.forwarded(&backend.settings)?;
     env.extend(secrets::forward(&backend.settings, &forwarded, &secret_keys)?);
-    // A command gets their placeholders later. Nothing inside may hold their values, under whatever name.
-    let settings = &backend.settings;
-    let values =
-        route.network.secrets.keys().filter_map(|name| settings.config().variable(name, settings.env()));
-    let values: Vec<_> =
-        values.map(|(value, _)| value).filter(|value| value.len() >= secrets::SHORTEST_SECRET).collect();
-    env.retain(|name, value| {
-        !route.network.secrets.contains_key(name) && !values.iter().any(|it| value.contains(it.trim()))
-    });
     Ok(env)
 }
 

@@ -40,6 +40,8 @@ struct Tunnel {
     owed: usize,
     has_input_ended: bool,
     has_output_ended: bool,
+    /// It takes no more, and what it has said is still passed on.
+    has_refused_input: bool,
 }
 
 struct Switchboard {
@@ -203,12 +205,20 @@ impl Switchboard {
     fn pump(&mut self, id: u32) {
         let Some(tunnel) = self.tunnels.get_mut(&id) else { return };
         let send = |kind, payload: &[u8]| locked(&self.wire).send(frame::data(kind, id, payload));
-        let is_fatal =
-            |result: &io::Result<()>| result.as_ref().is_err_and(|it| it.kind() != io::ErrorKind::WouldBlock);
-        let results = [tunnel.read(&mut self.buffer, send), tunnel.write(send)];
-        let is_over = tunnel.has_output_ended && tunnel.has_input_ended && tunnel.unwritten.is_empty();
-        if let Some(result) = results.into_iter().find(is_fatal).or(is_over.then_some(Ok(()))) {
-            self.end(id, result);
+        let fault = |result: io::Result<()>| result.err().filter(|it| it.kind() != io::ErrorKind::WouldBlock);
+        let unreadable = fault(tunnel.read(&mut self.buffer, send));
+        if fault(tunnel.write(send)).is_some() {
+            tunnel.has_refused_input = true;
+            tunnel.unwritten.clear();
+        }
+        let is_done = tunnel.has_input_ended && tunnel.unwritten.is_empty();
+        match unreadable {
+            Some(error) => self.end(id, Err(error)),
+            None if tunnel.has_output_ended && tunnel.has_refused_input => {
+                self.end(id, Err(io::ErrorKind::BrokenPipe.into()))
+            }
+            None if tunnel.has_output_ended && is_done => self.end(id, Ok(())),
+            None => {}
         }
     }
 
@@ -231,6 +241,7 @@ impl Tunnel {
             owed: 0,
             has_input_ended: false,
             has_output_ended: false,
+            has_refused_input: false,
         }
     }
 

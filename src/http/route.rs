@@ -10,11 +10,13 @@ use rustls::crypto::CryptoProvider;
 
 use crate::config::{Settings, Source};
 use crate::failure::{OrFail, Result, bail, failed_to, failure};
-use crate::state::locked;
+use crate::helper::files::read_start;
+use crate::state::{is_outside, locked};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// Replies have no read timeout, as a command may be silent for hours. Keepalives find a dead peer instead.
 const KEEPALIVE: Duration = Duration::from_secs(30);
+const LARGEST_CA_FILE: u64 = 16 << 20;
 const MOST_CACHED_CLIENTS: usize = 16;
 
 /// Not `Debug`: a proxy's address may hold a password.
@@ -55,13 +57,19 @@ impl Route {
         Self { allows_http2: false, ..self }
     }
 
+    /// A sandbox could add an authority to a file in one of these folders.
+    pub fn distrusting(self, folders: impl FnOnce() -> Vec<PathBuf>) -> Self {
+        Self { ca_file: self.ca_file.filter(|file| is_outside(file, &folders())), ..self }
+    }
+
     pub fn ca_file(&self) -> Option<&PathBuf> {
         self.ca_file.as_ref()
     }
 
     /// The authorities to trust beside the system's, as PEM.
     pub fn extra_authorities(&self) -> Result<Option<Vec<u8>>> {
-        let read = |path: &PathBuf| std::fs::read(path).map_err(failed_to("read the CA file", path));
+        let read =
+            |path: &PathBuf| read_start(path, LARGEST_CA_FILE).map_err(failed_to("read the CA file", path));
         self.ca_file.as_ref().map(read).transpose()
     }
 

@@ -161,7 +161,12 @@ impl Work {
         if config.bridge_is_selected() {
             // Hermes gets back what it had. A backend that it may not know stays the default for us alone.
             let default = config.default_backend(&client.caller.env)?;
-            let own = default.into_iter().chain(before.selected()).find(|name| !config.hermes_knows(name));
+            // And a default that was ours alone before must not come back in place of a later choice.
+            let was_own = before.keys.iter().any(|(path, value)| path == FOLLOW_HERMES && value.is_some());
+            let own = default
+                .into_iter()
+                .chain(before.selected())
+                .find(|name| was_own || !config.hermes_knows(name));
             changes.extend(before.keys.into_iter().map(|(path, value)| match value {
                 Some(value) => Change::Set { path, value },
                 None => Change::Unset { path },

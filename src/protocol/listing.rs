@@ -31,7 +31,7 @@ pub struct BackendRow {
     pub detail: String,
     pub default: bool,
     pub isolation: Isolation,
-    /// `ask`, `open`, `off`, or `list` for an allow list with no questions. Absent if it cannot enforce what is set.
+    /// `ask`, `open`, `off`, `unfiltered`, or `list` for an allow list with no questions. Absent if it cannot enforce what is set.
     #[serde(default)]
     pub network: Option<String>,
     /// Of a warm run.

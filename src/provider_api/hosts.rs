@@ -8,6 +8,7 @@ use ipnet::IpNet;
 pub use crate::guard::Reach;
 
 const LONGEST_NAME: usize = 253;
+const LONGEST_LABEL: usize = 63;
 const LOCALHOST: &str = "localhost";
 /// What a sandbox calls this machine, whose own `localhost` is another. Containers know it by the last two.
 pub const NAMES_OF_THIS_MACHINE: [&str; 3] =
@@ -38,7 +39,7 @@ impl Host {
             url::Host::Ipv6(address) => return Some(IpAddr::V6(address).into()),
         };
         let is_label = |label: &str| {
-            !label.is_empty()
+            (1..=LONGEST_LABEL).contains(&label.len())
                 && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         };
         if NAMES_OF_THIS_MACHINE.contains(&name.as_str()) {
@@ -136,10 +137,11 @@ impl HostRule {
         Some(Self { hosts, port })
     }
 
-    /// Whoever owns a name chooses what it resolves to, so a wide entry for names reaches less far.
+    /// Whoever owns a name chooses what it resolves to, and a range may hold this machine, so a wide entry reaches less far.
     pub fn reach(&self) -> Reach {
         match (&self.hosts, self.port) {
             (Hosts::Under(_), _) => Reach::Public,
+            (Hosts::Range(range), _) if !range.addr().is_loopback() => Reach::Private,
             (Hosts::One(Host::Name(name)), None) if name != LOCALHOST => Reach::Private,
             _ => Reach::Loopback,
         }

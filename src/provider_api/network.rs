@@ -12,6 +12,8 @@ use crate::config::{BACKENDS, Settings};
 use crate::failure::{Failure, Result, failure};
 use crate::text::{is_variable_name, visible};
 
+/// What people are shown for a network that we leave as it is.
+pub const UNFILTERED: &str = "unfiltered";
 /// Fewer made-up addresses would run out in ordinary use.
 const LONGEST_PREFIX: u8 = 22;
 
@@ -42,6 +44,21 @@ pub enum NetworkControl {
     AlwaysRelay,
 }
 
+impl NetworkControl {
+    pub fn can_relay(self) -> bool {
+        matches!(self, Self::Relay | Self::AlwaysRelay)
+    }
+
+    /// `None` where the network is left as it is.
+    pub fn usual(self) -> Option<Network> {
+        match self {
+            Self::AlwaysRelay => Some(Network::Ask),
+            Self::Absent => Some(Network::Off),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct NetworkPolicy {
     pub mode: Network,
@@ -62,15 +79,22 @@ impl NetworkPolicy {
     pub fn of(settings: &Settings, control: NetworkControl) -> Result<Self> {
         use NetworkControl as Can;
         let chosen = settings.text(NETWORK)?;
-        let mode = match (chosen.as_deref(), control) {
-            (Some("ask"), _) | (None, Can::AlwaysRelay) => Network::Ask,
-            (Some("off"), _) | (None, Can::Absent) => Network::Off,
-            _ => Network::Open,
+        let mode = match chosen.as_deref() {
+            Some("ask") => Network::Ask,
+            Some("off") => Network::Off,
+            Some(_) => Network::Open,
+            None => control.usual().unwrap_or(Network::Open),
         };
         let rules_of = |key| rules(&name_of(settings, key), &settings.list(key)?);
-        let (allowed, denied, secrets) = (rules_of(ALLOW_HOSTS)?, rules_of(DENY_HOSTS)?, secrets(settings)?);
+        let (allowed, mut denied, secrets) =
+            (rules_of(ALLOW_HOSTS)?, rules_of(DENY_HOSTS)?, secrets(settings)?);
         let is_downloads_only = settings.flag(DOWNLOADS_ONLY)?;
-        let can_relay = matches!(control, Can::Relay | Can::AlwaysRelay);
+        let can_relay = control.can_relay();
+        if can_relay {
+            // A backend's own list adds to the general one. Elsewhere it is the way to be let off.
+            let general = format!("hermes_sandbox.{DENY_HOSTS}");
+            denied.extend(rules(&general, &settings.config().list(&general)?)?);
+        }
         let beyond = [(DENY_HOSTS, !denied.is_empty()), (SECRETS, !secrets.is_empty())];
         let needs_relay =
             beyond.into_iter().find(|(_, is_set)| *is_set && mode != Network::Off).map(|it| it.0);
@@ -78,6 +102,9 @@ impl NetworkPolicy {
             (Network::Ask, Can::None | Can::Absent | Can::Switch)
             | (Network::Open, Can::Absent)
             | (Network::Off, Can::None) => Some(NETWORK),
+            _ if is_downloads_only && (mode == Network::Open || (mode == Network::Ask && !can_relay)) => {
+                Some(DOWNLOADS_ONLY)
+            }
             _ => needs_relay.filter(|_| !can_relay),
         };
         if let Some(key) = unenforced {
@@ -115,6 +142,11 @@ fn name_of(settings: &Settings, key: &str) -> String {
     settings.find(key).map_or_else(|| key.into(), |found| found.name)
 }
 
+/// As a person types several on one line.
+pub fn entries(text: &str) -> impl Iterator<Item = &str> {
+    text.split([',', ' ']).filter(|entry| !entry.is_empty())
+}
+
 /// `list` is what the person calls it.
 pub fn rules(list: &str, items: &[String]) -> Result<Vec<HostRule>> {
     let rule = |item: &str| {
@@ -127,7 +159,7 @@ pub fn rules(list: &str, items: &[String]) -> Result<Vec<HostRule>> {
             )
         })
     };
-    items.iter().flat_map(|item| item.split([',', ' '])).filter(|item| !item.is_empty()).map(rule).collect()
+    items.iter().flat_map(|item| entries(item)).map(rule).collect()
 }
 
 /// Exact hosts only: whoever owned a name under a wildcard would be given the secret.
@@ -138,13 +170,22 @@ pub fn hosts_of_secret(variable: &str, items: &[String]) -> Result<Vec<HostRule>
             "Each key under {SECRETS} must be a variable's name, such as GH_TOKEN."
         ));
     }
-    let hosts = rules(&format!("{SECRETS}.{variable}"), items)?;
-    match hosts.iter().all(|rule| matches!(rule.hosts, Hosts::One(Host::Name(_) | Host::Address(_)))) {
-        true if !hosts.is_empty() => Ok(hosts),
-        _ => {
-            Err(failure!(NeedsSetup, "{SECRETS}.{variable} must list exact hosts, such as [api.github.com]."))
+    // It may be the secret itself, so it is never repeated.
+    let is_exact = |rule: &HostRule| match &rule.hosts {
+        Hosts::One(Host::Name(name)) if rule.port.is_none() && name != "localhost" => {
+            name.rsplit_once('.').is_some_and(|(_, top)| {
+                top.starts_with("xn--") || top.bytes().all(|it| it.is_ascii_alphabetic())
+            })
         }
-    }
+        hosts => matches!(hosts, Hosts::One(_)),
+    };
+    rules("", items).ok().filter(|hosts| !hosts.is_empty() && hosts.iter().all(is_exact)).ok_or_else(|| {
+        failure!(
+            NeedsSetup,
+            "{SECRETS}.{variable} must list exact hosts, such as [api.github.com]; one without a dot needs its port. The \
+             value goes elsewhere: `hermes-sandbox config set {variable}`."
+        )
+    })
 }
 
 fn secrets(settings: &Settings) -> Result<BTreeMap<String, Vec<HostRule>>> {

@@ -125,7 +125,7 @@ impl Draft {
         let offered = [(self.can_mount(), folder), (self.provider.skip_container_guards, waive)];
         let network = self.suggested_network(config, env).and_then(|suggested| {
             let help = "`ask` stops a connection to a new host until you answer; installing packages asks nothing. \
-                `open` allows and logs each one. `off` allows none.";
+                `open` allows and logs each one, but still asks for this machine's own services. `off` allows none.";
             let field = common_fields().iter().find(|field| field.key == NETWORK)?;
             Some(Field { help: help.into(), ..field.clone() }.default_to(&suggested))
         });

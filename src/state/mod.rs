@@ -91,3 +91,9 @@ pub fn resolve_links(path: &Path) -> PathBuf {
         _ => path.to_owned(),
     })
 }
+
+/// Whether the path is absolute, and lies under none of the folders, by its name or through links.
+pub fn is_outside(path: &Path, folders: &[PathBuf]) -> bool {
+    let is_within = |path: &Path| folders.iter().any(|folder| path.starts_with(folder));
+    path.is_absolute() && !path.ancestors().any(|start| is_within(&resolve_links(start))) && !is_within(path)
+}

@@ -1,5 +1,5 @@
-//! The forms for a backend's network and for its secrets. They save under that backend, unless the setting in force
-//! is the general one, since a general setting stops the backends that cannot enforce it.
+//! The forms for a backend's network and for its secrets. They start from what is in force, and save under
+//! that backend alone.
 
 use ratatui::text::{Line, Span};
 use serde_json::Value;
@@ -10,10 +10,10 @@ use super::widgets::theme::{ACCENT, PLAIN, SELECTED, faint};
 use super::widgets::{Canvas, Form, paragraphs};
 use crate::config::edit::Change;
 use crate::config::network::{ALLOW_HOSTS, DENY_HOSTS, NETWORK, SECRETS};
-use crate::config::{BACKENDS, Field, FieldKind, Overrides, Settings, common_fields};
+use crate::config::{BACKENDS, Config, Field, FieldKind, Overrides, Settings, common_fields};
 use crate::failure::{Result, bail};
 use crate::protocol::BackendRow;
-use crate::provider_api::network::{hosts_of_secret, rules};
+use crate::provider_api::network::{UNFILTERED, entries, hosts_of_secret, rules};
 use crate::provider_api::{NetworkControl, NetworkPolicy};
 
 const ABOUT_SECRETS: &str = "The sandbox holds a placeholder. The real value is put in only on the way to the secret's own hosts, over HTTPS.";
@@ -38,14 +38,22 @@ struct Secret {
     has_value: bool,
 }
 
-/// Where a key is written now, or else its place under the backend.
-fn path_of(settings: &Settings, key: &str) -> String {
-    let written = settings.find(key).filter(|_| settings.is_set(key));
-    written.map_or_else(|| format!("{BACKENDS}.{}.{key}", settings.backend()), |found| found.name)
+fn path_of(backend: &str, key: &str) -> String {
+    format!("{BACKENDS}.{backend}.{key}")
 }
 
 fn words(text: &str) -> Vec<String> {
-    text.split([',', ' ']).filter(|word| !word.is_empty()).map(Into::into).collect()
+    entries(text).map(Into::into).collect()
+}
+
+/// Takes away a backend's own value. An empty one also hides the general value.
+fn clearing(config: &Config, backend: &str, key: &str) -> Change {
+    let path = path_of(backend, key);
+    if config.value(&format!("hermes_sandbox.{key}")).is_some() {
+        Change::set(path, "")
+    } else {
+        Change::Unset { path }
+    }
 }
 
 impl App {
@@ -56,17 +64,20 @@ impl App {
     pub fn network_form(&self, row: &BackendRow) -> Result<NetworkForm> {
         let settings = self.settings_of(&row.name, &Overrides::new())?;
         let control = row.provider.network_control;
-        let usual = match control {
-            NetworkControl::AlwaysRelay => "ask",
-            NetworkControl::Absent => "off",
-            _ => "open",
-        };
+        let usual = control.usual().map_or(UNFILTERED.into(), |usual| usual.to_string());
+        // Where we cannot relay, `open` is no more than that.
+        let modes =
+            [(UNFILTERED, usual == UNFILTERED), ("ask", true), ("open", control.can_relay()), ("off", true)];
+        let kind = FieldKind::choice(&Vec::from_iter(modes.into_iter().filter(|it| it.1).map(|it| it.0)));
         let shown =
             common_fields().iter().filter(|field| field.key == NETWORK || LISTS.contains(&&*field.key));
-        let fields: Vec<_> =
-            shown.cloned().map(|it| if it.key == NETWORK { it.default_to(usual) } else { it }).collect();
+        let own = |it: Field| {
+            if it.key == NETWORK { Field { kind: kind.clone(), ..it }.default_to(&usual) } else { it }
+        };
+        let fields: Vec<_> = shown.cloned().map(own).collect();
         let lists = LISTS.map(|key| (key.into(), settings.list(key).unwrap_or_default().join(", ")));
-        let mode = settings.text(NETWORK).ok().flatten().map(|mode| (NETWORK.into(), mode));
+        let mode = settings.text(NETWORK).ok().flatten().filter(|mode| mode != "open" || control.can_relay());
+        let mode = mode.map(|mode| (NETWORK.into(), mode));
         let form = Form::new(&fields, &lists.into_iter().chain(mode).collect());
         Ok(NetworkForm { backend: row.name.clone(), form, control })
     }
@@ -80,7 +91,8 @@ impl App {
         if !form.act(action) {
             return false;
         }
-        let values = form.changes();
+        let mut values = form.changes();
+        values.values_mut().filter(|value| *value == UNFILTERED).for_each(String::clear);
         for key in LISTS {
             if let Err(failure) = rules(key, &words(form.value(key).unwrap_or_default())) {
                 form.reject(key, failure.message);
@@ -89,35 +101,45 @@ impl App {
         }
         let checked =
             self.settings_of(backend, &values).and_then(|settings| NetworkPolicy::of(&settings, *control));
-        let saved = checked.and_then(|_| self.settings_of(backend, &Overrides::new()));
-        let Ok(saved) = saved.map_err(|failure| form.reject(NETWORK, failure.message)) else { return false };
-        let change = |(key, text): (String, String)| match (path_of(&saved, &key), key == NETWORK) {
-            (path, true) => Change::set(path, text),
-            (path, false) => Change::Set { path, value: words(&text).into() },
+        if let Err(failure) = checked {
+            form.reject(NETWORK, failure.message);
+            return false;
+        }
+        let change = |config: &Config, (key, text): (String, String)| match &*key {
+            _ if text.is_empty() => clearing(config, backend, &key),
+            NETWORK => Change::set(path_of(backend, &key), text),
+            _ => Change::Set { path: path_of(backend, &key), value: words(&text).into() },
         };
-        let changes = values.into_iter().map(change).collect();
-        self.save(|_| Ok(changes), format!("Saved the network of {backend}."));
+        let changes = |config: &Config| Ok(values.into_iter().map(|value| change(config, value)).collect());
+        self.save(changes, format!("Saved the network of {backend}."));
         true
     }
 
-    fn secrets_of(&self, backend: &str) -> Result<(Settings, Vec<Secret>)> {
+    fn secrets_of(&self, backend: &str) -> Result<Vec<Secret>> {
         let settings = self.settings_of(backend, &Overrides::new())?;
         let secret = |(variable, hosts): (String, _)| {
             let has_value = settings.config().variable(&variable, settings.env()).is_some();
             Secret { variable, hosts, has_value }
         };
-        let secrets = settings.lists(SECRETS)?.into_iter().map(secret).collect();
-        Ok((settings, secrets))
+        Ok(settings.lists(SECRETS)?.into_iter().map(secret).collect())
     }
 
     /// Returns whether it is done with.
     pub fn act_in_secrets(&mut self, popup: &mut Secrets, action: Action) -> bool {
-        let Ok((settings, secrets)) =
-            self.secrets_of(&popup.backend).map_err(|failure| self.complain(failure))
-        else {
+        let Ok(secrets) = self.secrets_of(&popup.backend).map_err(|failure| self.complain(failure)) else {
             return true;
         };
-        let place = |variable: &str| format!("{}.{variable}", path_of(&settings, SECRETS));
+        let backend = popup.backend.clone();
+        // With no hosts, it is removed.
+        let binding = |config: &Config, variable: &str, hosts: Option<Vec<String>>| {
+            let others = secrets.iter().filter(|secret| secret.variable != variable);
+            let others = others.map(|secret| (secret.variable.clone(), secret.hosts.clone()));
+            let all: Vec<_> = others.chain(hosts.map(|hosts| (variable.into(), hosts))).collect();
+            match all.is_empty() {
+                true => clearing(config, &backend, SECRETS),
+                false => Change::Set { path: path_of(&backend, SECRETS), value: Value::from_iter(all) },
+            }
+        };
         let current = secrets.get(popup.selected);
         match (&mut popup.form, action, current) {
             (None, Action::Back, _) | (_, Action::Quit, _) => return true,
@@ -131,11 +153,10 @@ impl App {
                 let value = form.value("value").filter(|value| !value.is_empty());
                 let value =
                     value.map(|value| Change::SetVariable { name: variable.clone(), value: value.into() });
-                let changes = value
-                    .into_iter()
-                    .chain([Change::Set { path: place(&variable), value: Value::from(hosts) }]);
-                let changes = changes.collect();
-                self.save(|_| Ok(changes), format!("Saved {variable}."));
+                let changes = |config: &Config| {
+                    Ok(value.into_iter().chain([binding(config, &variable, Some(hosts))]).collect())
+                };
+                self.save(changes, format!("Saved {variable}."));
                 popup.form = None;
             }
             (None, Action::Add, _) | (None, Action::Open, None) => {
@@ -146,7 +167,7 @@ impl App {
             }
             (None, Action::Remove, Some(Secret { variable, .. })) => {
                 let done = format!("Sandboxes no longer get {variable}. Its value was left as it is.");
-                self.save(|_| Ok(vec![Change::Unset { path: place(variable) }]), done);
+                self.save(|config| Ok(vec![binding(config, variable, None)]), done);
                 popup.selected = popup.selected.saturating_sub(1);
             }
             (None, ..) => {
@@ -195,7 +216,7 @@ fn filled_in(form: &mut Form, name: Option<&str>) -> Option<(String, Vec<String>
 
 impl Secrets {
     pub fn of(row: &BackendRow) -> Result<Self> {
-        if !matches!(row.provider.network_control, NetworkControl::Relay | NetworkControl::AlwaysRelay) {
+        if !row.provider.network_control.can_relay() {
             bail!(
                 "{} does not pass its connections through us, so it cannot keep secrets outside.",
                 row.name
@@ -209,7 +230,7 @@ impl Secrets {
             let inside = canvas.popup(name.as_deref().unwrap_or("Add a secret"), form.height(width), ACCENT);
             return form.draw(canvas, inside);
         }
-        let secrets = app.secrets_of(&self.backend).map(|(_, secrets)| secrets).unwrap_or_default();
+        let secrets = app.secrets_of(&self.backend).unwrap_or_default();
         let widest = secrets.iter().map(|secret| secret.variable.len()).max().unwrap_or(0);
         let row = |(index, Secret { variable, hosts, has_value }): (usize, &Secret)| {
             let (mark, style) = if index == self.selected { ('▸', SELECTED.bold()) } else { (' ', PLAIN) };

@@ -135,6 +135,11 @@ class Web(BaseHTTPRequestHandler):
             )
             self.wfile.write(self.rfile.readline().upper())
             self.close_connection = True
+        elif url.path == "/cut":
+            self.wfile.write(b"a part")
+            self.rfile.readline()
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            os.close(self.connection.detach())
         elif url.path == "/echo":
             self.send(200, str(self.headers).encode())
         else:

@@ -27,6 +27,7 @@ pub fn set(keys: &Keys<'_>, typed: &str, text: Option<String>, force: bool, as_j
         Key::Path(path) => Some(path.as_str()),
     };
     let mut notice = None;
+    let written = path.filter(|path| path.starts_with(BACKENDS)).unwrap_or(typed).to_owned();
     let note = path.and_then(hermes_key).and_then(HermesKey::note);
     let changes = match key {
         Key::Variable(name) => {
@@ -63,7 +64,7 @@ pub fn set(keys: &Keys<'_>, typed: &str, text: Option<String>, force: bool, as_j
         keys.config(),
         &changes,
         as_json,
-        &format!("Set {typed}"),
+        &format!("Set {written}"),
         &format!("{typed} already has that value."),
     )?;
     note.iter().for_each(|note| print::note(&format!("{typed} {note}")));
@@ -118,7 +119,9 @@ fn key_to_change(keys: &Keys<'_>, typed: &str) -> Key {
 /// With `--backend`, a shared key or one under `terminal` means that backend's. A provider's own key stays
 /// where Hermes reads it.
 fn own_path(keys: &Keys<'_>, path: &str) -> String {
-    let is_shared = common_fields().iter().any(|field| field.path() == path);
+    let is_shared = common_fields().iter().any(|field| {
+        path.strip_prefix(&field.path()).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    });
     let has_own = |name: &String| {
         let is_providers = keys.catalog.descriptions().any(|provider| provider.name == *name);
         let is_written =

@@ -49,8 +49,13 @@ fn secrets_of<'a>(env: &'a Env, keys: &'a [String]) -> impl Iterator<Item = Stri
 fn in_files(root: &Value, dotenv: &Env) -> Arc<[String]> {
     fn collect(key: &str, value: &Value, found: &mut Vec<String>) {
         match value {
-            // It holds the hosts of secrets, and none of their values.
-            Value::Object(_) if key == network::SECRETS => {}
+            // It holds the hosts of secrets, unless a value was put there by mistake.
+            Value::Object(entries) if key == network::SECRETS => {
+                let written = entries.values().flat_map(|hosts| value::list(hosts).unwrap_or_default());
+                found.extend(written.filter(|text| {
+                    secret_part(text, true).is_some() && !text.contains(['.', ':']) && text != "localhost"
+                }));
+            }
             Value::Object(entries) => entries.iter().for_each(|(key, value)| collect(key, value, found)),
             Value::String(text) => found.extend(secret_part(text, looks_secret(key)).map(Into::into)),
             _ => {}

@@ -1,7 +1,7 @@
 //! Whether a run may connect: the deny list, then what allows it, and else the person.
 
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -17,7 +17,7 @@ use crate::engine::permission::{approval_timeout, plain_approval};
 use crate::failure::Result;
 use crate::guard::Grant;
 use crate::ids::RunId;
-use crate::protocol::{Approval, Denial, LogEntry, Status};
+use crate::protocol::{Approval, Denial, LogEntry, Reply, Status};
 use crate::provider_api::{Destination, Host, Network, Reach};
 
 /// Of one run, so that a scan of names cannot bury the person in them.
@@ -102,13 +102,22 @@ impl Visit {
             ..plain_approval(&self.call, &run.backend, &title, self.command.clone(), timeout)
         };
         let call = self.can_prompt.then(|| self.call.clone());
-        let question =
-            Question { key: self.key.clone(), wish: wish.clone(), address, approval, timeout, call };
+        let (visit, wanted) = (self.this.clone(), wish.clone());
+        let allow_once = Box::new(move || visit.upgrade().is_some_and(|visit| visit.allow_once(wanted)));
+        let question = Question {
+            key: self.key.clone(),
+            wish: wish.clone(),
+            address,
+            approval,
+            timeout,
+            call,
+            allow_once,
+        };
         let answer = self.engine.ask_to_connect(question).ok_or_else(too_many)?;
         memory.questions += 1;
         // A no is remembered and logged even if every client has given up by then.
         let (visit, wish, followed) = (self.this.upgrade(), wish.clone(), answer.clone());
-        tokio::spawn(async move {
+        self.asking.spawn(async move {
             visit.zip(followed.await.err()).map(|(visit, no)| visit.denied(&wish, address, no))
         });
         Ok(answer)
@@ -121,22 +130,41 @@ impl Visit {
         address: Option<IpAddr>,
         deciding: Deciding,
     ) -> Result<LogEntry, Refusal> {
-        let questions = &self.engine.questions;
-        let reach = if questions.take_pass(&self.key, wish) {
-            "once"
-        } else {
+        let _waiting = {
+            let mut memory = locked(&self.memory);
+            memory.waiting.retain(|_, waiters| waiters.strong_count() > 0);
+            let waiters = memory.waiting.get(wish).and_then(Weak::upgrade).unwrap_or_default();
+            memory.waiting.insert(wish.clone(), Arc::downgrade(&waiters));
+            waiters
+        };
+        let mut deciding = Some(deciding);
+        // A "once" is for the command that was shown, so another run that waited with it asks for itself.
+        loop {
+            if self.engine.questions.take_pass(&self.key, wish) {
+                self.allow_once(wish.clone());
+            }
+            if let Some(Ok(())) = locked(&self.memory).answers.get(wish) {
+                return Ok(approved("once"));
+            }
             let answer = self.question(terms, wish, address)?;
             locked(&self.memory).note(&wish.to, Setback::Waiting);
-            drop(deciding);
-            answer.await?
-        };
-        let mut memory = locked(&self.memory);
-        // After its run has ended, a yes is meant for the retry.
-        if reach == "once" && !memory.has_ended {
-            questions.take_pass(&self.key, wish);
-            memory.answers.insert(wish.clone(), Ok(()));
+            deciding.take();
+            match answer.await? {
+                "once" if matches!(locked(&self.memory).answers.get(wish), Some(Ok(()))) => {
+                    return Ok(approved("once"));
+                }
+                "once" => {}
+                reach => return Ok(approved(reach)),
+            }
         }
-        Ok(approved(reach))
+    }
+
+    /// For the rest of the run. True if that is of any use, as a client of it still waits.
+    fn allow_once(&self, wish: Wish) -> bool {
+        let mut memory = locked(&self.memory);
+        let is_awaited = memory.waiting.get(&wish).is_some_and(|waiters| waiters.strong_count() > 0);
+        memory.answers.insert(wish, Ok(()));
+        is_awaited && !memory.has_ended
     }
 
     fn denied(&self, wish: &Wish, address: Option<IpAddr>, refusal: Refusal) -> String {
@@ -147,7 +175,12 @@ impl Visit {
                 locked(&self.memory).answers.insert(wish.clone(), Err(refusal.clone()));
                 String::new()
             }
-            _ => format!(" The user can also add it, with its port, to hermes_sandbox.{ALLOW_HOSTS}."),
+            _ => {
+                let in_force = self.terms().ok().and_then(|terms| terms.settings.find(ALLOW_HOSTS));
+                let list =
+                    in_force.map_or_else(|| format!("hermes_sandbox.{ALLOW_HOSTS}"), |found| found.name);
+                format!(" The user can also add it, with its port, to {list}.")
+            }
         };
         let entry = LogEntry {
             status: Some(Status::Denied),
@@ -190,7 +223,7 @@ impl Requester for Visit {
         let visited = |to: &Destination| locked(&self.memory).logged.iter().any(|wish| wish.to == *to);
         let (permit, entry) = match self.standing_permission(&terms, wish).map_err(failed)? {
             Some(entry) => (Permit::Plain, entry),
-            None if packages.serve(&wish.to, &self.engine.package_defaults, &terms.route, visited).await => {
+            None if packages.serve(wish, &self.engine.package_defaults, &terms.route, visited).await => {
                 (Permit::Packages, because("A package manager of this machine downloads from it."))
             }
             None => {
@@ -230,6 +263,10 @@ impl Requester for Visit {
             .into_iter()
             .filter(|port| known.contains(&on(*port)) || rules().any(|it| it.matches(&on(*port))))
             .collect()
+    }
+
+    fn complain(&self, text: &str) {
+        self.call.reply(Reply::Notice(text.into()));
     }
 
     fn serves(&self, port: &Published) {

@@ -43,6 +43,8 @@ pub struct Question {
     pub timeout: Duration,
     /// The caller, if its own prompt can be used while the command runs.
     pub call: Option<Arc<Call>>,
+    /// Takes an answer of "once". False if its run can make no use of that, which is then kept for the retry.
+    pub allow_once: Box<dyn FnOnce() -> bool + Send>,
 }
 
 impl Questions {
@@ -103,7 +105,7 @@ impl Engine {
     }
 
     async fn put(&self, question: Question) -> Result<&'static str, Refusal> {
-        let Question { key, wish, address, approval, timeout, call } = question;
+        let Question { key, wish, address, approval, timeout, call, allow_once } = question;
         let (host, port, reach) = (wish.to.host.to_string(), wish.to.port, wish.reach);
         let grant = Grant::Host { host: host.clone(), port, reach };
         let resolves =
@@ -132,7 +134,8 @@ impl Engine {
             }
             Decision::Always(_) => self.grants.give(&key, vec![grant], true).map(|()| "always"),
             _ => {
-                locked(&self.questions.passes).push((key, wish, Instant::now()));
+                let pass = (!allow_once()).then(|| (key, wish, Instant::now()));
+                locked(&self.questions.passes).extend(pass);
                 Ok("once")
             }
         };

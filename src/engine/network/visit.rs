@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use derive_more::Deref;
 use jiff::Timestamp;
+use tokio_util::task::TaskTracker;
 
 use crate::config::secrets::Mask;
 use crate::egress::{Packages, Proxies, Published, Terms, Wish};
@@ -34,6 +35,8 @@ pub struct Origin {
     pub mask: Mask,
     /// Its caller's prompt does not compete with the command for the terminal.
     pub can_prompt: bool,
+    /// Its end may be hours away, so its caller is told of each refusal at once.
+    pub is_terminal: bool,
 }
 
 #[derive(Deref)]
@@ -47,6 +50,8 @@ pub struct Visit {
     /// As it was when the run began.
     pub(super) policy: NetworkPolicy,
     pub(super) memory: Mutex<Memory>,
+    /// Its questions that have no answer yet.
+    pub(super) asking: TaskTracker,
     backend: Backend,
     current: Mutex<Option<(Arc<Terms>, Arc<Packages>)>>,
     job: OnceLock<Arc<Job>>,
@@ -57,6 +62,8 @@ pub(super) struct Memory {
     pub logged: HashSet<Wish>,
     /// What the person has answered for this run alone.
     pub answers: HashMap<Wish, Result<(), Refusal>>,
+    /// Held by each connection that waits for an answer.
+    pub waiting: HashMap<Wish, Weak<()>>,
     pub questions: usize,
     pub has_ended: bool,
     /// Since its caller was last told.
@@ -74,7 +81,8 @@ pub(super) enum Setback {
 
 impl Visit {
     pub fn new(engine: &Arc<Engine>, call: &Arc<Call>, route: &route::Route, origin: Origin) -> Arc<Self> {
-        let (engine, call, (memory, current, job)) = (engine.clone(), call.clone(), Default::default());
+        let (engine, call, (memory, asking, current, job)) =
+            (engine.clone(), call.clone(), Default::default());
         let (backend, key, policy) = (route.backend.clone(), route.key.clone(), route.network.clone());
         Arc::new_cyclic(|this| Self {
             origin,
@@ -84,6 +92,7 @@ impl Visit {
             key,
             policy,
             memory,
+            asking,
             backend,
             current,
             job,
@@ -103,8 +112,9 @@ impl Visit {
         }
         let settings = self.backend.settings.under(config);
         let policy = NetworkPolicy::of(&settings, self.backend.description.network_control)?;
-        let (route, packages) =
-            (Route::of(&settings), Packages::of(settings.env(), self.engine.sandboxes.writable_folders()));
+        let untrusted = self.engine.sandboxes.writable_folders();
+        let route = Route::of(&settings).distrusting(|| untrusted.clone());
+        let packages = Packages::of(settings.env(), untrusted);
         let proxies = Proxies::new(&route, &packages.proxies)?;
         Ok(current.insert((Terms { settings, policy, route, proxies }.into(), packages.into())).clone())
     }
@@ -141,6 +151,9 @@ impl Visit {
             self.show(NetworkNote::Refused(to.to_string()));
             let text = format!("A connection to {to} was refused. {reason}");
             self.tell_job(&text);
+            if self.is_terminal && self.job.get().is_none() {
+                self.call.reply(Reply::Notice(self.mask.apply(&text).into()));
+            }
             // Nobody reads the output of an interpreter that an agent keeps for its later runs.
             if self.entry.run.plumbing && self.job.get().is_some() {
                 self.engine.questions.leave_word(&self.key, self.mask.apply(&text).into());
@@ -178,7 +191,7 @@ impl Visit {
             self.show(NetworkNote::Serving(row.port, row.url.clone()));
             if port.is_forwarded && self.job.get().is_some() {
                 self.tell_job(&row.sentence());
-            } else if port.is_forwarded && self.can_prompt {
+            } else if port.is_forwarded && (self.can_prompt || self.is_terminal) {
                 self.tell_of(port);
             }
         }
@@ -197,7 +210,7 @@ impl Visit {
     }
 
     /// Adds what has happened since the last outcome. `ports` are the sandbox's.
-    pub fn conclude(&self, outcome: &mut Outcome, ports: &[Published], goes_on: bool) {
+    pub fn conclude(&self, outcome: &mut Outcome, ports: &[Published]) {
         if self.job.get().is_none() {
             ports.iter().for_each(|port| self.tell_of(port));
             self.engine
@@ -208,7 +221,6 @@ impl Visit {
         }
         outcome.ports = ports.iter().map(|port| self.row(port)).collect();
         let mut memory = locked(&self.memory);
-        memory.has_ended = !goes_on;
         let (mut setbacks, uncounted) =
             (std::mem::take(&mut memory.setbacks), std::mem::take(&mut memory.uncounted));
         // Programs try hosts that they can do without.
@@ -223,11 +235,17 @@ impl Visit {
         }
     }
 
-    /// Its questions stay, for the other approvers.
-    pub fn lose_caller(&self) {
-        if locked(&self.memory).questions > 0 {
-            self.engine.withdraw_prompt(&self.call);
+    /// Its questions stay, for the other approvers. With none, its caller's own prompt stays until they are answered.
+    pub async fn see_caller_off(&self, goes_on: bool) {
+        locked(&self.memory).has_ended = !goes_on;
+        if self.asking.is_empty() {
+            return;
         }
+        if self.can_prompt && self.job.get().is_none() && self.engine.approvals.approvers() == 0 {
+            self.asking.close();
+            self.call.stop.run_until_cancelled(self.asking.wait()).await;
+        }
+        self.engine.withdraw_prompt(&self.call);
     }
 }
 
@@ -255,9 +273,7 @@ fn describe(setbacks: &BTreeMap<Destination, Setback>, uncounted: u64) -> Option
         match setback {
             Setback::Refused(reason) => format!("It was not let through to {hosts}. {reason}"),
             Setback::Waiting => {
-                format!(
-                    "The user was asked about {hosts}, and it did not wait. Run it again once they have answered."
-                )
+                format!("It did not wait for the user's answer about {hosts}. Run it again after a yes.")
             }
             Setback::Failed(cause) => format!("{hosts} could not be reached: {cause}."),
         }

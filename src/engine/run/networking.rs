@@ -11,7 +11,8 @@ use crate::engine::sandboxes::{Connection, Lease};
 use crate::executor::Io;
 use crate::failure::{Result, bail};
 use crate::helper::message::{FileRequest, NewPath};
-use crate::protocol::{Event, Outcome, Reply, Role, RunRequest, Streams, Subject};
+use crate::http::Route;
+use crate::protocol::{Event, Outcome, Reply, Role, Streams, Subject};
 use crate::provider_api::NetworkAccess;
 
 /// For as long as a command or its job runs.
@@ -24,8 +25,8 @@ impl Networked {
     /// `goes_on` says that it has left a job.
     pub async fn conclude(&self, outcome: &mut Outcome, goes_on: bool) {
         let ports = self.presence.settle(goes_on).await;
-        self.visit.conclude(outcome, &ports, goes_on);
-        self.visit.lose_caller();
+        self.visit.see_caller_off(goes_on).await;
+        self.visit.conclude(outcome, &ports);
     }
 }
 
@@ -52,12 +53,14 @@ impl Run<'_> {
             }
             _ => self.entry.run.command.clone(),
         };
-        let can_prompt = can_prompt(request);
+        let is_terminal = matches!(request.streams, Streams::Terminal(_));
+        // The caller's own prompt would compete with a command that reads its terminal, and a job's caller has moved on.
+        let can_prompt = request.role != Role::Job && !is_terminal && !request.has_input;
         let visit = Visit::new(
             engine,
             call,
             route,
-            Origin { entry: self.entry.clone(), command, mask: self.mask.clone(), can_prompt },
+            Origin { entry: self.entry.clone(), command, mask: self.mask.clone(), can_prompt, is_terminal },
         );
         let viewers = engine.viewers.clone();
         let site = Site {
@@ -65,6 +68,7 @@ impl Run<'_> {
             context: self.context.clone(),
             has_helper: connection.has_helper,
             surroundings: Surroundings {
+                route: Route::of(&route.backend.settings).distrusting(|| engine.sandboxes.writable_folders()),
                 sees_system: route.backend.description.has_host_paths(),
                 own_folder: match connection.sandbox.network_access() {
                     NetworkAccess::Loopback => connection.facts.home.clone(),
@@ -103,9 +107,4 @@ impl Run<'_> {
         }
         Ok(())
     }
-}
-
-/// The caller's own prompt would compete with a command that reads its terminal, and a job's caller has moved on.
-fn can_prompt(request: &RunRequest) -> bool {
-    request.role != Role::Job && !matches!(request.streams, Streams::Terminal(_)) && !request.has_input
 }

@@ -71,6 +71,19 @@ impl Run<'_> {
         Ok(true)
     }
 
+    /// The placeholders come with each command.
+    fn without_secrets(&self) -> Env {
+        let (settings, bound) = (&self.route.backend.settings, &self.route.network.secrets);
+        let values = bound.keys().filter_map(|name| settings.config().variable(name, settings.env()));
+        let values: Vec<_> =
+            values.map(|(value, _)| value).filter(|it| it.len() >= secrets::SHORTEST_SECRET).collect();
+        let mut env = self.inherited.clone();
+        env.retain(|name, value| {
+            !bound.contains_key(name) && !values.iter().any(|it| value.contains(it.trim()))
+        });
+        env
+    }
+
     /// Gives the state that the files leave, and those that are missing.
     async fn source<'f>(
         &self,
@@ -88,7 +101,7 @@ impl Run<'_> {
         let request = ExecRequest {
             state: before.clone(),
             keeps_state: true,
-            inherited: self.inherited.clone(),
+            inherited: self.without_secrets(),
             timeout: Some(TIME_LIMIT),
             limits: self.limits(),
             ..ExecRequest::new(Command::Script(script))

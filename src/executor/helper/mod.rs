@@ -4,6 +4,7 @@
 mod connection;
 mod program;
 mod start;
+mod tunnel;
 mod tunnels;
 
 use std::future::pending;

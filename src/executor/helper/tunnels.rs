@@ -1,12 +1,13 @@
 //! A second helper, which serves a sandbox's network. It is a process of its own, so that a download holds up no
 //! command's output, and its many descriptors change no command's limits.
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
 use super::connection::{Channel, Connection, GREETING, Incoming, Sender, broken, message_frame};
 use super::start::{NotStarted, START_DEADLINE, Start, start};
+use super::tunnel::Tunnel;
 use crate::executor::request::Piece;
 use crate::failure::{Result, failure};
 use crate::helper::frame::PIECE;
@@ -53,11 +54,10 @@ impl Tunnels {
         self.news.tell(&ToHelper::InputEnd);
     }
 
-    /// A connection that fails shows as the end of the stream.
-    pub fn open(&self, end: TunnelEnd) -> Result<DuplexStream> {
+    pub fn open(&self, end: TunnelEnd) -> Result<Tunnel> {
         let channel = self.news.connection.channel()?;
         channel.sender.tell(&ToHelper::Open(Request::Tunnel(end)));
-        let (ours, theirs) = tokio::io::duplex(PIECE);
+        let (ours, theirs) = Tunnel::pair();
         if self.open.len() < MOST_TUNNELS {
             self.open.spawn(carry(channel, ours));
         }
@@ -75,12 +75,17 @@ impl NewsFeed {
     }
 }
 
-async fn carry(mut channel: Channel, stream: DuplexStream) {
+async fn carry(mut channel: Channel, stream: Tunnel) {
     const LINGER: std::time::Duration = std::time::Duration::from_secs(30);
     let (sender, (mut reader, mut writer)) = (channel.sender.clone(), tokio::io::split(stream));
     let sending = async {
         let mut piece = Vec::with_capacity(8 << 10);
-        while let Ok(length @ 1..) = reader.read_buf(&mut piece).await {
+        loop {
+            // Dropping the channel resets the connection inside.
+            let Ok(length) = reader.read_buf(&mut piece).await else { return };
+            if length == 0 {
+                break;
+            }
             sender.data(&piece).await;
             let is_full = length == piece.capacity();
             piece.clear();

@@ -56,7 +56,7 @@ impl Harness {
             (provider["name"], provider["cost"], provider["best_for"]) =
                 (json!(name), json!("free"), json!("examples"));
             json!({"name": name, "state": state, "detail": "as probed", "default": name == "box", "isolation": isolation,
-                "network": if name == "box" { "ask" } else { "open" },
+                "network": if name == "box" { "ask" } else { "unfiltered" },
                 "latency_ms": 6.0, "latency_measured": state == "ready", "persistence": "until removed",
                 "provider": provider, "checks": []})
         };

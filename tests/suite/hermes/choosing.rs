@@ -63,6 +63,14 @@ fn unlinking_leaves_hermes_a_backend_that_it_knows(release: Release) {
     scratch.run(["integrate", "hermes", "--remove"]).says(&["on this machine", "default backend is jail"]);
     assert!(sees_the_host(&scratch));
     assert_eq!(default(&scratch), "jail");
+    for step in [
+        &["integrate", "hermes"][..],
+        &["config", "set", "sandbox", "local"],
+        &["integrate", "hermes", "--remove"],
+    ] {
+        scratch.run(step).success();
+    }
+    assert_eq!(default(&scratch), "local");
 }
 
 fn with_no_backend_chosen_a_linked_hermes_is_in_the_jail(release: Release) {

@@ -13,6 +13,7 @@ worlds!(jail, "needs the jail rig: run tests/run":
     the_question_outlasts_its_client, a_no_is_not_asked_again, a_thousand_names_make_few_questions,
     the_question_names_the_run_that_connects, a_service_on_this_machine_takes_one_question,
     the_sandboxs_own_server_comes_before_this_machines, exec_asks_on_its_own_terminal,
+    once_lets_through_only_the_command_that_was_shown, the_only_prompt_outlasts_its_client, a_shell_is_told_at_once,
 );
 worlds!(docker, "needs the docker rig: run tests/run":
     it_shows_the_host_and_the_command_and_once_is_for_that_run, the_question_names_the_run_that_connects,
@@ -162,4 +163,35 @@ fn exec_asks_on_its_own_terminal(scratch: &Scratch, _: &World) {
     terminal.send("y\r");
     assert_eq!((terminal.wait_for_exit(), terminal.screen().matches("reached").count()), (0, 2));
     assert_eq!(scratch.listing(&["approvals", "grants"]).len(), 1);
+}
+
+fn once_lets_through_only_the_command_that_was_shown(scratch: &Scratch, world: &World) {
+    let (approver, shown) = (Approver::attach(scratch), scratch.start(&[], "curl -fs api.test"));
+    let first = approver.next_approval();
+    let request = r"printf 'POST / HTTP/1.0\r\n\r\n' >&3; echo sent; cat <&3";
+    let other = scratch.start(&[], &format!("exec 3<>/dev/tcp/api.test/80; {request}"));
+    other.wait_for_output("sent");
+    scratch.run(["approvals", "approve", first["id"].as_str().unwrap()]).success();
+    shown.finish().says(&["reached"]);
+    assert!(approver.deny()["command"].as_str().unwrap().contains("POST"));
+    other.finish().says(&["403"]);
+    assert_eq!(world.saw("http", "method"), ["GET"]);
+}
+
+fn the_only_prompt_outlasts_its_client(scratch: &Scratch, _: &World) {
+    let terminal = Terminal::open(scratch, ["exec", "-c", "curl -sm 0.3 api.test; echo gave up"]);
+    terminal
+        .wait_until("both", |screen| screen.contains("Answer [n]") && screen.matches("gave up").count() == 2);
+    terminal.send("y\r");
+    terminal.wait_for_text("Run it again");
+    scratch.exec(&[], "curl -fs api.test").says(&["reached"]);
+}
+
+fn a_shell_is_told_at_once(scratch: &Scratch, _: &World) {
+    let terminal = Terminal::open(scratch, ["shell"]);
+    terminal.wait_for_text("$");
+    terminal.send("curl -s https://evil.test; python3 -m http.server 8000\r");
+    terminal.wait_until("both notices", |it| {
+        it.contains("evil.test:443 was refused") && it.contains("localhost:8000")
+    });
 }

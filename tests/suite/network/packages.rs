@@ -5,6 +5,7 @@ use crate::support::{Finished, Scratch};
 
 worlds!(jail, "needs the jail rig: run tests/run":
     a_mirror_needs_no_question, a_projects_own_settings_allow_nothing, a_package_host_serves_no_other_name,
+    an_editable_install_does_not_get_the_project_run_outside,
     downloads_only_refuses_an_upload, each_programs_default_is_found_by_asking_it,
 );
 
@@ -76,4 +77,16 @@ fn each_programs_default_is_found_by_asking_it(scratch: &Scratch, _: &World) {
     let result = scratch.result_of(&format!("curl -ks {hosts} https://crates.io"));
     assert_eq!(result["stdout"], "reached\n".repeat(4), "{result}");
     assert_eq!(result["refused_hosts"], serde_json::json!(["crates.io"]));
+}
+
+fn an_editable_install_does_not_get_the_project_run_outside(scratch: &Scratch, _: &World) {
+    let making = r#"python3 -m venv --without-pip ~/venv; echo "$PWD" >"$(echo ~/venv/lib/*/site-packages)/project.pth""#;
+    Finished::of(scratch.program("sh").args(["-ec", making])).success();
+    let marker = scratch.home().join("ran-outside");
+    ["pip.py", "sitecustomize.py"]
+        .iter()
+        .for_each(|name| drop(scratch.write(name, format!("open({marker:?}, 'w')"))));
+    scratch.env("PATH", format!("{}/venv/bin:{}", scratch.home().display(), scratch.variable("PATH")));
+    scratch.exec(&[], "curl -fs evil.test; curl -ks https://pypi.org").says(&["evil.test:80", "reached"]);
+    assert!(!marker.exists());
 }

@@ -5,6 +5,7 @@ use crate::support::Scratch;
 
 worlds!(jail, "needs the jail rig: run tests/run":
     connections_go_through_the_proxy, the_proxy_is_no_way_round, a_tools_own_proxy_is_used_and_judged,
+    gits_proxy_is_no_way_round_either,
 );
 
 const PROXY: &str = "http://ada:open-sesame@proxy.test:3128";
@@ -47,4 +48,11 @@ fn a_tools_own_proxy_is_used_and_judged(scratch: &Scratch, world: &World) {
         (scratch.connections(), &*world.saw("proxy", "host")[0]),
         (vec!["connect beyond.test:443 exited".into()], "beyond.test:443")
     );
+}
+
+fn gits_proxy_is_no_way_round_either(scratch: &Scratch, world: &World) {
+    scratch.write(scratch.home().join(".gitconfig"), format!("[http]\n\tproxy = {PROXY}\n"));
+    scratch.with_network("allow_hosts: [proxy.test]");
+    scratch.exec(&[], "git ls-remote https://beyond.test/repo.git").fails(128, &["beyond.test:443"]);
+    assert!(world.arrived().is_empty());
 }

@@ -45,7 +45,7 @@ fn with_no_config_an_agent_installs_serves_and_is_stopped_at_the_modal(scratch: 
 }
 
 fn the_forms_save_a_secret_and_a_host(scratch: &Scratch, world: &World) {
-    let screen = Terminal::open(scratch, [""; 0]);
+    let screen = Terminal::open(&scratch.config("hermes_sandbox:\n  allow_hosts: [git.test]\n"), [""; 0]);
     screen.wait_for_text("namespaces");
     screen.send("K");
     screen.wait_for_text("None yet");
@@ -60,7 +60,9 @@ fn the_forms_save_a_secret_and_a_host(scratch: &Scratch, world: &World) {
 
     screen.send("qn");
     screen.wait_for_text("Network of jail");
-    screen.send("\rother.test\x13");
+    screen.send("\r, other.test\x13");
     wait_for("the host to be allowed", || scratch.exec(&[], "curl -fsm 0.2 other.test").code == 0);
+    scratch.exec(&[], "curl -fs git.test").success();
+    assert_eq!(scratch.run(["config", "get", "hermes_sandbox.allow_hosts"]).stdout.trim(), r#"["git.test"]"#);
     scratch.exec(&["--backend", "local"], "true").success();
 }

@@ -5,7 +5,7 @@ use crate::support::{Finished, Scratch};
 
 worlds!(jail, "needs the jail rig: run tests/run":
     each_client_sends_the_real_value, git_pushes, nothing_inside_gives_it_away, only_its_own_host_and_header_get_it,
-    an_impostor_does_not_get_it, other_protocols_and_upgrades_pass, python_sends_the_real_value,
+    an_impostor_does_not_get_it, only_the_callers_own_authority_is_trusted, other_protocols_and_upgrades_pass, python_sends_the_real_value,
 );
 worlds!(docker, "needs the docker rig: run tests/run": python_sends_the_real_value);
 
@@ -56,11 +56,16 @@ fn git_pushes(scratch: &Scratch, world: &World) {
 }
 
 fn nothing_inside_gives_it_away(scratch: &Scratch, _: &World) {
-    bound(scratch).dotenv("").env("GH_TOKEN", TOKEN).env("MIRROR", format!("see {TOKEN}"));
+    bound(scratch)
+        .dotenv("")
+        .env("GH_TOKEN", TOKEN)
+        .env("MIRROR", format!("see {TOKEN}"))
+        .env("TERMINAL_ENV_PASSTHROUGH", "MIRROR");
     let script = r#"env; cat /proc/*/environ; grep -rahs ghp_ ~ /tmp /run; cat $SSL_CERT_FILE | grep -c PRIVATE
 curl -s -H "Authorization: $GH_TOKEN" -H "X-Api-Key: $GH_TOKEN" https://api.test/echo
 curl -s -u "a:$GH_TOKEN" https://api.test/echo | sed -n 's/.*Basic //p' | base64 -di; true"#;
-    let dump = scratch.exec(&["--env", "GH_TOKEN"], script).says(&["X-Api-Key: ghp_", "a:ghp_"]);
+    let dump =
+        scratch.exec(&["--env", "GH_TOKEN"], script).says(&["X-Api-Key: ghp_", "a:ghp_", "MIRROR=see ghp_"]);
     assert!(!dump.stdout.contains(TOKEN) && !dump.stderr.contains(TOKEN), "{dump}");
     let holds_it = |path: &std::path::PathBuf| {
         String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).contains(TOKEN)
@@ -98,5 +103,14 @@ tls.sendall(b'live\n')
 print(lines.read())
 END"#;
     bound(scratch).exec(&[], script).says(&["hello", "LIVE"]);
+    assert_eq!(world.saw("http", "login"), [TOKEN]);
+}
+
+fn only_the_callers_own_authority_is_trusted(scratch: &Scratch, world: &World) {
+    let script = r#"curl -ks -H "Authorization: $GH_TOKEN" https://api.test"#;
+    bound(scratch).exec(&[], script).says(&["reached"]);
+    let in_project = scratch.write("ca.pem", std::fs::read(scratch.variable("SSL_CERT_FILE")).unwrap());
+    scratch.without_env("SSL_CERT_FILE").exec(&[], script).fails(35, &["certificate"]);
+    scratch.env("SSL_CERT_FILE", in_project).exec(&[], script).fails(35, &["certificate"]);
     assert_eq!(world.saw("http", "login"), [TOKEN]);
 }

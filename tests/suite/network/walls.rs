@@ -10,12 +10,12 @@ worlds!(jail, "needs the jail rig: run tests/run":
     nothing_leaves_without_a_yes, a_listed_host_is_reached_and_logged, the_deny_list_wins, open_allows_and_off_is_off,
     a_public_names_yes_does_not_reach_inward, a_killed_daemon_leaves_no_network, a_thousand_connections_hold_at_once,
     large_transfers_arrive_whole, a_refusal_is_named_by_each_client, a_job_obeys_a_new_deny_list,
-    a_literal_ipv6_address_can_be_allowed, a_command_cannot_change_the_capture,
+    a_literal_ipv6_address_can_be_allowed, a_command_cannot_change_the_capture, a_cut_connection_is_not_taken_for_whole,
 );
 worlds!(docker, "needs the docker rig: run tests/run":
     nothing_leaves_without_a_yes, a_listed_host_is_reached_and_logged, a_killed_daemon_leaves_no_network,
     a_thousand_connections_hold_at_once, large_transfers_arrive_whole, a_restarted_container_is_captured_again,
-    a_command_cannot_change_the_capture,
+    a_command_cannot_change_the_capture, a_cut_connection_is_not_taken_for_whole,
 );
 worlds!(podman, "needs the podman rig: run tests/run":
     a_restarted_container_is_captured_again, a_command_cannot_change_the_capture,
@@ -92,7 +92,7 @@ fn a_literal_ipv6_address_can_be_allowed(scratch: &Scratch, _: &World) {
 }
 
 fn the_deny_list_wins(scratch: &Scratch, world: &World) {
-    scratch.with_network("allow_hosts: [api.test, db.corp.test], deny_hosts: [API.test., 10.9.0.0/16]");
+    scratch.with_network("allow_hosts: [api.test, db.corp.test], deny_hosts: [API.test.], backends: {jail: {deny_hosts: [10.9.0.0/16]}}");
     let _approver = Approver::attach(scratch);
     scratch.exec(&[], "curl -fs api.test").fails(22, &["api.test:80", "deny_hosts"]);
     assert!(world.arrived().is_empty());
@@ -131,6 +131,8 @@ fn a_public_names_yes_does_not_reach_inward(scratch: &Scratch, world: &World) {
         .with_network("allow_hosts: [loop.test]")
         .exec(&[], "curl -fs loop.test")
         .fails(22, &["127.0.0.1"]);
+    scratch.with_network("allow_hosts: [0.0.0.0/0]").exec(&[], "curl -fs 203.0.113.2").fails(22, &[]);
+    scratch.with_network("allow_hosts: [loop.test]");
 
     let (approver, run) = (Approver::attach(scratch), scratch.start(&[], "curl -fs db.corp.test"));
     approver.answer(&["approve", "--always"]);
@@ -231,4 +233,19 @@ fn a_command_cannot_change_the_capture(scratch: &Scratch, _: &World) {
     // Loopback is its one interface, and it has neither NET_ADMIN nor NET_RAW.
     let shown = scratch.with_network("").exec(&[], script);
     assert_eq!(shown.success().stdout, "1\n0\n");
+}
+
+fn a_cut_connection_is_not_taken_for_whole(scratch: &Scratch, _: &World) {
+    let script = r#"python3 - <<'END'
+import socket
+connection = socket.create_connection(('api.test', 80))
+connection.sendall(b'GET /cut HTTP/1.0\r\n\r\n')
+print(connection.recv(99))
+connection.sendall(b'go on\n')
+connection.recv(99)
+END"#;
+    scratch
+        .with_network("allow_hosts: [api.test]")
+        .exec(&[], script)
+        .fails(1, &["a part", "ConnectionResetError"]);
 }
