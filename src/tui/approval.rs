@@ -1,6 +1,8 @@
 //! The queue of questions, and the modal that shows the oldest. No key counts until the question has been
 //! on screen for a second without typing, so keys meant for something else can neither approve nor deny.
 
+use std::path::Path;
+
 use crossterm::event::Event;
 use jiff::{SignedDuration, Timestamp};
 use ratatui::text::{Line, Span};
@@ -174,7 +176,7 @@ impl Approvals {
             Step::Scoping { always } => {
                 (grant(approval, project, self.selected, always), approval.offers.len())
             }
-            _ => (details(approval, project), 1),
+            _ => (details(approval, app), 1),
         };
         let details = paragraphs(&lines, *width);
         let inside = canvas.popup(&approval.question, command.len() + details.len() + footer + 2, CAUTION);
@@ -267,7 +269,7 @@ fn command_rows(approval: &Approval, width: u16) -> Vec<Line<'static>> {
     rows
 }
 
-fn details(approval: &Approval, project: Option<String>) -> Vec<Line<'static>> {
+fn details(approval: &Approval, app: &App) -> Vec<Line<'static>> {
     let Approval { caller, backend, marks, .. } = approval;
     let (mut lines, mut seen) = (Vec::new(), std::collections::BTreeSet::new());
     for mark in marks.iter().filter(|mark| seen.insert((&mark.rule, &mark.reason))) {
@@ -285,9 +287,15 @@ fn details(approval: &Approval, project: Option<String>) -> Vec<Line<'static>> {
         if undo.is_whole { theme::success(&undo.sentence) } else { theme::warning(&undo.sentence) }
     };
     lines.extend(approval.undo.as_ref().map(outlook));
-    lines.extend(project.map(|project| Line::from(vec![faint("Project "), strong(project)])));
+    let project = approval.project.as_deref();
+    lines.extend(project.map(|project| Line::from(vec![faint("Project "), strong(app.host_path(project))])));
+    // Only within the project is a sandbox's path also this machine's.
+    let shown = |cwd: &String| match project {
+        Some(project) if Path::new(cwd).starts_with(project) => app.host_path(Path::new(cwd)),
+        _ => cwd.clone(),
+    };
     let mut who = Line::from(vec![faint("Asked by "), strong(caller), faint(", on "), strong(backend)]);
-    who.extend(approval.cwd.iter().flat_map(|cwd| [faint(", in "), Span::raw(cwd.clone())]));
+    who.extend(approval.cwd.iter().flat_map(|cwd| [faint(", in "), Span::raw(shown(cwd))]));
     who.extend(approval.session.iter().map(|session| faint(format!(" (session {session})"))));
     lines.push(who);
     match &approval.preview {

@@ -1,34 +1,29 @@
 //! Where this machine's package managers download from. Nothing that a sandbox can write has a say in that.
 
-use std::collections::{BTreeMap, HashMap};
+mod defaults;
+mod settings;
+
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
-use std::sync::{Arc, LazyLock, Mutex};
-use std::time::Duration;
+use std::sync::LazyLock;
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use regex::Regex;
 use serde::Deserialize;
-use url::Url;
 
+pub use self::defaults::Defaults;
+use self::defaults::{downloads_of, printed_by};
+use self::settings::{SPARSE, addresses_in, destination, settings_in};
 use super::requester::Wish;
 use crate::config::{Env, expand_tilde};
 use crate::helper::files::read_start;
 use crate::helper::lookup::find_program;
 use crate::helper::walk::expand;
 use crate::http::Route;
-use crate::ids::short_digest;
 use crate::provider_api::{Destination, Reach};
-use crate::state::{StateDirs, Store, is_outside, locked};
+use crate::state::is_outside;
 
-const FORMAT_VERSION: u32 = 1;
 const LARGEST_FILE: u64 = 1 << 20;
-const DEADLINE: Duration = Duration::from_secs(15);
-const MOST_REMEMBERED: usize = 200;
-/// Cargo's mark on an index that says in its `config.json` where the downloads are.
-const SPARSE: &str = "sparse+";
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -49,7 +44,7 @@ struct Known {
 
 static MANAGERS: LazyLock<Vec<Known>> = LazyLock::new(|| {
     let listed: Vec<Manager> =
-        serde_yaml::from_str(include_str!("../../assets/package_managers.yaml")).unwrap_or_default();
+        serde_yaml::from_str(include_str!("../../../assets/package_managers.yaml")).unwrap_or_default();
     let pattern = |text: &str| Regex::new(text).ok().filter(|_| !text.is_empty());
     let known = |manager: Manager| Known {
         keys: pattern(&manager.keys),
@@ -183,66 +178,6 @@ impl Packages {
     }
 }
 
-/// Addresses, by a digest of the program and of what it was asked.
-type Stored = BTreeMap<String, Vec<String>>;
-type Addresses = Shared<BoxFuture<'static, Vec<String>>>;
-
-/// What programs have said, which takes them up to a second.
-pub struct Defaults {
-    store: Arc<Store<Stored>>,
-    asked: Mutex<HashMap<String, Addresses>>,
-}
-
-impl Defaults {
-    pub fn new(places: &StateDirs) -> Self {
-        Self {
-            store: Store::new(places.host.join("packages.json"), FORMAT_VERSION).into(),
-            asked: Mutex::default(),
-        }
-    }
-
-    fn recall(&self, question: &str, is_stored: bool, asking: BoxFuture<'static, Vec<String>>) -> Addresses {
-        let (key, store) = (short_digest(&[question.as_bytes()]), self.store.clone());
-        let mut asked = locked(&self.asked);
-        let entry = asked.entry(key.clone()).or_insert_with(|| {
-            if let Some(known) = store.read().ok().and_then(|mut all| all.remove(&key)) {
-                return std::future::ready(known).boxed().shared();
-            }
-            // It is seen through even if another answers first.
-            let asking = tokio::spawn(async move {
-                let found = tokio::time::timeout(DEADLINE, asking).await.unwrap_or_default();
-                if is_stored && !found.is_empty() {
-                    let _ = store.update(|all| {
-                        if all.len() >= MOST_REMEMBERED {
-                            all.clear();
-                        }
-                        all.insert(key, found.clone());
-                    });
-                }
-                found
-            });
-            asking.map(Result::unwrap_or_default).boxed().shared()
-        });
-        entry.clone()
-    }
-}
-
-async fn printed_by(script: &'static str, env: Env) -> Vec<String> {
-    let mut shell = tokio::process::Command::new("/bin/sh");
-    shell.args(["-c", script]).env_clear().envs(env).current_dir("/").stdin(Stdio::null()).kill_on_drop(true);
-    let printed = shell.output().await.map(|output| output.stdout).unwrap_or_default();
-    addresses_in(&String::from_utf8_lossy(&printed)).collect()
-}
-
-async fn downloads_of(index: String, route: Route) -> Vec<String> {
-    let asking = async {
-        let answer =
-            route.client().ok()?.get(format!("{}/config.json", index.trim_end_matches('/'))).send().await;
-        Some(addresses_in(answer.ok()?.json::<serde_json::Value>().await.ok()?["dl"].as_str()?).collect())
-    };
-    asking.await.unwrap_or_default()
-}
-
 /// A file's pattern, with its one variable filled in.
 fn locate(written: &str, env: &Env) -> Option<PathBuf> {
     let Some((variable, rest)) = written.strip_prefix("${").and_then(|text| text.split_once('}')) else {
@@ -255,58 +190,6 @@ fn locate(written: &str, env: &Env) -> Option<PathBuf> {
         env,
     )
     .ok()
-}
-
-/// Each key in lower case with its value, in INI, TOML, YAML, JSON or apt's lists. An indented line has the key above it.
-fn settings_in(text: &str) -> Vec<(String, &str)> {
-    const MARKS: [char; 7] = [' ', '\t', '"', '\'', '{', '[', '\u{feff}'];
-    let (mut settings, mut above) = (Vec::new(), String::new());
-    let separator = if text.trim_start().starts_with('{') { ',' } else { '\n' };
-    for line in text.split(separator).map(|line| line.split(" #").next().unwrap_or_default().trim_end()) {
-        let bare = line
-            .trim_start_matches(MARKS)
-            .trim_start_matches(['\n', ' ', '"', '-'])
-            .trim_start_matches(MARKS);
-        let is_item = addresses_in(bare).next().is_some_and(|address| bare.starts_with(&address));
-        if bare.is_empty() || bare.starts_with(['#', ';']) {
-            continue;
-        } else if is_item {
-            settings.push((if above.is_empty() { "http".into() } else { above.clone() }, bare));
-            continue;
-        }
-        let end = bare.find(['=', ' ', '\t', '"']).unwrap_or(bare.len());
-        let (key, value) = (
-            bare[..end].trim_matches(':').to_ascii_lowercase(),
-            bare[end..].trim_start_matches(['=', ':', ' ', '\t', '"']),
-        );
-        if line.starts_with([' ', '\t']) {
-            settings.push((above.clone(), value));
-        } else {
-            above.clone_from(&key);
-        }
-        settings.push((key, value));
-    }
-    settings
-}
-
-fn addresses_in(text: &str) -> impl Iterator<Item = String> {
-    let words = text.split(|it: char| it.is_whitespace() || "\"',|<>()".contains(it));
-    // uv's variables give an index as `name=address`.
-    let words = words
-        .map(|word| word.split_once('=').filter(|(name, _)| !name.contains(':')).map_or(word, |it| it.1));
-    words.filter(|word| destination(word).is_some()).map(Into::into)
-}
-
-fn destination(address: &str) -> Option<Destination> {
-    let url = Url::parse(address.strip_prefix(SPARSE).unwrap_or(address)).ok()?;
-    // An index in git lies on a code host, which takes anybody's uploads.
-    let is_git = url.path().trim_end_matches('/').ends_with(".git")
-        || (url.path().ends_with("-index") && !address.starts_with(SPARSE));
-    // So does a cloud's storage, where many owners share one name.
-    let first_label = url.host_str()?.split(['.', '-']).next()?;
-    let is_shared = is_git || ["storage", "s3", "raw"].contains(&first_label);
-    Destination::of_url(&url)
-        .filter(|_| url.scheme().starts_with("http") && address.contains("://") && !is_shared)
 }
 
 #[cfg(test)]
@@ -378,13 +261,6 @@ mod tests {
             ["python3", "cargo", "go"].iter().all(|it| !unreplaced.contains(it))
                 && unreplaced.contains(&"npm")
         );
-    }
-
-    #[test]
-    fn version_1_of_the_stored_defaults_opens() {
-        let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/stored/packages-v1.json");
-        let stored = Store::<Stored>::new(fixture, FORMAT_VERSION).read().unwrap();
-        assert_eq!(stored["0123456789ab"][1], "https://files.example.com");
     }
 
     #[test]
