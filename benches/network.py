@@ -92,7 +92,8 @@ def installs(binary: str, _: Path) -> None:
     )
     shutil.copy(PROJECT / "Cargo.lock", ".")
     quietly("python3", "-m", "venv", ".venv")
-    fresh = 'folder=$(mktemp -d); trap "rm -rf $folder" EXIT; '
+    # In memory, as a disk's time for so many small files varies by more than the network adds.
+    fresh = 'folder=$(mktemp -d -p /dev/shm); trap "rm -rf $folder" EXIT; '
     pip = ".venv/bin/pip install -q --no-cache-dir --disable-pip-version-check"
     scripts = {
         f"`pip install {PACKAGES}`": f"{pip} -t $folder {PACKAGES}",
@@ -105,7 +106,7 @@ def installs(binary: str, _: Path) -> None:
             functools.partial(spawn, [*it, "bash", "-c", fresh + script]) for it in starts
         ]
         medians(work, 1)
-        host, jail = medians(work, 7)
+        host, jail = medians(work, 5)
         row(name, host, jail, f"{jail / host:.3f}")
 
 
