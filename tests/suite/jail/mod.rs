@@ -38,7 +38,9 @@ impl Scratch {
     #[track_caller]
     fn inside(&self, script: &str) -> String {
         let finished = self.exec(&[], &format!("set -e\n{script}")).success();
-        assert!(!finished.stderr.contains("hermes-sandbox:"), "{finished}");
+        // A job's port is announced to whichever run is under way when it opens.
+        let others = finished.stderr.replace("hermes-sandbox: Port ", "");
+        assert!(!others.contains("hermes-sandbox:"), "{finished}");
         finished.stdout.trim().into()
     }
 
