@@ -27,6 +27,9 @@ pub struct Description {
     pub is_remote: bool,
     /// Its paths are its own, not the host's.
     pub is_container: bool,
+    /// A folder of this machine may be there too, at its own path, as on a cluster's shared file system.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub may_share_folders: bool,
     /// Harm that stays in a disposable sandbox needs no approval.
     pub skip_container_guards: bool,
     /// Where Hermes's skills, caches and credential files are copied. May start with `~/`.

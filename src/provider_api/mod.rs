@@ -23,7 +23,7 @@ pub use launch::{Chunk, Event, Input, Launch, Process, Stdin, Stream, Transport}
 pub use network::{Network, NetworkControl, NetworkPolicy};
 pub use obstacle::{Attempt, Obstacle, Remedy};
 pub use sandbox::{
-    Descriptors, Found, Handle, Mount, NetworkAccess, Restart, Sandbox, SandboxConfig, SandboxSpec,
+    Descriptors, Found, Handle, MIRRORS, Mount, NetworkAccess, Restart, Sandbox, SandboxConfig, SandboxSpec,
     SandboxState, Shape, UNFINISHED, UNLISTED, WORKSPACE, configured_directory, mounted_directory,
 };
 pub use shortage::Shortage;

@@ -20,6 +20,10 @@ use crate::ids::SandboxId;
 /// Where a container mounts its project.
 pub const WORKSPACE: &str = "/workspace";
 
+/// Where mirrored projects are kept by default, below the sandbox's home: a folder for each sandbox, named by its id.
+/// A provider whose sandboxes share a home removes that folder with the sandbox.
+pub const MIRRORS: &str = ".hermes-sandbox/mirrors";
+
 /// The settings that a sandbox is made with, by key.
 pub type Shape = BTreeMap<String, String>;
 
@@ -176,6 +180,11 @@ pub trait Sandbox: Send + Sync {
     /// plugin it is made if it is missing.
     fn workdir(&self, settings: &Settings) -> Result<Option<String>> {
         configured_directory(settings)
+    }
+
+    /// The folder that is to hold a mirrored project, if not one in [`MIRRORS`].
+    fn mirror_folder(&self) -> Option<String> {
+        None
     }
 
     /// False once it is known to need a resume.
