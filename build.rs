@@ -10,10 +10,7 @@ const PREBUILT: &str = "HERMES_SANDBOX_HELPERS";
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=src/helper\ncargo::rerun-if-env-changed={PREBUILT}");
-    let mut sources =
-        fs::read_dir("src/helper")?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    sources.sort();
-    let build = digest(&sources.iter().map(fs::read).collect::<io::Result<Vec<_>>>()?.concat());
+    let build = digest(&read_all("src/helper".as_ref())?);
     println!("cargo::rustc-env=HELPER_BUILD={build}");
 
     // Every command starts this program, and relocating it would be a fifth of a warm `exec`.
@@ -47,6 +44,16 @@ fn main() -> io::Result<()> {
         );
     }
     Ok(())
+}
+
+/// A file, or all the files under a folder in order of path.
+fn read_all(path: &Path) -> io::Result<Vec<u8>> {
+    if !path.is_dir() {
+        return fs::read(path);
+    }
+    let mut entries = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    entries.sort();
+    Ok(entries.iter().map(|entry| read_all(entry)).collect::<io::Result<Vec<_>>>()?.concat())
 }
 
 fn variable(name: &str) -> String {

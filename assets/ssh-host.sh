@@ -41,6 +41,8 @@ case $verb in
         ;;
     remove)
         end_members
+        mirror=$HOME/.hermes-sandbox/mirrors/${id:?}
+        if [ -d "$mirror" ]; then rm -rf "$mirror" 2>/dev/null || { chmod -R u+rwx "$mirror" && rm -rf "$mirror"; } || exit; fi
         rm -f "$marks/$id" || exit
         rmdir "$marks" 2>/dev/null || true
         ;;

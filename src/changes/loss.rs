@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::git::{blob_hash, read_index};
+use super::git::blob_hash;
 use super::privacy::holds_secrets;
 use super::state::{Content, Edit, Hash, Kind, State, ancestors, database_of, in_git_folder, join, split};
 use super::store::Record;
@@ -11,6 +11,7 @@ use super::store::contents::LARGEST_READ;
 use crate::helper::files::read_start;
 use crate::helper::ignore::Rules;
 use crate::helper::os_text::{from_bytes, to_os};
+use crate::helper::tracking::git_index::read_index;
 use crate::ids::hex;
 use crate::state::is_git_top;
 use crate::text::{counted, some_of, visible};

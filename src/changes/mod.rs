@@ -1,7 +1,7 @@
 //! The recorder: what each run changes in its project, and the way back. docs/undo.md has the rules and the format.
 //!
 //! It watches a project, and keeps an index of it and a copy of its content in our own state. It never runs git, and
-//! only an undo writes in the project.
+//! only an undo and a mirror write in the project.
 
 mod capture;
 pub mod diff;
@@ -9,25 +9,21 @@ mod edits;
 pub mod forget;
 mod git;
 pub mod history;
-mod index;
 pub mod instructions;
 mod loss;
+pub mod mirror;
 pub mod outlook;
 mod planted;
 mod privacy;
 mod recorder;
 mod recording;
 mod retention;
-mod state;
 mod store;
-mod survey;
 mod tending;
 #[cfg(test)]
 mod tests;
-mod tree;
 mod undo;
 mod unstored;
-mod watch;
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -46,6 +42,7 @@ use self::store::Record;
 use self::store::label::{Label, folder_of, identity_of};
 use self::store::quota::Quota;
 use crate::failure::{OrFail, Result, bail, failed_to};
+use crate::helper::tracking::{index, state, survey, tree, watch};
 use crate::ids::RunId;
 use crate::state::locked;
 

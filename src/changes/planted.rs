@@ -1,12 +1,14 @@
 //! Which of a run's edits leave something that this machine will later run, or send to a model, by itself.
 
 use std::cell::LazyCell;
+use std::path::{Path, PathBuf};
 
 use super::instructions;
 use super::state::{Edit, Kind, State, in_git_folder, is_within, split};
 use super::store::Record;
 use super::tree::Tree;
 use crate::guard::{below, glob_matches, resolve};
+use crate::helper::files::read_start;
 
 /// At any depth. A shell, an editor, an agent or git's hooks act on them when the project is opened or a commit is made.
 const WATCHED: &str = ".envrc .mise.toml mise.toml .mise.local.toml .mcp.json .vscode/* .idea/* .husky/* .githooks/* \
@@ -86,8 +88,24 @@ fn named_by_git(record: &Record) -> Vec<String> {
     let links = links
         .chain([(".git", record.index.state(".git/hooks"))])
         .filter(|(_, state)| state.kind == Kind::Link);
-    let mut named: Vec<_> = links.filter_map(|(folder, state)| Some((folder, text(&state)?))).collect();
-    for line in text(&record.index.state(".git/config")).unwrap_or_default().lines() {
+    let links = links.filter_map(|(folder, state)| Some((folder, text(&state)?))).collect();
+    named_by(&record.label.project, links, &text(&record.index.state(".git/config")).unwrap_or_default())
+}
+
+/// As [`named_by_git`], from the disk.
+pub fn named_by_git_in(project: &Path) -> Vec<String> {
+    let hooks = project.join(".git/hooks");
+    let places = hooks.read_dir().into_iter().flatten().flatten().map(|entry| (".git/hooks", entry.path()));
+    let target =
+        |(folder, path): (_, PathBuf)| Some((folder, path.read_link().ok()?.to_string_lossy().into()));
+    let links = places.chain([(".git", hooks.clone())]).filter_map(target).collect();
+    let config = read_start(&project.join(".git/config"), LARGEST_CONFIG).unwrap_or_default();
+    named_by(project, links, &String::from_utf8_lossy(&config))
+}
+
+/// `named` has the hooks' links: each the folder that it is in, and its target.
+fn named_by(project: &Path, mut named: Vec<(&str, String)>, config: &str) -> Vec<String> {
+    for line in config.lines() {
         let Some((name, value)) = line.split_once('=') else { continue };
         let folder = match name.trim().to_ascii_lowercase().as_str() {
             "hookspath" => "",
@@ -96,7 +114,7 @@ fn named_by_git(record: &Record) -> Vec<String> {
         };
         named.push((folder, value.trim().trim_matches('"').into()));
     }
-    let project = record.label.project.to_string_lossy();
+    let project = project.to_string_lossy();
     let inside = |(folder, path): &(&str, String)| {
         Some(below(&project, &resolve(&format!("{project}/{folder}"), path))?.strip_prefix('/')?.to_owned())
     };

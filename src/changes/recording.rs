@@ -87,6 +87,29 @@ impl Recorders {
         }
     }
 
+    /// Does `work` straight after a cut, and once all of the first copy is taken. It blocks.
+    pub(super) fn with_first_copy(
+        self: &Arc<Self>,
+        project: &Path,
+        work: impl FnOnce(&mut Recorder) -> Result<()>,
+    ) -> Result<()> {
+        let wanted =
+            self.with(project, |recorder| recorder.cut().map(|()| recorder.unstored.waiting_bytes()))?;
+        if wanted > 0 {
+            self.tidy(project, wanted);
+        }
+        let done = self.with(project, |recorder| {
+            while recorder.unstored.is_waiting() {
+                recorder.unstored.store_slice(&mut recorder.record);
+            }
+            recorder.catch_up().and_then(|()| work(recorder))
+        });
+        if self.is_crowded() {
+            self.tidy(project, 0);
+        }
+        done
+    }
+
     /// `is_step`: an agent's own step, which is part of any run that the agent has under way.
     pub async fn begin(
         self: &Arc<Self>,

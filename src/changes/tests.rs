@@ -376,7 +376,7 @@ proptest! {
     #[test]
     fn no_git_index_causes_a_panic(version in 2..5_u8, count in 0..4_u8, rest in prop::collection::vec(prop_oneof![Just(0), any::<u8>()], 0..300)) {
         let (index, mut visits) = ([&b"DIRC\0\0\0"[..], &[version, 0, 0, 0, count], &rest].concat(), 0);
-        let read = super::git::read_index(&index, |_| visits += 1);
+        let read = crate::helper::tracking::git_index::read_index(&index, |_| visits += 1);
         prop_assert_eq!(visits, read.map_or(0, |()| count));
     }
 }

@@ -3,6 +3,8 @@
 use std::io::{IsTerminal, Write};
 
 use super::print;
+use crate::changes::BASELINE;
+use crate::changes::mirror::{FETCHING, SENDING};
 use crate::provider_api::Progress;
 use crate::text::{size, visible};
 
@@ -31,7 +33,7 @@ impl StatusLine {
             let _ = write!(std::io::stderr(), "\r\x1b[K\x1b[?7l{} {amount}\x1b[?7h", visible(&step));
             self.is_drawn = true;
         } else if step != self.step
-            && ![crate::engine::COPYING, crate::changes::BASELINE].contains(&step.as_str())
+            && ![crate::engine::COPYING, BASELINE, SENDING, FETCHING].contains(&step.as_str())
         {
             print::note(&step);
         }

@@ -10,6 +10,8 @@ use super::value::{self, Parsed};
 use crate::failure::{Result, bail, failure};
 use crate::text::suggestion;
 
+pub const MIRROR_INCLUDE: &str = "mirror_include";
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Field {
     /// A key under `terminal` in lower case (`docker_image`), or a variable of `.env` in upper case.
@@ -191,7 +193,7 @@ pub fn common_fields() -> &'static [Field] {
     static FIELDS: LazyLock<Vec<Field>> = LazyLock::new(|| {
         let from = |least| FieldKind::Seconds { least, most: i32::MAX.into() };
         let size = || FieldKind::Megabytes { least: 0, most: i32::MAX.into() };
-        let of_network = [
+        let ours = [
             Field::new(
                 network::NETWORK,
                 "Network",
@@ -213,6 +215,13 @@ pub fn common_fields() -> &'static [Field] {
             Field::new(network::ADDRESSES, "Made-up addresses", Text, "What names resolve to inside.")
                 .default_to("198.18.0.0/15")
                 .advanced(),
+            Field::new(
+                MIRROR_INCLUDE,
+                "Mirror too",
+                List,
+                "Ignored or private files that travel all the same.",
+            )
+            .advanced(),
         ];
         let of_terminal = [
             Field::new("timeout", "Time limit", from(1), "Seconds that one command may take.")
@@ -241,7 +250,7 @@ pub fn common_fields() -> &'static [Field] {
             Field::new("credential_files", "Credential files", List, "Hermes home files for sandboxes.")
                 .advanced(),
         ];
-        of_terminal.into_iter().chain(of_network.map(Field::ours)).collect()
+        of_terminal.into_iter().chain(ours.map(Field::ours)).collect()
     });
     &FIELDS
 }

@@ -20,7 +20,7 @@ use std::collections::BTreeMap;
 
 pub use cache::{Cache, Stamp, stamp};
 pub use conflicts::LINKING;
-pub use field::{Field, FieldKind, Presence, common_fields};
+pub use field::{Field, FieldKind, MIRROR_INCLUDE, Presence, common_fields};
 pub use home::{expand_tilde, hermes_home};
 pub use loaded::{
     BACKEND_VARIABLE, BACKENDS, BRIDGE, BRIDGE_PLUGIN, BRIDGED_BACKEND, Config, DEFAULT_BACKEND, Source,

@@ -94,8 +94,12 @@ impl GuardInput {
         mut inherited: Env,
     ) -> Result<Self> {
         let Route { backend, plan, persistent, .. } = route;
-        let made_with =
-            facts.iter().flat_map(|facts| &facts.mounts).filter(|mount| !plan.mounts.contains(mount));
+        let guessed = (facts.is_none() && plan.is_mirrored).then(|| route.guessed_facts());
+        let made_with = facts
+            .into_iter()
+            .chain(&guessed)
+            .flat_map(|facts| &facts.mounts)
+            .filter(|mount| !plan.mounts.contains(mount));
         let mounts = plan.mounts.iter().chain(made_with).map(|mount| guard::Mount {
             host: mount.host.to_string_lossy().into_owned(),
             inside: mount.inside.clone(),

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::project::{Placement, Project};
+use super::project::{Placement, Project, mirrored};
 use super::sessions::SessionKey;
 use crate::failure::{Result, bail, failure};
 use crate::guard::below;
@@ -34,16 +34,20 @@ impl Route {
         }
         let directory = agents_directory(&backend, caller, target)?;
         let project = Project::of(&backend, caller, directory.as_deref().or(caller.cwd.as_deref()), target)?;
-        let mounted = project.folder().filter(|_| backend.description.abilities.project);
+        let is_mirrored = !matches!(project, Project::None) && !backend.shares_folders()?;
+        let can_mount = backend.description.abilities.project && !is_mirrored;
+        let mounted = project.folder().filter(|_| can_mount);
         let mut network = NetworkPolicy::of(&backend.settings, backend.description.network_control)?;
         let mut plan = backend.provider.plan(&backend.settings, mounted)?;
         if !plan.network {
             // A provider's own key may have turned it off.
             (network.mode, network.is_relayed) = (Network::Off, false);
         }
-        let can_mount = backend.description.abilities.project;
+        plan.is_mirrored = is_mirrored && project.folder().is_some();
         let placement = if can_mount {
             project.place(&mut plan.mounts, &backend.description)?
+        } else if is_mirrored {
+            project.place_copy()
         } else {
             Placement::default()
         };
@@ -61,6 +65,17 @@ impl Route {
             persistent,
             ephemeral: target.ephemeral,
         })
+    }
+
+    pub fn has_sandbox_for_each_project(&self) -> bool {
+        self.backend.description.abilities.project || self.plan.is_mirrored
+    }
+
+    /// For a sandbox that is yet to be made.
+    pub fn guessed_facts(&self) -> Facts {
+        let project = self.project.folder().filter(|_| self.plan.is_mirrored);
+        let workdir = project.map_or(WORKSPACE.into(), |it| format!("{WORKSPACE}/{}", mirrored::name_of(it)));
+        Facts::new(&self.plan, project, workdir, "/root".into())
     }
 
     /// Where a fresh run starts, and its home. Before a sandbox exists, these are a cautious guess.
@@ -81,6 +96,12 @@ impl Route {
             let cwd = cwd.ok_or_else(|| {
                 failure!("Your current directory is gone, or its name is not UTF-8. Change to another.")
             })?;
+            return Ok(Start { cwd: cwd.to_string_lossy().into_owned(), home });
+        }
+        if let Some(folder) = folder.filter(|_| self.plan.is_mirrored) {
+            let Facts { workdir, home, .. } = facts.cloned().unwrap_or_else(|| self.guessed_facts());
+            let below = inside.and_then(|cwd| cwd.strip_prefix(folder).ok());
+            let cwd: PathBuf = Path::new(&workdir).iter().chain(below.into_iter().flatten()).collect();
             return Ok(Start { cwd: cwd.to_string_lossy().into_owned(), home });
         }
         let (workdir, home) = facts.map_or((WORKSPACE, "/root"), |facts| (&facts.workdir, &facts.home));
@@ -124,6 +145,15 @@ pub struct Facts {
     pub workdir: String,
     pub home: String,
     pub mounts: Vec<Mount>,
+}
+
+impl Facts {
+    /// A mirrored project is where sessions start. What a run does there reaches the host, so it counts as a mount.
+    pub fn new(plan: &SandboxConfig, project: Option<&Path>, workdir: String, home: String) -> Self {
+        let copy = project.filter(|_| plan.is_mirrored);
+        let copy = copy.map(|host| Mount { host: host.into(), inside: workdir.clone(), writable: true });
+        Self { workdir, home, mounts: plan.fixed_mounts().iter().cloned().chain(copy).collect() }
+    }
 }
 
 pub struct Start {

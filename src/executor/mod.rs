@@ -2,6 +2,7 @@
 //! A request is sent once. Whatever happens after that, it is never sent again.
 
 mod editors;
+mod embedded;
 mod helper;
 mod lines;
 mod report;
@@ -14,9 +15,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 pub use editors::needs_terminal;
-pub use helper::{HELPERS, NewsFeed, Tunnels};
+pub use embedded::HELPERS;
+pub use helper::{NewsFeed, Tunnels};
 pub use report::{function_names, is_shell_separator, missing_directory};
-pub use request::{Ending, ExecFailure, ExecRequest, Io, Job, Output, Piece, SessionState};
+pub use request::{Ending, ExecFailure, ExecRequest, Io, Job, MirrorNews, Output, Piece, SessionState};
 
 use crate::failure::{Result, bail};
 use crate::helper::message::{Answer, FileRequest, Greeting};
@@ -36,6 +38,16 @@ pub trait Executor: Send + Sync {
 
     /// Nothing that a session has defined takes part. To abandon a write, cancel `io.stop` before its input ends.
     async fn file(&self, context: &Context, request: FileRequest, io: Io) -> Result<Answer>;
+
+    /// Requests are taken up in the order in which they are made.
+    fn keeps_order(&self) -> bool {
+        false
+    }
+
+    /// Sends a mirror's batch that needs no answer. Only where it keeps order.
+    fn post_batch(&self, _batch: Vec<u8>) -> Result<()> {
+        bail!("This sandbox cannot take a request without answering it.")
+    }
 
     /// Whether a process of any run is alive, even one from before this connection.
     async fn has_jobs(&self, context: &Context) -> Result<bool>;

@@ -14,6 +14,7 @@ use crate::config::Env;
 use crate::failure::{Failure, Result};
 use crate::helper::limits::Limits;
 use crate::helper::message::{Streams, TerminalSize};
+use crate::helper::mirror::wire::MirrorCheck;
 use crate::ids::RunId;
 use crate::provider_api::{Chunk, Command, Stream};
 use crate::text::ends_name;
@@ -87,6 +88,8 @@ pub struct ExecRequest {
     pub job_log: Option<String>,
     /// The caller's, for a run on this machine.
     pub limits: Option<Limits>,
+    /// Only the helper acts on it.
+    pub mirror: Option<MirrorCheck>,
 }
 
 /// For our own short programs, and how long a vendor or the helper waits beyond a run's limit.
@@ -109,6 +112,7 @@ impl ExecRequest {
             streams: Streams::Apart,
             job_log: None,
             limits: None,
+            mirror: None,
         }
     }
 
@@ -184,6 +188,16 @@ pub struct Ending {
     /// The processes that a stop could not end.
     pub survivors: Vec<String>,
     pub job: Option<Job>,
+    pub mirror: MirrorNews,
+}
+
+#[derive(Default, PartialEq)]
+pub enum MirrorNews {
+    #[default]
+    Unknown,
+    /// Nothing ran, as the sandbox's copy failed its check.
+    OutOfStep,
+    Report(Vec<u8>),
 }
 
 /// Follows what a command left running, as [`super::Executor::exec`] follows the command.

@@ -79,6 +79,20 @@ impl Outbound {
     }
 }
 
+impl Write for &Outbound {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let piece = &bytes[..bytes.len().min(PIECE)];
+        self.send(Kind::Data, piece);
+        locked(&self.unacknowledged)
+            .map(|_| piece.len())
+            .ok_or_else(|| io::Error::other("it was interrupted"))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 pub enum Received {
     Data(Vec<u8>),
     Resize(TerminalSize),
@@ -138,9 +152,7 @@ impl BufRead for Transfer {
 impl Write for Transfer {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.flush()?;
-        let piece = &bytes[..bytes.len().min(PIECE)];
-        self.inbound.outbound.send(Kind::Data, piece);
-        Ok(piece.len())
+        (&*self.inbound.outbound).write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {

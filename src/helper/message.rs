@@ -4,6 +4,8 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
+use super::mirror::wire::MirrorCheck;
+
 /// Every process of a run has this variable, set to the run's id.
 pub const RUN_TAG: &str = "HERMES_SANDBOX_RUN";
 /// Where this is set, the helper serves one request and speaks text. It may hold the first frames, as base64.
@@ -38,6 +40,8 @@ pub enum FromHelper {
         code: i32,
         report: Vec<u8>,
         has_job: bool,
+        /// The mirror's report, if one was asked for and it is short.
+        changes: Option<Vec<u8>>,
     },
     Network(News),
     /// The last frame of a stream.
@@ -62,6 +66,8 @@ pub enum Request {
     /// Whether any process carries a run's id, whichever helper started it.
     FindJobs,
     File(FileRequest),
+    /// A mirror's batch, which is applied before any later request is read. It has no answer.
+    Batch(Vec<u8>),
     /// Makes this helper serve the network and nothing else. The stream carries [`News`], and each
     /// [`ToHelper::InputEnd`] on it asks for a look. With a range, it takes the captured connections too.
     Network(Option<AddressRange>),
@@ -154,6 +160,8 @@ pub enum FileRequest {
     Unpack(NewPath),
     /// Deletes those files that exist.
     Remove(Vec<String>),
+    /// The input is a mirror's batch, and the output its report.
+    Mirror,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -238,6 +246,8 @@ pub enum Answer {
     Nothing,
     /// The program was not started.
     Unstarted(String),
+    /// Nor was it, as the mirror is not in order.
+    OutOfStep,
     /// The processes that a kill could not end, each as its id and name.
     Survivors(Vec<String>),
     HasJobs(bool),
@@ -293,6 +303,7 @@ pub struct Exec {
     pub job_log: Option<String>,
     /// Ends a command whose daemon has gone unnoticed.
     pub deadline_seconds: Option<u64>,
+    pub mirror: Option<MirrorCheck>,
 }
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

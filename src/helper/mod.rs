@@ -14,6 +14,7 @@ pub mod limits;
 pub mod listing;
 pub mod lookup;
 pub mod message;
+pub mod mirror;
 mod names;
 pub mod netlink;
 pub mod os_text;
@@ -25,6 +26,7 @@ mod server;
 pub mod sockets;
 pub mod station;
 mod supervisor;
+pub mod tracking;
 mod tunnels;
 pub mod walk;
 mod workers;
@@ -43,6 +45,7 @@ pub fn run_if_asked() {
     let result = match arguments.next().as_ref().and_then(|role| role.to_str()) {
         Some("__build") => std::io::Write::write_all(&mut std::io::stdout(), BUILD.as_bytes()),
         Some(SERVE) => server::serve(&arguments.next().unwrap_or_default().to_string_lossy(), BUILD),
+        Some(mirror::EXCHANGE) => mirror::exchange_once(),
         Some(capture::CAPTURE) => capture::install().map(drop),
         Some(supervisor::SUPERVISE) => supervisor::supervise(),
         Some(supervisor::TAKE_TERMINAL) => supervisor::take_terminal(arguments),

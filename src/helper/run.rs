@@ -42,6 +42,7 @@ pub fn run(
     inbound: Inbound,
     stopped: io::PipeReader,
     direct: [Option<OwnedFd>; 2],
+    changes: impl FnOnce() -> Option<Vec<u8>>,
 ) -> io::Result<Answer> {
     let outbound = inbound.outbound.clone();
     let Child { supervisor, stdin, outputs, files } = match child {
@@ -94,7 +95,7 @@ pub fn run(
     if let Some([_, saved]) = files {
         (&saved.file).take(LONGEST_REPORT).read_to_end(&mut report)?;
     }
-    outbound.tell(&FromHelper::Exited { code: run.code.unwrap_or(137), report, has_job });
+    outbound.tell(&FromHelper::Exited { code: run.code.unwrap_or(137), report, has_job, changes: changes() });
 
     let (mut log, mut has_ended) = (None, !has_job && !run.is_killing);
     while !has_ended {

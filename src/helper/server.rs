@@ -17,6 +17,7 @@ use super::frame::{self, Kind};
 use super::message::{
     Answer, FileRequest, FromHelper, Greeting, NewPath, REQUEST_VARIABLE, Request, ToHelper,
 };
+use super::mirror::Replicas;
 use super::workers::Workers;
 use super::{archive, child, files, listing, processes, relay, run, search, tunnels, walk};
 
@@ -50,6 +51,7 @@ pub fn serve(marker: &str, build: &str) -> io::Result<()> {
     let mut stdin = BufReader::new(first.chain(WithDescriptors(io::stdin(), Vec::new())));
     let streams = Arc::new(Mutex::new(HashMap::<u32, Stream>::new()));
     let (spares, workers) = (Arc::new(child::Spares::default()), Workers::default());
+    let replicas = Arc::new(Replicas::default());
     while let Ok(Some((header, payload))) = frame::read(&mut stdin) {
         let (id, mut open) = (header.stream, locked(&streams));
         let message = if header.kind == Kind::Message { Some(frame::decode(&payload)?) } else { None };
@@ -82,6 +84,11 @@ pub fn serve(marker: &str, build: &str) -> io::Result<()> {
         if let Request::Network(range) = request {
             return tunnels::serve(range, id, stdin, wire);
         }
+        if let Request::Batch(batch) = request {
+            drop(open);
+            replicas.take(&batch);
+            continue;
+        }
         let (outbound, (input, items), (stopped, stop)) =
             (Arc::new(Outbound::new(wire.clone(), id)), mpsc::channel(), io::pipe()?);
         let is_transfer = matches!(request, Request::File(_));
@@ -91,11 +98,20 @@ pub fn serve(marker: &str, build: &str) -> io::Result<()> {
         let kill = |run: &str| Ok(Answer::Survivors(processes::kill(|process| process.has_tag(run))));
         let task: Task = match request {
             Request::Exec(exec) => {
-                // Started here, so that the command does not wait for a worker to wake.
-                let (child, spares) = (spares.child_for(&exec), spares.clone());
+                // Started here, so that the command does not wait for a worker to wake. A mirror's check may have to
+                // wait for frames, which only this thread reads.
+                let child = exec.mirror.is_none().then(|| spares.child_for(&exec));
                 let direct = exec.direct.map(|inode| stdin.get_mut().get_mut().1.take_descriptor(inode?));
                 spare = exec.keeps_spare.then(|| exec.program.clone());
-                Box::new(move |_| run::run(&exec, child, &spares, inbound, stopped, direct))
+                let (spares, replicas) = (spares.clone(), replicas.clone());
+                Box::new(move |_| {
+                    if exec.mirror.as_ref().is_some_and(|check| !replicas.is_ready(check)) {
+                        return Ok(Answer::OutOfStep);
+                    }
+                    let child = child.unwrap_or_else(|| spares.child_for(&exec));
+                    let changes = || replicas.short_report(&exec.mirror.as_ref()?.opening);
+                    run::run(&exec, child, &spares, inbound, stopped, direct, changes)
+                })
             }
             Request::Kill(run) => Box::new(move |_| kill(&run)),
             Request::Adopt(run) => Box::new(move |_| {
@@ -104,10 +120,13 @@ pub fn serve(marker: &str, build: &str) -> io::Result<()> {
                 kill(&run)
             }),
             Request::FindJobs => Box::new(|_| Ok(Answer::HasJobs(processes::any_job()))),
-            Request::Network(_) | Request::Tunnel(_) => Box::new(|_| Err(io::ErrorKind::Unsupported.into())),
+            Request::Network(_) | Request::Tunnel(_) | Request::Batch(_) => {
+                Box::new(|_| Err(io::ErrorKind::Unsupported.into()))
+            }
             Request::File(request) => {
                 let transfer = Transfer { inbound, piece: io::Cursor::default(), has_ended: false };
-                Box::new(move |replaced| serve_file(request, transfer, umask, replaced))
+                let replicas = replicas.clone();
+                Box::new(move |replaced| serve_file(request, transfer, umask, &replicas, replaced))
             }
         };
         let (all, spares, replies) = (streams.clone(), spares.clone(), outbound.clone());
@@ -144,6 +163,7 @@ fn serve_file(
     request: FileRequest,
     mut transfer: Transfer,
     umask: u32,
+    replicas: &Replicas,
     old: &mut Replaced,
 ) -> io::Result<Answer> {
     let prepare = |to: NewPath| {
@@ -199,6 +219,10 @@ fn serve_file(
         }
         FileRequest::Unpack(to) => {
             prepare(to).and_then(|(path, umask)| archive::unpack(&path, umask, transfer))?
+        }
+        FileRequest::Mirror => {
+            let outbound = transfer.inbound.outbound.clone();
+            replicas.exchange(transfer, io::BufWriter::with_capacity(frame::PIECE, &*outbound))?
         }
         FileRequest::Remove(paths) => {
             let mut existing =

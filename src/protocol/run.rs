@@ -284,6 +284,12 @@ pub struct Outcome {
     /// The files that it wrote in the project and that this machine would later run by itself.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub planted: Vec<String>,
+    /// On a mirror: the paths at which the host's version stayed, in place of its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conflicts: Vec<String>,
+    /// On a mirror: what it made that does not travel.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_behind: Vec<String>,
     /// The hosts that it was not let through to. `message` says why.
     #[serde(default)]
     pub refused_hosts: Vec<String>,

@@ -50,6 +50,11 @@ pub trait Provider: Send + Sync {
     /// `project` is an existing, absolute host folder, and is given only where [`Abilities::project`] is set.
     fn plan(&self, settings: &Settings, project: Option<&Path>) -> Result<SandboxConfig>;
 
+    /// Whether these settings put its sandboxes on another machine after all, where no folder of this one can be mounted.
+    fn is_elsewhere(&self, _settings: &Settings) -> Result<bool> {
+        Ok(false)
+    }
+
     /// The folder that its own settings make the project of a request that names none.
     fn implied_project(&self, _settings: &Settings, _caller_cwd: Option<&Path>) -> Result<Option<PathBuf>> {
         Ok(None)

@@ -40,6 +40,9 @@ pub struct SandboxConfig {
     /// They change while it runs, through [`Sandbox::refresh`], so other mounts never call for another sandbox.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_live_mounts: bool,
+    /// Its project is not mounted. The engine sets this, and keeps a copy there.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_mirrored: bool,
     pub network: bool,
     /// In US dollars, for the configured size.
     pub cost_per_hour: Option<f64>,
@@ -79,6 +82,10 @@ pub struct SandboxSpec {
 }
 
 impl SandboxSpec {
+    pub fn mounted_project(&self) -> Option<&Path> {
+        self.project.as_deref().filter(|_| !self.plan.is_mirrored)
+    }
+
     /// The mounts that the engine has added to a provider's own: the project and its git folder, at their host paths.
     pub fn mounts_beyond(&self, own: &[Mount]) -> Vec<Mount> {
         let is_added = |mount: &&Mount| mount.is_at_own_path() && !own.contains(mount);

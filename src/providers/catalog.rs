@@ -17,6 +17,13 @@ pub struct Backend {
     pub settings: Settings,
 }
 
+impl Backend {
+    /// Whether its sandboxes can work in a folder of this machine. Otherwise a project is mirrored.
+    pub fn shares_folders(&self) -> Result<bool> {
+        Ok(self.description.can_share_project() && !self.provider.is_elsewhere(&self.settings)?)
+    }
+}
+
 pub struct Catalog {
     pub config: Config,
     pub env: Arc<Env>,

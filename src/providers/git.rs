@@ -1,6 +1,6 @@
 //! Asks this machine's git who the person is, and writes git's settings for a sandbox.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -22,22 +22,36 @@ pub fn system_git() -> Option<&'static str> {
     PROGRAMS.iter().copied().find(|program| Path::new(program).is_file())
 }
 
-/// Settings for the name and email that a commit in `folder` would get on this machine. `git var` runs nothing that a
-/// repository names.
-pub async fn identity(env: &Env, folder: &Path) -> Option<String> {
+/// The first line that git prints. Neither `git var` nor `git config` runs anything that a repository names.
+async fn ask(env: &Env, folder: &Path, arguments: &[&str]) -> Option<String> {
     // Others, such as `LD_LIBRARY_PATH`, may lead into the project too.
     let is_needed =
         |name: &str| ["HOME", "XDG_CONFIG_HOME", "EMAIL"].contains(&name) || name.starts_with("GIT_");
     let mut command = tokio::process::Command::new(system_git()?);
     command
-        .args(["var", "GIT_AUTHOR_IDENT"])
+        .args(arguments)
         .env_clear()
         .envs(env.iter().filter(|(name, _)| is_needed(name)))
         .current_dir(folder);
     let asking = command.stdin(Stdio::null()).kill_on_drop(true).output();
     let output = tokio::time::timeout(TIMEOUT, asking).await.ok()?.ok()?;
-    let printed = String::from_utf8_lossy(&output.stdout);
-    let (name, rest) = printed.lines().next()?.split_once(" <")?;
+    Some(String::from_utf8_lossy(&output.stdout).lines().next()?.into())
+}
+
+/// The file with the patterns that git ignores in every repository.
+pub async fn user_ignore_file(env: &Env, folder: &Path) -> Option<PathBuf> {
+    let chosen =
+        ask(env, folder, &["config", "--path", "core.excludesFile"]).await.map(|path| folder.join(path));
+    let settings = env.get("XDG_CONFIG_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
+    chosen.or_else(|| {
+        Some(settings.or(env.get("HOME").map(|home| Path::new(home).join(".config")))?.join("git/ignore"))
+    })
+}
+
+/// Settings for the name and email that a commit in `folder` would get on this machine.
+pub async fn identity(env: &Env, folder: &Path) -> Option<String> {
+    let printed = ask(env, folder, &["var", "GIT_AUTHOR_IDENT"]).await?;
+    let (name, rest) = printed.split_once(" <")?;
     Some(setting("user.name", name) + &setting("user.email", rest.split_once('>')?.0))
 }
 

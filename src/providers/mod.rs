@@ -23,7 +23,7 @@ use std::sync::Arc;
 
 pub use catalog::{Backend, Catalog};
 use futures_util::future::join_all;
-pub use git::system_git;
+pub use git::{identity as git_identity, system_git, user_ignore_file};
 pub use jail::{apparmor, run_if_asked};
 pub use plugin::Manifest;
 

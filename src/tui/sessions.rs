@@ -57,12 +57,9 @@ impl Listed for Session {
 }
 
 impl App {
-    /// `--project` goes only where it can be used.
     pub fn target_on(&self, backend: &str, session: Option<&str>) -> Target {
-        let row = self.backends.all().iter().find(|row| row.name == backend);
-        let project = self.target.project.clone().filter(|_| row.is_none_or(|row| !row.provider.is_remote));
         let session = session.map(Into::into);
-        Target { backend: Some(backend.into()), project, session, ..self.target.clone() }
+        Target { backend: Some(backend.into()), session, ..self.target.clone() }
     }
 
     /// A session opened here names no project until the daemon says which one the settings gave it.

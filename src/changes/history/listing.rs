@@ -74,7 +74,9 @@ fn row(id: &RunId, heading: &Heading, author: Option<&Author>) -> ChangeRow {
         caller: author.map_or("you", |run| &run.caller).into(),
         backend: author.and_then(|run| run.backend.clone()),
         session: author.and_then(|run| run.session.clone()),
-        command: author.map_or("(edited outside)", |run| &run.command).into(),
+        command: author
+            .map_or(heading.loss.as_deref().unwrap_or("(edited outside)"), |run| &run.command)
+            .into(),
         is_job: author.is_some_and(|run| run.work == Work::Job),
         changes: ChangeCounts { added, modified, deleted, not_restorable },
         ..ChangeRow::default()

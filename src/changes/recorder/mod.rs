@@ -1,6 +1,7 @@
 //! Keeps one project's record up with its files. At each cut, what has changed since the last becomes an entry.
 
 mod claims;
+mod guests;
 mod keeping;
 mod noting;
 
@@ -12,6 +13,7 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 
+pub use self::guests::{Displaced, Guest};
 pub use self::noting::DRAFT;
 use super::edits::{self, Nets};
 use super::state::{Edit, Kind};
@@ -62,7 +64,7 @@ pub struct Noted {
 }
 
 /// What one run did.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Summary {
     pub counts: ChangeCounts,
     pub loss: Option<String>,

@@ -12,7 +12,7 @@ use crate::changes::state::{Content, Edit, Gap, Kind, Node, split};
 use crate::changes::store::Record;
 use crate::changes::store::journal::{Author, Work};
 use crate::changes::store::label::identity_of;
-use crate::changes::survey::{Found, MOST_ENTRIES, Survey};
+use crate::changes::survey::{AllBut, Found, MOST_ENTRIES, Survey};
 use crate::changes::tree::Tree;
 use crate::changes::unstored::Unstored;
 use crate::changes::watch::{Depth, Dirty};
@@ -79,7 +79,8 @@ impl Recorder {
             return Err(too_large());
         }
         let Ok(mut found) =
-            Survey::new(&label.project, index, &mut self.watcher, &label.forgotten, dirty).run(unwatched)
+            Survey::new(&label.project, index, &mut self.watcher, &mut AllBut(&label.forgotten), dirty)
+                .run(unwatched)
         else {
             self.watcher.keep_only(index);
             let _ = self.record.relabel(|label| label.too_large_at = Some(Timestamp::now()));

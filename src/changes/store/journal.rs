@@ -49,7 +49,8 @@ pub struct Heading {
     pub is_recovered: bool,
     /// Added, modified, deleted, and not restorable.
     pub counts: [u64; 4],
-    /// The work that it destroyed, whether or not anybody was asked.
+    /// The work that it destroyed, whether or not anybody was asked. With no authors, it leads from a sandbox's versions
+    /// to those that stayed in their place, and this is its name.
     pub loss: Option<String>,
 }
 

@@ -8,13 +8,14 @@ use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::Mutex;
 
-use rustix::fs::{AtFlags, Gid, Mode, OFlags, RenameFlags, Timespec, Timestamps, UTIME_NOW, Uid};
+use rustix::fs::{AtFlags, Gid, Mode, OFlags, Timespec, Timestamps, UTIME_NOW, Uid};
 use rustix::io::Errno;
 
 use super::plan::Step;
 use crate::changes::state::{Kind, Node, State, split};
 use crate::changes::store::Record;
-use crate::changes::tree::{Tree, look_at};
+use crate::changes::tree::Tree;
+use crate::helper::tracking::placing;
 use crate::state::locked;
 
 const OWNER_ALL: u16 = 0o700;
@@ -92,11 +93,8 @@ impl Applier<'_> {
             .collect()
     }
 
-    /// Whether `name` is the file that the index has at `path`.
-    fn is_as_planned(&self, path: &str, folder: BorrowedFd<'_>, name: &OsStr) -> io::Result<()> {
-        let planned = self.record.index.get(path).copied().unwrap_or_default();
-        let is_same = |now: Node| planned.is_unwritten(&now) && planned.state.mode == now.state.mode;
-        if is_same(look_at(folder, name)?.node) { Ok(()) } else { Err(edited_meanwhile()) }
+    fn planned(&self, path: &str) -> Node {
+        self.record.index.get(path).copied().unwrap_or_default()
     }
 
     fn remove(&self, tree: &mut Tree<'_>, path: &str, step: &Step) -> io::Result<()> {
@@ -108,13 +106,7 @@ impl Applier<'_> {
                 removed => Ok(removed?),
             };
         }
-        let aside = OsStr::new(self.draft);
-        self.is_as_planned(path, folder, &name)?;
-        rename(folder, &name, aside, RenameFlags::NOREPLACE)?;
-        if let Err(error) = self.is_as_planned(path, folder, aside) {
-            return rename(folder, aside, &name, RenameFlags::NOREPLACE).and(Err(error));
-        }
-        Ok(rustix::fs::unlinkat(folder, aside, AtFlags::empty())?)
+        placing::remove(folder, &name, self.draft.as_ref(), &self.planned(path))
     }
 
     fn make_folder(&self, tree: &mut Tree<'_>, path: &str, to: &State) -> io::Result<()> {
@@ -138,24 +130,9 @@ impl Applier<'_> {
         }
         let (folder, name) = tree.place(path)?;
         let draft = OsString::from(format!("{}-{thread}", self.draft));
-        let discard = || rustix::fs::unlinkat(folder, &draft, AtFlags::empty());
-        let written = self.write(folder, &draft, step);
-        if matches!(step.from.kind, Kind::Absent | Kind::Folder) {
-            let placed = written.and_then(|()| rename(folder, &draft, &name, RenameFlags::NOREPLACE));
-            return placed.inspect_err(|_| _ = discard());
-        }
-        let swap = || rustix::fs::renameat_with(folder, &draft, folder, &*name, RenameFlags::EXCHANGE);
-        let replaced =
-            written.and_then(|()| self.is_as_planned(path, folder, &name)).and_then(|()| match swap() {
-                Err(Errno::INVAL | Errno::NOTSUP) => {
-                    Ok(rustix::fs::renameat(folder, &draft, folder, &*name)?)
-                }
-                swapped => swapped
-                    .map_err(Into::into)
-                    .and_then(|()| self.is_as_planned(path, folder, &draft).inspect_err(|_| _ = swap())),
-            });
-        let _ = discard();
-        replaced
+        let is_new = matches!(step.from.kind, Kind::Absent | Kind::Folder);
+        let old = if is_new { Node::default() } else { self.planned(path) };
+        placing::put(folder, &draft, &name, &old, || self.write(folder, &draft, step))
     }
 
     fn write(
@@ -193,21 +170,6 @@ fn permissions(mode: u16) -> Mode {
     Mode::from_raw_mode(mode as _)
 }
 
-fn edited_meanwhile() -> io::Error {
-    io::Error::other("it changed during the undo, and was left so")
-}
-
-/// NFS and FUSE take no flags, so there the check and the rename are two steps.
-fn rename(folder: BorrowedFd<'_>, from: &OsStr, to: &OsStr, flags: RenameFlags) -> io::Result<()> {
-    match rustix::fs::renameat_with(folder, from, folder, to, flags) {
-        Err(Errno::INVAL | Errno::NOTSUP) if look_at(folder, to).is_err() => {
-            Ok(rustix::fs::renameat(folder, from, folder, to)?)
-        }
-        Err(Errno::EXIST | Errno::INVAL | Errno::NOTSUP) => Err(edited_meanwhile()),
-        renamed => Ok(renamed?),
-    }
-}
-
 /// It follows no link, and needs no leave to read what it changes.
 fn set_mode(tree: &mut Tree<'_>, path: &str, mode: u16) -> io::Result<()> {
     let (folder, name) = tree.place(path)?;
@@ -221,7 +183,7 @@ fn set_mode(tree: &mut Tree<'_>, path: &str, mode: u16) -> io::Result<()> {
             Mode::empty(),
         )?;
         if rustix::fs::FileType::from_raw_mode(rustix::fs::fstat(&pinned)?.st_mode).is_symlink() {
-            return Err(edited_meanwhile());
+            return Err(placing::edited_meanwhile());
         }
         Ok(rustix::fs::chmod(format!("/proc/self/fd/{}", pinned.as_raw_fd()), permissions(mode))?)
     }

@@ -184,6 +184,7 @@ impl<'a> Keys<'a> {
     pub fn field_at(&self, path: &str) -> Option<Field> {
         let kind = match backend_key(path).map(|(_, key)| key.split_once('.').ok_or(key)) {
             Some(Err("backend")) => FieldKind::Text,
+            Some(Err("project")) if path.starts_with(BACKENDS) => FieldKind::Text,
             _ if backend_key(path)
                 .is_some_and(|(name, key)| name.is_some() && IN_A_BACKEND.contains(&key)) =>
             {

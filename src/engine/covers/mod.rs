@@ -4,13 +4,13 @@ mod footprints;
 mod targets;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use self::footprints::Footprints;
 use self::targets::Targets;
 use crate::changes::Recorder;
 use crate::changes::outlook::{gaps_under, is_dependency, made_by_runs};
-use crate::guard::{Cover, Loss, RunContext, has_wildcard, looks_like_file};
+use crate::guard::{Cover, Discard, Loss, RunContext, has_wildcard, looks_like_file};
 use crate::helper::files::stat;
 use crate::helper::message::Entry;
 use crate::helper::os_text::from_bytes;
@@ -31,6 +31,14 @@ pub struct Inquiry {
 /// As the recorder spells it, if it lies in the project.
 pub fn relative(path: &Path, project: &Path) -> Option<String> {
     Some(from_bytes(path.strip_prefix(project).ok()?.as_os_str().as_encoded_bytes()))
+}
+
+/// The host's paths and globs that a loss would take the ignored files of too.
+pub fn aimed_at(loss: &Loss, place: &RunContext) -> Vec<PathBuf> {
+    match loss {
+        Loss::Git(_, discard) if !matches!(discard, Discard::Untracked { .. }) => Vec::new(),
+        _ => Targets::named(loss, place).map(|targets| targets.paths).unwrap_or_default(),
+    }
 }
 
 /// A folder, a device, a pipe or an empty file loses nothing by being written to, and a plain `rm` takes no folder.

@@ -1,12 +1,13 @@
 //! Which host folder a request works on. A command never lands in a project that its caller did not mean.
 
 mod git_folder;
+pub mod mirrored;
 
 use std::path::{Path, PathBuf};
 
 use git_folder::GitFolder;
 
-use crate::config::expand_tilde;
+use crate::config::{BACKENDS, expand_tilde};
 use crate::failure::{Result, bail, failure};
 use crate::protocol::{Caller, Target};
 use crate::provider_api::{Description, Mount, WORKSPACE};
@@ -32,6 +33,9 @@ impl Project {
     pub fn of(backend: &Backend, caller: &Caller, cwd: Option<&Path>, target: &Target) -> Result<Self> {
         match Self::chosen(backend, caller, cwd, target)? {
             project if caller.hooked.is_none() => Ok(project),
+            _ if !backend.shares_folders()? => {
+                bail!("{} edits files on this machine, which `{}` cannot see.", caller.name, backend.name)
+            }
             // A coding agent's shell and its file tools must know a file by one path.
             Self::Named(folder) | Self::Found(folder) => Ok(Self::Found(folder)),
             project if backend.description.is_host() => Ok(project),
@@ -48,19 +52,20 @@ impl Project {
 
     fn chosen(backend: &Backend, caller: &Caller, cwd: Option<&Path>, target: &Target) -> Result<Self> {
         let Backend { name, description, settings, .. } = backend;
-        let (has_host_paths, can_mount) = (description.has_host_paths(), description.abilities.project);
+        let has_host_paths = description.has_host_paths();
         match &target.project {
-            Some(folder) if has_host_paths || can_mount => return existing(folder, "--project"),
-            Some(folder) => {
-                let folder = folder.display();
-                bail!(
-                    "`{name}` cannot mount a folder of this machine. Copy it there with `hermes-sandbox cp {folder} {name}:`."
-                );
-            }
-            None if target.no_project || !(has_host_paths || can_mount) => return Ok(Self::None),
+            Some(folder) => return existing(folder, "--project"),
+            None if target.no_project => return Ok(Self::None),
             None => {}
         }
-        if let Some(folder) = backend.provider.implied_project(settings, cwd)? {
+        let own_key = format!("{BACKENDS}.{name}.project");
+        let own = settings.config().value(&own_key).and_then(|value| value.as_str());
+        // The general setting never sends files away.
+        let is_mirrored = !backend.shares_folders()?;
+        if is_mirrored && own.is_none_or(str::is_empty) {
+            return Ok(Self::None);
+        }
+        if let Some(folder) = backend.provider.implied_project(settings, cwd)?.filter(|_| !is_mirrored) {
             return existing(&folder, "the backend's settings");
         }
         let home = resolve_links(Path::new(settings.env().get("HOME").map_or("/", String::as_str)));
@@ -78,7 +83,9 @@ impl Project {
         };
         let found = || {
             // At its own path, such a folder would bring in other programs' files and sockets.
-            let is_common = |folder: &Path| has_host_paths && is_the_systems(folder, repository.is_some());
+            let is_common = |folder: &Path| {
+                (has_host_paths || is_mirrored) && is_the_systems(folder, repository.is_some())
+            };
             let is_usable =
                 |folder: &&Path| description.is_host() || !(holds_secrets(folder) || is_common(folder));
             let folder = repository.or(candidates().next()).filter(is_usable);
@@ -87,18 +94,19 @@ impl Project {
         let stands_in = |folder: &Path| cwd.is_some_and(|cwd| cwd.starts_with(folder));
 
         let follows_caller = has_host_paths || caller.hooked.is_some();
-        let saved = settings.config().value(KEY).and_then(|value| value.as_str());
-        let fixed = match caller.overrides.get(KEY).map(String::as_str).or(saved).unwrap_or_default() {
+        let key = if own.is_some() { &own_key } else { KEY };
+        let saved = settings.config().value(key).and_then(|value| value.as_str());
+        let fixed = match caller.overrides.get(key).map(String::as_str).or(saved).unwrap_or_default() {
             "auto" => return Ok(found()),
             "" => return Ok(if follows_caller { found() } else { Self::None }),
             folder => resolve_links(&expand_tilde(folder, settings.env())?),
         };
         match repository.filter(|repository| !stands_in(&fixed) && !fixed.starts_with(repository)) {
             _ if follows_caller => Ok(if stands_in(&fixed) { Self::Found(fixed) } else { found() }),
-            None => existing(&fixed, KEY),
+            None => existing(&fixed, key),
             Some(other) => Err(failure!(
-                "You are in the repository {}, but {KEY} is {}, so nothing ran. Choose with --project, or run \
-                 `hermes-sandbox config set {KEY} auto` to work wherever you stand.",
+                "You are in the repository {}, but {key} is {}, so nothing ran. Choose with --project, or run \
+                 `hermes-sandbox config set {key} auto` to work wherever you stand.",
                 other.display(),
                 fixed.display()
             )),
@@ -110,6 +118,19 @@ impl Project {
             Self::None | Self::Withheld => None,
             Self::Named(folder) | Self::Found(folder) => Some(folder),
         }
+    }
+
+    /// How a mirror shows it.
+    pub fn place_copy(&self) -> Placement {
+        let is_apart = |folder: &Path| !matches!(GitFolder::of(folder), Ok(None));
+        let left_out = match self {
+            Self::Withheld => Some(WITHHELD.into()),
+            _ => self.folder().filter(|folder| is_apart(folder)).map(|folder| {
+                let pointer = folder.join(".git");
+                format!("Git will not work in the sandbox's copy: {} names a folder by its place on this machine.", pointer.display())
+            }),
+        };
+        Placement { starts_at_own_path: false, left_out: Vec::from_iter(left_out) }
     }
 
     /// Adds to a sandbox's `mounts` the project and its git folder at their host paths, so that those work inside.

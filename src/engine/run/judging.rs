@@ -7,6 +7,7 @@ use crate::engine::copy::Upload;
 use crate::engine::judge::GuardInput;
 use crate::engine::permission::{self, ApprovalRequest, IN_THE_AGENT};
 use crate::engine::preview;
+use crate::engine::project::mirrored;
 use crate::engine::route::{Facts, absolute};
 use crate::engine::sandboxes::Connection;
 use crate::engine::summons::has_tmux_client;
@@ -55,6 +56,12 @@ impl Run<'_> {
             state.reset_prelude(call.caller.umask.filter(|mask| *mask != 0o022 && has_host_paths));
             state
         });
+        if let Some(moved) =
+            facts.filter(|_| route.plan.is_mirrored).and_then(|it| mirrored::moved(&state.cwd, &it.workdir))
+        {
+            engine.sessions.relocate(&route.key, &state.cwd, &moved);
+            state.cwd = moved;
+        }
         // The run's own variables hide the session's.
         request
             .iter()
@@ -186,7 +193,7 @@ impl Run<'_> {
             _ => None,
         };
         let preview = Box::pin(preview::of(judgement, place, self.files(connection)));
-        let undo = Box::pin(self.undo_outlook(judged)).await?;
+        let undo = Box::pin(self.undo_outlook(connection, judged)).await?;
         let request = ApprovalRequest {
             key: &self.route.key,
             subject,

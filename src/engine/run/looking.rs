@@ -4,6 +4,7 @@ use super::{Judged, Run};
 use crate::engine::copy::SandboxFiles;
 use crate::engine::covers::{self, Covers};
 use crate::engine::preview;
+use crate::engine::sandboxes::Connection;
 use crate::executor::Io;
 use crate::failure::{Result, bail};
 use crate::guard::{Cover, Judgement, Loss, RunContext, Verdict, has_wildcard};
@@ -105,7 +106,7 @@ impl Run<'_> {
 
     pub(super) async fn look_at_losses(
         &self,
-        files: Option<SandboxFiles<'_>>,
+        connection: Option<&Connection>,
         judged: &mut Judged,
     ) -> Result<()> {
         let (losses, place) = (&judged.judgement.coverable, judged.input.place());
@@ -123,7 +124,7 @@ impl Run<'_> {
         }
         let far = losses.iter().filter_map(|loss| Some((loss, far_file(loss, &place)?.clone())));
         let (far, paths): (Vec<_>, Vec<_>) = far.take(MOST_LOOKUPS).unzip();
-        if let Some(files) = files.filter(|_| !paths.is_empty()) {
+        if let Some(files) = connection.map(|it| self.files(it)).filter(|_| !paths.is_empty()) {
             let entries = far.into_iter().zip(files.stat(&paths).await?);
             found.extend(
                 entries
@@ -133,6 +134,14 @@ impl Run<'_> {
         }
         judged.has_covers_from_record = !in_record.is_empty();
         found.append(&mut in_record);
+        if let Some(connection) = connection.filter(|connection| connection.mirror.is_some()) {
+            // The host cannot speak for what only the sandbox has.
+            for loss in Vec::from_iter(found.keys().cloned()) {
+                if !self.left_behind_at(connection, &covers::aimed_at(&loss, &place)).await?.is_empty() {
+                    found.remove(&loss);
+                }
+            }
+        }
         if std::mem::replace(&mut judged.input.sights.covers, found) != judged.input.sights.covers {
             self.judge_again(judged)?;
             // A function that cannot be followed may be all that is left.

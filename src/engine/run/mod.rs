@@ -3,6 +3,7 @@
 mod host_paths;
 mod judging;
 mod looking;
+mod mirroring;
 mod networking;
 mod on_host;
 mod performing;
@@ -87,7 +88,7 @@ impl Engine {
             let catalog = self.registry.catalog_for(self.config.current()?, call.env.clone(), backend).await;
             self.adopt(&catalog);
             let route = Route::resolve(&catalog, &call.caller, target)?;
-            host_paths::translate(self, &route, &mut operation);
+            host_paths::translate(self, &route, call.caller.cwd.as_deref(), &mut operation);
             let mut run = Run::new(self, call, &operation, &catalog, &route)?;
             run.is_rehearsal = inbox.is_none();
             if call.caller.hooked.is_some() {
@@ -231,6 +232,7 @@ impl<'a> Run<'a> {
                 route.backend.description.is_host() || known.as_ref() == Some(&connection.facts);
             let judged = if is_as_judged { judged } else { self.judge(Some(&connection.facts))? };
             let started = async {
+                self.send_edits(&lease, &connection).await?;
                 let has_read = Box::pin(self.read_start_up_files(&connection, &judged)).await?;
                 let judged = if has_read { self.judge(Some(&connection.facts))? } else { judged };
                 self.in_sandbox(&lease, &mut connection, judged, inbox).await
@@ -278,10 +280,18 @@ impl<'a> Run<'a> {
             }
             // It may have been lost during the wait for an answer.
             *connection = lease.connect(&call.stop).await?;
+            self.send_edits(lease, connection).await?;
             Box::pin(self.require_same_files(self.files(connection), &mut judged)).await?;
         }
         if let Operation::Reported { .. } = self.operation {
             call.reply(Reply::Resolved(judged.path().into()));
+            if let Some(mirroring) = self.start_mirroring(connection, &judged).await? {
+                // Each of the agent's own steps brings its changes home.
+                let outcome = engine.await_report(call, &self.entry, &self.mask, inbox).await?;
+                let (outcome, notices) = mirroring.conclude(outcome, false);
+                self.pass_on(notices);
+                return Ok(outcome);
+            }
             let mut recording = self.start_recording(&judged).await?;
             let outcome = engine.await_report(call, &self.entry, &self.mask, inbox).await;
             return recording::finish(&mut recording, outcome, false, route.backend.description.is_host())
@@ -313,7 +323,7 @@ impl<'a> Run<'a> {
         self.read_files(self.files(connection), judged).await?;
         self.look_at_folders(self.files(connection), judged).await?;
         self.follow_links(self.files(connection), judged).await?;
-        self.look_at_losses(Some(self.files(connection)), judged).await?;
+        self.look_at_losses(Some(connection), judged).await?;
         if let Operation::Edit { .. } = self.operation {
             // Whether an edit succeeds tells what the file holds, so it is a read too.
             let read = Subject::Read { path: judged.path().into() };

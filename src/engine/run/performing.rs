@@ -4,9 +4,11 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::OptionFuture;
 use rustix::fs::{FileType, fstat};
 use tokio_util::sync::CancellationToken;
 
+use super::mirroring::Mirroring;
 use super::networking::Networked;
 use super::{Judged, Run, recording};
 use crate::changes::Recording;
@@ -17,18 +19,33 @@ use crate::engine::execution::{Execution, Recipient};
 use crate::engine::judge::is_ordinary;
 use crate::engine::sandboxes::{Connection, Lease};
 use crate::engine::tap::Tap;
-use crate::executor::{Ending, ExecFailure, ExecRequest, Io, Job, SessionState};
+use crate::executor::{Ending, ExecFailure, ExecRequest, Io, Job, MirrorNews, SessionState};
 use crate::failure::{Failure, FailureKind, Result, failure};
 use crate::helper::limits::Limits;
+use crate::helper::mirror::wire::MirrorCheck;
 use crate::protocol::{Event, Operation, Outcome, Reply, Role, RunRequest, Streams, Subject};
 use crate::provider_api::{Attempt, Obstacle, Remedy};
+
+/// What goes on with a job.
+struct Followed {
+    recording: Option<Recording>,
+    mirroring: Option<Mirroring>,
+    networked: Option<Networked>,
+}
+
+async fn following<T>(mirroring: Option<&Mirroring>, work: impl Future<Output = T>) -> T {
+    match mirroring {
+        Some(mirroring) => Box::pin(mirroring.during(work)).await,
+        None => work.await,
+    }
+}
 
 impl Run<'_> {
     pub(super) async fn perform(
         &mut self,
         lease: &Lease,
         connection: &Arc<Connection>,
-        judged: Judged,
+        mut judged: Judged,
         upload: Option<Upload>,
         inbox: Inbox,
     ) -> Result<Outcome> {
@@ -37,7 +54,8 @@ impl Run<'_> {
         let networked = Box::pin(self.join_network(lease, connection, &judged)).await?;
         let (key, id, timeout) = (&route.key, &self.entry.run.run_id, self.timeout()?);
         let is_job = request.is_some_and(|request| request.role == Role::Job);
-        let mut recording = self.start_recording(&judged).await?;
+        let mut mirroring = self.start_mirroring(connection, &judged).await?;
+        let mut recording = if mirroring.is_some() { None } else { self.start_recording(&judged).await? };
         let job = is_job.then(|| engine.jobs.add(self.entry.run.clone(), lease.id(), call.stop.clone()));
         networked.iter().zip(&job).for_each(|(networked, job)| networked.visit.go_on_as(job));
         let end_job = |outcome: Result<Outcome>| {
@@ -82,14 +100,39 @@ impl Run<'_> {
             }
             std::future::pending().await
         };
+        let working = async {
+            let check = OptionFuture::from(mirroring.as_ref().map(|it| self.mirror_check(it, true))).await;
+            let work = |io| Box::pin(self.work(connection, &judged, upload, timeout, check, io)) as _;
+            let result =
+                following(mirroring.as_ref().filter(|_| is_attended), execution.drive(io, work)).await;
+            if !result.as_ref().is_ok_and(|ending| ending.mirror == MirrorNews::OutOfStep) {
+                return result;
+            }
+            Box::pin(self.mend_mirror(&mut mirroring, &mut judged)).await?;
+            let check = OptionFuture::from(mirroring.as_ref().map(|it| self.mirror_check(it, false))).await;
+            let work = |io| Box::pin(self.work(connection, &judged, None, timeout, check, io)) as _;
+            Box::pin(following(
+                mirroring.as_ref().filter(|_| is_attended),
+                execution.drive(Io::default(), work),
+            ))
+            .await
+        };
         let mut result = tokio::select! {
             biased;
             never = warning => never,
-            result = execution.drive(io, |io| Box::pin(self.work(connection, &judged, upload, timeout, io))) => result,
+            result = working => result,
         };
         let took = began.elapsed();
         drop(under_way);
         connection.sandbox.tidy(&self.context);
+        let report = match result.as_mut().map(|ending| std::mem::take(&mut ending.mirror)) {
+            Ok(MirrorNews::Report(report)) if !is_job => Some(report),
+            _ => None,
+        };
+        // A connection that was lost has said so already.
+        let can_fetch = result.is_ok() || connection.executor.is_connected();
+        let fetching = mirroring.as_ref().filter(|_| can_fetch).map(|it| Box::pin(it.fetch(report)));
+        let unfetched = OptionFuture::from(fetching).await.and_then(Result::err);
 
         let finished = result.as_mut().ok().filter(|_| execution.stopped.is_none());
         let mut after = finished.and_then(|ending| ending.state.take());
@@ -147,12 +190,34 @@ impl Run<'_> {
         if let (Some(networked), Ok(outcome)) = (&networked, &mut outcome) {
             networked.conclude(outcome, left.is_some()).await;
         }
+        if let (Some(failure), Ok(ended)) = (unfetched, &outcome) {
+            let (cause, code) = (lease.check(connection, failure).await, ended.exit_code);
+            outcome = Ok(failure!(
+                "It ended with status {code}, but its changes are not home. {cause} The next run fetches them, and puts \
+                 back what it deleted."
+            )
+            .into());
+        }
         // What an agent's own step leaves running, such as an interpreter, works only for its later runs.
         let goes_on = left.is_some() && !self.entry.run.plumbing;
-        let outcome =
+        let mut outcome =
             recording::finish(&mut recording, outcome, goes_on, route.backend.description.is_host()).await;
+        if let Some(mirroring) = &mirroring {
+            outcome = outcome.map(|outcome| {
+                let (outcome, notices) = mirroring.conclude(outcome, goes_on);
+                self.pass_on(notices);
+                outcome
+            });
+        }
         if let (Some(left), Ok(outcome)) = (left, &outcome) {
-            self.follow_job(left, lease, is_shown, outcome.exit_code, recording, networked);
+            let mirroring = mirroring.filter(|_| goes_on).map(Mirroring::unattended);
+            self.follow_job(
+                left,
+                lease,
+                is_shown,
+                outcome.exit_code,
+                Followed { recording, mirroring, networked },
+            );
         }
         end_job(outcome.map(|outcome| Outcome { cwd, duration_ms: took.as_millis() as u64, ..outcome }))
     }
@@ -163,6 +228,7 @@ impl Run<'_> {
         judged: &Judged,
         upload: Option<Upload>,
         timeout: Option<Duration>,
+        mirror: Option<MirrorCheck>,
         io: Io,
     ) -> Result<Ending, ExecFailure> {
         let Some(request) = self.request() else {
@@ -177,7 +243,7 @@ impl Run<'_> {
             });
         };
         let rest = Io { output: io.output.clone(), stop: io.stop.clone(), ..Io::default() };
-        let exec = self.exec_request(request, judged, timeout);
+        let exec = ExecRequest { mirror, ..self.exec_request(request, judged, timeout) };
         let mut ending = connection.executor.exec(&self.context, exec, io).await?;
         if let Some(left) = ending.job.take_if(|_| request.role == Role::Job) {
             ending.survivors = left(rest).await.map_err(ExecFailure::Sent)?.survivors;
@@ -242,6 +308,7 @@ impl Run<'_> {
             streams: request.streams,
             job_log: if let Role::Wrapper { job_log, .. } = &request.role { job_log.clone() } else { None },
             limits: self.limits(),
+            mirror: None,
         }
     }
 
@@ -283,8 +350,7 @@ impl Run<'_> {
         lease: &Lease,
         is_shown: bool,
         exit_code: i32,
-        mut recording: Option<Recording>,
-        networked: Option<Networked>,
+        Followed { mut recording, mirroring, networked }: Followed,
     ) {
         let (engine, run, mask, began) =
             (self.engine.clone(), self.entry.run.clone(), self.mask.clone(), Instant::now());
@@ -297,8 +363,11 @@ impl Run<'_> {
             has_ended.cancelled().await;
             let tap = is_shown.then(|| Tap::new(&engine.viewers, &run.run_id, &mask));
             let mut execution = Execution::new(Recipient::Job(&job), &job.stop, None, tap);
-            let following = |io| Box::pin(async { left(io).await.map_err(ExecFailure::Sent) }) as _;
-            let outcome = match execution.drive(Io::default(), following).await.map_err(Failure::from) {
+            let work = |io| Box::pin(async { left(io).await.map_err(ExecFailure::Sent) }) as _;
+            let outcome = match following(mirroring.as_ref(), execution.drive(Io::default(), work))
+                .await
+                .map_err(Failure::from)
+            {
                 Ok(ending) => execution.outcome(&Ending { exit_code, ..ending }),
                 Err(failure) => failure!("The job's output is no longer kept. {failure}").into(),
             };
@@ -306,6 +375,19 @@ impl Run<'_> {
             let mut outcome = Outcome { run_id, duration_ms, ..outcome };
             if let Some(networked) = networked {
                 networked.conclude(&mut outcome, false).await;
+            }
+            if let Some(mirroring) = mirroring {
+                let unfetched = mirroring
+                    .fetch(None)
+                    .await
+                    .err()
+                    .map(|cause| format!("Its last changes are not home. {cause}"));
+                let notices;
+                (outcome, notices) = mirroring.conclude(outcome, false);
+                notices
+                    .into_iter()
+                    .chain(unfetched)
+                    .for_each(|text| job.push(format!("hermes-sandbox: {text}\n").as_bytes()));
             }
             let outcome = recording::finish(&mut recording, Ok(outcome), false, is_host)
                 .await

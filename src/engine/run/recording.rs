@@ -7,6 +7,7 @@ use crate::changes::outlook::gaps_under;
 use crate::changes::{Recorder, Recording, Summary, Waiting, Work};
 use crate::engine::changes::{author, recorded_project, settings};
 use crate::engine::project::Project;
+use crate::engine::sandboxes::Connection;
 use crate::engine::{covers, preview};
 use crate::failure::{Failure, FailureKind, Result, bail};
 use crate::protocol::{Operation, Outcome, Reply, Role, Subject, UndoOutlook};
@@ -28,7 +29,7 @@ impl Run<'_> {
         Ok(project)
     }
 
-    fn work_done(&self) -> Option<Work> {
+    pub(super) fn work_done(&self) -> Option<Work> {
         match (self.operation, subject_of(self.operation)) {
             (Operation::Exec(request), _) if matches!(request.role, Role::Job | Role::Background) => {
                 Some(Work::Job)
@@ -38,6 +39,12 @@ impl Run<'_> {
             (_, Subject::Script(_) | Subject::Code { .. }) => Some(Work::Command),
             (_, Subject::Read { .. }) => None,
         }
+    }
+
+    pub(super) fn is_step(&self, work: Work) -> bool {
+        // One patch of Hermes's is a write for each of its files.
+        self.entry.run.plumbing
+            || (work == Work::Write && matches!(self.operation, Operation::Reported { .. }))
     }
 
     /// `None` if it only reads, or is not recorded.
@@ -58,9 +65,7 @@ impl Run<'_> {
                 return Ok(None);
             }
         };
-        // One patch of Hermes's is a write for each of its files.
-        let is_step = self.entry.run.plumbing
-            || (work == Work::Write && matches!(self.operation, Operation::Reported { .. }));
+        let is_step = self.is_step(work);
         let author = author(self.call, &self.entry, work);
         let show = |progress| self.context.person.progress(progress);
         let waiting = Waiting { to_the_end: author.was_approved, stop: &self.call.stop, show: &show };
@@ -117,7 +122,11 @@ impl Run<'_> {
         self.engine.recorders.visit(project, |recorder| Ok(question(recorder))).await
     }
 
-    pub(super) async fn undo_outlook(&self, judged: &Judged) -> Result<Option<UndoOutlook>> {
+    pub(super) async fn undo_outlook(
+        &self,
+        connection: &Connection,
+        judged: &Judged,
+    ) -> Result<Option<UndoOutlook>> {
         let doubt = |sentence| Ok(Some(UndoOutlook { is_whole: false, sentence }));
         let cannot = |reason: Failure| doubt(format!("This cannot be undone. {reason}"));
         let project = match self.recorded_project()? {
@@ -132,6 +141,9 @@ impl Run<'_> {
         let reach = tokio::task::block_in_place(|| preview::reach(&judged.judgement, written, &place));
         let inside = |path: &PathBuf| covers::relative(path, project);
         let mut outside = reach.elsewhere;
+        let losses = judged.judgement.findings.iter().flat_map(|finding| &finding.losses);
+        let aimed = Vec::from_iter(losses.flat_map(|loss| covers::aimed_at(loss, &place)));
+        let left_behind = self.left_behind_at(connection, &aimed).await?;
         outside.extend(
             reach.on_host.iter().filter(|path| inside(path).is_none()).map(|it| it.display().to_string()),
         );
@@ -149,6 +161,7 @@ impl Run<'_> {
         let named = |names: &[String]| format!("{:.200}", visible(&some_of(names, 2)));
         let gap_names: Vec<_> = gaps.iter().map(|(path, _)| path.clone()).collect();
         let exception = match (outside.is_empty(), gaps.first()) {
+            _ if !left_behind.is_empty() => format!("{}, which only the sandbox has", named(&left_behind)),
             (false, _) => format!("{}, outside the project", named(&outside)),
             (_, Some((_, gap))) => format!("{} ({gap})", named(&gap_names)),
             _ if reach.is_unknown => "what it does outside the project's files".into(),

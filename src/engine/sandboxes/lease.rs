@@ -11,6 +11,8 @@ use super::omissions;
 use super::record::{Record, Tenancy};
 use super::slot::{Connection, Link, Slot};
 use crate::egress::Gateway;
+use crate::engine::copy::SandboxFiles;
+use crate::engine::project::mirrored;
 use crate::engine::route::{Facts, Route, absolute};
 use crate::engine::{Engine, locked};
 use crate::executor::{self, ExecRequest, Io};
@@ -68,8 +70,13 @@ impl Engine {
                 bail!("Could not make {path} in the sandbox. Change the setting `cwd`.");
             }
         }
-        let workdir = chosen.unwrap_or_else(|| greeting.directory.clone());
-        let facts = Facts { workdir, home: greeting.home.clone(), mounts: spec.plan.fixed_mounts().into() };
+        let files = SandboxFiles { executor: &*executor, context };
+        let provider = slot.lock().backend.as_ref().map(|it| it.description.clone()).unwrap_or_default();
+        let (workdir, mirror) = match spec.project.as_deref().filter(|_| spec.plan.is_mirrored) {
+            Some(project) => Box::pin(mirrored::open(project, &spec.id, &*sandbox, &provider, files)).await?,
+            None => (chosen.unwrap_or_else(|| greeting.directory.clone()), None),
+        };
+        let facts = Facts::new(&spec.plan, spec.project.as_deref(), workdir, greeting.home.clone());
         let (warn, warned) = tokio::sync::mpsc::channel(1);
         let (synced, warnings) = (Default::default(), (warn, warned.into()));
         Ok(Arc::new(Connection {
@@ -77,6 +84,7 @@ impl Engine {
             executor,
             has_helper,
             facts,
+            mirror: mirror.map(Arc::new),
             synced,
             warnings,
             awaits_restart: false.into(),
@@ -254,7 +262,8 @@ impl Lease {
         }
         let loss =
             format!("Sandbox {} of `{}` is gone: it has expired or was removed.", spec.id, backend.name);
-        if spec.persistent {
+        // All that a mirrored project needs is on this machine.
+        if spec.persistent && !spec.plan.is_mirrored {
             bail!(Gone, "{loss} Nothing was run. Run the command again to get a new one.");
         }
         context.person.notice(format!("{loss} Making a new one."));

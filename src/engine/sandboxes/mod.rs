@@ -82,12 +82,8 @@ impl Sandboxes {
         let slots = locked(&self.slots);
         let slot = slots.iter().find(|slot| slot.lock().record.serves(route))?;
         let Record { state, workdir, home, spec, .. } = &slot.lock().record;
-        let (workdir, home, mounts) = (workdir.clone(), home.clone(), spec.plan.fixed_mounts().into());
-        matches!(state, SandboxState::Running | SandboxState::Stopped).then_some(Facts {
-            workdir,
-            home,
-            mounts,
-        })
+        let facts = || Facts::new(&spec.plan, spec.project.as_deref(), workdir.clone(), home.clone());
+        matches!(state, SandboxState::Running | SandboxState::Stopped).then(facts)
     }
 
     pub fn is_connected(&self, route: &Route) -> bool {
@@ -104,7 +100,10 @@ impl Sandboxes {
 
     /// The folders of this machine that any of them can write in.
     pub fn writable_folders(&self) -> Vec<PathBuf> {
-        let mounts = self.existing().into_iter().flat_map(|slot| slot.lock().record.spec.plan.mounts.clone());
+        let mounts = self.existing().into_iter().flat_map(|slot| {
+            let Record { spec, workdir, home, .. } = slot.record();
+            [Facts::new(&spec.plan, spec.project.as_deref(), workdir, home).mounts, spec.plan.mounts].concat()
+        });
         mounts.filter(|mount| mount.writable).map(|mount| mount.host).collect()
     }
 

@@ -46,7 +46,7 @@ impl Record {
     /// The record of a sandbox that does not exist yet.
     pub fn unmade(route: &Route) -> Self {
         let (Route { backend, key, .. }, persistent, plan) = (route, route.persistent, route.plan.clone());
-        let project = key.project.clone().filter(|_| backend.description.abilities.project);
+        let project = key.project.clone().filter(|_| route.has_sandbox_for_each_project());
         let now = Timestamp::now();
         Self {
             backend: backend.name.clone(),
@@ -70,7 +70,8 @@ impl Record {
             && self.backend == route.backend.name
             && self.provider == description.name
             && self.spec.plan.endpoint == route.plan.endpoint
-            && (!description.abilities.project || self.spec.project == route.key.project)
+            && self.spec.project.as_ref()
+                == route.key.project.as_ref().filter(|_| route.has_sandbox_for_each_project())
             && self.tenancy == Tenancy::of(route)
     }
 

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use tokio::sync::{Notify, mpsc};
 
 use super::record::Record;
+use crate::changes::mirror::Mirror;
 use crate::egress::Gateway;
 use crate::engine::route::Facts;
 use crate::engine::sync::Synced;
@@ -48,6 +49,7 @@ pub struct Connection {
     pub executor: Box<dyn Executor>,
     pub has_helper: bool,
     pub facts: Facts,
+    pub mirror: Option<Arc<Mirror>>,
     pub synced: tokio::sync::Mutex<Synced>,
     /// Nobody is present at a renewal, so its warnings wait here for a run's caller.
     pub warnings: (mpsc::Sender<String>, tokio::sync::Mutex<mpsc::Receiver<String>>),

@@ -77,6 +77,12 @@ impl Connection {
         routes.failure.clone().map_or_else(|| Ok(self.route(&mut routes)), Err)
     }
 
+    /// For a request that has no stream.
+    pub fn post(&self, message: &ToHelper) -> Result<()> {
+        locked(&self.routes).failure.clone().map_or(Ok(()), Err)?;
+        message_frame(GREETING, message).map(|frame| _ = self.outgoing.send((frame, Vec::new())))
+    }
+
     fn route(self: &Arc<Self>, routes: &mut Routes) -> Channel {
         let ((frames, received), sent, id) =
             (mpsc::unbounded_channel(), watch::Sender::new(0), routes.next_id);

@@ -14,12 +14,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use connection::{Channel, Connection, GREETING, Incoming, broken, message_frame};
-pub use start::HELPERS;
 use start::{NotStarted, START_DEADLINE, Start, start};
 use tokio::time::timeout;
 pub use tunnels::{NewsFeed, Tunnels};
 
-use super::request::{Ending, ExecFailure, ExecRequest, Io, Job, LONGEST_INLINE_REQUEST, Piece};
+use super::request::{Ending, ExecFailure, ExecRequest, Io, Job, LONGEST_INLINE_REQUEST, MirrorNews, Piece};
 use super::shell::ShellExecutor;
 use super::{Executor, report};
 use crate::failure::{FailureKind, Result, failure};
@@ -119,14 +118,23 @@ impl HelperExecutor {
         let mut channel = self.open(context, Request::Exec(Box::new(exec)), descriptors, limit).await?;
 
         let following = async {
-            let (exit_code, report, has_job) = match follow(&mut channel, io, request.is_terminal()).await? {
-                FromHelper::Exited { code, report, has_job } => (code, report, has_job),
-                FromHelper::Done(Ok(Answer::Unstarted(cause))) => return Ok(Err(cause)),
-                last => {
-                    answer(last).map_err(|failure| failure!("Lost the command: {failure}"))?;
-                    return Err(broken("it gave no exit status"));
-                }
-            };
+            let (exit_code, report, has_job, changes) =
+                match follow(&mut channel, io, request.is_terminal()).await? {
+                    FromHelper::Exited { code, report, has_job, changes } => (code, report, has_job, changes),
+                    FromHelper::Done(Ok(Answer::OutOfStep))
+                        if request.mirror.as_ref().is_some_and(|it| it.is_required) =>
+                    {
+                        return Ok(Ok((
+                            Ending { mirror: MirrorNews::OutOfStep, ..Ending::default() },
+                            Vec::new(),
+                        )));
+                    }
+                    FromHelper::Done(Ok(Answer::Unstarted(cause))) => return Ok(Err(cause)),
+                    last => {
+                        answer(last).map_err(|failure| failure!("Lost the command: {failure}"))?;
+                        return Err(broken("it gave no exit status"));
+                    }
+                };
             channel.turn = None;
             let (survivors, job) = if has_job && !io.stop.is_cancelled() {
                 (Vec::new(), Some(self.job(context, request, channel)))
@@ -134,7 +142,10 @@ impl HelperExecutor {
                 let mut io = Io { output: io.output.clone(), stop: io.stop.clone(), ..Io::default() };
                 (survivors(follow(&mut channel, &mut io, false).await?)?, None)
             };
-            Ok(Ok((Ending { exit_code, state: None, survivors, job }, report)))
+            // What a kill has ended may have written until then.
+            let mirror =
+                changes.filter(|_| !io.stop.is_cancelled()).map_or(MirrorNews::Unknown, MirrorNews::Report);
+            Ok(Ok((Ending { exit_code, state: None, survivors, job, mirror }, report)))
         };
         Ok(match following.await.map_err(ExecFailure::Sent)? {
             Ok((ending, said)) => {
@@ -265,6 +276,15 @@ impl Executor for HelperExecutor {
 
     async fn file(&self, context: &Context, request: FileRequest, io: Io) -> Result<Answer> {
         self.ask(context, Request::File(request), io).await
+    }
+
+    fn keeps_order(&self) -> bool {
+        self.lasting.is_some()
+    }
+
+    fn post_batch(&self, batch: Vec<u8>) -> Result<()> {
+        let connection = self.lasting.as_ref().ok_or_else(|| broken("it keeps no order"))?;
+        connection.post(&ToHelper::Open(Request::Batch(batch)))
     }
 
     async fn has_jobs(&self, context: &Context) -> Result<bool> {

@@ -9,7 +9,7 @@ use crate::provider_api::{Command, Transport};
 
 fn exec(request: &ExecRequest, program: Program) -> Exec {
     let (run, streams, job_log) = (request.id.to_string(), request.streams, request.job_log.clone());
-    Exec { run, program, streams, job_log, ..Exec::default() }
+    Exec { run, program, streams, job_log, mirror: request.mirror.clone(), ..Exec::default() }
 }
 
 /// Only for this machine.

@@ -7,21 +7,13 @@ use bytes::{Bytes, BytesMut};
 use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, timeout_at};
 
+use crate::executor::embedded::HELPERS;
 use crate::failure::{Result, failure};
 use crate::helper::message::REQUEST_VARIABLE;
 use crate::helper::{BUILD, SERVE};
 use crate::ids::random_hex;
 use crate::provider_api::{Chunk, Context, Event, Input, Launch, Process, Sandbox, Stream, Transport};
 use crate::text::{compact_script, visible};
-
-macro_rules! embedded {
-    ($($architecture:literal),*) => {
-        [$(($architecture, env!(concat!("HELPER_DIGEST_", $architecture)), include_bytes!(concat!(env!("OUT_DIR"), "/", $architecture)))),*]
-    };
-}
-
-/// Each architecture, a digest and the program, which is empty where this build has none.
-pub static HELPERS: [(&str, &str, &[u8]); 2] = embedded!("x86_64", "aarch64");
 
 /// A login on a busy cluster can take this long.
 pub const START_DEADLINE: Duration = Duration::from_secs(40);

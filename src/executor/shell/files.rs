@@ -44,6 +44,8 @@ pub fn script(request: &FileRequest) -> String {
         FileRequest::Unpack(to) => {
             format!("{}hs_unpack {}", prepare(to), quote(to.path.trim_end_matches('/')))
         }
+        // Only the helper can do it.
+        FileRequest::Mirror => "false".into(),
         FileRequest::Remove(paths) => format!("rm -f {}", quote_all(paths)),
     };
     compact_script(include_str!("../../../assets/files.sh")) + &call

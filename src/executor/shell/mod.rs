@@ -3,6 +3,7 @@
 //! A run is one launch of `assets/oneshot.sh`, which prints both streams, the status and the session's state as
 //! lines. A large request, a kill, and stdin where a sandbox cannot stream it take more launches.
 
+mod delivery;
 mod files;
 mod script;
 
@@ -24,6 +25,7 @@ use super::request::{Ending, ExecFailure, ExecRequest, GRACE, Io, LONGEST_INLINE
 use super::{Executor, report};
 use crate::failure::{Failure, FailureKind, Result, bail, failure};
 use crate::helper::message::{Answer, FileRequest, Greeting, Streams};
+use crate::helper::mirror::EXCHANGE;
 use crate::provider_api::{
     Command, Context, Event, Launch, Process, Sandbox, Stdin, Stream, TerminalSize, Transport,
 };
@@ -36,6 +38,8 @@ const KILL_ATTEMPTS: u64 = 3;
 pub struct ShellExecutor {
     sandbox: Arc<dyn Sandbox>,
     survey: Survey,
+    /// Where the helper is, once a mirror has needed it.
+    helper: tokio::sync::OnceCell<String>,
 }
 
 #[async_trait]
@@ -65,9 +69,17 @@ impl Executor for ShellExecutor {
     }
 
     async fn file(&self, context: &Context, request: FileRequest, io: Io) -> Result<Answer> {
-        let is_download = matches!(request, FileRequest::Read { .. } | FileRequest::Pack(_));
+        let is_download =
+            matches!(request, FileRequest::Read { .. } | FileRequest::Pack(_) | FileRequest::Mirror);
+        let script = match request {
+            FileRequest::Mirror => {
+                let helper = self.helper.get_or_try_init(|| delivery::deliver(self, context)).await?;
+                format!("exec {} {EXCHANGE}", quote(helper))
+            }
+            _ => files::script(&request),
+        };
         // A command is text, and only this quoting carries the stray bytes of a path.
-        let script = format!("eval {}", super::words::literal(&files::script(&request)));
+        let script = format!("eval {}", super::words::literal(&script));
         let (script, (output, mut pieces)) = (ExecRequest::new(Command::Script(script)), Output::channel());
         let (caller, mut printed) = (io.output.clone(), [Vec::new(), Vec::new()]);
         let sorting = async {
@@ -102,7 +114,7 @@ impl ShellExecutor {
     pub async fn connect(sandbox: Arc<dyn Sandbox>, context: &Context) -> Result<Self> {
         let mut survey = Survey::read(&Shells { sandbox: &*sandbox, context }.call("hs_survey").await?);
         survey.greeting.shell = sandbox.shell().unwrap_or(survey.greeting.shell);
-        Ok(Self { sandbox, survey })
+        Ok(Self { sandbox, survey, helper: Default::default() })
     }
 }
 

@@ -184,13 +184,12 @@ impl Provider for Cloud {
         shape.extend(egress::shape(settings)?);
         let network = egress::has_network(&shape);
         Ok(SandboxConfig {
-            has_live_mounts: false,
             // The price is shown before there is an account; without one, every call fails with the reason.
             endpoint: self.vendor.account(settings).map(|account| account.endpoint).unwrap_or_default(),
             shape,
-            mounts: Vec::new(),
             network,
             cost_per_hour: prices::hourly(settings, &self.description.name, &usage)?,
+            ..SandboxConfig::default()
         })
     }
 

@@ -20,7 +20,7 @@ pub async fn adjust(
     spec: &SandboxSpec,
 ) -> Result<Shape> {
     let (api, mut shape) = (&container.api, spec.plan.shape.clone());
-    let mut blueprint = Blueprint::new(&context.settings, spec.project.as_deref())?;
+    let mut blueprint = Blueprint::new(&context.settings, spec.mounted_project())?;
     let (name, made_from) = (blueprint.image.name.clone(), details["Image"].as_str().unwrap_or_default());
     let digits = |id: &str| id.trim_start_matches("sha256:").to_owned();
     match blueprint.image.id(api).await? {

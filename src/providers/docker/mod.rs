@@ -61,6 +61,10 @@ impl Provider for Docker {
         Blueprint::new(settings, project)?.plan()
     }
 
+    fn is_elsewhere(&self, settings: &Settings) -> Result<bool> {
+        Ok(endpoint::Endpoint::resolve(settings)?.is_remote())
+    }
+
     fn implied_project(&self, settings: &Settings, caller_cwd: Option<&Path>) -> Result<Option<PathBuf>> {
         blueprint::implied_project(settings, caller_cwd)
     }

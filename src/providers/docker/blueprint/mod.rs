@@ -117,7 +117,7 @@ impl Blueprint {
 
     /// With the mounts that the engine has added to the plan.
     pub fn of_spec(settings: &Settings, spec: &SandboxSpec) -> Result<Self> {
-        let mut blueprint = Self::new(settings, spec.project.as_deref())?;
+        let mut blueprint = Self::new(settings, spec.mounted_project())?;
         for mount in spec.mounts_beyond(&blueprint.mounts()?) {
             let mut volume = Volume::bind(&mount.host, &mount.inside, "The project");
             volume.writable = mount.writable;
@@ -139,12 +139,11 @@ impl Blueprint {
         let network = self.body["HostConfig"]["NetworkMode"] != "none" || self.shape.contains_key(NETWORK);
         let mounts = self.mounts()?;
         Ok(SandboxConfig {
-            has_live_mounts: false,
             endpoint: self.endpoint.host,
             shape: self.shape,
             mounts,
             network,
-            cost_per_hour: None,
+            ..SandboxConfig::default()
         })
     }
 

@@ -14,8 +14,8 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Stat, fstat, openat, stat
 use rustix::io::{Errno, Result};
 
 use super::state::{Content, Gap, Kind, Node, State, split};
+use crate::helper::channel::locked;
 use crate::helper::os_text::to_os;
-use crate::state::locked;
 
 const MOST_THREADS: usize = 4;
 /// Enough to pass through a folder. It needs no leave to list it.

@@ -30,11 +30,31 @@ pub struct Found {
 
 pub struct TooManyEntries;
 
+/// Which paths a survey is about.
+pub trait Scope {
+    /// It is noted as [`Gap::Forgotten`], and neither read nor listed.
+    fn leaves_out(&mut self, tree: &mut Tree<'_>, path: &str, is_folder: bool) -> bool;
+
+    /// The folder is listed even if it looks like one of dependencies.
+    fn insists_on(&mut self, _tree: &mut Tree<'_>, _folder: &str) -> bool {
+        false
+    }
+}
+
+/// All but the files under these paths.
+pub struct AllBut<'a>(pub &'a [String]);
+
+impl Scope for AllBut<'_> {
+    fn leaves_out(&mut self, _tree: &mut Tree<'_>, path: &str, is_folder: bool) -> bool {
+        !is_folder && self.0.iter().any(|forgotten| is_within(path, forgotten))
+    }
+}
+
 pub struct Survey<'a> {
     tree: Tree<'a>,
     index: &'a mut Index,
     watcher: &'a mut Watcher,
-    forgotten: &'a [String],
+    scope: &'a mut dyn Scope,
     /// The paths that have had events. They are read again, whatever their times say.
     dirty: &'a Dirty,
     number: u32,
@@ -49,13 +69,13 @@ impl<'a> Survey<'a> {
         project: &'a Path,
         index: &'a mut Index,
         watcher: &'a mut Watcher,
-        forgotten: &'a [String],
+        scope: &'a mut dyn Scope,
         dirty: &'a Dirty,
     ) -> Self {
         static SURVEYS: AtomicU32 = AtomicU32::new(1);
         let (tree, number) = (Tree::new(project), SURVEYS.fetch_add(1, Ordering::Relaxed));
         let (found, new_entries, linked) = Default::default();
-        Self { tree, index, watcher, forgotten, dirty, number, found, new_entries, linked }
+        Self { tree, index, watcher, scope, dirty, number, found, new_entries, linked }
     }
 
     /// Looks at the dirty paths, and at all that is in `unwatched`. The result is in order of path.
@@ -155,8 +175,9 @@ impl<'a> Survey<'a> {
         Sighting { mut node, links, .. }: Sighting,
         old: Option<Node>,
     ) -> Option<Node> {
+        let is_left_out = self.scope.leaves_out(&mut self.tree, path, false);
         // A local clone links its objects, which are never written.
-        if links > 1 && node.state.kind == Kind::File && in_git_folder(path).is_none() {
+        if links > 1 && !is_left_out && node.state.kind == Kind::File && in_git_folder(path).is_none() {
             let place = self.tree.place(path);
             if place.is_ok_and(|(folder, name)| self.watcher.watch_file(path, folder, &name)) {
                 self.linked.insert(node.inode);
@@ -165,11 +186,13 @@ impl<'a> Survey<'a> {
         let old = old.unwrap_or_default();
         let is_read =
             matches!(old.state.content, Content::Stored(_) | Content::Missing(Gap::Unsettled | Gap::Early));
-        if old.is_untouched(&node) && !(is_read && (old.is_racy || self.dirty.contains_key(path))) {
+        let is_as_it_was =
+            old.is_untouched(&node) && is_left_out == (old.state.gap() == Some(Gap::Forgotten));
+        if is_as_it_was && !(is_read && (old.is_racy || self.dirty.contains_key(path))) {
             return None;
         }
         let is_unhashed = matches!(old.state.content, Content::Cloned(_) | Content::Missing(Gap::TooLarge));
-        if self.forgotten.iter().any(|forgotten| is_within(path, forgotten)) {
+        if is_left_out {
             node.state.content = Content::Missing(Gap::Forgotten);
         } else if is_unhashed && old.is_unwritten(&node) {
             node.state.content = old.state.content;
@@ -233,6 +256,9 @@ impl<'a> Survey<'a> {
         if was.gap() == Some(Gap::TooMany) || ancestors(path).count() > DEEPEST {
             return Err(Gap::TooMany);
         }
+        if self.scope.leaves_out(&mut self.tree, path, true) {
+            return Err(Gap::Forgotten);
+        }
         // A marker that comes later uncovers nothing.
         let may_be_skipped =
             !path.is_empty() && in_git_folder(path).is_none() && self.index.under(path).next().is_none();
@@ -244,6 +270,7 @@ impl<'a> Survey<'a> {
         let name = split(path).1;
         if may_be_skipped
             && (DEPENDENCY_NAMES.contains(&name) || (name == "site-packages" && is_in_venv(&mut self.tree)))
+            && !self.scope.insists_on(&mut self.tree, path)
         {
             return Err(Gap::Dependencies);
         }
@@ -254,7 +281,7 @@ impl<'a> Survey<'a> {
         });
         let mut names = names.map_err(|_| Gap::Unreadable)?;
         names.retain(|name| name != "." && name != "..");
-        if may_be_skipped && is_marked(name, &names) {
+        if may_be_skipped && is_marked(name, &names) && !self.scope.insists_on(&mut self.tree, path) {
             return Err(Gap::Dependencies);
         }
         Ok(names)

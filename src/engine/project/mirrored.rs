@@ -1,0 +1,57 @@
+//! Where a sandbox keeps its copy of a project.
+
+use std::path::Path;
+
+use crate::changes::mirror::{GitFacts, Mirror};
+use crate::engine::copy::SandboxFiles;
+use crate::executor::Io;
+use crate::failure::Result;
+use crate::helper::message::{Answer, FileRequest};
+use crate::helper::mirror::filter::DRAFT;
+use crate::ids::SandboxId;
+use crate::provider_api::{Description, MIRRORS, Sandbox};
+use crate::providers::{git_identity, user_ignore_file};
+
+/// Where runs find the project, and its mirror. There is none where the sandbox has this very folder.
+pub async fn open(
+    project: &Path,
+    id: &SandboxId,
+    sandbox: &dyn Sandbox,
+    provider: &Description,
+    files: SandboxFiles<'_>,
+) -> Result<(String, Option<Mirror>)> {
+    if provider.may_share_folders && is_shared(project, files).await? {
+        return Ok((project.to_string_lossy().into(), None));
+    }
+    let (env, home) = (files.context.settings.env(), &files.executor.greeting().home);
+    let resolving = files.request(FileRequest::Resolve(vec![home.clone()]), Io::default());
+    let (real, identity, user_ignore_file) =
+        tokio::join!(resolving, git_identity(env, project), user_ignore_file(env, project));
+    // The guard follows links, and must still find itself in the project.
+    let real = if let Answer::Paths(paths) = real? { paths.concat().pop() } else { None };
+    let home = real.as_ref().unwrap_or(home).trim_end_matches('/');
+    let folder = sandbox.mirror_folder().unwrap_or_else(|| match provider.is_container {
+        true => format!("{home}/projects"),
+        false => format!("{home}/{MIRRORS}/{id}"),
+    });
+    let root = format!("{folder}/{}", name_of(project));
+    let git = GitFacts { identity: identity.unwrap_or_default(), user_ignore_file };
+    Ok((root.clone(), Some(Mirror::new(project, root, git))))
+}
+
+pub fn name_of(project: &Path) -> String {
+    project.file_name().map_or("project".into(), |name| name.to_string_lossy().into())
+}
+
+/// A copy made with `rsync -a` has the same names and times, so only a new file can tell.
+async fn is_shared(project: &Path, files: SandboxFiles<'_>) -> Result<bool> {
+    let Ok(mark) = tempfile::NamedTempFile::with_prefix_in(DRAFT, project) else { return Ok(false) };
+    Ok(files.stat(&[mark.path().to_string_lossy().into()]).await?[0].mode != 0)
+}
+
+/// The same place in the copy at `root`, for a directory in the copy that an earlier sandbox had.
+pub fn moved(directory: &str, root: &str) -> Option<String> {
+    let ((home, rest), (_, own)) = (directory.split_once(MIRRORS)?, root.split_once(MIRRORS)?);
+    let (id, place) = (own.split('/').nth(1)?, rest.strip_prefix('/')?.split_once('/')?.1);
+    Some(format!("{home}{MIRRORS}/{id}/{place}")).filter(|moved| Path::new(moved).starts_with(root))
+}
