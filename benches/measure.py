@@ -21,6 +21,7 @@ from typing import Any
 
 from contenders import BACKENDS, Bench, quietly
 from mcp_calls import ask, mcp
+from mirror import mirror
 from recorder import undo
 from screen import Screen
 from timing import heading, medians, megabytes, row, spawn, timed
@@ -284,7 +285,7 @@ def guard(bench: Bench) -> None:
 def main() -> None:
     sections = {
         each.__name__: each
-        for each in (warm, cold, stream, footprint, endurance, log, files, large, copy, guard, undo)
+        for each in (warm, cold, stream, footprint, endurance, log, files, large, copy, guard, undo, mirror)
     }
     binary, rigs, *wanted = sys.argv[1:]
     if unknown := set(wanted) - set(sections):

@@ -15,7 +15,7 @@ pub struct Globals {
     #[arg(long, visible_alias = "sandbox", global = true, value_name = "NAME")]
     #[arg(value_parser = StringValueParser::new().try_map(one_value()))]
     pub backend: Option<String>,
-    /// Work on this folder; a container mounts it
+    /// Work on this folder; a container mounts it, and another machine gets a mirror
     #[arg(long, global = true, value_name = "DIR")]
     #[arg(value_parser = PathBufValueParser::new().try_map(one_value()))]
     pub project: Option<PathBuf>,

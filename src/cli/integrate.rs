@@ -156,24 +156,13 @@ async fn connect(client: &Client, name: &str, plan: Plan, globals: &Globals) -> 
 }
 
 /// `None` when no flag speaks of the project.
-pub(super) async fn pin(client: &Client, unpin: bool, globals: &Globals) -> Result<Option<Pin>> {
+pub(super) fn pin(unpin: bool, globals: &Globals) -> Result<Option<Pin>> {
     let Some(typed) = &globals.project else {
         return Ok(
             (unpin || globals.no_project).then_some(Pin { project: None, no_project: globals.no_project })
         );
     };
-    let folder = project_folder(typed)?;
-    if let Some(name) =
-        globals.backend.clone().or(Config::load(client.home())?.default_backend(&client.caller.env)?)
-    {
-        let provider = client.backend(&name).await?.provider;
-        if !provider.can_share_project() {
-            bail!(
-                "`{name}` cannot mount a folder of this machine. Leave --project out, or give another --backend."
-            );
-        }
-    }
-    Ok(Some(Pin { project: Some(folder), no_project: false }))
+    Ok(Some(Pin { project: Some(project_folder(typed)?), no_project: false }))
 }
 
 async fn plan(client: &Client, args: &HermesArgs, globals: &Globals) -> Result<Work> {
@@ -188,7 +177,7 @@ async fn plan(client: &Client, args: &HermesArgs, globals: &Globals) -> Result<W
         Some(typed) => Some(client.backend(typed).await?.name),
         None => None,
     };
-    Work::install(client, backend.as_deref(), pin(client, args.unpin, globals).await?)
+    Work::install(client, backend.as_deref(), pin(args.unpin, globals)?)
 }
 
 async fn link_hermes(client: &Client, args: HermesArgs, globals: &Globals) -> Result<()> {

@@ -39,7 +39,7 @@ pub async fn run(Args { mut words }: Args, globals: &Globals) -> Result<()> {
         }
     } else {
         let backend = integrate::chosen_backend(&catalog, globals)?.name;
-        let pin = integrate::pin(&client, false, globals).await?;
+        let pin = integrate::pin(false, globals)?;
         command.args(words).envs(hermes::launch::variables(&client, &catalog, &backend, pin)?);
     }
     Err(Failure::file("start", &path, &command.exec()))

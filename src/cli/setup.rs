@@ -98,12 +98,12 @@ async fn draft(client: &Client, args: Args, globals: &Globals) -> Result<Draft> 
         draft.values.insert(key.into(), value);
     }
     if let Some(folder) = &globals.project {
-        if !row.provider.abilities.project {
+        if row.provider.is_host() {
             bail!("`{name}` mounts no folder. Leave out --project.");
         }
         draft.project = Some(setup::project_setting(&folder.to_string_lossy(), &client.caller)?);
     }
-    if globals.no_project && row.provider.abilities.project {
+    if globals.no_project && !row.provider.is_host() {
         draft.project = Some(String::new());
     }
     draft.waive_persistent = args.waive_persistent.then_some(true);

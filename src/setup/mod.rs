@@ -11,7 +11,8 @@ use serde_json::Value;
 use crate::config::edit::{self, Change};
 use crate::config::network::NETWORK;
 use crate::config::{
-    Config, Env, Field, FieldKind, Overrides, Presence, Settings, TRUST_UNDO, common_fields, expand_tilde,
+    BACKENDS, Config, Env, Field, FieldKind, Overrides, Presence, Settings, TRUST_UNDO, common_fields,
+    expand_tilde,
 };
 use crate::failure::{Failure, Result, failure};
 use crate::ids::random_hex;
@@ -105,8 +106,12 @@ impl Draft {
         self.provider.fields.iter().any(|field| field.presence != Presence::Advanced)
     }
 
-    pub fn can_mount(&self) -> bool {
-        self.provider.abilities.project && !self.provider.has_host_paths()
+    /// Where its project is saved. Only a backend's own setting sends files away.
+    pub fn project_key(&self) -> String {
+        match self.provider.can_share_project() {
+            true => PROJECT.into(),
+            false => format!("{BACKENDS}.{}.project", self.backend),
+        }
     }
 
     fn settings(&self, config: &Config, env: &Env) -> Settings {
@@ -130,12 +135,16 @@ impl Draft {
             starts in. Or name a folder, which tab completes. Empty shares none.";
         let waive = "Deleting or overwriting the sandbox's own files needs no approval, even when they are \
             kept between runs. Your folders and anything outside still ask.";
+        let mirrored = "It is copied there, without keys and what git ignores, and the agent's changes come back. \
+            `auto` is the repository that the agent starts in. Empty sends none.";
+        let folder = if self.provider.can_share_project() { folder } else { mirrored };
         let folder = Field::new(PROJECT, "Project folder", FieldKind::Text, folder);
         let waive = Field::new(WAIVE_PERSISTENT, "Fewer questions", FieldKind::Flag, waive);
         let trust = "Deleting your files in the project, `git reset --hard` and `git clean` need no approval \
             whenever undo can wholly restore them.";
         let trust = Field::new(TRUST_UNDO, "Trust undo", FieldKind::Flag, trust);
-        let offered = [(self.can_mount(), folder), (self.provider.skip_container_guards, waive)];
+        let offered =
+            [(!self.provider.has_host_paths(), folder), (self.provider.skip_container_guards, waive)];
         let has_project = self.provider.can_share_project();
         let network = self.suggested_network(config, env).and_then(|suggested| {
             let help = "`ask` stops a connection to a new host until you answer; installing packages asks nothing. \
@@ -164,7 +173,7 @@ impl Draft {
         let mut overrides = self.all_values();
         overrides.insert("backend".into(), self.provider.name.clone());
         // Or the proof would mount the saved folder, which may be gone.
-        overrides.extend(self.project.as_ref().map(|_| (PROJECT.into(), String::new())));
+        overrides.extend(self.project.as_ref().map(|_| (self.project_key(), String::new())));
         overrides
     }
 
@@ -174,9 +183,11 @@ impl Draft {
 
     /// A real command, in a sandbox made for it alone.
     pub fn proof(&self) -> Action {
-        let project = self.project.as_ref().filter(|project| project.starts_with('/')).map(Into::into);
-        let target =
-            Target { backend: Some(self.backend.clone()), project, ephemeral: true, ..Target::default() };
+        // It is not worth a whole copy of the project.
+        let no_project = !self.provider.can_share_project();
+        let project = self.project.as_ref().filter(|it| it.starts_with('/') && !no_project).map(Into::into);
+        let backend = Some(self.backend.clone());
+        let target = Target { backend, project, no_project, ephemeral: true, ..Target::default() };
         let script = format!("printf '%s-%s\\n' proof {}; uname -sm", self.token);
         Action::run(RunRequest::new(target, Command::Script(script)))
     }
@@ -197,9 +208,10 @@ impl Draft {
     pub fn changes(&self, config: &Config) -> Result<Vec<Change>> {
         let Description { name, fields, .. } = &*self.provider;
         let mut changes = edit::backend_changes(config, &self.backend, name, fields, &self.all_values())?;
+        let path = self.project_key();
         match self.project.as_deref() {
-            Some("") => changes.extend(config.value(PROJECT).map(|_| Change::Unset { path: PROJECT.into() })),
-            Some(project) => changes.push(Change::set(PROJECT, project)),
+            Some("") => changes.extend(config.value(&path).map(|_| Change::Unset { path })),
+            Some(project) => changes.push(Change::set(&path, project)),
             None => {}
         }
         let trust_key = config.trust_key(&self.backend);

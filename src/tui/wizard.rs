@@ -230,11 +230,13 @@ impl App {
             let editor = self.editor_for(Draft::new(&row.name, row.provider.clone()))?;
             let config = self.config().ok()?;
             let saved = |key: &str| Some((key.to_owned(), config.text(key).ok()??));
-            let mut values: Overrides = [PROJECT, WAIVE_PERSISTENT].into_iter().filter_map(saved).collect();
+            let mut values: Overrides = saved(WAIVE_PERSISTENT).into_iter().collect();
+            let suggested = editor.draft.provider.can_share_project().then(|| setup::AUTO.into());
+            let project = saved(&editor.draft.project_key()).map(|(_, value)| value).or(suggested);
+            values.extend(project.map(|project| (PROJECT.into(), project)));
             values.extend(
                 saved(&config.trust_key(&editor.draft.backend)).map(|(_, value)| (TRUST_UNDO.into(), value)),
             );
-            values.entry(PROJECT.into()).or_insert(setup::AUTO.into());
             values.extend(self.target.project.iter().map(|it| (PROJECT.into(), it.display().to_string())));
             values.retain(|key, _| key != PROJECT || !self.target.no_project);
             let access = Form::new(&editor.draft.access_fields(&config, &self.caller.env), &values);
@@ -287,11 +289,6 @@ pub fn draw(app: &App, wizard: &Wizard, canvas: &mut Canvas<'_>, area: Rect) {
         Step::Settings => editor::draw(app, editor, canvas, rest),
         Step::Access => {
             let mut lines: Vec<_> = setup::warning(&draft.provider).map(theme::warning).into_iter().collect();
-            if draft.provider.is_remote {
-                lines.push(
-                    "It sees no folder of this machine. Copy files there with `hermes-sandbox cp`.".into(),
-                );
-            }
             lines.extend((!lines.is_empty()).then(Line::default));
             lines.extend(access.is_empty().then(|| "Press enter to go on, or esc to go back.".into()));
             let rest = canvas.prose(rest, &lines);

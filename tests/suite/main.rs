@@ -21,6 +21,7 @@ mod jobs;
 mod local;
 mod losses;
 mod mcp;
+mod mirror;
 mod network;
 mod operations;
 mod plugins;

@@ -36,6 +36,12 @@ fn journal(scratch: &Scratch, verb: &str) -> Vec<String> {
     text.lines().filter_map(|line| line.strip_prefix(verb)).map(|rest| rest.trim().into()).collect()
 }
 
+#[test]
+#[ignore = "needs the python rig: run tests/run"]
+fn a_project_is_mirrored() {
+    crate::mirror::edits_go_in_changes_come_home_and_a_delete_is_undone(&with_acmebox());
+}
+
 /// Asks again when the table's own deadline passes, as it may on a loaded machine.
 fn row(scratch: &Scratch, name: &str) -> Value {
     crate::support::wait_for_some("a probe", || {

@@ -8,6 +8,8 @@ mod notices;
 mod original;
 mod patterns;
 mod taking;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

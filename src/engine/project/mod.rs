@@ -59,7 +59,11 @@ impl Project {
             None => {}
         }
         let own_key = format!("{BACKENDS}.{name}.project");
-        let own = settings.config().value(&own_key).and_then(|value| value.as_str());
+        let chosen = |key: &str| {
+            let saved = || settings.config().value(key).and_then(|value| value.as_str());
+            caller.overrides.get(key).map(String::as_str).or_else(saved)
+        };
+        let own = chosen(&own_key);
         // The general setting never sends files away.
         let is_mirrored = !backend.shares_folders()?;
         if is_mirrored && own.is_none_or(str::is_empty) {
@@ -95,8 +99,7 @@ impl Project {
 
         let follows_caller = has_host_paths || caller.hooked.is_some();
         let key = if own.is_some() { &own_key } else { KEY };
-        let saved = settings.config().value(key).and_then(|value| value.as_str());
-        let fixed = match caller.overrides.get(key).map(String::as_str).or(saved).unwrap_or_default() {
+        let fixed = match chosen(key).unwrap_or_default() {
             "auto" => return Ok(found()),
             "" => return Ok(if follows_caller { found() } else { Self::None }),
             folder => resolve_links(&expand_tilde(folder, settings.env())?),

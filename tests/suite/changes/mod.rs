@@ -53,12 +53,12 @@ impl Scratch {
     }
 
     #[track_caller]
-    fn undo(&self, args: &[&str]) -> Finished {
+    pub fn undo(&self, args: &[&str]) -> Finished {
         self.run(["undo", "--yes"].iter().chain(args))
     }
 
     /// The project's files as `name=text`, without git's.
-    fn texts(&self) -> String {
+    pub fn texts(&self) -> String {
         let files = picture(&self.work()).into_iter().filter(|(path, _)| self.work().join(path).is_file());
         let shown = files.filter(|(path, _)| !path.starts_with(".git"));
         let text = |(path, (_, bytes)): (PathBuf, (_, Vec<u8>))| {
@@ -67,7 +67,7 @@ impl Scratch {
         shown.map(text).collect::<Vec<_>>().join(" ")
     }
 
-    fn with_git(&self) -> Self {
+    pub fn with_git(&self) -> Self {
         self.write(
             self.home().join(".gitconfig"),
             "[user]\nname = T\nemail = t@example.com\n[maintenance]\nauto = false\n",

@@ -28,6 +28,7 @@ scenarios!(MANAGED:
     throttling_is_waited_out,
     a_long_throttle_that_names_no_pause_is_waited_out,
     files_outlive_a_stop,
+    a_project_is_mirrored_and_refilled_after_an_expiry,
     an_idle_sandbox_sleeps_once_its_jobs_end,
     a_crash_leaves_a_sandbox_that_expires,
     secrets_reach_no_argument_list_or_file,

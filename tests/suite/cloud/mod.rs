@@ -19,6 +19,7 @@ macro_rules! scenarios {
             a_cut_stream_never_passes_for_whole_output,
             leftovers_are_found_on_every_page,
             files_outlive_a_stop,
+            a_project_is_mirrored_and_refilled_after_an_expiry,
             a_crash_leaves_a_sandbox_that_expires,
             an_expired_sandbox_is_reported_and_replaced,
             secrets_reach_no_argument_list_or_file

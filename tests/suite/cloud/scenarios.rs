@@ -207,6 +207,13 @@ pub fn a_crash_leaves_a_sandbox_that_expires(vendor: &'static Vendor) {
     assert!(seconds_left < 610.0, "{seconds_left} s is well over the default of cloud_expiry_seconds");
 }
 
+pub fn a_project_is_mirrored_and_refilled_after_an_expiry(vendor: &'static Vendor) {
+    let cloud = Cloud::start(vendor);
+    crate::mirror::edits_go_in_changes_come_home_and_a_delete_is_undone(&cloud.user);
+    cloud.control(json!({"expire": true}));
+    assert_eq!(cloud.user.exec(&["--project", "."], "cat notes").success().stdout, "kept\n");
+}
+
 pub fn an_expired_sandbox_is_reported_and_replaced(vendor: &'static Vendor) {
     let cloud = Cloud::start(vendor);
     cloud.configure("container_persistent: false");

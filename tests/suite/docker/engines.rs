@@ -67,7 +67,7 @@ fn a_context_that_docker_wrote_is_reached_over_tls() {
 
 #[test]
 #[ignore = "needs the docker rig: run tests/run"]
-fn an_engine_behind_ssh_runs_commands_and_refuses_binds() {
+fn an_engine_behind_ssh_mirrors_a_project_and_refuses_binds() {
     let scratch = on("docker");
     // Stands in for the hop alone: it runs the remote command against the rig's engine.
     let ssh = format!(
@@ -78,7 +78,7 @@ fn an_engine_behind_ssh_runs_commands_and_refuses_binds() {
     scratch.env("PATH", format!("{}:{}", ssh.parent().unwrap().display(), scratch.variable("PATH")));
     scratch.env("DOCKER_HOST", "ssh://me@far");
     assert_eq!(sh(&scratch, "echo far"), "far");
-    scratch.run(["exec", "--project", ".", "--", "true"]).fails(125, &["project", "another machine", " cp"]);
+    crate::mirror::edits_go_in_changes_come_home_and_a_delete_is_undone(&scratch);
     scratch.config("terminal: {docker_extra_args: [-v, '/srv:/srv']}");
     scratch.run(TRUE).fails(125, &["docker_extra_args", "another machine"]);
 }

@@ -89,7 +89,7 @@ fn every_flag_is_applied_or_named() {
     let project = scratch.write("shop/a", "").parent().unwrap().display().to_string();
     let pinned = format!("run on local, in {project}");
     integrate("hermes --project absent").fails(125, &["absent is not a folder"]);
-    integrate("hermes --project shop --backend daytona").fails(125, &["cannot mount"]);
+    integrate("hermes --project shop --backend daytona --dry-run").says(&[&project]);
     integrate("hermes --project shop --dry-run").says(&[&format!("run in {project}")]);
     integrate("hermes --project shop").says(&[&pinned]);
     integrate("hermes").says(&["Nothing to change", &pinned]);
