@@ -47,3 +47,10 @@ rig_python_root() {
     rig_copy_programs "$1" /usr/bin/python3 "$library"/lib-dynload/*.so
     ln -s python3 "$1/usr/bin/python"
 }
+
+# rig_git_root FOLDER: that, and git without its network helpers.
+rig_git_root() {
+    rig_install git
+    rig_python_root "$1"
+    rig_copy_programs "$1" /usr/bin/git /usr/share/git-core/templates
+}
