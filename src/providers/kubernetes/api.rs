@@ -160,7 +160,8 @@ impl Api {
         }
     }
 
-    async fn client(&self) -> Result<Client> {
+    /// Logs in if need be.
+    pub async fn client(&self) -> Result<Client> {
         let mut login = self.login.lock().await;
         let is_fresh = |expiry: &Option<Timestamp>| {
             expiry.is_none_or(|end| end.duration_since(Timestamp::now()) > MARGIN)

@@ -16,7 +16,7 @@ pub const OWNER_LABEL: &str = "hermes-sandbox.owner";
 pub const ID_LABEL: &str = "hermes-sandbox.id";
 pub const PERSISTENT_LABEL: &str = "hermes-sandbox.persistent";
 /// The [`pod_digest`] that a pod was made with.
-pub const SHAPE_ANNOTATION: &str = "hermes-sandbox.shape";
+const SHAPE_ANNOTATION: &str = "hermes-sandbox.shape";
 /// The keys of a shape that the claim does not depend on, so that a new pod is all that they need.
 pub const POD_KEYS: [&str; 4] = [IMAGE, CPU, MEMORY, TEMPLATE];
 
@@ -47,7 +47,12 @@ pub fn name(id: &SandboxId) -> String {
     format!("hermes-sandbox-{id}")
 }
 
-pub fn pod_digest(shape: &Shape) -> String {
+/// Whether a pod was made with other settings than those of `shape`.
+pub fn is_stale(pod: &Value, shape: &Shape) -> bool {
+    pod["metadata"]["annotations"][SHAPE_ANNOTATION] != pod_digest(shape)
+}
+
+fn pod_digest(shape: &Shape) -> String {
     short_digest(&POD_KEYS.map(|key| shape.get(key).map_or(&[][..], String::as_bytes)))
 }
 

@@ -40,7 +40,7 @@ fn fields() -> Vec<Field> {
     };
     let mut fields = vec![
         text(CONTEXT, "Context", "One of your kubeconfig's. Leave empty to follow the current one."),
-        text(NAMESPACE, "Namespace", "Leave empty for the context's own."),
+        text(NAMESPACE, "Namespace", "Where pods are made. One of their own is safest.").required(),
         text(IMAGE, "Image", "Any image that has /bin/sh, and that the cluster can pull.")
             .default_to(DEFAULT_IMAGE),
     ];

@@ -18,9 +18,9 @@ use std::sync::{Arc, LazyLock};
 
 use api::Api;
 use async_trait::async_trait;
-use blueprint::{Blueprint, POD_KEYS};
+use blueprint::{Blueprint, POD_KEYS, is_stale};
 use kubeconfig::Target;
-use objects::{CLAIM, Objects, POD};
+use objects::{CLAIM, Objects, POD, refuse_additions};
 use running::{POD_KEY, Running, VANISHED};
 use status::{Stage, is_being_deleted, stage};
 use template::Template;
@@ -62,6 +62,8 @@ impl Provider for Kubernetes {
     async fn create(&self, context: &Context, spec: &SandboxSpec) -> Result<Arc<dyn Sandbox>> {
         let objects = Objects::of(context, &spec.id, &Handle::new())?;
         let blueprint = Blueprint::new(&context.settings)?;
+        // A failed login has made nothing, and the clean-up would only try it again.
+        objects.api.client().await?;
         let starting = async {
             if spec.persistent {
                 objects.create(CLAIM, &blueprint.claim(spec, &context.places.owner)).await?;
@@ -78,9 +80,15 @@ impl Provider for Kubernetes {
 
     async fn resume(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Resumed {
         let objects = Objects::of(context, &spec.id, handle)?;
-        let why = match objects.get(POD).await?.as_ref().map(stage) {
-            Some(Stage::Ended(why)) => why,
+        let why = match objects.get(POD).await?.map(|pod| (stage(&pod), pod)) {
+            Some((Stage::Running, pod)) => {
+                refuse_additions(&pod)?;
+                return Ok(Some(Running::open(objects, pod, spec)));
+            }
+            Some((Stage::Ended(why), _)) => why,
             None => VANISHED.into(),
+            // The settings may have been changed because it would not start.
+            Some((_, pod)) if is_stale(&pod, &spec.plan.shape) => "has not started".into(),
             Some(_) => {
                 let pod = objects.await_pod(context).await?;
                 return Ok(Some(Running::open(objects, pod, spec)));

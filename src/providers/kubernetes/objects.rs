@@ -119,7 +119,9 @@ impl Objects {
                     }
                     Stage::Waiting(_) => None,
                 },
-                Err(failure) if failure.kind == FailureKind::Unavailable && !wait.is_over() => None,
+                Err(failure) if failure.kind == FailureKind::Unavailable && !wait.is_over() => {
+                    Some("the cluster does not answer".into())
+                }
                 Err(failure) => return Err(failure),
             };
             if is_slow && wait.is_over() {
@@ -176,7 +178,7 @@ impl Wait {
 }
 
 /// A cluster's admission may add to a pod, as it adds a cloud identity for some service accounts.
-fn refuse_additions(pod: &Value) -> Result<()> {
+pub fn refuse_additions(pod: &Value) -> Result<()> {
     let mounts = &own(&pod["spec"]["containers"])["volumeMounts"];
     for volume in items(&pod["spec"]["volumes"]) {
         let Some(mount) = items(mounts).find(|mount| mount["name"] == volume["name"]) else { continue };

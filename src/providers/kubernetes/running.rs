@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use serde_json::Value;
 
-use super::blueprint::{SHAPE_ANNOTATION, pod_digest};
+use super::blueprint::is_stale;
 use super::exec;
 use super::objects::{Objects, POD};
 use super::status::{Stage, own, quoted, stage};
@@ -22,7 +22,7 @@ pub const POD_KEY: &str = "pod";
 pub const VANISHED: &str = "was deleted, or evicted from its node";
 
 /// Every launch puts off the expiry in `assets/keep-pod.sh`.
-const RENEWING: [&str; 4] = ["/bin/sh", "-c", r#"kill -USR1 1 2>/dev/null; exec "$@""#, "sh"];
+const RENEW: &str = "kill -USR1 1 2>/dev/null";
 const RENEWAL_LIMIT: Duration = Duration::from_secs(30);
 /// How long a node may take to report a pod's end.
 const REPORT_LIMIT: Duration = Duration::from_secs(30);
@@ -44,7 +44,10 @@ impl Running {
     }
 
     async fn start(&self, launch: Launch) -> Result<Process> {
-        let argv = RENEWING.map(String::from).into_iter().chain(launch.argv).collect();
+        // containerd cuts a program's stdin short once it closes its stderr, so a shell stays to hold that open.
+        let program = if launch.terminal.is_some() { r#"exec "$@""# } else { r#""$@"; exit"# };
+        let shell = ["/bin/sh", "-c", &format!("{RENEW}; {program}"), "sh"].map(String::from);
+        let argv = shell.into_iter().chain(launch.argv).collect();
         exec::start(&self.objects, Launch { argv, ..launch }).await
     }
 
@@ -121,8 +124,7 @@ impl Sandbox for Running {
     }
 
     async fn refresh(&self, _: &Context, wanted: &SandboxSpec) -> Result<Option<Restart>> {
-        let is_stale =
-            self.pod["metadata"]["annotations"][SHAPE_ANNOTATION] != pod_digest(&wanted.plan.shape);
+        let is_stale = is_stale(&self.pod, &wanted.plan.shape);
         let reason = "The pod's image, limits or template have changed.";
         Ok(is_stale.then(|| Restart { reason: reason.into(), is_urgent: false }))
     }

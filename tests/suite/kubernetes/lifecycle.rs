@@ -56,6 +56,24 @@ spec:
 
 #[test]
 #[ignore = "needs the kubernetes rig: run tests/run"]
+fn on_a_node_that_has_no_helper_input_arrives_whole() {
+    let scratch = disposable();
+    set_template(
+        &scratch,
+        r##"metadata: {annotations: {uname: "#!/bin/sh\necho Linux riscv64"}}
+spec:
+  volumes:
+    - name: foreign
+      downwardAPI: {items: [{path: uname, mode: 493, fieldRef: {fieldPath: "metadata.annotations['uname']"}}]}
+  containers: [{name: sandbox, volumeMounts: [{name: foreign, subPath: uname, mountPath: /usr/bin/uname}]}]"##,
+    );
+    let counted = scratch.run_with_input(["exec", "-i", "--", "wc", "-c"], vec![b'x'; 1_000_000]).success();
+    assert_eq!(counted.stdout.trim(), "1000000");
+    scratch.run(["backends", "--json"]).says(&["with no helper"]);
+}
+
+#[test]
+#[ignore = "needs the kubernetes rig: run tests/run"]
 fn an_ordinary_users_files_outlast_a_stop_and_a_change_of_image() {
     let scratch = persistent().env("TERMINAL_KUBERNETES_IMAGE", "rig-user:1");
     let name = pod(&scratch);
