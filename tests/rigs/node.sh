@@ -34,8 +34,8 @@ fi
 for shared in /run /var/lib /var/log; do mount -t tmpfs rig $shared; done
 # The kubelet would change these for the whole machine, so it gets plain files in their place.
 for setting in /proc/sys/vm/{overcommit_memory,panic_on_oom} /proc/sys/kernel/{panic,panic_on_oops,keys/root_max{keys,bytes}}; do
-    cat $setting >"/run/${setting##*/}"
-    mount --bind "/run/${setting##*/}" $setting
+    cat "$setting" >"/run/${setting##*/}"
+    mount --bind "/run/${setting##*/}" "$setting"
 done
 mount --make-rshared /
 hostname rig
