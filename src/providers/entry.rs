@@ -13,12 +13,16 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// A mount's owner is often not the container's user, and the container has no other users to distrust.
+    pub fn trusting() -> Self {
+        Self { git_config: "[safe]\n\tdirectory = *\n".into() }
+    }
+
     pub async fn of(context: &Context, spec: &SandboxSpec) -> Self {
         if spec.plan.mounts.is_empty() {
             return Self::default();
         }
-        // A mount's owner is often not the container's user, and the container has no other users to distrust.
-        let mut git_config = String::from("[safe]\n\tdirectory = *\n");
+        let Self { mut git_config } = Self::trusting();
         git_config.extend(git::upkeep_setting(&spec.plan.mounts));
         let folder = spec.project.as_deref().unwrap_or(Path::new("/"));
         git_config.extend(git::identity(context.settings.env(), folder).await);

@@ -10,6 +10,7 @@ mod entry;
 mod files;
 mod git;
 mod jail;
+mod kubernetes;
 mod local;
 mod modal;
 mod plugin;
@@ -46,6 +47,7 @@ impl Default for Registry {
             Arc::new(docker::Docker),
             Arc::new(ssh::Ssh),
             Arc::new(singularity::Singularity::default()),
+            Arc::new(kubernetes::Kubernetes),
             Arc::new(cloud::Cloud::new(modal::Modal)),
             Arc::new(cloud::Cloud::new(modal::ManagedModal)),
             Arc::new(cloud::Cloud::new(daytona::Daytona)),

@@ -18,6 +18,7 @@ mod hermes;
 #[cfg(target_os = "linux")]
 mod jail;
 mod jobs;
+mod kubernetes;
 mod local;
 mod losses;
 mod mcp;
