@@ -4,8 +4,6 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::mirror::wire::MirrorCheck;
-
 /// Every process of a run has this variable, set to the run's id.
 pub const RUN_TAG: &str = "HERMES_SANDBOX_RUN";
 /// Where this is set, the helper serves one request and speaks text. It may hold the first frames, as base64.
@@ -335,4 +333,42 @@ pub enum Streams {
 pub struct TerminalSize {
     pub columns: u16,
     pub rows: u16,
+}
+
+/// Starts each batch of a mirror.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Opening {
+    pub root: String,
+    /// The sides are in step for as long as the sandbox has this number. Any fault there makes it forget it.
+    pub epoch: u64,
+    /// Starts that epoch, and asks for the whole base.
+    pub patterns: Option<Patterns>,
+    /// Only what stayed behind later than this is news.
+    pub stayed_until: i64,
+    /// The host lacks the old version of a file of which only parts were sent.
+    pub wants_whole_files: bool,
+}
+
+/// For a run on a mirrored project.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct MirrorCheck {
+    pub opening: Opening,
+    /// It starts only if the two sides are in step.
+    pub is_required: bool,
+    /// No other run explains a difference, so it starts only if there is none.
+    pub is_alone: bool,
+}
+
+/// Which of a mirror's paths travel. Each is the text of a `.gitignore`.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Patterns {
+    /// These never travel, unless `included` names them. It is matched in lower case.
+    pub keys: String,
+    /// Nor do these, unless git tracks them.
+    pub private: String,
+    pub included: String,
+    /// What git ignores in every repository.
+    pub everywhere: String,
+    /// From the repository around the project, outermost first, each with the way from there to the project.
+    pub outer: Vec<(String, String)>,
 }

@@ -14,8 +14,7 @@ use super::original::Original;
 use crate::executor::{Executor, Io, Output, Piece};
 use crate::failure::{Failure, OrFail, Result, failed_to};
 use crate::helper::frame::PIECE;
-use crate::helper::message::FileRequest;
-use crate::helper::mirror::wire::Opening;
+use crate::helper::message::{FileRequest, Opening};
 use crate::provider_api::{Context, Progress};
 
 /// Steps that are shown only as a bar.

@@ -27,7 +27,7 @@ pub use self::taking::Keeper;
 use self::taking::{Taken, Taking};
 use super::Author;
 use crate::failure::{Result, failed_to};
-use crate::helper::mirror::wire::MirrorCheck;
+use crate::helper::message::MirrorCheck;
 use crate::helper::mirror::wire::{Heading, MOST_INLINE, read_message};
 use crate::state::locked;
 

@@ -4,10 +4,10 @@ use std::io::{self, BufRead, Write};
 use std::path::Path;
 
 use crate::changes::survey::MOST_ENTRIES;
+use crate::helper::message::{Opening, Patterns};
 use crate::helper::mirror::content::ConfigEditor;
-use crate::helper::mirror::filter::Patterns;
 use crate::helper::mirror::side::Side;
-use crate::helper::mirror::wire::{Change, Item, Opening, Reader, Version, Writer, damaged};
+use crate::helper::mirror::wire::{Change, Item, Reader, Version, Writer, damaged};
 
 pub struct Original {
     /// Its base is a copy of the sandbox's.

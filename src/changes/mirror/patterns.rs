@@ -7,8 +7,8 @@ use regex::bytes::Regex;
 
 use crate::changes::privacy;
 use crate::helper::files::read_start;
+use crate::helper::message::Patterns;
 use crate::helper::mirror::content::ConfigEditor;
-use crate::helper::mirror::filter::Patterns;
 
 const LARGEST_RULES: u64 = 1 << 20;
 

@@ -100,7 +100,10 @@ impl Engine {
         let former =
             call.env.get("PWD").map(|named| resolve_links(named.as_ref())).filter(|named| !named.exists());
         let mut places = [place.or(call.caller.cwd.as_deref()), former.as_deref()].into_iter().flatten();
-        Ok(places.find_map(|place| self.recorded_around(place)).or(usual))
+        // A mirror's record begins only with its first change.
+        let repository =
+            || Some(call.caller.cwd.as_deref()?.ancestors().find(|it| is_repository(it))?.into());
+        Ok(places.find_map(|place| self.recorded_around(place)).or(usual).or_else(repository))
     }
 
     /// The last used, as a run may have deleted the `.git` by which its project was found.

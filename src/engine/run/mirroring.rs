@@ -11,8 +11,8 @@ use crate::changes::mirror::{Homecoming, Keeper, Link, Mirror, Ticket, named};
 use crate::config::MIRROR_INCLUDE;
 use crate::engine::changes::author;
 use crate::engine::sandboxes::{Connection, Lease};
-use crate::failure::{Result, failure};
-use crate::helper::mirror::wire::MirrorCheck;
+use crate::failure::{FailureKind, Result, failure};
+use crate::helper::message::MirrorCheck;
 use crate::protocol::{Operation, Outcome, Reply};
 use crate::provider_api::{Context, Nobody};
 use crate::text::{quote, visible};
@@ -20,8 +20,6 @@ use crate::text::{quote, visible};
 /// How often the two sides of a job are brought together, over a lasting connection and at a vendor.
 const PERIODS: [Duration; 2] = [Duration::from_millis(300), Duration::from_secs(5)];
 const MOST_LISTED: usize = 100;
-/// What a tool makes again by itself.
-const REMADE: &str = "node_modules target build dist out .venv venv .tox .next .cache .gradle coverage";
 
 /// A run's or a job's time with a mirror.
 pub struct Mirroring {
@@ -44,8 +42,24 @@ impl Run<'_> {
         connection.has_helper && self.request().is_some_and(|request| !request.has_input)
     }
 
-    /// Before the guard reads the sandbox's files.
-    pub(super) async fn send_edits(&self, lease: &Lease, connection: &Arc<Connection>) -> Result<()> {
+    /// Connects, and sends the host's edits before the guard reads the sandbox's files. A sandbox that this finds
+    /// to have expired is replaced, as nothing has run yet.
+    pub(super) async fn connect(&self, lease: &Lease) -> Result<Arc<Connection>> {
+        let connection = lease.connect(&self.call.stop).await?;
+        match self.send_edits(lease, &connection).await {
+            Err(failure) if failure.kind == FailureKind::Gone => {
+                let (old, next) = (lease.id(), Box::pin(lease.connect(&self.call.stop)).await?);
+                if lease.id() != old {
+                    self.call
+                        .reply(Reply::Notice(format!("Sandbox {old} had expired. This runs in a new one.")));
+                }
+                Box::pin(self.send_edits(lease, &next)).await.map(|()| next)
+            }
+            sent => sent.map(|()| connection),
+        }
+    }
+
+    async fn send_edits(&self, lease: &Lease, connection: &Arc<Connection>) -> Result<()> {
         let Some(mirror) = &connection.mirror else { return Ok(()) };
         let (link, keeper) =
             (Link { executor: &*connection.executor, context: &self.context }, self.keeper()?);
@@ -56,10 +70,10 @@ impl Run<'_> {
         let sending = async {
             mirror.send_edits(link, &keeper, included, is_checked).await?;
             let only_reads =
-                matches!(self.work_done(), None) || matches!(self.operation, Operation::Download { .. });
+                self.work_done().is_none() || matches!(self.operation, Operation::Download { .. });
             if is_checked || only_reads { Ok(()) } else { mirror.settle(link, &keeper).await }
         };
-        match self.call.stop.run_until_cancelled(sending).await {
+        match self.call.stop.run_until_cancelled(Box::pin(sending)).await {
             Some(Err(failure)) => Err(lease.check(connection, failure).await),
             sent => sent.unwrap_or_else(|| Err(failure!("Interrupted."))),
         }
@@ -108,11 +122,7 @@ impl Run<'_> {
                         .ancestors()
                         .any(|it| it == path || pattern.as_ref().is_some_and(|glob| glob.matches_path(it)))
             };
-            !stayed
-                .rsplit('/')
-                .nth(1)
-                .is_some_and(|name| stayed.ends_with('/') && REMADE.split(' ').any(|it| it == name))
-                && paths.iter().any(fits)
+            paths.iter().any(fits)
         };
         let touched = Vec::from_iter(
             mirror.stayed().into_iter().filter(is_touched).map(|it| format!("{}/{it}", mirror.root)),

@@ -226,13 +226,12 @@ impl<'a> Run<'a> {
         }
         let lease = engine.lease(route, &self.context)?;
         let outcome = async {
-            let mut connection = lease.connect(&self.call.stop).await?;
+            let mut connection = self.connect(&lease).await?;
             self.entry.sandbox_id = Some(lease.id());
             let is_as_judged =
                 route.backend.description.is_host() || known.as_ref() == Some(&connection.facts);
             let judged = if is_as_judged { judged } else { self.judge(Some(&connection.facts))? };
             let started = async {
-                self.send_edits(&lease, &connection).await?;
                 let has_read = Box::pin(self.read_start_up_files(&connection, &judged)).await?;
                 let judged = if has_read { self.judge(Some(&connection.facts))? } else { judged };
                 self.in_sandbox(&lease, &mut connection, judged, inbox).await
@@ -279,8 +278,7 @@ impl<'a> Run<'a> {
                 );
             }
             // It may have been lost during the wait for an answer.
-            *connection = lease.connect(&call.stop).await?;
-            self.send_edits(lease, connection).await?;
+            *connection = self.connect(lease).await?;
             Box::pin(self.require_same_files(self.files(connection), &mut judged)).await?;
         }
         if let Operation::Reported { .. } = self.operation {

@@ -22,7 +22,7 @@ use crate::engine::tap::Tap;
 use crate::executor::{Ending, ExecFailure, ExecRequest, Io, Job, MirrorNews, SessionState};
 use crate::failure::{Failure, FailureKind, Result, failure};
 use crate::helper::limits::Limits;
-use crate::helper::mirror::wire::MirrorCheck;
+use crate::helper::message::MirrorCheck;
 use crate::protocol::{Event, Operation, Outcome, Reply, Role, RunRequest, Streams, Subject};
 use crate::provider_api::{Attempt, Obstacle, Remedy};
 
@@ -129,10 +129,10 @@ impl Run<'_> {
             Ok(MirrorNews::Report(report)) if !is_job => Some(report),
             _ => None,
         };
-        // A connection that was lost has said so already.
-        let can_fetch = result.is_ok() || connection.executor.is_connected();
+        let can_fetch = !matches!(&result, Err(ExecFailure::Unsent(lost) | ExecFailure::Sent(lost)) if lost.kind == FailureKind::Gone);
         let fetching = mirroring.as_ref().filter(|_| can_fetch).map(|it| Box::pin(it.fetch(report)));
-        let unfetched = OptionFuture::from(fetching).await.and_then(Result::err);
+        // Where the run itself has failed, that is the failure to report.
+        let unfetched = OptionFuture::from(fetching).await.and_then(Result::err).filter(|_| result.is_ok());
 
         let finished = result.as_mut().ok().filter(|_| execution.stopped.is_none());
         let mut after = finished.and_then(|ending| ending.state.take());

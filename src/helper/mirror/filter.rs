@@ -4,9 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::io::Read;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use crate::helper::ignore::Rules;
+use crate::helper::message::Patterns;
 use crate::helper::os_text::from_bytes;
 use crate::helper::tracking::git_index::read_index;
 use crate::helper::tracking::state::{in_git_folder, is_within, join, split};
@@ -17,20 +16,6 @@ use crate::helper::tracking::tree::Tree;
 pub const DRAFT: &str = ".hermes-sandbox-";
 const LARGEST_RULES: u64 = 1 << 20;
 const LARGEST_INDEX: u64 = 256 << 20;
-
-/// Each is the text of a `.gitignore`.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Patterns {
-    /// These never travel, unless `included` names them. It is matched in lower case.
-    pub keys: String,
-    /// Nor do these, unless git tracks them.
-    pub private: String,
-    pub included: String,
-    /// What git ignores in every repository.
-    pub everywhere: String,
-    /// From the repository around the project, outermost first, each with the way from there to the project.
-    pub outer: Vec<(String, String)>,
-}
 
 /// A folder, and what holds for its entries.
 struct Level {

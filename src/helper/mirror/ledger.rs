@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::filter::Patterns;
 use super::wire::{Version, read_message, write_message};
+use crate::helper::message::Patterns;
 use crate::helper::tracking::state::{Hash, Node};
 
 const VERSION: u32 = 1;

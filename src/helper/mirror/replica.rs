@@ -7,18 +7,18 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use super::content::{self, hash_of_pieces};
-use super::filter::{DRAFT, Patterns};
+use super::filter::DRAFT;
 use super::git_paths::may_come_home;
 use super::ledger::{Ledger, Line};
 use super::receiving::{Placed, Times};
 use super::side::{Side, version_of};
-use super::wire::{
-    Change, Heading, Item, MOST_INLINE, MirrorCheck, Opening, Reader, Version, Writer, read_message,
-};
+use super::wire::{Change, Heading, Item, MOST_INLINE, Reader, Version, Writer, read_message};
 use crate::helper::channel::locked;
 use crate::helper::files::{about, path_of};
+use crate::helper::message::{MirrorCheck, Opening, Patterns};
 use crate::helper::tracking::state::{Hash, Kind, Node, split};
 use crate::helper::tracking::tree::Tree;
+use crate::helper::tracking::watch::Depth;
 
 const MOST_STAYED: usize = 100;
 /// A folder that does not travel is not watched, so each costs every run a look.
@@ -138,6 +138,8 @@ impl Replica {
         if self.side.index.state("").kind != Kind::Folder {
             let _ = fs::remove_file(&root);
             fs::create_dir(&root).map_err(about(&root))?;
+            // It may have the inode of what it replaces.
+            self.side.watcher.mark("", Depth::Tree);
         } else if !self.side.has_root() {
             fs::set_permissions(&root, fs::Permissions::from_mode(0o755)).map_err(about(&root))?;
             return self.side.scan();

@@ -6,9 +6,10 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use super::content::{self, Body, ConfigEditor};
-use super::filter::{Filter, Patterns};
+use super::filter::Filter;
 use super::wire::{Change, Item, OVERHEAD, Version, Writer};
 use crate::helper::frame::PIECE;
+use crate::helper::message::Patterns;
 use crate::helper::tracking::index::Index;
 use crate::helper::tracking::state::{Content, Gap, Hash, Kind, Node, ancestors, in_git_folder};
 use crate::helper::tracking::survey::{Found, MOST_ENTRIES, Survey};

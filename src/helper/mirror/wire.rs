@@ -1,4 +1,4 @@
-//! A batch is an [`Opening`] and items; a report is a [`Heading`] and items. The items, if any, are compressed.
+//! A batch is an `Opening` and items; a report is a [`Heading`] and items. The items, if any, are compressed.
 
 use std::io::{self, BufRead, Read, Write};
 
@@ -6,7 +6,6 @@ use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::filter::Patterns;
 use crate::helper::frame::{self, Kind};
 use crate::helper::tracking::state::Hash;
 
@@ -33,29 +32,6 @@ impl Version {
     pub fn hash(self) -> Option<Hash> {
         if let Self::Link(hash) | Self::File { hash, .. } = self { Some(hash) } else { None }
     }
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Opening {
-    pub root: String,
-    /// The sides are in step for as long as the sandbox has this number. Any fault there makes it forget it.
-    pub epoch: u64,
-    /// Starts that epoch, and asks for the whole base.
-    pub patterns: Option<Patterns>,
-    /// Only what stayed behind later than this is news.
-    pub stayed_until: i64,
-    /// The host lacks the old version of a file of which only parts were sent.
-    pub wants_whole_files: bool,
-}
-
-/// For a run on a mirrored project.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct MirrorCheck {
-    pub opening: Opening,
-    /// It starts only if the two sides are in step.
-    pub is_required: bool,
-    /// No other run explains a difference, so it starts only if there is none.
-    pub is_alone: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -211,6 +211,7 @@ pub fn a_project_is_mirrored_and_refilled_after_an_expiry(vendor: &'static Vendo
     let cloud = Cloud::start(vendor);
     crate::mirror::edits_go_in_changes_come_home_and_a_delete_is_undone(&cloud.user);
     cloud.control(json!({"expire": true}));
+    cloud.user.write("edited", "");
     assert_eq!(cloud.user.exec(&["--project", "."], "cat notes").success().stdout, "kept\n");
 }
 

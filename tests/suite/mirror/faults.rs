@@ -41,18 +41,6 @@ fn an_empty_or_vanished_copy_deletes_nothing_and_is_filled_again() {
 
 #[test]
 #[ignore = "needs the ssh rig: run tests/run"]
-fn a_session_goes_on_in_the_next_sandboxs_copy() {
-    let scratch = unguarded(backends::ssh());
-    scratch.write("src/a", "1");
-    let in_session = |script| scratch.exec(&["--project", ".", "--session", "s"], script).success().stdout;
-    in_session("cd src");
-    let id = scratch.listing(&["sandboxes", "list"])[0]["id"].clone();
-    scratch.run(["sandboxes", "rm", id.as_str().unwrap()]).success();
-    assert_eq!(in_session("cat a"), "1");
-}
-
-#[test]
-#[ignore = "needs the ssh rig: run tests/run"]
 fn a_lost_connection_loses_no_change_and_repeats_no_undone_one() {
     let scratch = unguarded(backends::ssh());
     let server = Server::start(&scratch, "");
@@ -70,19 +58,21 @@ fn a_lost_connection_loses_no_change_and_repeats_no_undone_one() {
 
 #[test]
 #[ignore = "needs the ssh rig: run tests/run"]
-fn a_connection_that_breaks_within_a_file_leaves_the_old_one() {
+fn a_connection_that_breaks_within_a_file_leaves_no_part_of_it() {
     let scratch = unguarded(backends::ssh());
     let server = Server::start(&scratch, "");
     scratch.write("big", "old");
     let copy = scratch.copy();
-    scratch.by_hand("head -c 100000000 /dev/urandom > big");
-    let running = scratch.start(&super::HERE, "true");
+    scratch.by_hand("head -c 60000000 /dev/urandom > big");
+    let mut running = scratch.start(&super::HERE, "cksum big");
     let names = || Vec::from_iter(fs::read_dir(&copy).unwrap().map(|entry| entry.unwrap().file_name()));
-    wait_for("a draft", || names().len() > 1);
+    let size = || copy.join("big").metadata().unwrap().len();
+    wait_for("the file to be on its way", || names().len() > 1 || size() != 3);
     server.drop_connections();
-    running.finish().fails(125, &[]);
+    wait_for("the run", || {
+        assert!([3, 60_000_000].contains(&size()));
+        !running.is_running()
+    });
     wait_for("the draft to go", || names() == ["big"]);
-    assert_eq!(fs::read(copy.join("big")).unwrap(), b"old");
-    scratch.write("big", "new");
-    assert_eq!(scratch.far("cat big").success().stdout, "new");
+    assert_eq!(scratch.far("cksum big").success().stdout, scratch.by_hand("cksum big"));
 }

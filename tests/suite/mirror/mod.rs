@@ -143,11 +143,23 @@ fn runs_at_once_each_have_their_changes_home_when_they_return() {
 #[ignore = "needs the ssh rig: run tests/run"]
 fn the_guard_takes_the_copy_for_the_persons_files() {
     let scratch = backends::ssh();
-    scratch.by_hand("mkdir src; echo 1 > src/own; echo '*.pt' > .gitignore; echo true > clean.sh");
-    scratch.far("sh clean.sh; echo weights > model.pt").success();
+    scratch.by_hand(
+        "mkdir src runs; echo 1 | tee src/own runs/own; echo '*.pt' > .gitignore; echo true > clean.sh",
+    );
+    scratch.far("sh clean.sh; echo weights > runs/model.pt").success();
     scratch.write("clean.sh", "rm -rf src");
     scratch.far("sh clean.sh").fails(126, &["delete"]);
-    // Undo has no copy of this one.
-    scratch.far("rm model.pt").fails(126, &[]);
-    scratch.far("rm src/own").success();
+    scratch.config("hermes_sandbox: {trust_undo: true}");
+    scratch.far("sh clean.sh").success();
+    // Undo has no copy of the ignored file.
+    scratch.far("rm -rf runs").fails(126, &["delete"]);
+}
+
+#[test]
+#[ignore = "needs the kubernetes rig: run tests/run"]
+fn works_in_a_pod_of_an_ordinary_user() {
+    let scratch =
+        crate::kubernetes::on_cluster(&Scratch::new()).env("TERMINAL_KUBERNETES_IMAGE", "rig-user:1");
+    edits_go_in_changes_come_home_and_a_delete_is_undone(&scratch);
+    assert_eq!(scratch.copy(), PathBuf::from("/workspace/work"));
 }

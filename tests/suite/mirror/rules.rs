@@ -33,17 +33,17 @@ fn what_git_ignores_and_keys_stay_unless_they_are_listed() {
 #[ignore = "needs the ssh rig: run tests/run"]
 fn the_advice_fetches_what_stayed_and_newly_ignored_files_are_not_deleted() {
     let scratch = unguarded(backends::ssh());
-    scratch.by_hand("echo out > .gitignore; echo 1 > data.db");
+    scratch.by_hand("echo out > .gitignore; echo 1 > state.db");
     let said = scratch
-        .far("mkdir out __pycache__; echo built > out/app; echo data.db >> .gitignore")
+        .far("mkdir out __pycache__; echo built > out/app; echo state.db >> .gitignore")
         .success()
         .stderr;
     assert!(!said.contains("pycache"), "{said}");
     let advice = said.split('`').nth(1).unwrap();
     assert!(advice.contains("/out ."), "{said}");
     scratch.by_hand(&advice.replacen("hermes-sandbox", &scratch.binary().display().to_string(), 1));
-    assert_eq!(scratch.far("rm data.db").success().stderr, "");
-    assert_eq!(scratch.by_hand("cat out/app data.db"), "built\n1\n");
+    assert_eq!(scratch.far("rm state.db").success().stderr, "");
+    assert_eq!(scratch.by_hand("cat out/app state.db"), "built\n1\n");
 }
 
 #[test]
