@@ -11,6 +11,7 @@ mod host;
 mod known_hosts;
 mod link;
 mod login;
+mod login_node;
 mod options;
 mod patterns;
 mod pool;
@@ -23,7 +24,9 @@ use std::sync::{Arc, LazyLock};
 use async_trait::async_trait;
 use connection::Connection;
 use host::SshHost;
+pub use login_node::LoginNode;
 use pool::Pool;
+pub use pool::directory_on_host;
 
 use super::common::{secret, text};
 use crate::config::{Env, Field, FieldKind, Settings};

@@ -154,10 +154,13 @@ impl Sandbox for Pool {
     }
 
     fn workdir(&self, settings: &Settings) -> Result<Option<String>> {
-        Ok(settings
-            .text("cwd")?
-            .map(|cwd| if cwd.starts_with(['/', '~']) { cwd } else { format!("~/{cwd}") }))
+        directory_on_host(settings)
     }
+}
+
+/// The setting `cwd`, in which a relative path starts at the home there.
+pub fn directory_on_host(settings: &Settings) -> Result<Option<String>> {
+    Ok(settings.text("cwd")?.map(|cwd| if cwd.starts_with(['/', '~']) { cwd } else { format!("~/{cwd}") }))
 }
 
 struct Writer(Arc<ChannelWriteHalf<Msg>>);
