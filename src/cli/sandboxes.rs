@@ -104,7 +104,7 @@ async fn list(client: &Client, globals: &Globals, json: bool) -> Result<()> {
         [
             row.id.to_string(),
             row.backend.clone(),
-            row.state.to_string(),
+            row.state_label(jiff::Timestamp::now()),
             print::or_dash(row.created.map(print::age)),
             print::or_dash(row.last_used.map(print::age)),
             if row.persistent { "kept" } else { "temporary" }.into(),
@@ -114,6 +114,9 @@ async fn list(client: &Client, globals: &Globals, json: bool) -> Result<()> {
             print::or_dash(row.project.as_ref().map(|project| project.display())),
         ]
     })?;
+    for row in rows.iter().filter(|row| row.state == SandboxState::Pending && !json) {
+        row.detail.iter().try_for_each(|reason| print::line(&format!("{}: {reason}.", row.id)))?;
+    }
     let DaemonStatus { spend_today, .. } = client.call(Action::Status).await?;
     if spend_today > 0.0 && !json {
         print::line(&format!("\nEstimated spend today: {}", dollars(Some(spend_today))))?;

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Denial, Outcome, PortRow, RunInfo, Scope, Status, Target};
 use crate::ids::{GrantId, RunId, SandboxId};
 use crate::provider_api::{Check, Description, Isolation, Mount, Readiness, SandboxState};
+use crate::text::span;
 
 impl Target {
     /// Whether a listing that is narrowed to this backend and project shows a row.
@@ -105,6 +107,25 @@ pub struct SandboxRow {
     pub cost_per_hour: Option<f64>,
     pub spend: Option<f64>,
     pub spend_today: Option<f64>,
+    /// When it is ended even if it is in use. Absent unless it runs under such a limit.
+    #[serde(default)]
+    pub ends_at: Option<Timestamp>,
+    /// Where it runs, such as `job 12 on node1`, or why it waits in a queue.
+    #[serde(default)]
+    pub detail: Option<String>,
+}
+
+impl SandboxRow {
+    /// `running, 58 min left`
+    pub fn state_label(&self, now: Timestamp) -> String {
+        match self.ends_at.map(|end| end.duration_since(now).as_secs()) {
+            Some(left @ 1..) => {
+                format!("{}, {} left", self.state, span(Duration::from_secs(left.unsigned_abs())))
+            }
+            Some(_) => "out of time".into(),
+            None => self.state.to_string(),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

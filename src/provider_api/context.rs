@@ -22,6 +22,11 @@ pub trait Person: Send + Sync {
     /// Never blocks, and may be dropped.
     fn progress(&self, progress: Progress);
 
+    /// Why the sandbox that is being made or woken waits in a queue. The wait may be given up at any moment.
+    fn queued(&self, reason: String) {
+        self.progress(Progress { step: reason, done: 0, total: None });
+    }
+
     /// A warning that the caller sees once, apart from the command's output.
     fn notice(&self, text: String);
 

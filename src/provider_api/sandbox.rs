@@ -93,6 +93,10 @@ pub type Handle = BTreeMap<String, String>;
 pub const UNLISTED: &str = "unlisted";
 /// The key that marks, for a resume, a sandbox whose creation was cut short.
 pub const UNFINISHED: &str = "unfinished";
+/// The key of the time, in RFC 3339, at which a running sandbox is ended whether or not it is in use.
+pub const ENDS_AT: &str = "ends_at";
+/// The key of a few words on where a running sandbox is: `job 12 on node1`.
+pub const LOCATION: &str = "location";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "snake_case")]

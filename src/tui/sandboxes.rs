@@ -82,7 +82,8 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
         Column::Fixed("TODAY", 4),
         Column::Wide("SESSIONS"),
     ];
-    let (top, bottom) = split_bottom(area, if app.sandboxes.current().is_some() { 7 } else { 0 });
+    let height = app.sandboxes.current().map_or(0, |row| 7 + usize::from(row.detail.is_some()));
+    let (top, bottom) = split_bottom(area, height);
     let inside = canvas.panel(top, "Sandboxes", true);
     if app.spend_today > 0.0 {
         canvas.badge(inside, strong(format!("today ~${:.2}", app.spend_today)));
@@ -99,7 +100,7 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
             SandboxState::Stopped => ('○', FAINT),
             SandboxState::Gone => ('✗', BAD),
         };
-        let state = Span::styled(format!("{symbol} {}", row.state), style).into();
+        let state = Span::styled(format!("{symbol} {}", row.state_label(app.now)), style).into();
         let (id, backend, sessions) =
             (row.id.to_string().into(), row.backend.clone().into(), row.sessions.join(", ").into());
         vec![
@@ -139,5 +140,6 @@ pub fn draw(app: &App, canvas: &mut Canvas<'_>, area: Rect) {
         ("Network", &network),
         ("Rate", &rate),
     ];
-    canvas.rows(inside, &facts.map(|(label, value)| fact(label, value.into())));
+    let facts = row.detail.as_deref().map(|detail| ("Now", detail)).into_iter().chain(facts);
+    canvas.rows(inside, &Vec::from_iter(facts.map(|(label, value)| fact(label, value.into()))));
 }

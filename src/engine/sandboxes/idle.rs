@@ -52,6 +52,7 @@ impl Engine {
 
     async fn look_after(&self, slot: &Slot) {
         let (mut renewed, mut billed, mut failed_stops) = (Instant::now(), Instant::now(), 0);
+        let mut abandoned_periods = 0_u64;
         loop {
             let backend = {
                 let _transition = slot.transition.lock().await;
@@ -84,6 +85,12 @@ impl Engine {
                 if slot.state() != SandboxState::Stopped {
                     slot.lock().record.last_used = Timestamp::now();
                 }
+            }
+            let is_abandoned = slot.state() == SandboxState::Pending && !slot.is_in_use();
+            // Once, and a period after its caller left, by when its provider has had time to give it up.
+            abandoned_periods = if is_abandoned { abandoned_periods + 1 } else { 0 };
+            if abandoned_periods == 2 {
+                report("remove", slot, self.remove_if_given_up(slot, &backend).await);
             }
             if is_renewal_due {
                 renewed = Instant::now();
@@ -134,6 +141,18 @@ impl Engine {
         self.stop(slot, backend, &context).await?;
         self.latency.save();
         self.viewers.publish(Event::Changed);
+        Ok(())
+    }
+
+    /// A sandbox that has left its queue would otherwise be listed as pending until it is idle.
+    async fn remove_if_given_up(&self, slot: &Slot, backend: &Backend) -> Result<()> {
+        let (context, id) = (self.unattended(backend), slot.id());
+        let found = backend.provider.find(&context).await?;
+        let is_given_up = found.iter().any(|found| found.id == id && found.state == SandboxState::Stopped);
+        let _transition = slot.transition.lock().await;
+        if is_given_up && slot.id() == id && slot.state() == SandboxState::Pending && !slot.is_in_use() {
+            self.destroy(slot, backend, &context).await?;
+        }
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use super::spend::today;
 use crate::engine::{Call, Engine};
 use crate::failure::Result;
 use crate::protocol::SandboxRow;
-use crate::provider_api::{Found, SandboxState, UNLISTED};
+use crate::provider_api::{ENDS_AT, Found, Handle, LOCATION, SandboxState, UNLISTED};
 
 impl Engine {
     pub(in crate::engine) async fn list_sandboxes(
@@ -21,8 +21,16 @@ impl Engine {
         self.sandboxes.require_records()?;
         let slots = self.listed();
         let mut rows: Vec<_> = slots.iter().map(|slot| self.row(&slot.record())).collect();
+        let show_queues = |mut rows: Vec<SandboxRow>| {
+            for (slot, row) in slots.iter().zip(&mut rows) {
+                if let Some(reason) = slot.queue.reason() {
+                    (row.state, row.ends_at, row.detail) = (SandboxState::Pending, None, Some(reason));
+                }
+            }
+            rows
+        };
         if !refresh {
-            return Ok(rows);
+            return Ok(show_queues(rows));
         }
         let catalog = self.last_good_catalog(&call.env).await?;
         self.adopt(&catalog);
@@ -33,12 +41,16 @@ impl Engine {
         for (backend, found) in self.survey(call, asked).await {
             for ((slot, row), own) in slots.iter().zip(&mut rows).zip(&backends) {
                 if own.as_ref().is_some_and(|own| endpoint(own) == endpoint(&backend)) {
-                    row.state = self.reconcile(slot, found.iter().find(|found| found.id == row.id));
+                    let found = found.iter().find(|found| found.id == row.id);
+                    row.state = self.reconcile(slot, found);
+                    *row = placed(row.clone(), found.map_or(&slot.record().handle, |found| &found.handle));
                 }
             }
-            rows.extend(self.leftovers(found).iter().map(|found| leftover_row(&backend, found)));
+            rows.extend(
+                self.leftovers(found).iter().map(|it| placed(leftover_row(&backend, it), &it.handle)),
+            );
         }
-        Ok(rows)
+        Ok(show_queues(rows))
     }
 
     /// How a sandbox really stands. One that was stopped behind our back is recorded so, which ends its bill.
@@ -61,7 +73,7 @@ impl Engine {
         let (id, plan) = (&record.spec.id, &record.spec.plan);
         let mut sessions: BTreeSet<_> = self.sessions.in_sandbox(id).into_iter().collect();
         sessions.extend(record.session());
-        SandboxRow {
+        let row = SandboxRow {
             id: id.clone(),
             backend: record.backend.clone(),
             endpoint: plan.endpoint.clone(),
@@ -77,6 +89,19 @@ impl Engine {
             cost_per_hour: plan.cost_per_hour,
             spend: plan.cost_per_hour.map(|_| self.sandboxes.spend(Some(id), None)),
             spend_today: plan.cost_per_hour.map(|_| self.sandboxes.spend(Some(id), Some(today()))),
-        }
+            ends_at: None,
+            detail: None,
+        };
+        placed(row, &record.handle)
+    }
+}
+
+/// With what the handle of a running sandbox says of its place and its time.
+fn placed(row: SandboxRow, handle: &Handle) -> SandboxRow {
+    let said = |key| handle.get(key).filter(|_| row.state == SandboxState::Running);
+    SandboxRow {
+        ends_at: said(ENDS_AT).and_then(|end| end.parse().ok()),
+        detail: said(LOCATION).cloned(),
+        ..row
     }
 }
