@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::ExitStatus;
+use std::process::{ExitStatus, Stdio};
 use std::sync::Once;
 
 use async_trait::async_trait;
@@ -12,7 +12,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use tokio::io::{AsyncRead, AsyncWriteExt, Interest};
 use tokio::net::unix::OwnedWriteHalf;
-use tokio::process::Command;
+use tokio::process::{ChildStdin, Command};
 use tokio_util::io::ReaderStream;
 
 use crate::config::Env;
@@ -58,6 +58,25 @@ pub fn start(mut command: Command, launch: &Launch) -> Result<Process> {
     Ok(process)
 }
 
+/// As [`start`], for a program whose child may keep its stdin: with one socket for both, its output would not end.
+pub fn start_on_pipes(mut command: Command, launch: &Launch) -> Result<Process> {
+    let is_open = matches!(launch.input, Input::Open);
+    stop_ignoring_signals();
+    command.stdin(if is_open { Stdio::piped() } else { Stdio::null() });
+    let spawned = command.stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn();
+    let mut child = spawned.map_err(failed_to("start", command.as_std().get_program().as_ref()))?;
+    let (stdout, stderr) = child
+        .stdout
+        .take()
+        .zip(child.stderr.take())
+        .ok_or("it has none")
+        .or_fail("open a program's streams")?;
+    let events = stream::select(chunks(stdout, Stream::Stdout), chunks(stderr, Stream::Stderr)).boxed();
+    let stdin = child.stdin.take().map(|pipe| Box::new(Pipe(Some(pipe))) as _);
+    tokio::spawn(async move { child.wait().await });
+    Ok(Process::new(events, stdin))
+}
+
 /// Our ends of a program's three streams, and its own. Its stdin and stdout are a socket, which can carry descriptors.
 pub fn streams_for(launch: &Launch) -> Result<(Process, [OwnedFd; 3])> {
     if launch.terminal.is_some() {
@@ -85,6 +104,18 @@ fn chunks(source: impl AsyncRead, stream: Stream) -> impl futures_util::Stream<I
     };
     ReaderStream::with_capacity(source, if stream == Stream::Stdout { 256 << 10 } else { 512 })
         .filter_map(chunk)
+}
+
+struct Pipe(Option<ChildStdin>);
+
+#[async_trait]
+impl Stdin for Pipe {
+    async fn write(&mut self, bytes: Bytes, is_last: bool) -> Result<bool> {
+        let Some(pipe) = &mut self.0 else { return Ok(false) };
+        let is_written = pipe.write_all(&bytes).await.is_ok();
+        self.0.take_if(|_| is_last);
+        Ok(is_written)
+    }
 }
 
 struct Socket(OwnedWriteHalf, Vec<OwnedFd>);
