@@ -23,8 +23,9 @@ pub use launch::{Chunk, Event, Input, Launch, Process, Stdin, Stream, Transport}
 pub use network::{Network, NetworkControl, NetworkPolicy};
 pub use obstacle::{Attempt, Obstacle, Remedy};
 pub use sandbox::{
-    Descriptors, Found, Handle, MIRRORS, Mount, NetworkAccess, Restart, Sandbox, SandboxConfig, SandboxSpec,
-    SandboxState, Shape, UNFINISHED, UNLISTED, WORKSPACE, configured_directory, mounted_directory,
+    Descriptors, ENDS_AT, Found, Handle, LOCATION, MIRRORS, Mount, NetworkAccess, Restart, Sandbox,
+    SandboxConfig, SandboxSpec, SandboxState, Shape, UNFINISHED, UNLISTED, WORKSPACE, configured_directory,
+    mounted_directory,
 };
 pub use shortage::Shortage;
 
@@ -70,6 +71,11 @@ pub trait Provider: Send + Sync {
 
     /// Connects to an earlier sandbox, waking it if need be.
     async fn resume(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Resumed;
+
+    /// As [`Provider::resume`], only to tidy its files before it is removed. It is never given a run.
+    async fn reach_files(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Resumed {
+        self.resume(context, spec, handle).await
+    }
 
     /// Applies the changed settings that a sandbox can take without losing its files, and returns its shape as it
     /// then stands, which may show that it is out of date. Wakes nothing.

@@ -1,6 +1,7 @@
 //! What a run that failed may have run short of, going by how it ended.
 
 const KILLED: i32 = 137;
+const TERMINATED: i32 = 143;
 const BUS_ERROR: i32 = 135;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -9,6 +10,8 @@ pub enum Shortage {
     Processes,
     Space,
     SharedMemory,
+    /// The sandbox's own, and not the run's.
+    Time,
 }
 
 impl Shortage {
@@ -20,6 +23,8 @@ impl Shortage {
             Some(Self::SharedMemory)
         } else if exit_code == KILLED || says(&["killed", "sigkill", "signal 9"]) {
             Some(Self::Memory)
+        } else if exit_code == TERMINATED {
+            Some(Self::Time)
         } else if says(&["no space left", "enospc", "disk quota exceeded"]) {
             Some(Self::Space)
         } else {

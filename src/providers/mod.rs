@@ -15,6 +15,7 @@ mod modal;
 mod plugin;
 mod process;
 mod singularity;
+mod slurm;
 mod ssh;
 mod vercel;
 
@@ -46,6 +47,7 @@ impl Default for Registry {
             Arc::new(docker::Docker),
             Arc::new(ssh::Ssh),
             Arc::new(singularity::Singularity::default()),
+            Arc::new(slurm::Slurm),
             Arc::new(cloud::Cloud::new(modal::Modal)),
             Arc::new(cloud::Cloud::new(modal::ManagedModal)),
             Arc::new(cloud::Cloud::new(daytona::Daytona)),

@@ -28,6 +28,7 @@ mod previews;
 mod sandboxes;
 mod shells;
 mod singularity;
+mod slurm;
 mod ssh;
 mod stored;
 mod structure;

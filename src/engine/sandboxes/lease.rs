@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::changes::Held;
 use super::omissions;
+use super::queue::Place;
 use super::record::{Record, Tenancy};
 use super::slot::{Connection, Link, Slot};
 use crate::egress::Gateway;
@@ -138,6 +139,7 @@ impl Lease {
                 _ => Ok(connection),
             }
         };
+        let connecting = slot.queue.attend(&*context.person, connecting);
         stop.run_until_cancelled(connecting).await.unwrap_or_else(|| Err(failure!("Interrupted.")))
     }
 
@@ -242,7 +244,8 @@ impl Lease {
         if state == SandboxState::Stopped {
             engine.sandboxes.check_budget(context, &spec.plan)?;
         }
-        if let Some(sandbox) = backend.provider.resume(context, &spec, &handle).await? {
+        let (queued, _place) = self.join_queue();
+        if let Some(sandbox) = backend.provider.resume(&queued, &spec, &handle).await? {
             return Ok(Some(sandbox));
         }
         // Whatever else it had, such as a volume, goes with it; `prune` finds what this cannot remove.
@@ -261,6 +264,13 @@ impl Lease {
         Ok(None)
     }
 
+    fn join_queue(&self) -> (Context, Place) {
+        let engine = Arc::downgrade(&self.engine);
+        let publish =
+            move || engine.upgrade().iter().for_each(|engine| engine.viewers.publish(Event::Changed));
+        self.slot.queue.join(&self.context, publish)
+    }
+
     async fn create(&self) -> Result<Arc<dyn Sandbox>> {
         let Self { engine, slot, backend, context, wanted, .. } = self;
         engine.sandboxes.check_budget(context, &wanted.spec.plan)?;
@@ -272,7 +282,8 @@ impl Lease {
         // From here on an interruption leaves a pending record, which the keeper clears up.
         engine.keep(slot);
         engine.viewers.publish(Event::Changed);
-        let created = async { recorded.map(|()| backend.provider.create(context, &spec))?.await }.await;
+        let (queued, _place) = self.join_queue();
+        let created = async { recorded.map(|()| backend.provider.create(&queued, &spec))?.await }.await;
         if created.is_err() {
             // The first failure is the one to report. Anything half made has our labels, for `prune`.
             let _ = engine.sandboxes.update(slot, |record| record.state = SandboxState::Gone);

@@ -95,5 +95,7 @@ pub fn leftover_row(backend: &Backend, found: &Found) -> SandboxRow {
         cost_per_hour: None,
         spend: None,
         spend_today: None,
+        ends_at: None,
+        detail: None,
     }
 }

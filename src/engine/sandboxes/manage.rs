@@ -50,6 +50,7 @@ impl Engine {
     pub(in crate::engine) async fn stop_sandbox(&self, call: &Arc<Call>, id: &str) -> Result<SandboxRow> {
         let slot = self.named(id)?.ok_or_else(|| unknown(id))?;
         let backend = slot.backend_in(&self.last_good_catalog(&call.env).await?)?;
+        slot.queue.give_up();
         let _transition = slot.transition.lock().await;
         self.stop(&slot, &backend, &self.context(call, &backend, None)).await?;
         self.viewers.publish(Event::Changed);
@@ -196,6 +197,9 @@ impl Engine {
         still_meant: fn(&Slot) -> bool,
     ) -> Result<Option<SandboxRow>> {
         let backend = slot.backend_in(catalog)?;
+        if still_meant(slot) {
+            slot.queue.give_up();
+        }
         let _transition = slot.transition.lock().await;
         if !still_meant(slot) {
             return Ok(None);

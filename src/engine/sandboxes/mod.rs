@@ -7,6 +7,7 @@ mod leftovers;
 mod listing;
 mod manage;
 mod omissions;
+mod queue;
 mod record;
 mod slot;
 mod spend;

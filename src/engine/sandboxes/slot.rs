@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use tokio::sync::{Notify, mpsc};
 
+use super::queue::Queue;
 use super::record::Record;
 use crate::egress::Gateway;
 use crate::engine::route::Facts;
@@ -23,6 +24,7 @@ pub struct Slot {
     /// Held while the sandbox is made, woken, stopped or removed.
     pub transition: tokio::sync::Mutex<()>,
     pub changed: Notify,
+    pub queue: Arc<Queue>,
     state: Mutex<State>,
 }
 
@@ -89,7 +91,13 @@ impl Slot {
             users: 0,
             has_keeper: false,
         });
-        Arc::new(Self { is_host, transition: Default::default(), changed: Notify::new(), state })
+        Arc::new(Self {
+            is_host,
+            transition: Default::default(),
+            changed: Notify::new(),
+            queue: Arc::default(),
+            state,
+        })
     }
 
     /// Never held across a wait.

@@ -224,7 +224,7 @@ impl Leaving<'_> {
                 return Ok(());
             }
             let unattended = Context { person: Arc::new(Nobody(None)), ..context.clone() };
-            let Some(sandbox) = backend.provider.resume(&unattended, spec, handle).await? else {
+            let Some(sandbox) = backend.provider.reach_files(&unattended, spec, handle).await? else {
                 return Ok(());
             };
             self.take_back(&*executor::connect(sandbox, &unattended).await?.0, base).await

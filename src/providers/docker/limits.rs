@@ -25,6 +25,7 @@ impl Limits {
         let shared_memory =
             number("ShmSize").map(|size| format!("/dev/shm holds {} MB (docker_shm_size)", size >> 20));
         match shortage {
+            Shortage::Time => None,
             Shortage::Memory => {
                 let limit = number("Memory")? >> 20;
                 let was = verb(self.has_killed(container).await, "was", "may have been")?;
