@@ -16,6 +16,7 @@ mod modal;
 mod plugin;
 mod process;
 mod singularity;
+mod slurm;
 mod ssh;
 mod vercel;
 
@@ -48,6 +49,7 @@ impl Default for Registry {
             Arc::new(ssh::Ssh),
             Arc::new(singularity::Singularity::default()),
             Arc::new(kubernetes::Kubernetes),
+            Arc::new(slurm::Slurm),
             Arc::new(cloud::Cloud::new(modal::Modal)),
             Arc::new(cloud::Cloud::new(modal::ManagedModal)),
             Arc::new(cloud::Cloud::new(daytona::Daytona)),
