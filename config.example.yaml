@@ -38,6 +38,8 @@ hermes_sandbox:
 
   jail_paths: ["~/datasets:ro"]   # more of this machine for the jail; writable without :ro
 
+  mirror_include: [data/small.csv]   # ignored or private files that a mirror carries all the same
+
   allow_hosts: [api.example.com, "db.internal:5432", "*.example.org"]   # reached without a question
 
   backends:                    # your own, each over the keys of `terminal`
@@ -50,6 +52,9 @@ hermes_sandbox:
       backend: ssh
       ssh_host: gpu01.example.com
       timeout: 3600
+      # project: auto          # mirror the caller's repository there. The general setting never sends files away
+    train: {backend: slurm, slurm_host: login1, slurm_partition: gpu, slurm_gres: "gpu:1"}
+    farm: {backend: kubernetes, kubernetes_namespace: agents, kubernetes_image: "python:3.13"}
 
   agent_backends: [gpu-box]    # what an agent may choose beside the default
   # approving_chats: [telegram]   # everyone whom Hermes's gateway lets in there may approve

@@ -104,9 +104,11 @@ case $verb in
         exit
         ;;
     list)
+        # MIRRORS
         queue --user="$user" || exit
         for mark in "$marks"/*; do
             if [ -f "$mark" ]; then say "mark ${mark##*/}"; fi
+            if [ -d "$HOME/${1:?}/${mark##*/}" ]; then say "mirror ${mark##*/}"; fi
         done
         ;;
     release)

@@ -1,7 +1,7 @@
 # shellcheck shell=sh
 # Keeps the marks of our sandboxes on an SSH host: VERB OWNER ID [COMMAND…].
 # A sandbox there is a one-word file, and the processes whose environment carries its id.
-verb=$1 marks=$HOME/.hermes-sandbox/sandboxes/$2 id=$3
+verb=$1 marks=$HOME/.hermes-sandbox/sandboxes/$2 id=$3 mirrors=$HOME/.hermes-sandbox/mirrors
 shift 3
 
 members() {
@@ -33,6 +33,7 @@ case $verb in
     list)
         for mark in "$marks"/*; do
             if [ -f "$mark" ]; then printf '\nsandbox %s %s\n' "${mark##*/}" "$(cat "$mark")"; fi
+            if [ -d "$mirrors/${mark##*/}" ]; then printf 'mirror %s\n' "${mark##*/}"; fi
         done
         ;;
     stop)
@@ -41,8 +42,11 @@ case $verb in
         ;;
     remove)
         end_members
-        mirror=$HOME/.hermes-sandbox/mirrors/${id:?}
-        if [ -d "$mirror" ]; then rm -rf "$mirror" 2>/dev/null || { chmod -R u+rwx "$mirror" && rm -rf "$mirror"; } || exit; fi
+        # A run can write a mark, so an id that is listed may be any text.
+        case $id in '' | *[!0-9a-f]*) ;; *)
+            rm -rf "${mirrors:?}/$id" 2>/dev/null || { chmod -R u+rwx "$mirrors/$id" && rm -rf "${mirrors:?}/$id"; } || exit
+            ;;
+        esac
         rm -f "$marks/$id" || exit
         rmdir "$marks" 2>/dev/null || true
         ;;

@@ -1,4 +1,4 @@
-//! Where a sandbox keeps its copy of a project.
+//! Where a sandbox on another machine finds a project: in a copy, or in the very folder.
 
 use std::path::Path;
 
@@ -9,7 +9,7 @@ use crate::failure::Result;
 use crate::helper::message::{Answer, FileRequest};
 use crate::helper::mirror::filter::DRAFT;
 use crate::ids::SandboxId;
-use crate::provider_api::{Description, MIRRORS, Sandbox};
+use crate::provider_api::{Context, Description, MIRRORS, Mount, Sandbox};
 use crate::providers::{git_identity, user_ignore_file};
 
 /// Where runs find the project, and its mirror. There is none where the sandbox has this very folder.
@@ -44,14 +44,38 @@ pub fn name_of(project: &Path) -> String {
 }
 
 /// A copy made with `rsync -a` has the same names and times, so only a new file can tell.
-async fn is_shared(project: &Path, files: SandboxFiles<'_>) -> Result<bool> {
-    let Ok(mark) = tempfile::NamedTempFile::with_prefix_in(DRAFT, project) else { return Ok(false) };
+async fn is_shared(folder: &Path, files: SandboxFiles<'_>) -> Result<bool> {
+    let Ok(mark) = tempfile::NamedTempFile::with_prefix_in(DRAFT, folder) else { return Ok(false) };
     Ok(files.stat(&[mark.path().to_string_lossy().into()]).await?[0].mode != 0)
+}
+
+/// Our own settings and state, if the sandbox has those very folders. The guard must then see them as the host's.
+pub async fn own_folders(provider: &Description, files: SandboxFiles<'_>) -> Result<Vec<Mount>> {
+    let Context { settings, places, .. } = files.context;
+    let are_shared = provider.may_share_folders && is_shared(&places.host, files).await?;
+    let folders = [settings.config().home(), &places.root].into_iter().filter(|_| are_shared);
+    Ok(folders.map(|folder| Mount::at_own_path(folder, true)).collect())
 }
 
 /// The same place in the copy at `root`, for a directory in the copy that an earlier sandbox had.
 pub fn moved(directory: &str, root: &str) -> Option<String> {
     let ((home, rest), (_, own)) = (directory.split_once(MIRRORS)?, root.split_once(MIRRORS)?);
     let (id, place) = (own.split('/').nth(1)?, rest.strip_prefix('/')?.split_once('/')?.1);
-    Some(format!("{home}{MIRRORS}/{id}/{place}")).filter(|moved| Path::new(moved).starts_with(root))
+    Some(format!("{home}{MIRRORS}/{id}/{place}"))
+        .filter(|moved| moved != directory && Path::new(moved).starts_with(root))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_directory_follows_its_project_into_the_next_sandbox() {
+        let moved = |directory: &str| super::moved(directory, "/h/.hermes-sandbox/mirrors/new/shop");
+        assert_eq!(
+            moved("/h/.hermes-sandbox/mirrors/old/shop/src").unwrap(),
+            "/h/.hermes-sandbox/mirrors/new/shop/src"
+        );
+        let others =
+            ["/h/.hermes-sandbox/mirrors/new/shop", "/h/.hermes-sandbox/mirrors/old/shop2", "/h/shop"];
+        assert_eq!(others.map(moved), [None, None, None]);
+    }
 }

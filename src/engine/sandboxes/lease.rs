@@ -77,7 +77,8 @@ impl Engine {
             Some(project) => Box::pin(mirrored::open(project, &spec.id, &*sandbox, &provider, files)).await?,
             None => (chosen.unwrap_or_else(|| greeting.directory.clone()), None),
         };
-        let facts = Facts::new(&spec.plan, spec.project.as_deref(), workdir, greeting.home.clone());
+        let mut facts = Facts::new(&spec.plan, spec.project.as_deref(), workdir, greeting.home.clone());
+        facts.mounts.extend(mirrored::own_folders(&provider, files).await?);
         let (warn, warned) = tokio::sync::mpsc::channel(1);
         let (synced, warnings) = (Default::default(), (warn, warned.into()));
         Ok(Arc::new(Connection {

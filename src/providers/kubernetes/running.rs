@@ -119,7 +119,7 @@ impl Sandbox for Running {
             Shortage::Space => self
                 .is_persistent
                 .then(|| "The sandbox's volume may be full. container_disk sets its size.".into()),
-            Shortage::Processes => None,
+            Shortage::Processes | Shortage::Time => None,
         }
     }
 

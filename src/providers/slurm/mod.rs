@@ -166,7 +166,7 @@ impl Provider for Slurm {
 
     async fn find(&self, context: &Context) -> Result<Vec<Found>> {
         let cluster = Cluster::of(context)?;
-        let lines = cluster.ask(context, Step::new("list", "", "list the Slurm jobs"), &[]).await?;
+        let lines = cluster.ask(context, Step::new("list", "", "list the Slurm jobs"), &[MIRRORS]).await?;
         let marks = lines.iter().filter_map(|line| line.strip_prefix("mark "));
         let mut all: BTreeMap<String, _> =
             marks.map(|id| (id.into(), (SandboxState::Stopped, Handle::new()))).collect();
@@ -176,8 +176,10 @@ impl Provider for Slurm {
             }
         }
         all.retain(|id, _| is_id(id));
-        let found =
-            |(id, (state, handle)): (String, _)| Found { id: id.into(), state, handle, is_disposable: true };
+        let found = |(id, (state, handle)): (String, _)| {
+            let is_disposable = !lines.contains(&format!("mirror {id}"));
+            Found { id: id.into(), state, handle, is_disposable }
+        };
         Ok(all.into_iter().map(found).collect())
     }
 

@@ -1,7 +1,7 @@
 //! `ssh`: an account on another machine.
 //!
-//! Its files are the user's and are never ours to remove. A sandbox there is only a mark in
-//! `~/.hermes-sandbox` and the processes that carry its id, which `assets/ssh-host.sh` looks after.
+//! Its files are the user's and are never ours to remove. A sandbox there is only a mark and any mirrored project in
+//! `~/.hermes-sandbox`, and the processes that carry its id, which `assets/ssh-host.sh` looks after.
 
 mod address;
 mod algorithms;
@@ -148,7 +148,7 @@ impl Provider for Ssh {
             id: id.to_owned().into(),
             state: if state == "running" { SandboxState::Running } else { SandboxState::Stopped },
             handle: Handle::new(),
-            is_disposable: true,
+            is_disposable: !listing.lines().any(|line| line.strip_prefix("mirror ") == Some(id)),
         });
         Ok(found.collect())
     }

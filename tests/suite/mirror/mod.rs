@@ -64,7 +64,12 @@ fn works_over_ssh_and_the_copy_goes_with_its_sandbox() {
     edits_go_in_changes_come_home_and_a_delete_is_undone(&scratch);
     let (copy, sandboxes) = (scratch.copy(), scratch.listing(&["sandboxes", "list"]));
     assert_eq!(sandboxes[0]["project"], json!(scratch.work()));
-    scratch.run(["sandboxes", "rm", sandboxes[0]["id"].as_str().unwrap()]).success();
+    // With its record lost, it may still hold files that never came home.
+    scratch.run(["daemon", "stop"]).success();
+    std::fs::remove_file(scratch.state_folder().join("sandboxes.json")).unwrap();
+    scratch.run(["sandboxes", "prune"]).success();
+    assert!(copy.exists());
+    scratch.run(["sandboxes", "prune", "--all"]).success();
     assert!(!copy.parent().unwrap().exists());
 }
 
@@ -162,4 +167,29 @@ fn works_in_a_pod_of_an_ordinary_user() {
         crate::kubernetes::on_cluster(&Scratch::new()).env("TERMINAL_KUBERNETES_IMAGE", "rig-user:1");
     edits_go_in_changes_come_home_and_a_delete_is_undone(&scratch);
     assert_eq!(scratch.copy(), PathBuf::from("/workspace/work"));
+}
+
+#[test]
+#[ignore = "needs the slurm rig: run tests/run"]
+fn works_through_a_login_node() {
+    let scratch = crate::slurm::through_login_node(&Scratch::new());
+    edits_go_in_changes_come_home_and_a_delete_is_undone(&scratch);
+    let (copy, sandboxes) = (scratch.copy(), scratch.listing(&["sandboxes", "list"]));
+    scratch.run(["sandboxes", "rm", sandboxes[0]["id"].as_str().unwrap()]).success();
+    assert!(!copy.exists());
+}
+
+#[test]
+#[ignore = "needs the slurm rig: run tests/run"]
+fn a_folder_that_the_cluster_shares_is_not_mirrored() {
+    let scratch = crate::slurm::directly(&Scratch::new());
+    scratch.by_hand("echo 1 > notes; echo KEY=1 > .env");
+    assert_eq!(scratch.copy(), scratch.work());
+    assert_eq!(scratch.far_json("rm notes")["changes"]["deleted"], 1);
+    scratch.undo(&[]).success();
+    assert_eq!(scratch.texts(), ".env=KEY=1 notes=1");
+    // So is the home, with our own settings and state.
+    for own in [scratch.hermes_home().join("config.yaml"), scratch.state_folder().join("sandboxes.json")] {
+        scratch.exec(&[], &format!("echo >> {}", own.display())).fails(126, &[]);
+    }
 }
