@@ -15,9 +15,10 @@ use super::content::{self, Body};
 use super::side::{Side, version_of};
 use super::wire::{Change, Reader, Version, damaged};
 use crate::helper::files::draft_name;
+use crate::helper::frame::PIECE;
 use crate::helper::tracking::placing;
 use crate::helper::tracking::state::{Hash, Kind, Node, split};
-use crate::helper::tracking::tree::{Tree, look_at};
+use crate::helper::tracking::tree::{Tree, look_at, node_of};
 
 const LONGEST_LINK: u64 = 4096;
 
@@ -29,6 +30,15 @@ static IS_ROOT: LazyLock<bool> = LazyLock::new(|| rustix::process::geteuid().is_
 pub struct Times {
     pub now: i64,
     pub kept_before: i64,
+}
+
+impl Times {
+    fn of(self, old: &Node, modified: i64) -> Timestamps {
+        let time = if old.state.is_absent() && modified < self.kept_before { modified } else { self.now };
+        let (tv_sec, tv_nsec) = (time.div_euclid(1_000_000_000), time.rem_euclid(1_000_000_000));
+        let last_access = Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT };
+        Timestamps { last_access, last_modification: Timespec { tv_sec, tv_nsec } }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -117,6 +127,8 @@ impl Side {
             .then(|| tree.open(path).ok())
             .flatten();
         let mut hashes = Some(Vec::new());
+        // It has arrived whole before its file is made, and a draft would be a third of a first copy's time.
+        let needs_no_draft = self.is_copy && old.state.is_absent() && content.change.size <= PIECE as u64;
         let mut make = || {
             let ((folder, name), draft) = (tree.place(path)?, OsString::from(draft_name()));
             let mut old = *old;
@@ -131,6 +143,12 @@ impl Side {
                 Version::Folder => {
                     rustix::fs::mkdirat(folder, &*name, Mode::from_raw_mode(0o777))?;
                     keep_owner(folder, &name, &old);
+                }
+                Version::File { mode, .. } if needs_no_draft => {
+                    let mut bytes = Vec::new();
+                    content.write_to(&mut bytes, None)?.ok_or_else(damaged)?;
+                    let time = times.of(&old, content.change.modified);
+                    return write_new(folder, &name, *mode, &bytes, time);
                 }
                 _ => placing::put(folder, &draft, &name, &old, || {
                     hashes = write(folder, &draft, &old, old_file.as_ref().map(|it| &it.0), content, times)?;
@@ -186,17 +204,40 @@ fn write<R: BufRead>(
         keep_owner(folder, draft, old);
         return Ok(hashes);
     };
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let mut file = File::from(rustix::fs::openat(folder, draft, flags, Mode::RUSR | Mode::WUSR)?);
+    let mut file = create(folder, draft, 0o600)?;
     let hashes = content.write_to(&mut file, old_file)?;
     keep_owner(folder, draft, old);
-    rustix::fs::fchmod(&file, Mode::from_raw_mode((mode & 0o777) as _))?;
-    let time = if old.state.is_absent() && modified < times.kept_before { modified } else { times.now };
-    let last_modification =
-        Timespec { tv_sec: time.div_euclid(1_000_000_000), tv_nsec: time.rem_euclid(1_000_000_000) };
-    let last_access = Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT };
-    rustix::fs::futimens(&file, &Timestamps { last_access, last_modification })?;
+    rustix::fs::fchmod(&file, permissions(mode))?;
+    rustix::fs::futimens(&file, &times.of(old, modified))?;
     Ok(hashes)
+}
+
+fn write_new(
+    folder: BorrowedFd<'_>,
+    name: &OsStr,
+    mode: u16,
+    bytes: &[u8],
+    time: Timestamps,
+) -> io::Result<Node> {
+    let mut file = create(folder, name, mode)?;
+    let mut fill = || {
+        file.write_all(bytes)?;
+        rustix::fs::futimens(&file, &time)?;
+        match node_of(&file)? {
+            node if node.state.mode == mode & 0o777 => io::Result::Ok(node),
+            _ => Ok(rustix::fs::fchmod(&file, permissions(mode)).and_then(|()| node_of(&file))?),
+        }
+    };
+    fill().inspect_err(|_| _ = rustix::fs::unlinkat(folder, name, AtFlags::empty()))
+}
+
+fn create(folder: BorrowedFd<'_>, name: &OsStr, mode: u16) -> io::Result<File> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat(folder, name, flags, permissions(mode))?.into())
+}
+
+fn permissions(mode: u16) -> Mode {
+    Mode::from_raw_mode((mode & 0o777) as _)
 }
 
 /// Root must not take over a user's project. What is new belongs to the owner of its folder.

@@ -122,6 +122,7 @@ impl Replica {
             }
         })?;
         side.set_patterns(&patterns);
+        side.is_copy = true;
         let mut replica = Self { side, patterns, ledger, epoch: step.0, batches: step.1, root: root.into() };
         if !is_whole {
             replica.epoch = None;
@@ -237,7 +238,10 @@ impl Replica {
         times: Times,
     ) -> io::Result<bool> {
         let (Change { path, before, after, .. }, mut content) = (change, reader.content_of(change));
-        let ((mut old, now), is_left_out) = (self.side.look(tree, path), self.side.is_left_out(path));
+        let is_left_out = self.side.is_left_out(path);
+        let is_new = *before == Version::Absent && !is_left_out && !self.side.index.contains_key(path);
+        let (mut old, now) =
+            if is_new { (Node::default(), Some(*before)) } else { self.side.look(tree, path) };
         let is_never_reported = is_left_out || !now.is_some_and(|now| may_come_home(path, now));
         let placed = if now == Some(*after) || (is_left_out && *after == Version::Absent) {
             Placed::Done
@@ -303,7 +307,7 @@ impl Replica {
             Heading { is_in_step, batches: self.batches, stayed: self.stayed(opening.stayed_until) };
         let mut writer = Writer::new(to, &heading)?;
         if is_in_step {
-            for (path, version) in self.side.base.iter().filter(|_| opening.patterns.is_some()) {
+            for (path, version) in opening.patterns.iter().flat_map(|_| &self.side.base) {
                 writer.item(&Item::Base(path.clone(), *version))?;
             }
             self.side.send(changes, &mut writer, opening.wants_whole_files, |_, _, _| {}, |_| {})?;

@@ -33,6 +33,8 @@ pub struct Side {
     /// The hashes of large files' pieces, by the hash of the whole.
     pub pieces: HashMap<Hash, Vec<Hash>>,
     pub config_editor: Option<ConfigEditor>,
+    /// The other side has every file that is sent here.
+    pub(super) is_copy: bool,
     pub(super) watcher: Watcher,
 }
 
@@ -51,7 +53,18 @@ impl Side {
     pub fn new(root: &Path, patterns: &Patterns) -> Self {
         let (index, base, doubtful, left_out, pieces) = Default::default();
         let (root, filter, watcher) = (root.into(), Filter::new(patterns), Watcher::new());
-        Self { root, index, filter, base, doubtful, left_out, pieces, config_editor: None, watcher }
+        Self {
+            root,
+            index,
+            filter,
+            base,
+            doubtful,
+            left_out,
+            pieces,
+            config_editor: None,
+            is_copy: false,
+            watcher,
+        }
     }
 
     pub fn set_patterns(&mut self, patterns: &Patterns) {
