@@ -37,6 +37,7 @@ fn is_watched(path: &str) -> bool {
         && (is_hook
             || name.starts_with("commondir")
             || name == "config"
+            || name == "git-rebase-todo"
             || name.starts_with("config.worktree"))
 }
 
@@ -68,6 +69,10 @@ pub fn among(record: &Record, edits: &[Edit]) -> Vec<String> {
         };
         match name {
             ".git" => text().is_none_or(|text| !points_into_git_folder(&text)),
+            "git-rebase-todo" if in_git_folder(&edit.path).is_some() => {
+                let runs = |line: &str| matches!(line.split_whitespace().next(), Some("x" | "exec"));
+                text().is_none_or(|text| text.lines().any(runs))
+            }
             "commondir" if edit.path.contains("/worktrees/") => {
                 text().is_none_or(|text| text.trim() != "../..")
             }
@@ -92,13 +97,14 @@ fn named_by_git(record: &Record) -> Vec<String> {
     named_by(&record.label.project, links, &text(&record.index.state(".git/config")).unwrap_or_default())
 }
 
-/// As [`named_by_git`], from the disk.
-pub fn named_by_git_in(project: &Path) -> Vec<String> {
+/// As [`named_by_git`], from the disk. `chosen` is where git says that its hooks are.
+pub fn named_by_git_in(project: &Path, chosen: Option<&Path>) -> Vec<String> {
     let hooks = project.join(".git/hooks");
     let places = hooks.read_dir().into_iter().flatten().flatten().map(|entry| (".git/hooks", entry.path()));
     let target =
         |(folder, path): (_, PathBuf)| Some((folder, path.read_link().ok()?.to_string_lossy().into()));
-    let links = places.chain([(".git", hooks.clone())]).filter_map(target).collect();
+    let links = places.chain([(".git", hooks.clone())]).filter_map(target);
+    let links = links.chain(chosen.map(|path| ("", path.to_string_lossy().into()))).collect();
     let config = read_start(&project.join(".git/config"), LARGEST_CONFIG).unwrap_or_default();
     named_by(project, links, &String::from_utf8_lossy(&config))
 }

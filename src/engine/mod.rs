@@ -45,6 +45,7 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::changes::Recorders;
+use crate::changes::mirror::Holds;
 use crate::config::{self, Env};
 use crate::failure::{OrFail, Result, bail, failure};
 use crate::helper::limits::Limits;
@@ -72,6 +73,7 @@ pub struct Engine {
     jobs: jobs::Jobs,
     sandboxes: sandboxes::Sandboxes,
     recorders: Arc<Recorders>,
+    holds: Holds,
     footprints: covers::Footprints,
     audit: audit::Audit,
     latency: latency::Latencies,
@@ -103,6 +105,7 @@ impl Engine {
             sessions: sessions::Sessions::new(&places, sessions),
             jobs: jobs::Jobs::default(),
             sandboxes: sandboxes::Sandboxes::load(&places),
+            holds: Holds::new(&places.root),
             footprints: covers::Footprints::default(),
             audit: audit::Audit::new(&places),
             latency: latency::Latencies::load(&places),

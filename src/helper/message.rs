@@ -1,5 +1,6 @@
 //! What the daemon and the helper say to each other. Paths are absolute, as the sandbox spells them.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
@@ -367,6 +368,8 @@ pub struct Patterns {
     /// Nor do these, unless git tracks them.
     pub private: String,
     pub included: String,
+    /// Paths of files that stay whatever git says, unless they are included.
+    pub held: BTreeSet<String>,
     /// What git ignores in every repository.
     pub everywhere: String,
     /// From the repository around the project, outermost first, each with the way from there to the project.

@@ -22,7 +22,7 @@ pub fn system_git() -> Option<&'static str> {
     PROGRAMS.iter().copied().find(|program| Path::new(program).is_file())
 }
 
-/// The first line that git prints. Neither `git var` nor `git config` runs anything that a repository names.
+/// The first line that git prints. None of our questions runs anything that a repository names.
 async fn ask(env: &Env, folder: &Path, arguments: &[&str]) -> Option<String> {
     // Others, such as `LD_LIBRARY_PATH`, may lead into the project too.
     let is_needed =
@@ -38,14 +38,24 @@ async fn ask(env: &Env, folder: &Path, arguments: &[&str]) -> Option<String> {
     Some(String::from_utf8_lossy(&output.stdout).lines().next()?.into())
 }
 
-/// The file with the patterns that git ignores in every repository.
-pub async fn user_ignore_file(env: &Env, folder: &Path) -> Option<PathBuf> {
-    let chosen =
-        ask(env, folder, &["config", "--path", "core.excludesFile"]).await.map(|path| folder.join(path));
+/// What a setting names, as a path.
+pub async fn path_setting(env: &Env, folder: &Path, key: &str) -> Option<PathBuf> {
+    ask(env, folder, &["config", "--path", key]).await.map(|path| folder.join(path))
+}
+
+/// The files outside `folder` that say what git ignores in all of it, weakest first.
+pub async fn ignore_files(env: &Env, folder: &Path) -> Vec<PathBuf> {
     let settings = env.get("XDG_CONFIG_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
-    chosen.or_else(|| {
-        Some(settings.or(env.get("HOME").map(|home| Path::new(home).join(".config")))?.join("git/ignore"))
-    })
+    let usual = settings
+        .or(env.get("HOME").map(|home| Path::new(home).join(".config")))
+        .map(|it| it.join("git/ignore"));
+    let mut files = Vec::from_iter(path_setting(env, folder, "core.excludesFile").await.or(usual));
+    if folder.join(".git").is_file() {
+        files.extend(
+            ask(env, folder, &["rev-parse", "--git-path", "info/exclude"]).await.map(|it| folder.join(it)),
+        );
+    }
+    files
 }
 
 /// Settings for the name and email that a commit in `folder` would get on this machine.

@@ -25,7 +25,7 @@ use std::sync::Arc;
 
 pub use catalog::{Backend, Catalog};
 use futures_util::future::join_all;
-pub use git::{identity as git_identity, system_git, user_ignore_file};
+pub use git::{identity as git_identity, ignore_files, path_setting as git_path_setting, system_git};
 pub use jail::{apparmor, run_if_asked};
 pub use plugin::Manifest;
 

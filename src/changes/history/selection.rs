@@ -55,11 +55,9 @@ impl Choice {
             selection.is_foreign |= heading.is_recovered || !is_own;
             runs.extend(makers(heading).filter(|run| is_a_jobs || is_meant(run)).map(|run| (&run.id, run)));
         }
-        if selection
-            .entries
-            .iter()
-            .any(|(number, _)| headings.get(number).is_some_and(|it| it.authors.is_empty()))
-        {
+        if selection.entries.iter().any(|(number, _)| {
+            headings.get(number).is_some_and(|it| it.authors.is_empty() && it.loss.is_none())
+        }) {
             selection
                 .cautions
                 .push("These edits were made outside any run, so they are likely your own.".into());
@@ -86,7 +84,11 @@ impl Choice {
             (Some((_, run)), _) if runs.len() == 1 => name(run),
             (Some(_), _) => counted(runs.len() as u64, "run"),
             (None, Some(id)) if selection.entries.is_empty() => format!("{id:.8}"),
-            (None, Some(id)) => format!("{id:.8} (edited outside)"),
+            (None, Some(id)) => {
+                let name =
+                    headings.values().find(|heading| heading.id == *id).and_then(|it| it.loss.as_deref());
+                format!("{id:.8} {}", name.unwrap_or("(edited outside)"))
+            }
             (None, None) => String::new(),
         };
         selection.backend = runs.values().find_map(|run| run.backend.clone());

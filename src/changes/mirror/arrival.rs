@@ -15,6 +15,10 @@ use crate::helper::files::about;
 use crate::helper::mirror::git_paths::{may_come_home, split_at_git_folder};
 use crate::helper::mirror::wire::{Change, Item, Reader, Version, damaged};
 use crate::helper::mirror::{Incoming, Placed, Times};
+use crate::helper::tracking::git_index::is_index;
+use crate::state::{create_private_directory, locked};
+
+const FEW_DELETIONS: usize = 20;
 
 /// What did not simply come home.
 #[derive(Default)]
@@ -24,10 +28,14 @@ pub struct Arrived {
     pub conflicts: Vec<String>,
     /// They are keys, or git on this machine would run them.
     pub refused: Vec<String>,
+    /// This user may not write them.
+    pub forbidden: Vec<String>,
     /// The sandbox's versions of those, each in a file.
     pub displaced: Vec<(String, Version, TempPath)>,
     /// They had gone from the sandbox, and no run is known to have deleted them.
     pub missing: usize,
+    /// The host's files that it would have made travel.
+    pub held: Vec<String>,
     /// Only parts came of a file whose old version this machine no longer has.
     pub is_incomplete: bool,
 }
@@ -35,18 +43,38 @@ pub struct Arrived {
 pub struct Arrival<'a> {
     pub original: &'a mut Original,
     pub takes_deletions: bool,
+    /// A run or a job is still at work, and will report again.
+    pub may_wait: bool,
     pub times: Times,
     /// A folder for displaced versions.
     pub aside: &'a Path,
     pub arrived: &'a mut Arrived,
 }
 
+impl Arrived {
+    /// All the paths at which the host's version stays in place of the sandbox's.
+    pub fn overruled(&self) -> impl Iterator<Item = &String> {
+        self.conflicts.iter().chain(&self.refused).chain(&self.forbidden)
+    }
+}
+
 impl Arrival<'_> {
     pub fn take_all(mut self, first: Change, report: &mut Reader<impl BufRead>) -> io::Result<()> {
+        self.original.look_again()?;
+        let held = self.original.held.clone();
+        let mut held = locked(&held);
+        let taken = self.take_each(first, report);
         self.original.scan()?;
+        self.arrived.held = held.hold_uncovered(&mut self.original.side)?;
+        // So that the next run looks again.
+        self.original.side.doubtful.extend(self.arrived.held.iter().map(|path| path.as_str().into()));
+        taken
+    }
+
+    fn take_each(&mut self, first: Change, report: &mut Reader<impl BufRead>) -> io::Result<()> {
         let project = self.original.side.root.clone();
         let mut tree = Tree::new(&project);
-        let run_by_git = named_by_git_in(&project);
+        let run_by_git = named_by_git_in(&project, self.original.git.hooks.as_deref());
         let (mut next, mut deletions, mut count) = (Some(first), Vec::new(), 0);
         let mut read_next = |report: &mut Reader<_>| match (report.item()?, count += 1) {
             (Some(Item::Change(change)), ()) if count < 2 * MOST_ENTRIES => Ok(Some(change)),
@@ -57,6 +85,13 @@ impl Arrival<'_> {
             deletions.push(deletion);
             next = read_next(report)?;
         }
+        // If it is still deleting, it may be emptying the copy.
+        let is_growing =
+            std::mem::replace(&mut self.original.deletions_seen, deletions.len()) != deletions.len();
+        if self.may_wait && is_growing && deletions.len() > FEW_DELETIONS {
+            return Ok(());
+        }
+        self.original.deletions_seen = 0;
         // A repository within the project may go as a whole.
         let is_inner_git_folder = |path: &&str| split(path).1 == ".git" && !split(path).0.is_empty();
         let gone: HashSet<_> = deletions.iter().map(|it| &*it.path).filter(is_inner_git_folder).collect();
@@ -95,33 +130,35 @@ impl Arrival<'_> {
     ) -> io::Result<()> {
         let (Change { path, before, after, .. }, side) = (change, &mut self.original.side);
         let ((old, now), is_deletion) = (side.look(tree, path), *after == Version::Absent);
-        let is_gits = split_at_git_folder(path).is_some();
-        let mut stays =
-            |list: fn(&mut Arrived) -> &mut Vec<String>| list(self.arrived).push(path.to_string());
-        let keeps_theirs = match () {
-            () if now == Some(*after) || (is_deletion && side.is_left_out(path)) => false,
-            () if is_deletion && !self.takes_deletions => (self.arrived.missing += 1, false).1,
-            () if !is_allowed && is_gits => false,
-            () if !is_allowed => (stays(|it| &mut it.refused), true).1,
-            () if now != Some(*before) => (stays(|it| &mut it.conflicts), true).1,
+        let git_folder = split_at_git_folder(path).map(|(folder, _)| folder);
+        // What the sandbox's git has packed, the host's may have only as it was.
+        let is_needed =
+            |folder: &str| self.arrived.conflicts.iter().any(|it| is_within(it, folder) && !is_index(it));
+        let list = match () {
+            () if now == Some(*after) || (is_deletion && side.is_left_out(path)) => None,
+            () if is_deletion && !self.takes_deletions => (self.arrived.missing += 1, None).1,
+            () if git_folder.is_some_and(|folder| !is_allowed || (is_deletion && is_needed(folder))) => None,
+            () if !is_allowed => Some(&mut self.arrived.refused),
+            () if now != Some(*before) => Some(&mut self.arrived.conflicts),
             () => match side.place(tree, &old, content, self.times)? {
-                Placed::Done => (self.arrived.count += 1, false).1,
+                Placed::Done => (self.arrived.count += 1, None).1,
                 // A folder stays for the sake of what is in it.
-                Placed::InTheWay if is_deletion && old.state.kind == Kind::Folder => false,
-                Placed::InTheWay if content.is_unread() => (stays(|it| &mut it.conflicts), true).1,
-                Placed::InTheWay | Placed::Incomplete => return self.ask_again(change),
+                Placed::InTheWay if is_deletion && old.state.kind == Kind::Folder => None,
+                Placed::InTheWay if content.is_unread() => Some(&mut self.arrived.conflicts),
+                Placed::Forbidden if content.is_unread() => Some(&mut self.arrived.forbidden),
+                _ => return self.ask_again(change),
             },
         };
-        if keeps_theirs && after.hash().is_some() {
-            crate::state::create_private_directory(self.aside).map_err(io::Error::other)?;
-            let mut file = NamedTempFile::with_prefix_in("", self.aside)?;
-            if content.write_to(&mut file, None)?.is_none() {
-                [&mut self.arrived.conflicts, &mut self.arrived.refused]
-                    .into_iter()
-                    .for_each(|list| _ = list.pop_if(|last| **last == **path));
-                return self.ask_again(change);
+        if let Some(list) = list {
+            if after.hash().is_some() {
+                create_private_directory(self.aside).map_err(io::Error::other)?;
+                let mut file = NamedTempFile::with_prefix_in("", self.aside)?;
+                if content.write_to(&mut file, None)?.is_none() {
+                    return self.ask_again(change);
+                }
+                self.arrived.displaced.push((path.to_string(), *after, file.into_temp_path()));
             }
-            self.arrived.displaced.push((path.to_string(), *after, file.into_temp_path()));
+            list.push(path.to_string());
         }
         // Where the host's version stays, it now differs from the base, and so the next batch has it.
         self.original.side.set_base(path, *after);

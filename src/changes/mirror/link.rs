@@ -24,7 +24,7 @@ pub const FETCHING: &str = "Fetching the run's changes";
 const NOTICEABLE: Duration = Duration::from_millis(300);
 const MOST_IN_MEMORY: usize = 8 << 20;
 
-pub type Held = OwnedMutexGuard<Original>;
+pub type Turn = OwnedMutexGuard<Original>;
 
 /// A sandbox, as one caller reaches it.
 #[derive(Clone, Copy)]
@@ -50,10 +50,10 @@ impl Link<'_> {
     /// The report is given only once all of it has arrived, so a broken connection changes nothing here.
     pub async fn exchange(
         self,
-        mut original: Held,
+        mut original: Turn,
         opening: Opening,
         edits: Vec<Box<str>>,
-    ) -> Result<(Held, SpooledTempFile)> {
+    ) -> Result<(Turn, SpooledTempFile)> {
         let (project, total) = (original.side.root.clone(), original.side.weight(&edits));
         let ((sender, input), (output, mut pieces)) = (mpsc::channel(2), Output::channel());
         let (sent, fetched) = (Arc::new(AtomicU64::new(0)), AtomicU64::new(0));

@@ -3,6 +3,7 @@
 
 mod arrival;
 mod guests;
+mod holds;
 mod link;
 mod notices;
 mod original;
@@ -19,9 +20,11 @@ use tokio::task::block_in_place;
 
 use self::guests::Guests;
 pub use self::guests::{Homecoming, Ticket};
-use self::link::Held;
+pub use self::holds::Holds;
+use self::link::Turn;
 pub use self::link::{FETCHING, Link, SENDING};
 pub use self::notices::named;
+pub use self::original::GitFacts;
 use self::original::Original;
 pub use self::taking::Keeper;
 use self::taking::{Taken, Taking};
@@ -44,14 +47,6 @@ pub struct Mirror {
     stayed: Mutex<BTreeSet<String>>,
 }
 
-/// What this machine's git says of a project.
-#[derive(Default)]
-pub struct GitFacts {
-    /// Settings with the name and email that a commit would get.
-    pub identity: String,
-    pub user_ignore_file: Option<PathBuf>,
-}
-
 /// How far to go.
 #[derive(Clone, Copy, PartialEq)]
 enum Aim {
@@ -61,9 +56,8 @@ enum Aim {
 }
 
 impl Mirror {
-    pub fn new(project: &Path, root: String, git: GitFacts) -> Self {
-        let patterns = patterns::of(project, git.user_ignore_file.as_deref());
-        let original = Original::new(project, root.clone(), patterns, patterns::config_editor(git.identity));
+    pub fn new(project: &Path, root: String, git: GitFacts, holds: &Holds) -> Self {
+        let original = Original::new(project, root.clone(), git, holds.of(project));
         let (guests, stayed) = Default::default();
         Self { project: project.into(), root, original: Arc::new(original.into()), guests, stayed }
     }
@@ -88,19 +82,14 @@ impl Mirror {
         may_post: bool,
     ) -> Result<()> {
         let mut original = self.original.clone().lock_owned().await;
-        if !original.includes(&included) {
-            original.include(included);
-        }
+        original.included = included;
         if original.is_idle() {
             return Ok(());
         }
-        if original.is_in_step {
-            let edits = block_in_place(|| original.edits()).map_err(failed_to("mirror", &self.project))?;
-            if (edits.is_empty() && original.taken.is_empty())
-                || (may_post && self.post(link, &mut original, &edits)?)
-            {
-                return Ok(());
-            }
+        let edits = block_in_place(|| original.edits()).map_err(failed_to("mirror", &self.project))?;
+        let has_nothing = edits.is_empty() && original.taken.is_empty();
+        if original.is_in_step && (has_nothing || (may_post && self.post(link, &mut original, &edits)?)) {
+            return Ok(());
         }
         self.exchange(link, keeper, original, Aim::Both).await
     }
@@ -126,7 +115,7 @@ impl Mirror {
         let is_current =
             |it: &Heading| rest.is_empty() || (it.batches == original.batches && original.taken.is_empty());
         if let Some(heading) = heading.filter(is_current) {
-            let taken = self.taking(link, keeper).take(&mut original, heading, rest, false)?;
+            let taken = self.taking(link, keeper, Aim::Home).take(&mut original, heading, rest, false)?;
             if !taken.is_incomplete && (original.taken.is_empty() || self.post(link, &mut original, &[])?) {
                 return Ok(());
             }
@@ -134,15 +123,21 @@ impl Mirror {
         self.exchange(link, keeper, original, Aim::Home).await
     }
 
-    fn taking<'a>(&'a self, link: Link<'a>, keeper: &'a Keeper) -> Taking<'a> {
-        Taking { guests: &self.guests, stayed: &self.stayed, keeper, context: link.context }
+    fn taking<'a>(&'a self, link: Link<'a>, keeper: &'a Keeper, aim: Aim) -> Taking<'a> {
+        Taking {
+            guests: &self.guests,
+            stayed: &self.stayed,
+            keeper,
+            context: link.context,
+            may_wait: aim == Aim::Both,
+        }
     }
 
     /// Sends a batch that needs no answer, as all later requests queue behind it. False if that cannot be done.
     fn post(&self, link: Link<'_>, original: &mut Original, edits: &[Box<str>]) -> Result<bool> {
         let weight =
             original.side.weight(edits) + original.taken.iter().map(|it| it.0.len() as u64).sum::<u64>();
-        if !link.executor.keeps_order() || weight > MOST_INLINE {
+        if !original.is_in_step || !link.executor.keeps_order() || weight > MOST_INLINE {
             return Ok(false);
         }
         let (mut batch, opening) = (Vec::new(), original.opening.clone());
@@ -154,14 +149,14 @@ impl Mirror {
         Ok(true)
     }
 
-    async fn exchange(&self, link: Link<'_>, keeper: &Keeper, mut original: Held, aim: Aim) -> Result<()> {
+    async fn exchange(&self, link: Link<'_>, keeper: &Keeper, mut original: Turn, aim: Aim) -> Result<()> {
         let mut wants_whole_files = false;
         for round in 1..=MOST_ROUNDS {
-            let is_first = !original.is_in_step;
-            let edits = match aim == Aim::Both && !is_first && round < MOST_ROUNDS {
+            let edits = match aim == Aim::Both && round < MOST_ROUNDS {
                 true => block_in_place(|| original.edits()).map_err(failed_to("mirror", &self.project))?,
                 false => Vec::new(),
             };
+            let is_first = !original.is_in_step;
             let mut opening = if is_first { original.start_epoch() } else { original.opening.clone() };
             opening.wants_whole_files = wants_whole_files;
             original.is_in_step = false;
@@ -173,14 +168,15 @@ impl Mirror {
                 wants_whole_files = round > 2;
                 continue;
             }
-            let Taken { is_incomplete, is_overruled } = self.taking(link, keeper).take(
+            let Taken { is_incomplete, is_overruled } = self.taking(link, keeper, aim).take(
                 &mut original,
                 heading,
                 std::io::BufReader::new(report),
                 is_first,
             )?;
             wants_whole_files |= is_incomplete;
-            let has_more = is_incomplete || (aim == Aim::Both && (is_first || is_overruled));
+            let has_more =
+                is_incomplete || !original.is_in_step || (aim == Aim::Both && (is_first || is_overruled));
             if !has_more && (original.taken.is_empty() || self.post(link, &mut original, &[])?) {
                 return Ok(());
             }

@@ -1,6 +1,9 @@
 //! What a caller is told of changes that did not simply come home.
 
+use tempfile::TempPath;
+
 use super::arrival::Arrived;
+use crate::helper::files::read_start;
 use crate::ids::RunId;
 use crate::text::{counted, some_of, visible};
 
@@ -19,6 +22,20 @@ pub fn named(paths: &[impl AsRef<str>]) -> String {
     format!("{:.400}", visible(&some_of(paths, 5)))
 }
 
+/// Where both sides have moved a branch, the sandbox's commit is home, and on no branch.
+pub fn commits(arrived: &Arrived) -> Vec<String> {
+    let notice = |(path, _, file): &(String, _, TempPath)| {
+        let (branch, text) = (path.split_once(".git/refs/heads/")?.1, read_start(file, 100).ok()?);
+        let commit =
+            str::from_utf8(text.get(..12)?).ok().filter(|it| it.bytes().all(|it| it.is_ascii_hexdigit()))?;
+        let branch = visible(branch);
+        Some(format!(
+            "The branch {branch:.100} moved on both sides, and is as on the host. The sandbox had it at the commit {commit}, which git can merge."
+        ))
+    };
+    arrived.displaced.iter().filter_map(notice).take(5).collect()
+}
+
 pub fn of(arrived: &Arrived, kept: &Kept, is_unattributed: bool) -> Vec<String> {
     let mut sentences = Vec::new();
     if !arrived.conflicts.is_empty() {
@@ -33,6 +50,12 @@ pub fn of(arrived: &Arrived, kept: &Kept, is_unattributed: bool) -> Vec<String> 
             "A sandbox may not change keys or git's hooks, so the host's version stays: {paths}."
         ));
     }
+    if !arrived.forbidden.is_empty() {
+        sentences.push(format!(
+            "Could not be written on the host, whose version stays: {}.",
+            named(&arrived.forbidden)
+        ));
+    }
     match kept {
         Kept::Nowhere => {}
         Kept::InRecord(id) => sentences.push(format!(
@@ -41,6 +64,13 @@ pub fn of(arrived: &Arrived, kept: &Kept, is_unattributed: bool) -> Vec<String> 
         Kept::InFiles(files) => sentences.push(format!("The sandbox's is kept: {}.", visible(&files.join(", ")))),
     }
     let mut notices = Vec::from_iter((!sentences.is_empty()).then(|| sentences.join(" ")));
+    if !arrived.held.is_empty() {
+        notices.push(format!(
+            "The sandbox changed what git ignores or tracks, but these files of the host still stay out of it: {}. To \
+             send one, `git add` it on the host, or list it in hermes_sandbox.mirror_include.",
+            named(&arrived.held)
+        ));
+    }
     if is_unattributed && arrived.count > 0 {
         let paths = counted(arrived.count as u64, "path");
         notices.push(format!(

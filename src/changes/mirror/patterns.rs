@@ -1,6 +1,6 @@
 //! What of a project stays on this machine.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
@@ -16,8 +16,8 @@ fn text_of(file: &Path) -> String {
     String::from_utf8_lossy(&read_start(file, LARGEST_RULES).unwrap_or_default()).into_owned()
 }
 
-/// `user_ignore_file` has what git ignores in every repository. It blocks.
-pub fn of(project: &Path, user_ignore_file: Option<&Path>) -> Patterns {
+/// `ignore_files` have what git ignores in the whole project, weakest first. It blocks.
+pub fn of(project: &Path, ignore_files: &[PathBuf]) -> Patterns {
     let top = project.ancestors().position(crate::state::is_repository).unwrap_or(0);
     let mut outer = Vec::new();
     for folder in project.ancestors().take(top + 1).skip(1) {
@@ -28,18 +28,23 @@ pub fn of(project: &Path, user_ignore_file: Option<&Path>) -> Patterns {
     }
     outer.reverse();
     let (keys, private) = privacy::as_patterns();
-    let everywhere = user_ignore_file.map(text_of).unwrap_or_default();
-    Patterns { keys, private, included: String::new(), everywhere, outer }
+    let everywhere =
+        String::from_iter(ignore_files.iter().map(|file| text_of(file).replace('\u{feff}', "") + "\n"));
+    Patterns { keys, private, everywhere, outer, ..Patterns::default() }
 }
 
-/// Git's config goes in without the logins in it, and after `identity`, so that a commit there is the person's.
+/// Git's config and logs go in without the logins in them. The config follows `identity`, so that a commit there is
+/// the person's, and signs nothing, as the key stays here.
 pub fn config_editor(identity: String) -> ConfigEditor {
-    const LOGINS: &str = r"(?im-u)(https?://)[^/\s]*@|^[ \t]*[\w-]*(extraheader|helper|pass|password|token|secret)[ \t]*=(.*\\\r?\n)*.*$";
-    static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(LOGINS).ok());
-    Box::new(move |config| {
-        let config = config.strip_prefix("\u{feff}".as_bytes()).unwrap_or(config);
-        let rest = PATTERN.as_ref().map(|pattern| pattern.replace_all(config, b"$1")).unwrap_or_default();
-        [identity.as_bytes(), &rest].concat()
+    const IN_A_URL: &str = r"(?i-u)(https?://)[^/\s]*@";
+    const SETTING: &str = r"(?im-u)(^|\])[ \t]*[\w-]*(auth|cookie|header|helper|key|pass|proxy|secret|sign|token)[\w-]*[ \t]*=(.*\\\r?\n)*.*$";
+    static PATTERNS: LazyLock<Vec<Regex>> =
+        LazyLock::new(|| [IN_A_URL, SETTING].into_iter().flat_map(Regex::new).collect());
+    Box::new(move |text, is_config| {
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).to_vec();
+        let patterns = PATTERNS.iter().take(1 + usize::from(is_config));
+        let text = patterns.fold(text, |text, pattern| pattern.replace_all(&text, b"$1").into());
+        if is_config { [identity.as_bytes(), &text].concat() } else { text }
     })
 }
 
@@ -48,11 +53,11 @@ mod tests {
     #[test]
     fn a_config_goes_in_without_its_logins() {
         let config = "[remote \"a\"]\n\turl = https://me:p@ss@example.com/a\n\tpushurl = git@example.com:a\n\
-            [http]\n\textraHeader = Authorization: \\\n basic c2VjcmV0\n[github]\n\toauth-token = x\n[core]\n\tbare = false\n";
-        let edited = super::config_editor("[user]\n".into())(config.as_bytes());
+            [http]\n\textraHeader = Authorization: \\\n basic c2VjcmV0\n[github]\n\toauth-token = x\n[ai] apiKey = x\n[core]\n\tbare = false\n";
+        let edited = super::config_editor("[user]\n".into())(config.as_bytes(), true);
         assert_eq!(
             String::from_utf8(edited).unwrap(),
-            "[user]\n[remote \"a\"]\n\turl = https://example.com/a\n\tpushurl = git@example.com:a\n[http]\n\n[github]\n\n\
+            "[user]\n[remote \"a\"]\n\turl = https://example.com/a\n\tpushurl = git@example.com:a\n[http]\n\n[github]\n\n[ai]\n\
              [core]\n\tbare = false\n"
         );
     }

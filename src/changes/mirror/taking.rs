@@ -30,6 +30,8 @@ pub struct Taking<'a> {
     pub stayed: &'a Mutex<BTreeSet<String>>,
     pub keeper: &'a Keeper,
     pub context: &'a Context,
+    /// No run is waiting for its last changes.
+    pub may_wait: bool,
 }
 
 #[derive(Default)]
@@ -52,19 +54,20 @@ impl Taking<'_> {
         self.note_stayed(original, heading.stayed, is_first);
         let project = original.side.root.clone();
         let mut report = Reader::new(items).map_err(failed_to("bring changes into", &project))?;
-        original.is_in_step = false;
+        // New rules, which an arrival may find, put the sides out of step too.
+        original.is_in_step = true;
         let taken = match report.is_empty() && !is_first {
             true => Ok(Taken::default()),
             false => tokio::task::block_in_place(|| {
-                let was_filled = original.side.base.len() > 1;
+                let was_filled = original.side.has_had_files();
                 let first = original.read_base(&mut report, is_first)?;
-                if was_filled && original.side.base.is_empty() && first.is_none() {
+                if was_filled && original.side.base.is_empty() && heading.is_empty {
                     self.tell(vec![notices::EMPTIED.into()]);
                 }
                 first.map_or(Ok(Taken::default()), |first| self.bring_home(original, first, &mut report))
             }),
         };
-        original.is_in_step = taken.is_ok();
+        original.is_in_step &= taken.is_ok();
         taken.map_err(failed_to("bring changes into", &project))
     }
 
@@ -106,7 +109,14 @@ impl Taking<'_> {
                 now: now(),
                 kept_before: began.iter().copied().min().unwrap_or_else(now) - CLOCK_ERROR,
             };
-            let arrival = Arrival { original, takes_deletions: has_guests, times, aside: &aside, arrived };
+            let arrival = Arrival {
+                original,
+                takes_deletions: has_guests,
+                may_wait: has_guests && self.may_wait,
+                times,
+                aside: &aside,
+                arrived,
+            };
             first.take().map_or(Ok(()), |first| arrival.take_all(first, report))
         };
         let (mut result, mut change) = (Ok(()), None);
@@ -128,14 +138,15 @@ impl Taking<'_> {
                 guests.iter().find(|it| it.author == stay.guest.author).unwrap_or(&stay.guest).clone();
             stay.news.summary.take_if(|_| unrecorded.is_some());
         }
+        let commits = notices::commits(&arrived);
         let kept = change.map_or_else(|| keep_in_files(&mut arrived), Kept::InRecord);
         let mut told = notices::of(&arrived, &kept, !has_guests);
+        told.extend(commits);
         told.extend(
             unrecorded
                 .map(|reason| format!("These changes are not recorded, and cannot be undone. {reason}")),
         );
-        self.guests
-            .tell(|news| news.conflicts.extend(arrived.conflicts.iter().chain(&arrived.refused).cloned()));
+        self.guests.tell(|news| news.conflicts.extend(arrived.overruled().cloned()));
         self.tell(told);
         let is_overruled = original.taken.len() > arrived.count;
         result.map(|()| Taken { is_incomplete: arrived.is_incomplete, is_overruled })

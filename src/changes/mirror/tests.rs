@@ -9,8 +9,8 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::arrival::{Arrival, Arrived};
-use super::original::Original;
-use super::patterns;
+use super::holds::Holds;
+use super::original::{GitFacts, Original};
 use crate::changes::state::Hash;
 use crate::helper::mirror::wire::{Change, Heading, Item, Reader, Version, Writer, read_message};
 use crate::helper::mirror::{Replicas, Times};
@@ -23,12 +23,13 @@ struct Pair {
     /// The contents of the sandbox's versions that gave way.
     displaced: Vec<Vec<u8>>,
     bytes_sent: usize,
+    may_wait: bool,
     scratch: tempfile::TempDir,
 }
 
 fn original_of([project, copy]: &[PathBuf; 2]) -> Original {
-    let editor = patterns::config_editor(String::new());
-    Original::new(project, copy.display().to_string(), patterns::of(project, None), editor)
+    let holds = Holds::new(&project.with_file_name("state"));
+    Original::new(project, copy.display().to_string(), GitFacts::default(), holds.of(project))
 }
 
 impl Pair {
@@ -45,6 +46,7 @@ impl Pair {
             folders,
             displaced: Vec::new(),
             bytes_sent: 0,
+            may_wait: false,
             scratch,
         }
     }
@@ -55,16 +57,22 @@ impl Pair {
         let Some(first) = self.original.read_base(&mut reader, is_first)? else { return Ok(()) };
         let (times, aside) = (Times { now: 1, kept_before: 0 }, self.scratch.path().join("aside"));
         let original = &mut self.original;
-        Arrival { original, takes_deletions: true, times, aside: &aside, arrived: &mut arrived }
-            .take_all(first, &mut reader)?;
+        Arrival {
+            original,
+            takes_deletions: true,
+            may_wait: self.may_wait,
+            times,
+            aside: &aside,
+            arrived: &mut arrived,
+        }
+        .take_all(first, &mut reader)?;
         self.displaced.extend(arrived.displaced.iter().map(|(.., file)| fs::read(file).unwrap()));
         Ok(())
     }
 
     /// Of the batch and of the report, only so many bytes arrive.
     fn exchange(&mut self, arriving: [usize; 2]) {
-        let is_first = !self.original.is_in_step;
-        let edits = if is_first { Vec::new() } else { self.original.edits().unwrap() };
+        let (edits, is_first) = (self.original.edits().unwrap(), !self.original.is_in_step);
         let opening = if is_first { self.original.start_epoch() } else { self.original.opening.clone() };
         let (mut batch, mut report) = (Vec::new(), Vec::new());
         self.original.write_batch(&opening, &edits, &mut batch, |_| {}).unwrap();
@@ -262,4 +270,27 @@ fn version_1_of_the_ledger_opens() {
     pair.settle();
     assert_eq!(fs::read(pair.folders[0].join("one")).unwrap(), b"edited");
     assert!(!pair.folders[0].join("gone").exists());
+}
+
+#[test]
+fn version_1_of_the_held_files_opens() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("held.json"), include_str!("../../../tests/fixtures/stored/held-v1.json"))
+        .unwrap();
+    let held = Holds::new(folder.path()).of("/home/ann/shop".as_ref());
+    assert_eq!(Vec::from_iter(held.lock().unwrap().paths().unwrap()), [".npmrc", "data/local.json"]);
+}
+
+#[test]
+fn a_job_that_is_emptying_the_copy_deletes_nothing_meanwhile() {
+    let mut pair = Pair::new();
+    (0..90).for_each(|number| fs::write(pair.folders[0].join(number.to_string()), "").unwrap());
+    pair.settle();
+    pair.may_wait = true;
+    let mut after_deleting = |numbers: std::ops::Range<u32>| {
+        numbers.for_each(|number| fs::remove_file(pair.folders[1].join(number.to_string())).unwrap());
+        pair.exchange([usize::MAX; 2]);
+        fs::read_dir(&pair.folders[0]).unwrap().count()
+    };
+    assert_eq!([0..30, 30..60, 0..0].map(&mut after_deleting), [92, 92, 32]);
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::changes::mirror::{GitFacts, Mirror};
+use crate::changes::mirror::{GitFacts, Holds, Mirror};
 use crate::engine::copy::SandboxFiles;
 use crate::executor::Io;
 use crate::failure::Result;
@@ -10,7 +10,7 @@ use crate::helper::message::{Answer, FileRequest};
 use crate::helper::mirror::filter::DRAFT;
 use crate::ids::SandboxId;
 use crate::provider_api::{Context, Description, MIRRORS, Mount, Sandbox};
-use crate::providers::{git_identity, user_ignore_file};
+use crate::providers::{git_identity, git_path_setting, ignore_files};
 
 /// Where runs find the project, and its mirror. There is none where the sandbox has this very folder.
 pub async fn open(
@@ -18,6 +18,7 @@ pub async fn open(
     id: &SandboxId,
     sandbox: &dyn Sandbox,
     provider: &Description,
+    holds: &Holds,
     files: SandboxFiles<'_>,
 ) -> Result<(String, Option<Mirror>)> {
     if provider.may_share_folders && is_shared(project, files).await? {
@@ -25,8 +26,12 @@ pub async fn open(
     }
     let (env, home) = (files.context.settings.env(), &files.executor.greeting().home);
     let resolving = files.request(FileRequest::Resolve(vec![home.clone()]), Io::default());
-    let (real, identity, user_ignore_file) =
-        tokio::join!(resolving, git_identity(env, project), user_ignore_file(env, project));
+    let (real, identity, ignore_files, hooks) = tokio::join!(
+        resolving,
+        git_identity(env, project),
+        ignore_files(env, project),
+        git_path_setting(env, project, "core.hooksPath")
+    );
     // The guard follows links, and must still find itself in the project.
     let real = if let Answer::Paths(paths) = real? { paths.concat().pop() } else { None };
     let home = real.as_ref().unwrap_or(home).trim_end_matches('/');
@@ -35,8 +40,8 @@ pub async fn open(
         false => format!("{home}/{MIRRORS}/{id}"),
     });
     let root = format!("{folder}/{}", name_of(project));
-    let git = GitFacts { identity: identity.unwrap_or_default(), user_ignore_file };
-    Ok((root.clone(), Some(Mirror::new(project, root, git))))
+    let git = GitFacts { identity: identity.unwrap_or_default(), ignore_files, hooks };
+    Ok((root.clone(), Some(Mirror::new(project, root, git, holds))))
 }
 
 pub fn name_of(project: &Path) -> String {

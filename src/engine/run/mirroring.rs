@@ -13,6 +13,7 @@ use crate::engine::changes::author;
 use crate::engine::sandboxes::{Connection, Lease};
 use crate::failure::{FailureKind, Result, failure};
 use crate::helper::message::MirrorCheck;
+use crate::helper::mirror::git_paths::split_at_git_folder;
 use crate::protocol::{Operation, Outcome, Reply};
 use crate::provider_api::{Context, Nobody};
 use crate::text::{quote, visible};
@@ -28,8 +29,8 @@ pub struct Mirroring {
     keeper: Keeper,
     context: Context,
     ticket: Ticket,
-    /// The start of a command that copies from the sandbox.
-    fetching: String,
+    /// The start of a command that copies from the sandbox, unless that goes with the run.
+    fetching: Option<String>,
 }
 
 impl Run<'_> {
@@ -100,7 +101,7 @@ impl Run<'_> {
         let session = key.name.as_ref().filter(|_| !self.route.persistent);
         let session = session.map(|name| format!(" --session {}", quote(name))).unwrap_or_default();
         let fetching = format!("hermes-sandbox cp --project {}{session} {backend}:", quote(&project));
-        let context = self.context.clone();
+        let (context, fetching) = (self.context.clone(), Some(fetching).filter(|_| !self.route.ephemeral));
         Ok(Some(Mirroring { connection: connection.clone(), mirror, keeper, context, ticket, fetching }))
     }
 
@@ -219,15 +220,25 @@ impl Mirroring {
     pub fn conclude(&self, outcome: Outcome, goes_on: bool) -> (Outcome, Vec<String>) {
         let Homecoming { summary, mut conflicts, left_behind, mut notices } = self.ticket.take_news(goes_on);
         let mut left_behind = Vec::from_iter(left_behind);
-        if let Some(first) = left_behind.first() {
-            let (fetching, first) = (&self.fetching, first.trim_end_matches('/'));
-            let source = format!("{}/{first}", self.mirror.root);
+        let (of_git, own): (Vec<_>, Vec<_>) =
+            left_behind.iter().partition(|path| split_at_git_folder(path).is_some());
+        if !of_git.is_empty() {
             notices.push(format!(
-                "Ignored or private, so left in the sandbox: {}. To fetch one: `{fetching}{} .` To mirror it, list it in \
-                 hermes_sandbox.{MIRROR_INCLUDE}.",
-                named(&left_behind),
-                visible(&quote(&source))
+                "Git's settings and hooks never come home: {}. Change them on the host.",
+                named(&of_git)
             ));
+        }
+        if let Some(first) = own.first() {
+            let source = format!("{}/{}", self.mirror.root, first.trim_end_matches('/'));
+            let fate = match &self.fetching {
+                Some(fetching) => format!(
+                    "left in the sandbox: {}. To fetch one: `{fetching}{} .`",
+                    named(&own),
+                    visible(&quote(&source))
+                ),
+                None => format!("removed with this run's sandbox: {}.", named(&own)),
+            };
+            notices.push(format!("Ignored, private or unreadable, so {fate} To mirror it, list it in hermes_sandbox.{MIRROR_INCLUDE}."));
         }
         [&mut conflicts, &mut left_behind].into_iter().for_each(|list| list.truncate(MOST_LISTED));
         let outcome = Outcome { conflicts, left_behind, ..outcome };

@@ -74,7 +74,9 @@ impl Engine {
         let files = SandboxFiles { executor: &*executor, context };
         let provider = slot.lock().backend.as_ref().map(|it| it.description.clone()).unwrap_or_default();
         let (workdir, mirror) = match spec.project.as_deref().filter(|_| spec.plan.is_mirrored) {
-            Some(project) => Box::pin(mirrored::open(project, &spec.id, &*sandbox, &provider, files)).await?,
+            Some(project) => {
+                Box::pin(mirrored::open(project, &spec.id, &*sandbox, &provider, &self.holds, files)).await?
+            }
             None => (chosen.unwrap_or_else(|| greeting.directory.clone()), None),
         };
         let mut facts = Facts::new(&spec.plan, spec.project.as_deref(), workdir, greeting.home.clone());

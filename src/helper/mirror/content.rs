@@ -7,17 +7,17 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::helper::frame::PIECE;
 use crate::helper::tracking::git_index;
-use crate::helper::tracking::state::{Content, Hash, Kind, Node, in_git_folder};
+use crate::helper::tracking::state::{Content, Hash, Kind, Node, in_git_folder, split};
 use crate::helper::tracking::tree::Tree;
 
 /// A larger file is hashed piece by piece, so that only its changed pieces need travel.
 const LARGEST_WHOLE: u64 = 1 << 20;
-const LARGEST_INDEX: u64 = 256 << 20;
+const LARGEST_OF_GITS: u64 = 256 << 20;
 /// The coarsest times that a file system keeps, in nanoseconds.
 const RACY: i64 = 2_000_000_000;
 
-/// Gives the text of git's config that the other side is to have.
-pub type ConfigEditor = Box<dyn Fn(&[u8]) -> Vec<u8> + Send + Sync>;
+/// Gives the text that the other side is to have of git's config, if that is what it is, or of a reflog.
+pub type ConfigEditor = Box<dyn Fn(&[u8], bool) -> Vec<u8> + Send + Sync>;
 
 pub enum Body {
     Whole(Vec<u8>),
@@ -60,7 +60,11 @@ pub fn read(
     }
     let ((file, node), is_index) = (tree.open(path)?, git_index::is_index(path));
     let size = node.state.size;
-    if size > if is_index { LARGEST_INDEX } else { LARGEST_WHOLE } {
+    let inside = in_git_folder(path).map_or("", |(_, inside)| inside);
+    let has = |folder: &str| inside.split('/').any(|name| name == folder);
+    let is_config = !has("refs") && ["config", "config.worktree"].contains(&split(inside).1);
+    let is_log = has("logs") && (has("refs") || inside.ends_with("HEAD")) && !inside.starts_with("refs/");
+    if size > if is_index || is_config || is_log { LARGEST_OF_GITS } else { LARGEST_WHOLE } {
         let mut buffer = vec![0; PIECE];
         let hash = |(start, length): (u64, usize)| {
             file.read_exact_at(&mut buffer[..length], start).map(|()| Hash::of(&buffer[..length]))
@@ -70,12 +74,8 @@ pub fn read(
     }
     let mut bytes = Vec::with_capacity(size as usize);
     file.take(size).read_to_end(&mut bytes)?;
-    let is_config = in_git_folder(path).is_some_and(|(_, inside)| {
-        !inside.split('/').any(|name| name == "refs")
-            && ["/config", "/config.worktree"].iter().any(|end| path.ends_with(end))
-    });
-    if let Some(edit) = editor.filter(|_| is_config) {
-        bytes = edit(&bytes);
+    if let Some(edit) = editor.filter(|_| is_config || is_log) {
+        bytes = edit(&bytes, is_config);
     }
     // Each side's git refreshes its index with that side's times.
     let hash = is_index.then(|| git_index::digest(&bytes)).flatten().unwrap_or_else(|| Hash::of(&bytes));

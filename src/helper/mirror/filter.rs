@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::helper::ignore::Rules;
 use crate::helper::message::Patterns;
 use crate::helper::os_text::from_bytes;
-use crate::helper::tracking::git_index::read_index;
+use crate::helper::tracking::git_index::{is_index, read_index};
 use crate::helper::tracking::state::{in_git_folder, is_within, join, split};
 use crate::helper::tracking::survey::Scope;
 use crate::helper::tracking::tree::Tree;
@@ -33,6 +33,7 @@ pub struct Filter {
     keys: Rules,
     private: Rules,
     included: Rules,
+    held: BTreeSet<String>,
     /// The folders on the way to what is included.
     leading: Rules,
     everywhere: String,
@@ -54,6 +55,7 @@ impl Filter {
             keys: Rules::of_file(&patterns.keys),
             private: Rules::of_file(&patterns.private),
             included: Rules::of_file(&patterns.included),
+            held: patterns.held.clone(),
             leading: Rules::of_file(&leading.collect::<String>()),
             everywhere: patterns.everywhere.clone(),
             outer: patterns.outer.iter().map(|(way, text)| (way.clone(), Rules::of_file(text))).collect(),
@@ -78,10 +80,15 @@ impl Filter {
             self.tracked.remove(folder);
             return vec![folder.into()];
         }
-        match folder_of(".git/index").and_then(|repository| self.tracked.remove(repository)) {
-            Some(_) => Vec::from_iter(std::mem::take(&mut self.looked_up)),
-            None => Vec::new(),
+        if path.ends_with("/info/exclude") && path.contains(".git/modules/") && is_stale(&"") {
+            self.levels.clear();
+            return vec![String::new()];
         }
+        if !is_index(path) {
+            return Vec::new();
+        }
+        self.tracked.clear();
+        Vec::from_iter(std::mem::take(&mut self.looked_up))
     }
 
     /// By its name alone.
@@ -104,16 +111,15 @@ impl Filter {
         }
         let above = (!folder.is_empty()).then(|| self.level(tree, split(folder).0));
         let is_repository = tree.look(&join(folder, ".git")).is_ok_and(|found| found.is_some());
-        let mut text = |name: &str| {
-            let bytes = read(tree, &join(folder, name), LARGEST_RULES);
+        let exclusions =
+            (is_repository || folder.is_empty()).then(|| join(&git_folder(tree, folder), "info/exclude"));
+        let mut text = |path: &str| {
+            let bytes = read(tree, path, LARGEST_RULES);
             format!("{}\n", String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}'))
         };
         // Weakest first.
-        let mut rules = String::new();
-        if is_repository || folder.is_empty() {
-            rules = format!("{}\n{}", self.everywhere, text(".git/info/exclude"));
-        }
-        rules += &text(".gitignore");
+        let outer = exclusions.map(|path| format!("{}\n{}", self.everywhere, text(&path)));
+        let rules = outer.unwrap_or_default() + &text(&join(folder, ".gitignore"));
         let level = Arc::new(Level {
             path: folder.into(),
             rules: Rules::of_file(&rules),
@@ -143,7 +149,8 @@ impl Filter {
     fn is_tracked(&mut self, tree: &mut Tree<'_>, above: &Level, path: &str, is_folder: bool) -> bool {
         let repository = top(above);
         let tracked = self.tracked.entry(repository.into()).or_insert_with(|| {
-            let (index, mut paths) = (read(tree, &join(repository, ".git/index"), LARGEST_INDEX), Vec::new());
+            let index = join(&git_folder(tree, repository), "index");
+            let (index, mut paths) = (read(tree, &index, LARGEST_INDEX), Vec::new());
             read_index(&index, |staged| paths.push(from_bytes(staged.path)));
             paths.sort_unstable();
             paths
@@ -167,11 +174,16 @@ impl Scope for Filter {
         if name.starts_with(DRAFT) {
             return true;
         }
-        if path.is_empty() || name == ".git" || in_git_folder(path).is_some() {
+        if path.is_empty() || name == ".git" {
             return false;
+        }
+        if let Some((_, inside)) = in_git_folder(path) {
+            // Below the top are refs, which may have any name.
+            return inside == name && (self.is_key(path, is_folder) || self.is_private(path, is_folder));
         }
         let above = self.level(tree, folder);
         self.is_key(path, is_folder)
+            || (self.held.contains(path) && !self.is_included(&above, path, is_folder))
             || (self.is_ignored(&above, path, is_folder) && !self.is_wanted(tree, &above, path, is_folder))
     }
 
@@ -192,6 +204,20 @@ fn top(level: &Level) -> &str {
 
 fn relative<'a>(path: &'a str, folder: &str) -> &'a str {
     if folder.is_empty() { path } else { path.get(folder.len() + 1..).unwrap_or_default() }
+}
+
+/// A submodule's `.git` is a file that names its folder, within the outer repository's.
+fn git_folder(tree: &mut Tree<'_>, repository: &str) -> String {
+    let own = join(repository, ".git");
+    let pointer = from_bytes(&read(tree, &own, LARGEST_RULES));
+    let follow = |way: &str| {
+        way.split('/').try_fold(repository.to_owned(), |place, name| match name {
+            ".." => (!place.is_empty()).then(|| split(&place).0.into()),
+            "" | "." => None,
+            _ => Some(join(&place, name)),
+        })
+    };
+    pointer.strip_prefix("gitdir:").and_then(|way| follow(way.trim())).unwrap_or(own)
 }
 
 /// Empty if it cannot be read.

@@ -46,6 +46,8 @@ pub enum Placed {
     Done,
     /// Something else is there by now, or the way to it has gone.
     InTheWay,
+    /// This user may not write there, or this file system has no such name.
+    Forbidden,
     /// Its pieces do not add up to its hash.
     Incomplete,
 }
@@ -169,13 +171,15 @@ impl Side {
         };
         match (made, hashes) {
             (_, None) => Ok(Placed::Incomplete),
-            (Err(error), _) => {
-                if is_in_the_way(&error) {
-                    Ok(Placed::InTheWay)
-                } else {
-                    Err(error)
+            (Err(error), _) if is_in_the_way(&error) => Ok(Placed::InTheWay),
+            (Err(error), _) => match Errno::from_io_error(&error) {
+                Some(Errno::ACCESS | Errno::PERM | Errno::ROFS | Errno::NAMETOOLONG | Errno::ILSEQ)
+                    if !self.is_copy =>
+                {
+                    Ok(Placed::Forbidden)
                 }
-            }
+                _ => Err(error),
+            },
             (Ok(node), Some(hashes)) => {
                 self.pieces.extend(after.hash().zip(Some(hashes).filter(|hashes| !hashes.is_empty())));
                 if !self.is_left_out(split(path).0) {

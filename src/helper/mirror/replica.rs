@@ -1,5 +1,6 @@
 //! The sandbox's copy of a project.
 
+use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufRead, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
@@ -11,7 +12,7 @@ use super::filter::DRAFT;
 use super::git_paths::may_come_home;
 use super::ledger::{Ledger, Line};
 use super::receiving::{Placed, Times};
-use super::side::{Side, version_of};
+use super::side::{Differences, Side, version_of};
 use super::wire::{Change, Heading, Item, MOST_INLINE, Reader, Version, Writer, read_message};
 use crate::helper::channel::locked;
 use crate::helper::files::{about, path_of};
@@ -36,6 +37,8 @@ struct Replica {
     ledger: Ledger,
     epoch: Option<u64>,
     batches: u64,
+    /// Those that a run has changed here, each with its ctime.
+    git_settings: BTreeMap<String, i64>,
     /// As the host names it.
     root: String,
 }
@@ -123,7 +126,15 @@ impl Replica {
         })?;
         side.set_patterns(&patterns);
         side.is_copy = true;
-        let mut replica = Self { side, patterns, ledger, epoch: step.0, batches: step.1, root: root.into() };
+        let mut replica = Self {
+            side,
+            patterns,
+            ledger,
+            epoch: step.0,
+            batches: step.1,
+            git_settings: BTreeMap::new(),
+            root: root.into(),
+        };
         if !is_whole {
             replica.epoch = None;
             replica.write_ledger_anew();
@@ -134,7 +145,7 @@ impl Replica {
     /// A copy that has vanished or is empty has not had its files deleted: it has never been filled.
     fn look_around(&mut self) -> io::Result<()> {
         self.side.scan()?;
-        let is_empty = self.side.index.len() <= 1 && self.side.base.len() > 1;
+        let is_empty = self.side.is_empty() && self.side.has_had_files();
         let root = self.side.root.clone();
         if self.side.index.state("").kind != Kind::Folder {
             let _ = fs::remove_file(&root);
@@ -243,14 +254,15 @@ impl Replica {
         let (mut old, now) =
             if is_new { (Node::default(), Some(*before)) } else { self.side.look(tree, path) };
         let is_never_reported = is_left_out || !now.is_some_and(|now| may_come_home(path, now));
-        let placed = if now == Some(*after) || (is_left_out && *after == Version::Absent) {
-            Placed::Done
-        } else if now == Some(*before) || is_never_reported {
-            self.make_way(change, &mut old, tree)?;
-            self.side.place(tree, &old, &mut content, times)?
-        } else {
-            Placed::InTheWay
-        };
+        let placed =
+            if now == Some(*after) || (is_left_out && *after == Version::Absent && now != Some(*before)) {
+                Placed::Done
+            } else if now == Some(*before) || is_never_reported {
+                self.make_way(change, &mut old, tree)?;
+                self.side.place(tree, &old, &mut content, times)?
+            } else {
+                Placed::InTheWay
+            };
         content.skip_rest()?;
         // A folder stays for the sake of what is in it.
         Ok(placed == Placed::Done || (*after == Version::Absent && old.state.kind == Kind::Folder))
@@ -292,19 +304,29 @@ impl Replica {
             };
             may_come_home(path, version)
         };
-        let (changes, confirmed) = self.side.changes(may_leave);
+        let Differences { changed, kept, same } = self.side.changes(may_leave);
+        let is_a_setting = |path: &&str| {
+            path.ends_with("config")
+                || path.ends_with(".git")
+                || (path.contains("/hooks/") && !path.ends_with(".sample"))
+        };
+        let settings = kept.iter().map(|path| &**path).filter(is_a_setting);
+        self.git_settings
+            .extend(settings.filter_map(|path| Some((path.into(), self.side.index.get(path)?.changed))));
         // With its new status in the ledger, the next helper need not read it.
         let is_settled = |path: &&Box<str>| self.side.index.get(*path).is_some_and(|node| !node.is_racy);
-        Vec::from_iter(confirmed.iter().filter(is_settled))
-            .into_iter()
-            .for_each(|path| self.write_base(path));
-        changes
+        Vec::from_iter(same.iter().filter(is_settled)).into_iter().for_each(|path| self.write_base(path));
+        changed
     }
 
     fn report(&mut self, opening: &Opening, changes: &[Box<str>], to: impl Write) -> io::Result<()> {
         let is_in_step = self.epoch == Some(opening.epoch);
-        let heading =
-            Heading { is_in_step, batches: self.batches, stayed: self.stayed(opening.stayed_until) };
+        let heading = Heading {
+            is_in_step,
+            is_empty: self.side.is_empty(),
+            batches: self.batches,
+            stayed: self.stayed(opening.stayed_until),
+        };
         let mut writer = Writer::new(to, &heading)?;
         if is_in_step {
             for (path, version) in opening.patterns.iter().flat_map(|_| &self.side.base) {
@@ -316,7 +338,7 @@ impl Replica {
     }
 
     /// A folder's ends in a slash.
-    fn stayed(&self, since: i64) -> Vec<(String, i64)> {
+    fn stayed(&mut self, since: i64) -> Vec<(String, i64)> {
         let (mut stayed, mut folders) = (Vec::new(), 0);
         // A folder's own time is not in the index.
         for (path, changed) in
@@ -336,6 +358,18 @@ impl Replica {
                 stayed.extend((changed > since).then(|| (format!("{path}/"), changed)));
             }
         }
+        // The host has that very file, and will have it removed here.
+        let root = self.side.root.clone();
+        stayed.retain(|(path, _)| match self.side.base_of(path) {
+            Version::Absent => true,
+            base => self.side.look(&mut Tree::new(&root), path).1 != Some(base),
+        });
+        stayed.extend(
+            self.git_settings
+                .iter()
+                .filter(|it| *it.1 > since)
+                .map(|(path, changed)| (path.clone(), *changed)),
+        );
         stayed.sort_unstable_by_key(|(_, changed)| std::cmp::Reverse(*changed));
         stayed.truncate(MOST_STAYED);
         stayed

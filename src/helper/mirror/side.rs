@@ -30,12 +30,24 @@ pub struct Side {
     pub doubtful: BTreeSet<Box<str>>,
     /// The paths with a gap, each with its ctime.
     pub left_out: BTreeMap<Box<str>, i64>,
+    /// Those that have lost their gap since this was last emptied.
+    pub uncovered: Vec<Box<str>>,
     /// The hashes of large files' pieces, by the hash of the whole.
     pub pieces: HashMap<Hash, Vec<Hash>>,
     pub config_editor: Option<ConfigEditor>,
     /// The other side has every file that is sent here.
     pub(super) is_copy: bool,
     pub(super) watcher: Watcher,
+}
+
+#[derive(Default)]
+pub struct Differences {
+    /// In an order in which they can be applied.
+    pub changed: Vec<Box<str>>,
+    /// They may not leave.
+    pub kept: Vec<Box<str>>,
+    /// Files that turned out to be as the base has them.
+    pub same: Vec<Box<str>>,
 }
 
 pub fn version_of(node: &Node) -> Option<Version> {
@@ -51,7 +63,7 @@ pub fn version_of(node: &Node) -> Option<Version> {
 impl Side {
     /// `root` has no link in it.
     pub fn new(root: &Path, patterns: &Patterns) -> Self {
-        let (index, base, doubtful, left_out, pieces) = Default::default();
+        let (index, base, doubtful, left_out, uncovered, pieces) = Default::default();
         let (root, filter, watcher) = (root.into(), Filter::new(patterns), Watcher::new());
         Self {
             root,
@@ -60,6 +72,7 @@ impl Side {
             base,
             doubtful,
             left_out,
+            uncovered,
             pieces,
             config_editor: None,
             is_copy: false,
@@ -142,9 +155,10 @@ impl Side {
             self.watcher.mark(&affected, Depth::Tree);
         }
         match node.state.gap() {
-            Some(_) => self.left_out.insert(path.into(), node.changed),
-            None => self.left_out.remove(path),
-        };
+            Some(_) => drop(self.left_out.insert(path.into(), node.changed)),
+            None if self.left_out.remove(path).is_none() || node.state.is_absent() || self.is_copy => {}
+            None => self.uncovered.push(path.into()),
+        }
         match node.state.is_absent() {
             true => self.index.remove(path),
             false => self.index.insert(path.into(), node),
@@ -174,30 +188,41 @@ impl Side {
             match content::read(tree, path, node.state.kind, self.config_editor.as_ref(), |_| None) {
                 Ok((read, Body::Pieces(_, list))) => (*node, *hashes) = (read, Some(list)),
                 Ok((read, _)) => *node = read,
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                    node.state.content = Content::Missing(Gap::Unreadable);
+                }
                 Err(_) => {}
             }
         });
         for (path, node, hashes) in files {
             self.pieces.extend(hashes.map(|list| (content::hash_of_pieces(&list), list)));
+            self.left_out.extend(node.state.gap().map(|_| (path.clone(), node.changed)));
             self.index.insert(path, node);
         }
     }
 
-    /// The paths that differ from the base and that `may_leave`, in an order in which they can be applied. Also gives
-    /// those that turned out to be as the base has them.
-    pub fn changes(&mut self, may_leave: impl Fn(&str, &Node) -> bool) -> (Vec<Box<str>>, Vec<Box<str>>) {
+    /// What the other side is to have. The copy loses a file that no longer travels, which would go stale there.
+    fn to_send(&self, path: &str) -> Node {
+        self.index.get(path).copied().filter(|_| !self.is_left_out(path)).unwrap_or_default()
+    }
+
+    /// Finds the paths that differ from the base, and of those the ones that `may_leave`.
+    pub fn changes(&mut self, may_leave: impl Fn(&str, &Node) -> bool) -> Differences {
+        let mut found = Differences::default();
         if self.doubtful.is_empty() {
-            return Default::default();
+            return found;
         }
         self.hash_the_doubtful();
-        let (mut changed, mut confirmed) = (BTreeSet::new(), Vec::new());
+        let mut changed = BTreeSet::new();
         for path in std::mem::take(&mut self.doubtful).into_iter().filter(|path| !path.is_empty()) {
-            let (node, base) = (self.index.get(&path).copied().unwrap_or_default(), self.base_of(&path));
-            if self.is_left_out(&path) || !may_leave(&path, &node) {
+            let (node, base) = (self.to_send(&path), self.base_of(&path));
+            if self.is_copy && self.is_left_out(&path) {
                 continue;
             }
             if version_of(&node) == Some(base) {
-                confirmed.extend(base.hash().map(|_| path));
+                found.same.extend(base.hash().map(|_| path));
+            } else if !may_leave(&path, &node) {
+                found.kept.push(path);
             } else if node.state.kind != Kind::Folder || base != Version::Absent || !self.is_hollow(&path) {
                 // One of these may have been hollow until now.
                 for folder in ancestors(&path).filter(|folder| !folder.is_empty() && !node.state.is_absent())
@@ -210,28 +235,47 @@ impl Side {
                 changed.insert(path);
             }
         }
-        let mut ordered = Vec::from_iter(changed.iter().cloned());
-        let (mut gone, rest): (Vec<_>, Vec<_>) =
-            ordered.drain(..).partition(|it| !self.index.contains_key(it));
-        gone.reverse();
-        // A git that runs meanwhile must find the objects before a ref names them.
-        let names_objects = |path: &str| {
-            in_git_folder(path).is_some()
-                && !path.contains("/objects/")
-                && self.index.state(path).kind != Kind::Folder
-        };
-        let (last, first): (Vec<_>, Vec<_>) = rest.into_iter().partition(|path| names_objects(path));
-        ordered.extend(gone.into_iter().chain(first).chain(last));
+        found.changed = self.in_order(&changed);
         self.doubtful = changed;
-        (ordered, confirmed)
+        found
+    }
+
+    /// Deletions make room for the rest. But git's repository must be sound at every moment: objects come before the refs
+    /// that name them, and what has been packed goes only once its pack is there.
+    fn in_order(&self, paths: &BTreeSet<Box<str>>) -> Vec<Box<str>> {
+        let mut stages: [Vec<Box<str>>; 4] = Default::default();
+        for path in paths {
+            let kind_of = |path: &str| self.to_send(path).state.kind;
+            let is_in_the_way =
+                || ancestors(path).any(|above| matches!(kind_of(above), Kind::File | Kind::Link));
+            let stage = match (kind_of(path), in_git_folder(path)) {
+                (Kind::Absent, Some((git, _))) if kind_of(git) == Kind::Folder && !is_in_the_way() => 3,
+                (Kind::Absent, _) => 0,
+                (Kind::File, Some(_)) if !path.contains("/objects/") => 2,
+                _ => 1,
+            };
+            stages[stage].push(path.clone());
+        }
+        [0, 3].into_iter().for_each(|deletions| stages[deletions].reverse());
+        stages.concat()
+    }
+
+    /// More than one, which a run may delete.
+    pub fn has_had_files(&self) -> bool {
+        self.base.values().filter(|version| version.hash().is_some()).nth(1).is_some()
+    }
+
+    /// It has no file that travels.
+    pub fn is_empty(&self) -> bool {
+        self.index.values().all(|node| node.state.kind == Kind::Folder || node.state.gap().is_some())
     }
 
     /// The most bytes that sending these could take.
     pub fn weight(&self, paths: &[Box<str>]) -> u64 {
-        paths.iter().map(|path| self.index.state(path).size + OVERHEAD).sum()
+        paths.iter().map(|path| self.to_send(path).state.size + OVERHEAD).sum()
     }
 
-    /// Writes each as a change, and tells `sent` its version and its weight. One that has gone meanwhile is passed over.
+    /// Writes each as a change, and tells `sent` its version. One that has gone meanwhile is passed over.
     pub fn send(
         &mut self,
         paths: &[Box<str>],
@@ -243,7 +287,7 @@ impl Side {
         let root = self.root.clone();
         let mut tree = Tree::new(&root);
         for path in paths {
-            let (seen, before) = (self.index.get(path).copied().unwrap_or_default(), self.base_of(path));
+            let (seen, before) = (self.to_send(path), self.base_of(path));
             let known = |now: &Node| {
                 let hash = version_of(&seen).and_then(Version::hash).filter(|_| seen.is_untouched(now));
                 self.pieces.get(&hash?).cloned()
@@ -294,7 +338,11 @@ impl Side {
                     self.pieces.insert(content::hash_of_pieces(&hashes), hashes);
                 }
             }
-            self.index.entry(path.clone()).and_modify(|known| *known = node);
+            self.index
+                .get_mut(path)
+                .filter(|_| after.hash().is_some())
+                .into_iter()
+                .for_each(|known| *known = node);
             progress(OVERHEAD);
             sent(self, path, after);
         }

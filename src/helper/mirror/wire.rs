@@ -38,6 +38,8 @@ impl Version {
 pub struct Heading {
     /// Otherwise there are no items, and the host must start an epoch.
     pub is_in_step: bool,
+    /// The copy has no file.
+    pub is_empty: bool,
     /// How many the sandbox has had in this epoch.
     pub batches: u64,
     /// The newest paths that do not travel, each with its ctime.

@@ -90,7 +90,11 @@ fn commits_come_home_and_hooks_and_config_never_do() {
         "echo 1 > new; git add new; git commit -qm two; git config core.fsmonitor ./new; rm .git/hooks/pre-commit
         echo planted | tee .git/hooks/post-merge .git/info/attributes hooks/pre-push; mkdir sub; echo 'gitdir: ../x' > sub/.git",
     );
-    run.success().says(&["git's hooks", "hooks/pre-push"]);
+    run.success().says(&[
+        "git's hooks",
+        "hooks/pre-push",
+        "never come home: .git/config, .git/hooks/post-merge",
+    ]);
     assert_eq!(settings(), before);
     assert!(!scratch.work().join("sub/.git").exists());
     assert_eq!(
@@ -98,4 +102,35 @@ fn commits_come_home_and_hooks_and_config_never_do() {
         "two T\none T\n"
     );
     assert_eq!(scratch.far("cat .git/hooks/pre-commit hooks/pre-push").stdout, "true\ntrue\n");
+}
+
+#[test]
+#[ignore = "needs the ssh and python rigs: run tests/run"]
+fn git_at_work_on_both_sides_loses_no_branch_or_commit() {
+    let scratch = unguarded(backends::ssh()).with_git();
+    let commit = "git commit -q --allow-empty -m";
+    scratch.by_hand(&format!("touch a; git add a; {commit} one; git branch old; git pack-refs --all; git switch -qc new; {commit} two"));
+    meanwhile(&scratch, "git gc -q", "git branch -qD old");
+    assert_eq!(
+        scratch.by_hand("git fsck --strict; git log --format=%s; git branch"),
+        "two\none\n  main\n* new\n"
+    );
+
+    let run = meanwhile(&scratch, &format!("{commit} far"), &format!("{commit} mine"));
+    let theirs = run.stderr.split("at the commit ").nth(1).unwrap().split(',').next().unwrap();
+    assert_eq!(scratch.by_hand(&format!("git show -s --format=%s new {theirs}")), "mine\nfar\n");
+    let paused =
+        scratch.far_json("git rebase -q --force-rebase --exec false --exec ./planted HEAD~1 2>&1; true");
+    assert_eq!(paused["planted"], json!([".git/rebase-merge/git-rebase-todo"]));
+}
+
+#[test]
+#[ignore = "needs the ssh rig: run tests/run"]
+fn as_root_a_folder_that_the_user_cannot_write_holds_up_nothing_else() {
+    let scratch = unguarded(crate::support::ssh::ready(&Scratch::ordinary()).env("TERMINAL_ENV", "ssh"));
+    let key = scratch.write("../key", std::fs::read(scratch.variable("TERMINAL_SSH_KEY")).unwrap());
+    scratch.env("TERMINAL_SSH_KEY", key).by_hand("mkdir vendor; touch a vendor/old; chmod 555 vendor");
+    scratch.far("echo 2 | tee a vendor/new z").success().says(&["Could not be written", "vendor/new"]);
+    assert_eq!(scratch.texts(), "a=2 vendor/old= z=2");
+    assert_eq!(scratch.far("ls vendor").success().stdout, "old\n");
 }

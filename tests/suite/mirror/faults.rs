@@ -18,7 +18,7 @@ fn an_empty_or_vanished_copy_deletes_nothing_and_is_filled_again() {
         assert_eq!(scratch.texts(), all);
     };
     for by_a_run in [
-        format!("rm -r {copy}/*"),
+        format!("rm -r {copy}/*; mkdir node_modules"),
         format!("rm -r {copy}"),
         format!("mv {copy} {copy}.old; ln -s /tmp {copy}"),
     ] {

@@ -42,7 +42,8 @@ fn the_advice_fetches_what_stayed_and_newly_ignored_files_are_not_deleted() {
     let advice = said.split('`').nth(1).unwrap();
     assert!(advice.contains("/out ."), "{said}");
     scratch.by_hand(&advice.replacen("hermes-sandbox", &scratch.binary().display().to_string(), 1));
-    assert_eq!(scratch.far("rm state.db").success().stderr, "");
+    assert!(!said.contains("state.db"), "{said}");
+    assert_eq!(scratch.far("ls").success().stdout, "__pycache__\nout\n", "it would go stale there");
     assert_eq!(scratch.by_hand("cat out/app state.db"), "built\n1\n");
 }
 
@@ -72,4 +73,39 @@ fn a_file_that_is_put_back_is_newer_than_what_was_built_from_the_other() {
     scratch.far("touch -d '1 minute ago' built").success();
     scratch.by_hand("echo 2 > source; touch -d 2001-01-01 source");
     scratch.far("test source -nt built").success();
+}
+
+#[test]
+#[ignore = "needs the ssh and python rigs: run tests/run"]
+fn no_run_can_make_a_private_file_travel() {
+    let scratch = unguarded(backends::ssh()).with_git();
+    scratch.by_hand(
+        "echo 1 > a; git add a; git commit -qm one; printf 'local*\\n' > .gitignore; git add -A; git commit -qm two
+        mkdir local; echo canary | tee local.json local/data .npmrc .netrc",
+    );
+    let forged = "git update-index --add --cacheinfo 100644,$(git rev-parse HEAD:a),.netrc";
+    let run = scratch.far(&format!("git checkout -q HEAD~1; echo own > .npmrc; git add .npmrc; {forged}"));
+    run.success().says(&["still stay out of it: .netrc, .npmrc, local.json, local/data"]);
+    let seen = || scratch.far("grep -rl canary .").stdout;
+    assert_eq!(seen(), "");
+    scratch.run(["sandboxes", "prune", "--all"]).success();
+    scratch.run(["daemon", "stop"]).success();
+    assert_eq!(seen(), "");
+    scratch.by_hand("git add local.json");
+    assert_eq!(seen(), "./local.json\n");
+}
+
+#[test]
+#[ignore = "needs the ssh and python rigs: run tests/run"]
+fn rules_and_logins_count_wherever_git_keeps_them() {
+    let scratch = unguarded(backends::ssh()).with_git();
+    scratch.by_hand(
+        "git init -q ../lib; cd ../lib; echo '*.gen' > .gitignore; echo 1 > t.gen; git add -f .; git commit -qm one; cd ../work
+        git -c protocol.file.allow=always submodule -q add ../lib; echo own > .git/modules/lib/info/exclude
+        git commit -qm 'pull https://me:canary@example.com/a'; echo canary | tee lib/own .git/credentials",
+    );
+    assert_eq!(scratch.far("git -C lib status --short; grep -rl canary . | grep -v EDITMSG").stdout, "");
+    scratch.write(scratch.home().join(".config/git/ignore"), "later\n");
+    scratch.write("later", "");
+    scratch.far("test ! -e later").success();
 }
