@@ -20,6 +20,19 @@ meet() {
     mkfifo "$place/in" "$place/out" "$place/err" 2>/dev/null
 }
 
+# A step is told of one task on one node. A launcher must see the whole allocation, as it would in a batch script.
+take_the_jobs_variables() {
+    own=$(for pid in $(carrying "HERMES_SANDBOX_HOLD=$id"); do tr '\n\0' ' \n' <"/proc/$pid/environ" && break; done 2>/dev/null)
+    [ -n "$own" ] || return 0
+    # shellcheck disable=SC2046
+    unset $(env | sed -n 's/^\(SLURM_[A-Z0-9_]*\)=.*/\1/p')
+    while IFS= read -r setting; do
+        case $setting in SLURM_*=*) export "${setting?}" ;; esac
+    done <<END
+$own
+END
+}
+
 # IMAGE COMMAND…
 become() {
     image=$1
@@ -41,6 +54,8 @@ become() {
 case $verb in
     hold)
         # SECONDS. The batch script: it gives the allocation back once the sandbox has been empty for so long.
+        # Started again with a mark, so that a step can find its variables.
+        [ "${HERMES_SANDBOX_HOLD-}" = "$id" ] || HERMES_SANDBOX_HOLD=$id exec /bin/sh "$0"
         # Not every cluster tracks a process that has lost its parent.
         trap 'kill -s KILL $(carrying "HERMES_SANDBOX_ID=$id") 2>/dev/null; exit 143' TERM
         connecting=120 pause=1
@@ -72,7 +87,7 @@ case $verb in
         tee "$place/in" <&3 3<&- &
         exec 3<&- <"$place/in" >"$place/out" 2>"$place/err"
         rm -r "$place"
-        (export HERMES_SANDBOX_ID="$id" HERMES_SANDBOX_STEP="$token" && become "$@")
+        (take_the_jobs_variables && export HERMES_SANDBOX_ID="$id" HERMES_SANDBOX_STEP="$token" && become "$@")
         exec </dev/null >/dev/null 2>&1
         # The end of a step would end the background jobs that it started.
         pause=1

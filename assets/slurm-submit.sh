@@ -27,6 +27,14 @@ step() {
 # Otherwise output is held until a newline. The terminal that this makes of stdout changes no byte.
 stream() { step --input=all --unbuffered "$@"; }
 
+# Before that, steps that overlap cannot share memory or a GPU, and one of our two would wait for the other.
+require_version() {
+    version=$(sbatch --version 2>/dev/null)
+    case ${version##* } in
+        [0-9].* | 1[0-9].* | 2[01].*) fail "This is $version, and 22.05 or later is needed" ;;
+    esac
+}
+
 require_image() {
     case $1 in
         /*) [ -e "$1" ] ;;
@@ -48,6 +56,7 @@ follow() {
 case $verb in
     submit)
         # IMAGE BATCH_SCRIPT OPTION…
+        require_version
         require_image "$1"
         batch=$2
         shift 2
@@ -56,7 +65,7 @@ case $verb in
         trap 'is_abandoned=1' HUP INT TERM
         said=$(printf %s "$batch" | sbatch "$@" --parsable --job-name="$name" --export=ALL --no-requeue --output=/dev/null 2>&1)
         job=$(echo "$said" | sed -n 's/^\([0-9][0-9]*\)\(;.*\)\{0,1\}$/\1/p' | tail -n 1)
-        [ -n "$job" ] || fail "$said"
+        [ -n "$job" ] || { cancel 2>/dev/null; fail "${said:-sbatch named no job}"; }
         follow &
         # The end of stdin cancels the job, however the daemon or its connection came to an end.
         [ -n "${is_abandoned-}" ] || read -r answer
@@ -87,20 +96,24 @@ case $verb in
         shift 3
         loop=$(mktemp -d) && mkfifo "$loop/echo" || exit
         exec 3<&0 </dev/null
+        trap 'rm -rf "$loop"' EXIT
+        trap exit HUP TERM
         (
-            exec <&3 3<&- >/dev/null 2>&1
-            stream --job-name=input /bin/sh -c "$script" sh serve "$id" "$@"
-        ) &
-        exec 3<&-
-        (
-            exec <"$loop/echo"
-            rm -r "$loop"
+            # shellcheck disable=SC2016
+            output=$(exec sh -c 'echo $PPID')
+            (
+                exec <&3 3<&- >/dev/null 2>"$loop/said"
+                # Without it, the other step would wait for ever.
+                (stream --job-name=input /bin/sh -c "$script" sh serve "$id" "$@") || [ ! -d "$loop" ] || kill "$output"
+            ) &
+            exec 3<&- <"$loop/echo"
             stream --job-name=output /bin/sh -c "$script" sh relay "$id" "$1"
         ) | (
             # The last of the output may come after srun has stopped reading.
             trap '' PIPE
-            exec tee "$loop/echo" 2>/dev/null
+            exec tee "$loop/echo" 3<&- 2>/dev/null
         )
+        cat "$loop/said" >&2
         exit
         ;;
     list)
@@ -131,10 +144,11 @@ case $verb in
         ;;
     check)
         # IMAGE OPTION…
+        require_version
         require_image "$1"
         shift
         said=$(printf '#!/bin/sh\n' | sbatch "$@" --test-only 2>&1) || fail "$said"
-        say "version $(sbatch --version)"
+        say "version $version"
         ;;
 esac
 say "done"

@@ -7,8 +7,9 @@ use std::path::Path;
 use crate::config::Env;
 use crate::helper::processes::{Process, ancestors};
 
-/// What agents set for the commands that they run. None is a setting that a person would export.
-const MARKERS: [&str; 15] = [
+/// What agents set for the commands that they run, and we for runs through sshd or Slurm, which may be this very
+/// machine's. None is a setting that a person would export.
+const MARKERS: [&str; 16] = [
     "AI_AGENT",
     "AUGMENT_AGENT",
     "CLAUDECODE",
@@ -21,6 +22,7 @@ const MARKERS: [&str; 15] = [
     "CURSOR_AGENT",
     "GEMINI_CLI",
     "GOOSE_TERMINAL",
+    "HERMES_SANDBOX_ID",
     "HERMES_SESSION_ID",
     "OPENCODE",
     "QWEN_CODE",

@@ -360,7 +360,7 @@ pub struct MirrorCheck {
     pub is_alone: bool,
 }
 
-/// Which of a mirror's paths travel. Each is the text of a `.gitignore`.
+/// Which of a mirror's paths travel, mostly as the text of a `.gitignore`. Its ledger stores this as it is declared.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Patterns {
     /// These never travel, unless `included` names them. It is matched in lower case.

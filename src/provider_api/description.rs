@@ -30,6 +30,9 @@ pub struct Description {
     /// A folder of this machine may be there too, at its own path, as on a cluster's shared file system.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub may_share_folders: bool,
+    /// A persistent sandbox that is stopped takes any new settings, and keeps its files.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub changes_when_stopped: bool,
     /// Harm that stays in a disposable sandbox needs no approval.
     pub skip_container_guards: bool,
     /// Where Hermes's skills, caches and credential files are copied. May start with `~/`.

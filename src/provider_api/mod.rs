@@ -82,6 +82,11 @@ pub trait Provider: Send + Sync {
         self.resume(context, spec, handle).await
     }
 
+    /// Gives back whatever a [`Provider::resume`] of a stopped sandbox had asked for when its caller left.
+    async fn abandon_waking(&self, _context: &Context, _spec: &SandboxSpec, _handle: &Handle) -> Result<()> {
+        Ok(())
+    }
+
     /// Applies the changed settings that a sandbox can take without losing its files, and returns its shape as it
     /// then stands, which may show that it is out of date. Wakes nothing.
     async fn adjust(&self, _context: &Context, spec: &SandboxSpec, _handle: &Handle) -> Result<Shape> {

@@ -51,6 +51,7 @@ await() { until "$@" >/dev/null 2>&1; do sleep 0.2; done; }
 
 serve containerd --config containerd.toml
 serve etcd --data-dir etcd --unsafe-no-fsync --log-level warn --heartbeat-interval 500 --election-timeout 2500
+await bash -c ': <>/dev/tcp/127.0.0.1/2379'
 serve kube-apiserver --etcd-servers http://127.0.0.1:2379 --bind-address 127.0.0.1 --advertise-address $address \
     --tls-cert-file server.pem --tls-private-key-file server.key --client-ca-file ca.pem --token-auth-file tokens.csv \
     --authorization-mode RBAC --service-account-issuer https://rig.invalid --service-account-key-file accounts.key \

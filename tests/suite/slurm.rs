@@ -251,7 +251,7 @@ fn an_idle_allocation_is_released_even_by_a_dead_daemon() {
     wait_for_state(&job_of(&scratch), "CANCELLED");
 
     // The batch script looks each second, and allows two minutes for the first connection.
-    let running = scratch.start(&[], "sleep 1.5; echo $SLURM_JOB_ID; sleep 600");
+    let running = scratch.start(&[], "sleep 4; echo $SLURM_JOB_ID; sleep 600");
     wait_for("the job's id", || running.stdout().ends_with('\n'));
     scratch.kill_daemon();
     wait_for_state(running.stdout().trim(), "COMPLETED");
@@ -281,4 +281,35 @@ fn a_background_job_outlives_the_daemon_and_leftovers_are_their_owners_alone() {
     assert_eq!([&others, submitted.trim()].map(state_of), ["RUNNING"; 2]);
     slurm(&["scancel", submitted.trim()]);
     other.exec(&[], &format!("while kill -0 {pid}; do sleep 0.1; done")).success();
+}
+
+#[test]
+#[ignore = "needs the slurm rig: run tests/run"]
+fn a_run_sees_the_whole_allocation_and_new_settings_need_only_a_stop() {
+    let scratch = user().config("terminal: {slurm_args: [--ntasks=3]}");
+    let seen = scratch
+        .exec(&[], "echo $SLURM_NTASKS ${SLURM_STEP_ID-none}; PATH=/usr/bin srun echo task")
+        .success()
+        .stdout;
+    assert_eq!(seen, "3 none\ntask\ntask\ntask\n");
+    scratch.config("terminal: {slurm_args: [--ntasks=2]}").exec(&[], "true").fails(125, &["sandboxes stop"]);
+}
+
+/// Puts a script before one of Slurm's programs, which it calls as `$real`.
+fn wrap(scratch: &Scratch, program: &str, script: &str) {
+    let path = scratch.variable("PATH");
+    let text =
+        format!("#!/bin/sh\nreal=$(PATH='{path}' command -v {program})\n{script}\nexec \"$real\" \"$@\"\n");
+    let wrapper = scratch.write_executable(scratch.root().join("wrappers").join(program), text);
+    scratch.env("PATH", format!("{}:{path}", wrapper.parent().unwrap().display()));
+}
+
+#[test]
+#[ignore = "needs the slurm rig: run tests/run"]
+fn a_step_that_cannot_start_or_an_old_slurm_is_named() {
+    let scratch = user();
+    wrap(&scratch, "srun", "case $* in *--job-name=input*) echo 'Step limit reached' >&2; exit 1 ;; esac");
+    scratch.exec(&[], "true").fails(125, &["Step limit reached"]);
+    wrap(&scratch, "sbatch", r#"[ "$1" != --version ] || exec echo slurm-wlm 21.08.5"#);
+    scratch.exec(&[], "true").fails(125, &["21.08.5", "22.05 or later"]);
 }

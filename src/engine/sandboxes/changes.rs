@@ -54,9 +54,14 @@ impl Held<'_> {
             return None;
         }
         let id = self.slot.id();
+        let keeping =
+            match self.backend.description.changes_when_stopped && self.slot.lock().record.spec.persistent {
+                true => format!("run `hermes-sandbox sandboxes stop {id}` first"),
+                false => "change the settings back".into(),
+            };
         let detail = format!(
             "Sandbox {id} was made with other settings:\n  {}\nRecreating it ends what runs in it and deletes its \
-             own files. To keep them, change the settings back; to recreate it without being asked, run \
+             own files. To keep them, {keeping}; to recreate it without being asked, run \
              `hermes-sandbox sandboxes rm {id}`.",
             differences.join("\n  ")
         );

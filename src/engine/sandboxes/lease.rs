@@ -256,7 +256,10 @@ impl Lease {
             engine.sandboxes.check_budget(context, &spec.plan)?;
         }
         let (queued, _place) = self.join_queue();
-        if let Some(sandbox) = backend.provider.resume(&queued, &spec, &handle).await? {
+        slot.lock().is_half_woken = state == SandboxState::Stopped;
+        let resumed = backend.provider.resume(&queued, &spec, &handle).await;
+        slot.lock().is_half_woken = false;
+        if let Some(sandbox) = resumed? {
             return Ok(Some(sandbox));
         }
         // Whatever else it had, such as a volume, goes with it; `prune` finds what this cannot remove.
@@ -310,6 +313,17 @@ impl Drop for Lease {
         let mut state = self.slot.lock();
         state.record.last_used = Timestamp::now();
         state.users -= 1;
+        if state.users == 0 && state.is_half_woken {
+            let (engine, slot, backend) = (self.engine.clone(), self.slot.clone(), self.backend.clone());
+            tokio::spawn(async move {
+                let _transition = slot.transition.lock().await;
+                if let Err(failure) =
+                    engine.abandon_waking(&slot, &backend, &engine.unattended(&backend)).await
+                {
+                    tracing::warn!("Could not stop sandbox {}: {failure}", slot.id());
+                }
+            });
+        }
         drop(state);
         self.idle_check()();
     }

@@ -130,10 +130,25 @@ impl Engine {
     pub(super) async fn stop(&self, slot: &Slot, backend: &Backend, context: &Context) -> Result<()> {
         let Record { spec, state, .. } = slot.record();
         match state {
-            SandboxState::Stopped if spec.persistent => Ok(()),
+            SandboxState::Stopped if spec.persistent => self.abandon_waking(slot, backend, context).await,
             SandboxState::Running if spec.persistent => self.suspend(slot, backend, context).await,
             _ => self.destroy(slot, backend, context).await,
         }
+    }
+
+    /// The caller holds its transition lock.
+    pub(super) async fn abandon_waking(
+        &self,
+        slot: &Slot,
+        backend: &Backend,
+        context: &Context,
+    ) -> Result<()> {
+        let Record { spec, handle, state, .. } = slot.record();
+        if state == SandboxState::Stopped && slot.lock().is_half_woken {
+            backend.provider.abandon_waking(context, &spec, &handle).await?;
+        }
+        slot.lock().is_half_woken = false;
+        Ok(())
     }
 
     /// Ends its processes and keeps its files. The caller holds its transition lock.

@@ -2,6 +2,7 @@
 //! and to stop or remove the sandbox ends the wait.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use tokio::sync::{Notify, watch};
@@ -13,6 +14,8 @@ use crate::provider_api::{Context, Person, Progress};
 pub struct Queue {
     reason: watch::Sender<Option<String>>,
     given_up: Notify,
+    /// The provider has said why it waits, or named a slow step.
+    is_waiting: AtomicBool,
 }
 
 impl Queue {
@@ -22,7 +25,7 @@ impl Queue {
 
     /// Ends the wait, if there is one, for every run in it.
     pub fn give_up(&self) {
-        if self.reason().is_some() {
+        if self.is_waiting.load(Ordering::Relaxed) {
             self.given_up.notify_waiters();
         }
     }
@@ -41,7 +44,7 @@ impl Queue {
         tokio::select! {
             biased;
             () = self.given_up.notified() => {
-                Err(failure!("The sandbox was stopped while it was queued, so nothing ran. Run the command again to queue anew."))
+                Err(failure!("The sandbox was stopped while it was queued or starting, so nothing ran. Run the command again."))
             }
             result = work => result,
             never = showing => never,
@@ -65,6 +68,7 @@ pub struct Place(Arc<Queue>);
 impl Drop for Place {
     fn drop(&mut self) {
         self.0.reason.send_replace(None);
+        self.0.is_waiting.store(false, Ordering::Relaxed);
     }
 }
 
@@ -77,11 +81,13 @@ struct Queued<F> {
 #[async_trait]
 impl<F: Fn() + Send + Sync> Person for Queued<F> {
     fn progress(&self, progress: Progress) {
+        self.queue.is_waiting.store(true, Ordering::Relaxed);
         self.queue.reason.send_replace(None);
         self.person.progress(progress);
     }
 
     fn queued(&self, reason: String) {
+        self.queue.is_waiting.store(true, Ordering::Relaxed);
         if self.queue.reason.send_replace(Some(reason.clone())) != Some(reason) {
             (self.on_change)();
         }

@@ -37,6 +37,8 @@ pub struct State {
     pub backend: Option<Backend>,
     pub users: usize,
     pub has_keeper: bool,
+    /// It is recorded as stopped, but a waking was begun and not seen to its end.
+    pub is_half_woken: bool,
 }
 
 pub enum Link {
@@ -92,6 +94,7 @@ impl Slot {
             backend: None,
             users: 0,
             has_keeper: false,
+            is_half_woken: false,
         });
         Arc::new(Self {
             is_host,

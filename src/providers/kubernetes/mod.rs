@@ -108,6 +108,10 @@ impl Provider for Kubernetes {
         Ok(Some(Running::open(objects, pod, spec)))
     }
 
+    async fn abandon_waking(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Result<()> {
+        self.stop(context, spec, handle).await.map(drop)
+    }
+
     /// A persistent sandbox takes these changes with its next pod, for which [`Sandbox::refresh`] asks.
     async fn adjust(&self, context: &Context, spec: &SandboxSpec, _: &Handle) -> Result<Shape> {
         let mut shape = spec.plan.shape.clone();

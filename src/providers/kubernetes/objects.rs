@@ -104,7 +104,6 @@ impl Objects {
 
     async fn follow(&self, context: &Context) -> Result<Value> {
         let (name, wait) = (&self.name, Wait::new(context)?);
-        let mut told = Vec::new();
         announce(context, format!("Starting pod {name}"));
         loop {
             let is_slow = wait.began.elapsed() > QUIET_WAIT.min(wait.limit);
@@ -114,7 +113,7 @@ impl Objects {
                     Stage::Running => return refuse_additions(&pod).map(|()| pod),
                     Stage::Stuck(why) | Stage::Ended(why) => bail!(NeedsSetup, "Pod {name} {why}."),
                     Stage::Waiting(reason) if is_slow => {
-                        let reasons: Vec<_> = reason.into_iter().chain(self.last_event().await).collect();
+                        let reasons: Vec<_> = reason.into_iter().chain(self.last_event(&pod).await).collect();
                         (!reasons.is_empty()).then(|| reasons.join("; "))
                     }
                     Stage::Waiting(_) => None,
@@ -132,23 +131,32 @@ impl Objects {
                     reason.as_deref().unwrap_or("the cluster gives no reason")
                 );
             }
-            if let Some(reason) = reason.filter(|reason| !told.contains(reason)) {
-                context.person.notice(format!("Pod {name} is pending: {reason}."));
-                told.push(reason);
+            if let Some(reason) = reason {
+                context.person.queued(format!("Pod {name} is pending: {reason}"));
             }
             wait.pause().await;
         }
     }
 
     /// Only events tell of a slow pull, or of a volume that cannot be made or mounted. A role may leave them out.
-    async fn last_event(&self) -> Option<String> {
+    async fn last_event(&self, pod: &Value) -> Option<String> {
         let path = format!("events?fieldSelector={}", segment(&format!("involvedObject.name={}", self.name)));
         let events = self.api.list("list events", &path).await.ok()?;
         let is_telling = |event: &&Value| {
             (event["type"] == "Warning" && event["reason"] != "FailedScheduling")
                 || event["reason"] == "Pulling"
         };
-        events.iter().filter(is_telling).max_by_key(|event| event["lastTimestamp"].as_str()).map(message)
+        // A sandbox's earlier pods had the same name.
+        let is_own = |event: &&Value| {
+            event["involvedObject"]["kind"] != "Pod"
+                || event["involvedObject"]["uid"] == pod["metadata"]["uid"]
+        };
+        events
+            .iter()
+            .filter(is_telling)
+            .filter(is_own)
+            .max_by_key(|event| event["lastTimestamp"].as_str())
+            .map(message)
     }
 }
 

@@ -45,6 +45,7 @@ static DESCRIPTION: LazyLock<Arc<Description>> = LazyLock::new(|| {
         isolation: Isolation::RemoteHost,
         is_remote: true,
         may_share_folders: true,
+        changes_when_stopped: true,
         cache_path_base: Some("~/.hermes-sandbox/hermes".into()),
         strip_env_keys: vec!["SLURM_JWT".into()],
         session_isolated_when_nonpersistent: true,
@@ -149,6 +150,10 @@ impl Provider for Slurm {
             context.person.notice(format!("{ending} This run gets a new allocation, with the same home."));
         }
         allocate(&cluster, context, &spec.id).await.map(Some)
+    }
+
+    async fn abandon_waking(&self, context: &Context, spec: &SandboxSpec, handle: &Handle) -> Result<()> {
+        self.stop(context, spec, handle).await.map(drop)
     }
 
     async fn reach_files(&self, context: &Context, _: &SandboxSpec, _: &Handle) -> Resumed {

@@ -17,7 +17,7 @@ const OPTIONS: [(&str, &str); 4] = [
 ];
 
 /// With these there would be no job, several, one that we cannot find, or one with variables that nobody judged.
-const REFUSED: [&str; 11] = [
+const REFUSED: [&str; 12] = [
     "array",
     "chdir",
     "clusters",
@@ -25,6 +25,7 @@ const REFUSED: [&str; 11] = [
     "export-file",
     "get-user-env",
     "job-name",
+    "quiet",
     "requeue",
     "test-only",
     "wait",

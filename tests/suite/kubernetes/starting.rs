@@ -87,3 +87,19 @@ fn what_cannot_be_held_or_enforced_is_refused_before_any_request() {
     server.set_nonblocking(true).unwrap();
     assert!(server.accept().is_err(), "a request was made");
 }
+
+#[test]
+#[ignore = "needs the kubernetes rig: run tests/run"]
+fn a_stop_ends_the_wait_of_a_waking_sandbox_and_removes_its_pod() {
+    let scratch = persistent();
+    let name = super::pod(&scratch);
+    let id = name.rsplit('-').next().unwrap();
+    scratch.run(["sandboxes", "stop", id]).success();
+    super::set_template(&scratch, "spec: {nodeSelector: {gpu: none}}");
+    let waiting = [(); 2].map(|()| scratch.spawn(["exec", "--", "true"]));
+    waiting.iter().for_each(|run| run.wait_for_output("is pending"));
+    scratch.run(["sandboxes", "stop", id]).success();
+    waiting.into_iter().for_each(|run| drop(run.finish().fails(125, &["was stopped"])));
+    let claim = format!("persistentvolumeclaim/{name}");
+    crate::support::wait_for("the pod to go", || super::objects(&scratch, &name) == claim);
+}
