@@ -46,7 +46,10 @@ class Trial:
 
     def first_copies(self) -> list[float]:
         """Ours includes the daemon's start and the login."""
-        contenders = [functools.partial(self.ours, "true"), lambda: self.rsync(f"{self.project}/", self.copy)]
+        contenders = [
+            functools.partial(self.ours, "true"),
+            functools.partial(self.rsync, f"{self.project}/", self.copy),
+        ]
         times: list[list[float]] = [[], []]
         for turn in (0, 1, 1, 0, 0, 1):
             self.remove_copies()

@@ -195,8 +195,7 @@ impl Mirroring {
         Self { context: Context { person, ..self.context }, ..self }
     }
 
-    /// Does `work`, and meanwhile keeps the two sides together.
-    pub async fn during<T>(&self, work: impl Future<Output = T>) -> T {
+    async fn during<T>(&self, work: impl Future<Output = T>) -> T {
         let (has_ended, mut work) = (tokio_util::sync::CancellationToken::new(), std::pin::pin!(work));
         let period = PERIODS[usize::from(!self.connection.executor.keeps_order())];
         // An exchange is left to finish, as one that is cut short costs a comparison of everything.
@@ -243,5 +242,13 @@ impl Mirroring {
         [&mut conflicts, &mut left_behind].into_iter().for_each(|list| list.truncate(MOST_LISTED));
         let outcome = Outcome { conflicts, left_behind, ..outcome };
         (summary.into_iter().fold(outcome, |outcome, summary| summed_up(outcome, summary, false)), notices)
+    }
+}
+
+/// Does `work`. With a mirror, it keeps the two sides together meanwhile.
+pub async fn following<T>(mirroring: Option<&Mirroring>, work: impl Future<Output = T>) -> T {
+    match mirroring {
+        Some(mirroring) => Box::pin(mirroring.during(work)).await,
+        None => work.await,
     }
 }

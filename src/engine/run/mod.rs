@@ -1,6 +1,7 @@
 //! The one path of an operation: resolve, judge, ask, record, carry out, record again.
 
 mod host_paths;
+mod job;
 mod judging;
 mod looking;
 mod mirroring;

@@ -6,12 +6,10 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::OptionFuture;
 use rustix::fs::{FileType, fstat};
-use tokio_util::sync::CancellationToken;
 
-use super::mirroring::Mirroring;
-use super::networking::Networked;
+use super::job::Followed;
+use super::mirroring::{Mirroring, following};
 use super::{Judged, Run, recording};
-use crate::changes::Recording;
 use crate::config::secrets::withheld_from;
 use crate::engine::call::Inbox;
 use crate::engine::copy::Upload;
@@ -19,26 +17,12 @@ use crate::engine::execution::{Execution, Recipient};
 use crate::engine::judge::is_ordinary;
 use crate::engine::sandboxes::{Connection, Lease};
 use crate::engine::tap::Tap;
-use crate::executor::{Ending, ExecFailure, ExecRequest, Io, Job, MirrorNews, SessionState};
-use crate::failure::{Failure, FailureKind, Result, failure};
+use crate::executor::{Ending, ExecFailure, ExecRequest, Io, MirrorNews, SessionState};
+use crate::failure::{FailureKind, Result, failure};
 use crate::helper::limits::Limits;
 use crate::helper::message::MirrorCheck;
 use crate::protocol::{Event, Operation, Outcome, Reply, Role, RunRequest, Streams, Subject};
 use crate::provider_api::{Attempt, Obstacle, Remedy};
-
-/// What goes on with a job.
-struct Followed {
-    recording: Option<Recording>,
-    mirroring: Option<Mirroring>,
-    networked: Option<Networked>,
-}
-
-async fn following<T>(mirroring: Option<&Mirroring>, work: impl Future<Output = T>) -> T {
-    match mirroring {
-        Some(mirroring) => Box::pin(mirroring.during(work)).await,
-        None => work.await,
-    }
-}
 
 impl Run<'_> {
     pub(super) async fn perform(
@@ -341,60 +325,5 @@ impl Run<'_> {
         };
         let mut own_streams = own_streams.into_iter();
         [(); 2].map(|()| own_streams.next().filter(is_safe))
-    }
-
-    /// Keeps the output of what the command left running, for `jobs output` and for viewers.
-    fn follow_job(
-        &self,
-        left: Job,
-        lease: &Lease,
-        is_shown: bool,
-        exit_code: i32,
-        Followed { mut recording, mirroring, networked }: Followed,
-    ) {
-        let (engine, run, mask, began) =
-            (self.engine.clone(), self.entry.run.clone(), self.mask.clone(), Instant::now());
-        let job = engine.jobs.add(run.clone(), lease.id(), CancellationToken::new());
-        let (has_ended, is_host) = (self.call.has_ended.clone(), self.route.backend.description.is_host());
-        networked.iter().for_each(|networked| networked.visit.go_on_as(&job));
-        let rest_if_idle = lease.idle_check();
-        tokio::spawn(async move {
-            // Viewers must hear of the run's end before they hear of the job's.
-            has_ended.cancelled().await;
-            let tap = is_shown.then(|| Tap::new(&engine.viewers, &run.run_id, &mask));
-            let mut execution = Execution::new(Recipient::Job(&job), &job.stop, None, tap);
-            let work = |io| Box::pin(async { left(io).await.map_err(ExecFailure::Sent) }) as _;
-            let outcome = match following(mirroring.as_ref(), execution.drive(Io::default(), work))
-                .await
-                .map_err(Failure::from)
-            {
-                Ok(ending) => execution.outcome(&Ending { exit_code, ..ending }),
-                Err(failure) => failure!("The job's output is no longer kept. {failure}").into(),
-            };
-            let (run_id, duration_ms) = (Some(run.run_id.clone()), began.elapsed().as_millis() as u64);
-            let mut outcome = Outcome { run_id, duration_ms, ..outcome };
-            if let Some(networked) = networked {
-                networked.conclude(&mut outcome, false).await;
-            }
-            if let Some(mirroring) = mirroring {
-                let unfetched = mirroring
-                    .fetch(None)
-                    .await
-                    .err()
-                    .map(|cause| format!("Its last changes are not home. {cause}"));
-                let notices;
-                (outcome, notices) = mirroring.conclude(outcome, false);
-                notices
-                    .into_iter()
-                    .chain(unfetched)
-                    .for_each(|text| job.push(format!("hermes-sandbox: {text}\n").as_bytes()));
-            }
-            let outcome = recording::finish(&mut recording, Ok(outcome), false, is_host)
-                .await
-                .unwrap_or_else(Outcome::from);
-            job.end(outcome.clone());
-            rest_if_idle();
-            engine.viewers.publish(Event::RunEnded(run.run_id.clone(), Box::new(outcome)));
-        });
     }
 }

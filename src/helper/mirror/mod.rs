@@ -11,6 +11,7 @@ mod ledger;
 mod receiving;
 mod replica;
 pub mod side;
+mod stayed;
 pub mod wire;
 
 pub use receiving::{Incoming, Placed, Times};

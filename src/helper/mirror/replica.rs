@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufRead, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 use std::sync::Mutex;
 
@@ -13,6 +13,7 @@ use super::git_paths::may_come_home;
 use super::ledger::{Ledger, Line};
 use super::receiving::{Placed, Times};
 use super::side::{Differences, Side, version_of};
+use super::stayed;
 use super::wire::{Change, Heading, Item, MOST_INLINE, Reader, Version, Writer, read_message};
 use crate::helper::channel::locked;
 use crate::helper::files::{about, path_of};
@@ -20,12 +21,6 @@ use crate::helper::message::{MirrorCheck, Opening, Patterns};
 use crate::helper::tracking::state::{Hash, Kind, Node, split};
 use crate::helper::tracking::tree::Tree;
 use crate::helper::tracking::watch::Depth;
-
-const MOST_STAYED: usize = 100;
-/// A folder that does not travel is not watched, so each costs every run a look.
-const MOST_FOLDERS_LOOKED_AT: usize = 64;
-/// Nobody wants to hear of these.
-const CACHES: &str = "__pycache__ .pytest_cache .mypy_cache .ruff_cache";
 
 /// A helper's one copy, once it is open.
 #[derive(Default)]
@@ -314,8 +309,10 @@ impl Replica {
         self.git_settings
             .extend(settings.filter_map(|path| Some((path.into(), self.side.index.get(path)?.changed))));
         // With its new status in the ledger, the next helper need not read it.
-        let is_settled = |path: &&Box<str>| self.side.index.get(*path).is_some_and(|node| !node.is_racy);
-        Vec::from_iter(same.iter().filter(is_settled)).into_iter().for_each(|path| self.write_base(path));
+        let is_settled = |path: &&str| self.side.index.get(*path).is_some_and(|node| !node.is_racy);
+        Vec::from_iter(same.iter().map(|path| &**path).filter(is_settled))
+            .into_iter()
+            .for_each(|path| self.write_base(path));
         changed
     }
 
@@ -325,7 +322,7 @@ impl Replica {
             is_in_step,
             is_empty: self.side.is_empty(),
             batches: self.batches,
-            stayed: self.stayed(opening.stayed_until),
+            stayed: stayed::since(opening.stayed_until, &mut self.side, &self.git_settings),
         };
         let mut writer = Writer::new(to, &heading)?;
         if is_in_step {
@@ -335,43 +332,5 @@ impl Replica {
             self.side.send(changes, &mut writer, opening.wants_whole_files, |_, _, _| {}, |_| {})?;
         }
         writer.finish()
-    }
-
-    /// A folder's ends in a slash.
-    fn stayed(&mut self, since: i64) -> Vec<(String, i64)> {
-        let (mut stayed, mut folders) = (Vec::new(), 0);
-        // A folder's own time is not in the index.
-        for (path, changed) in
-            self.side.left_out.iter().filter(|(_, changed)| **changed == 0 || **changed > since)
-        {
-            let name = split(path).1;
-            if name.starts_with(DRAFT) || CACHES.split(' ').any(|cache| cache == name) {
-                continue;
-            }
-            if *changed != 0 {
-                stayed.push((path.to_string(), *changed));
-            } else if self.side.index.state(path).kind == Kind::Folder && folders < MOST_FOLDERS_LOOKED_AT {
-                folders += 1;
-                let status = self.side.root.join(path_of(path)).symlink_metadata();
-                let changed = status
-                    .map_or(0, |it| it.ctime().saturating_mul(1_000_000_000).saturating_add(it.ctime_nsec()));
-                stayed.extend((changed > since).then(|| (format!("{path}/"), changed)));
-            }
-        }
-        // The host has that very file, and will have it removed here.
-        let root = self.side.root.clone();
-        stayed.retain(|(path, _)| match self.side.base_of(path) {
-            Version::Absent => true,
-            base => self.side.look(&mut Tree::new(&root), path).1 != Some(base),
-        });
-        stayed.extend(
-            self.git_settings
-                .iter()
-                .filter(|it| *it.1 > since)
-                .map(|(path, changed)| (path.clone(), *changed)),
-        );
-        stayed.sort_unstable_by_key(|(_, changed)| std::cmp::Reverse(*changed));
-        stayed.truncate(MOST_STAYED);
-        stayed
     }
 }
