@@ -51,7 +51,10 @@ pub fn name_of(project: &Path) -> String {
 /// A copy made with `rsync -a` has the same names and times, so only a new file can tell.
 async fn is_shared(folder: &Path, files: SandboxFiles<'_>) -> Result<bool> {
     let Ok(mark) = tempfile::NamedTempFile::with_prefix_in(DRAFT, folder) else { return Ok(false) };
-    Ok(files.stat(&[mark.path().to_string_lossy().into()]).await?[0].mode != 0)
+    let paths = vec![mark.path().to_string_lossy().into()];
+    // The account there may see the folder, and yet have no leave to write in it.
+    Ok(files.stat(&paths).await?[0].mode != 0
+        && files.request(FileRequest::Remove(paths), Io::default()).await.is_ok())
 }
 
 /// Our own settings and state, if the sandbox has those very folders. The guard must then see them as the host's.

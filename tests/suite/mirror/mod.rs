@@ -173,6 +173,8 @@ fn works_in_a_pod_of_an_ordinary_user() {
 #[ignore = "needs the slurm rig: run tests/run"]
 fn works_through_a_login_node() {
     let scratch = crate::slurm::through_login_node(&Scratch::new());
+    // The cluster's account can then read the project, but not write there.
+    scratch.by_hand("chmod 755 .. .");
     edits_go_in_changes_come_home_and_a_delete_is_undone(&scratch);
     let (copy, sandboxes) = (scratch.copy(), scratch.listing(&["sandboxes", "list"]));
     scratch.run(["sandboxes", "rm", sandboxes[0]["id"].as_str().unwrap()]).success();
