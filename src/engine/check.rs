@@ -39,6 +39,7 @@ struct Standpoint {
     grants: Vec<Grant>,
     /// The project, if it is recorded.
     recorded: Option<PathBuf>,
+    is_mirrored: bool,
 }
 
 impl<'a> Checker<'a> {
@@ -90,8 +91,13 @@ impl<'a> Checker<'a> {
         Ok(Standpoint {
             input,
             grants: Grants::new(places).in_force(&route.key, route.backend.description.abilities.project)?,
+            is_mirrored: route.plan.is_mirrored,
             recorded: recorded_project(&route, &catalog.config, places, env)?.ok().map(Into::into),
         })
+    }
+
+    pub fn is_mirrored(&mut self) -> bool {
+        self.standpoint(None).is_ok_and(|standpoint| standpoint.is_mirrored)
     }
 
     /// Where the caller's own run would start.
@@ -101,7 +107,7 @@ impl<'a> Checker<'a> {
 
     /// `cwd` is a directory of the sandbox.
     pub fn judge(&mut self, command: &str, cwd: Option<&str>) -> Result<Judgement> {
-        let Standpoint { input, grants, recorded } = self.standpoint(cwd)?;
+        let Standpoint { input, grants, recorded, .. } = self.standpoint(cwd)?;
         let judge = |input: &GuardInput| input.judge(Subject::Script(command), || Ok(grants.clone()));
         input.sights = Sights::default();
         let mut judgement = judge(input)?;

@@ -12,6 +12,7 @@ const RULES: &str = "Runs shell commands and works on files in a sandbox that th
 pub async fn of(client: &Client, target: &Target) -> String {
     let target = Target { backend: client.caller.default_backend.clone(), ..target.clone() };
     let mut checker = Checker::new(client.home(), client.places(), &client.caller, target).await;
+    let is_mirrored = checker.as_mut().is_ok_and(Checker::is_mirrored);
     let place = match checker.as_mut().map_err(|failure| failure.clone()).and_then(Checker::place) {
         Ok(place) => place,
         Err(failure) => return format!("{RULES}\nAs things stand, calls will fail: {failure}"),
@@ -25,6 +26,13 @@ pub async fn of(client: &Client, target: &Target) -> String {
             false => format!("{RULES}\nThere is no project in the sandbox, and paths there are its own."),
         };
     };
+    if is_mirrored {
+        // The copy's path is not known until its sandbox is made.
+        return format!(
+            "{RULES}\nThe project is {project} on the user's machine. Commands start in the sandbox's copy of it, so use \
+             relative paths. Changes are carried both ways at each call, but for keys and what git ignores."
+        );
+    }
     let mounts = place.mounts.iter().filter(|mount| mount.host == project);
     let inside: Vec<&str> = mounts.map(|mount| mount.inside.as_str()).collect();
     let inside = if inside.is_empty() { "that path".into() } else { inside.join(" and ") };

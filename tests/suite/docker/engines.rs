@@ -69,14 +69,7 @@ fn a_context_that_docker_wrote_is_reached_over_tls() {
 #[ignore = "needs the docker rig: run tests/run"]
 fn an_engine_behind_ssh_mirrors_a_project_and_refuses_binds() {
     let scratch = on("docker");
-    // Stands in for the hop alone: it runs the remote command against the rig's engine.
-    let ssh = format!(
-        "#!/bin/sh\nuntil [ \"$1\" = ssh://me@far ]; do shift; done; shift\nDOCKER_HOST={} exec \"$@\"\n",
-        scratch.variable("DOCKER_HOST")
-    );
-    let ssh = scratch.write_executable(scratch.root().join("bin/ssh"), ssh);
-    scratch.env("PATH", format!("{}:{}", ssh.parent().unwrap().display(), scratch.variable("PATH")));
-    scratch.env("DOCKER_HOST", "ssh://me@far");
+    crate::support::backends::put_docker_behind_ssh(&scratch);
     assert_eq!(sh(&scratch, "echo far"), "far");
     crate::mirror::edits_go_in_changes_come_home_and_a_delete_is_undone(&scratch);
     scratch.config("terminal: {docker_extra_args: [-v, '/srv:/srv']}");

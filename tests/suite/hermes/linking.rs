@@ -123,3 +123,20 @@ fn hermess_own_status_says_what_is_wrong_with_the_link() {
     .unwrap();
     status().says(&["from another release"]);
 }
+
+#[test]
+#[ignore = "needs the hermes and docker rigs: run tests/run"]
+fn hermes_works_on_a_mirror() {
+    let scratch = Release::Packaged.using("docker");
+    crate::support::backends::put_docker_behind_ssh(&scratch);
+    scratch.write("note", "in the shop\n");
+    scratch.run(["integrate", "hermes", "--project", "."]).success();
+    let steps = json!([
+        ["terminal", {"command": "cp note copy; pwd"}],
+        ["write_file", {"path": "new", "content": "written"}],
+        ["patch", {"path": "note", "old_string": "in", "new_string": "at"}],
+    ]);
+    assert_eq!(told(&scratch, chat(&scratch, &steps, ""))[0]["output"], "/root/projects/work");
+    assert_eq!(scratch.texts(), "copy=in the shop new=written note=at the shop");
+    assert_eq!(scratch.listing(&["changes"]).len(), 3);
+}

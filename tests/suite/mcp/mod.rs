@@ -112,6 +112,9 @@ fn the_instructions_say_where_the_project_is() {
     assert!(told(&["--backend", "local"]).contains(&format!("The project is {project} ")));
     let mounted = told(&["--backend", "docker", "--project", "."]);
     assert!(mounted.contains(&project) && mounted.contains("files at /workspace"), "{mounted}");
+    scratch.env("TERMINAL_SSH_HOST", "far.invalid");
+    let mirrored = told(&["--backend", "ssh", "--project", "."]);
+    assert!(mirrored.contains("copy of it") && !mirrored.contains("/workspace"), "{mirrored}");
     assert!(told(&["--backend", "docker", "--no-project"]).contains("no project"));
 }
 

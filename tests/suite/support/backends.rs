@@ -15,6 +15,18 @@ pub fn docker() -> Scratch {
     Scratch::new().with_rig("docker").env("TERMINAL_ENV", "docker")
 }
 
+/// Makes the rig's engine look like another machine's.
+pub fn put_docker_behind_ssh(scratch: &Scratch) {
+    // Stands in for the hop alone: it runs the remote command against the rig's engine.
+    let ssh = format!(
+        "#!/bin/sh\nuntil [ \"$1\" = ssh://me@far ]; do shift; done; shift\nDOCKER_HOST={} exec \"$@\"\n",
+        scratch.variable("DOCKER_HOST")
+    );
+    let ssh = scratch.write_executable(scratch.root().join("bin/ssh"), ssh);
+    scratch.env("PATH", format!("{}:{}", ssh.parent().unwrap().display(), scratch.variable("PATH")));
+    scratch.env("DOCKER_HOST", "ssh://me@far");
+}
+
 pub fn busybox() -> Scratch {
     docker().env("TERMINAL_DOCKER_IMAGE", "rig-busybox")
 }
