@@ -39,6 +39,15 @@ pub struct Waiting<'a> {
     pub show: &'a (dyn Fn(Progress) + Sync),
 }
 
+/// Calls `show` again and again, once the wait is noticeable. It never ends.
+pub(super) async fn show_while_waiting<T>(show: impl Fn()) -> T {
+    tokio::time::sleep(NOTICEABLE).await;
+    loop {
+        show();
+        tokio::time::sleep(NOTICEABLE / 3).await;
+    }
+}
+
 impl Recorders {
     /// Brings the record up to date, and waits for its first copy.
     pub async fn prepare(self: &Arc<Self>, project: &Path, waiting: &Waiting<'_>) -> Result<()> {
@@ -72,14 +81,10 @@ impl Recorders {
             while !stop.is_cancelled() && recorders.with(project, store_slice)? {}
             Ok(())
         });
-        let showing = async {
-            tokio::time::sleep(NOTICEABLE).await;
-            loop {
-                let (done, total) = *shown.borrow();
-                (waiting.show)(Progress { step: BASELINE.into(), done, total });
-                tokio::time::sleep(NOTICEABLE / 3).await;
-            }
-        };
+        let showing = show_while_waiting(|| {
+            let (done, total) = *shown.borrow();
+            (waiting.show)(Progress { step: BASELINE.into(), done, total });
+        });
         tokio::select! {
             prepared = working => prepared,
             never = showing => never,

@@ -5,6 +5,8 @@ use crate::failure::Result;
 use crate::provider_api::{Abilities, Context, Description, Isolation, Progress};
 
 pub const DEFAULT_IMAGE: &str = "nikolaik/python-nodejs:python3.11-nodejs20";
+/// What package managers need, and `KILL` to end a process that has changed its user.
+pub const CAPABILITIES: [&str; 6] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"];
 
 /// A container on this machine.
 pub fn container(name: &str, title: &str, fields: Vec<Field>) -> Description {

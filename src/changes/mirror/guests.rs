@@ -24,6 +24,7 @@ pub struct Homecoming {
 pub struct Stay {
     pub guest: Guest,
     pub began: i64,
+    pub is_recorded: bool,
     pub news: Homecoming,
 }
 
@@ -43,14 +44,12 @@ impl Guests {
     /// `is_step`: an agent's own step, which is part of any run that the agent has under way.
     pub fn admit(&self, author: Author, is_step: bool, is_recorded: bool) -> Ticket {
         let mut stays = locked(self);
-        let serves = |stay: &Stay| {
-            let run = &stay.guest.author;
-            run.work != Work::Job && (&run.agent, &run.session) == (&author.agent, &author.session)
-        };
+        let serves = |stay: &Stay| stay.guest.author.takes_in(&author);
         let run = (!is_step || !stays.iter().any(serves)).then(|| author.id.clone());
         let is_alone = stays.is_empty();
-        let news = Homecoming { summary: is_recorded.then(Summary::default), ..Homecoming::default() };
-        stays.extend(run.is_some().then(|| Stay { guest: Guest::new(author), began: now(), news }));
+        let stay =
+            || Stay { guest: Guest::new(author), began: now(), is_recorded, news: Homecoming::default() };
+        stays.extend(run.is_some().then(stay));
         Ticket { guests: self.clone(), run, is_alone }
     }
 
@@ -75,12 +74,8 @@ impl Ticket {
         else {
             return Homecoming::default();
         };
-        let next = Homecoming {
-            summary: stay.news.summary.as_ref().map(|_| Summary::default()),
-            ..Homecoming::default()
-        };
-        let mut news = std::mem::replace(&mut stay.news, next);
-        news.summary = news.summary.map(|_| stay.guest.summary.clone());
+        let summary = stay.is_recorded.then(|| stay.guest.summary.clone());
+        let news = Homecoming { summary, ..std::mem::take(&mut stay.news) };
         if goes_on {
             stay.guest = Guest::new(Author { work: Work::Job, ..stay.guest.author.clone() });
         }

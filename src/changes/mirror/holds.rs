@@ -13,7 +13,6 @@ use crate::changes::tree::Tree;
 use crate::helper::message::Patterns;
 use crate::helper::mirror::filter::Filter;
 use crate::helper::mirror::side::Side;
-use crate::helper::mirror::wire::Version;
 use crate::helper::os_text::from_bytes;
 use crate::helper::tracking::git_index::read_index;
 use crate::state::{Store, locked};
@@ -75,11 +74,7 @@ impl Held {
             let inside = side.index.under(&top).filter(|(_, node)| node.state.gap().is_none());
             for path in Vec::from_iter([top.clone()].into_iter().chain(inside.map(|(path, _)| path.clone())))
             {
-                let is_theirs = match side.base_of(&path) {
-                    Version::Absent => false,
-                    base => side.look(&mut tree, &path).1 == Some(base),
-                };
-                if !is_theirs && side.index.state(&path).kind != Kind::Folder {
+                if !side.has_base_of(&mut tree, &path) && side.index.state(&path).kind != Kind::Folder {
                     new.insert(path.to_string());
                 }
             }

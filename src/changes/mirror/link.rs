@@ -4,13 +4,13 @@ use std::io::{self, BufWriter, Seek, Write};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
 use bytes::Bytes;
 use tempfile::SpooledTempFile;
 use tokio::sync::{OwnedMutexGuard, mpsc};
 
 use super::original::Original;
+use crate::changes::recording::show_while_waiting;
 use crate::executor::{Executor, Io, Output, Piece};
 use crate::failure::{Failure, OrFail, Result, failed_to};
 use crate::helper::frame::PIECE;
@@ -20,8 +20,6 @@ use crate::provider_api::{Context, Progress};
 /// Steps that are shown only as a bar.
 pub const SENDING: &str = "Sending the project's changes";
 pub const FETCHING: &str = "Fetching the run's changes";
-/// A shorter wait needs no progress bar.
-const NOTICEABLE: Duration = Duration::from_millis(300);
 const MOST_IN_MEMORY: usize = 8 << 20;
 
 pub type Turn = OwnedMutexGuard<Original>;
@@ -77,17 +75,13 @@ impl Link<'_> {
             }
             Ok(())
         };
-        let showing = async {
-            tokio::time::sleep(NOTICEABLE).await;
-            loop {
-                let (step, done, total) = match fetched.load(Ordering::Relaxed) {
-                    0 if total > 0 => (SENDING, sent.load(Ordering::Relaxed), Some(total)),
-                    done => (FETCHING, done, None),
-                };
-                self.context.person.progress(Progress { step: step.into(), done, total });
-                tokio::time::sleep(NOTICEABLE / 3).await;
-            }
-        };
+        let showing = show_while_waiting(|| {
+            let (step, done, total) = match fetched.load(Ordering::Relaxed) {
+                0 if total > 0 => (SENDING, sent.load(Ordering::Relaxed), Some(total)),
+                done => (FETCHING, done, None),
+            };
+            self.context.person.progress(Progress { step: step.into(), done, total });
+        });
         let in_sandbox = |failure: Failure| {
             Failure::of(
                 failure.kind,

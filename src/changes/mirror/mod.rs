@@ -34,7 +34,7 @@ use crate::helper::message::MirrorCheck;
 use crate::helper::mirror::wire::{Heading, MOST_INLINE, read_message};
 use crate::state::locked;
 
-/// A file that keeps changing on both sides could need exchanges without end. The last of these starts an epoch.
+/// A file that keeps changing on both sides could need exchanges without end. The last of these sends no edits.
 const MOST_ROUNDS: usize = 8;
 
 pub struct Mirror {

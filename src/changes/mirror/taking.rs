@@ -136,7 +136,7 @@ impl Taking<'_> {
             // A run may have become a job meanwhile.
             stay.guest =
                 guests.iter().find(|it| it.author == stay.guest.author).unwrap_or(&stay.guest).clone();
-            stay.news.summary.take_if(|_| unrecorded.is_some());
+            stay.is_recorded &= unrecorded.is_none();
         }
         let commits = notices::commits(&arrived);
         let kept = change.map_or_else(|| keep_in_files(&mut arrived), Kept::InRecord);

@@ -111,14 +111,9 @@ impl Recorder {
         self.alive.iter().any(|alive| alive.author.work != Work::Job)
     }
 
-    /// Whether a cut would find nothing. It takes two system calls.
+    /// Whether a cut would find nothing.
     pub fn is_current(&mut self) -> bool {
-        self.watcher.drain();
-        let inode = self.project().symlink_metadata().ok().map(|status| status.ino());
-        if inode != self.record.index.get("").map(|root| root.inode) {
-            self.watcher.mark("", Depth::Tree);
-        }
-        self.watcher.is_clean()
+        self.watcher.is_current(&self.record.label.project, &self.record.index)
     }
 
     /// Whether a run could start with no more ado.
@@ -167,10 +162,7 @@ impl Recorder {
     }
 
     pub fn is_serving(&self, author: &Author) -> bool {
-        let serves = |run: &Author| {
-            run.work != Work::Job && (&run.agent, &run.session) == (&author.agent, &author.session)
-        };
-        self.alive.iter().any(|alive| serves(&alive.author))
+        self.alive.iter().any(|alive| alive.author.takes_in(author))
     }
 
     /// Leaves word of the runs under way, for the next daemon if this one is lost.

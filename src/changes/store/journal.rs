@@ -28,6 +28,13 @@ pub struct Author {
     pub was_approved: bool,
 }
 
+impl Author {
+    /// Whether one of an agent's own steps is part of this run.
+    pub fn takes_in(&self, step: &Self) -> bool {
+        self.work != Work::Job && (&self.agent, &self.session) == (&step.agent, &step.session)
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Work {
     Command,

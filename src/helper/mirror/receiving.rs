@@ -115,6 +115,12 @@ impl Side {
         }
     }
 
+    /// Whether the disk has the version that the base has, whether or not the path travels.
+    pub fn has_base_of(&mut self, tree: &mut Tree<'_>, path: &str) -> bool {
+        let base = self.base_of(path);
+        base != Version::Absent && self.look(tree, path).1 == Some(base)
+    }
+
     /// Makes a change, provided that `old` is still there.
     pub fn place<R: BufRead>(
         &mut self,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use super::content::{self, Body, ConfigEditor};
@@ -34,6 +34,8 @@ pub struct Side {
     pub uncovered: Vec<Box<str>>,
     /// The hashes of large files' pieces, by the hash of the whole.
     pub pieces: HashMap<Hash, Vec<Hash>>,
+    /// When they were last counted.
+    pieces_in_use: usize,
     pub config_editor: Option<ConfigEditor>,
     /// The other side has every file that is sent here.
     pub(super) is_copy: bool,
@@ -74,6 +76,7 @@ impl Side {
             left_out,
             uncovered,
             pieces,
+            pieces_in_use: 0,
             config_editor: None,
             is_copy: false,
             watcher,
@@ -109,14 +112,9 @@ impl Side {
         self.index.state("").is_listed()
     }
 
-    /// Whether a scan would find nothing. It takes two system calls.
+    /// Whether a scan would find nothing.
     pub fn is_current(&mut self) -> bool {
-        self.watcher.drain();
-        let inode = self.root.symlink_metadata().ok().map(|status| status.ino());
-        if inode != self.index.get("").map(|root| root.inode) {
-            self.watcher.mark("", Depth::Tree);
-        }
-        self.watcher.is_clean()
+        self.watcher.is_current(&self.root, &self.index)
     }
 
     /// Brings the index up to date.
@@ -361,10 +359,11 @@ impl Side {
 
     fn forget_unused_pieces(&mut self) {
         // Finding the used ones means a pass over every path.
-        if self.pieces.len() > 64 && self.pieces.len().is_power_of_two() {
+        if self.pieces.len() > 2 * self.pieces_in_use + 64 {
             let now = self.index.values().filter_map(version_of);
             let used: HashSet<_> = self.base.values().copied().chain(now).filter_map(Version::hash).collect();
             self.pieces.retain(|hash, _| used.contains(hash));
+            self.pieces_in_use = self.pieces.len();
         }
     }
 }

@@ -5,7 +5,6 @@ use std::os::unix::fs::MetadataExt;
 
 use super::filter::DRAFT;
 use super::side::Side;
-use super::wire::Version;
 use crate::helper::files::path_of;
 use crate::helper::tracking::state::{Kind, split};
 use crate::helper::tracking::tree::Tree;
@@ -37,10 +36,7 @@ pub fn since(since: i64, side: &mut Side, git_settings: &BTreeMap<String, i64>) 
     }
     // The host has that very file, and will have it removed here.
     let root = side.root.clone();
-    stayed.retain(|(path, _)| match side.base_of(path) {
-        Version::Absent => true,
-        base => side.look(&mut Tree::new(&root), path).1 != Some(base),
-    });
+    stayed.retain(|(path, _)| !side.has_base_of(&mut Tree::new(&root), path));
     stayed.extend(
         git_settings.iter().filter(|it| *it.1 > since).map(|(path, changed)| (path.clone(), *changed)),
     );

@@ -4,6 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -135,7 +137,13 @@ impl Watcher {
         self.dirty.len()
     }
 
-    pub fn is_clean(&self) -> bool {
+    /// Whether a survey of `root` would find nothing. It takes two system calls.
+    pub fn is_current(&mut self, root: &Path, index: &Index) -> bool {
+        self.drain();
+        let inode = root.symlink_metadata().ok().map(|status| status.ino());
+        if inode != index.get("").map(|root| root.inode) {
+            self.mark("", Depth::Tree);
+        }
         self.dirty.is_empty() && self.unwatched.is_empty()
     }
 

@@ -4,12 +4,13 @@ use serde_json::{Map, Value, json};
 
 use super::description::{DEADLINE, EXPIRY, IMAGE, STORAGE_CLASS, TEMPLATE};
 use super::status::CONTAINER;
-use super::template::{CAPABILITIES, Template};
+use super::template::Template;
 use crate::config::Settings;
 use crate::failure::{Result, bail};
 use crate::ids::{SandboxId, short_digest};
 use crate::provider_api::network::cannot_enforce;
 use crate::provider_api::{SandboxSpec, Shape, WORKSPACE};
+use crate::providers::common::CAPABILITIES;
 use crate::text::compact_script;
 
 pub const OWNER_LABEL: &str = "hermes-sandbox.owner";

@@ -12,10 +12,8 @@ use crate::config::{Env, Settings, parse_yaml};
 use crate::failure::{Result, bail, failed_to, failure};
 use crate::helper::files::read_start;
 use crate::http::items;
+use crate::providers::common::CAPABILITIES;
 use crate::text::visible;
-
-/// What package managers need, and `KILL`, to end a process that has changed its user.
-pub const CAPABILITIES: [&str; 6] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"];
 
 const LARGEST_FILE: u64 = 1 << 20;
 

@@ -18,12 +18,11 @@ use crate::provider_api::{
     Mount, Network, NetworkControl, NetworkPolicy, SandboxConfig, SandboxSpec, Shape, WORKSPACE,
     configured_directory,
 };
+use crate::providers::common::CAPABILITIES;
 use crate::text::is_variable_name;
 
 /// Threads count too, so a parallel build needs some hundreds.
 pub const PROCESS_LIMIT: i64 = 1024;
-/// What package managers need, and `KILL` to end a process that has changed its user.
-const CAPABILITIES: [&str; 6] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"];
 /// Waits on a stdin that is never written. It is not `sleep`, which a command might kill by name.
 const IDLE: &str = "trap exit TERM; read -r _";
 
