@@ -1,7 +1,7 @@
 # shellcheck shell=sh disable=SC3067
 # What runs on an allocation's first node: VERB ID [ARGUMENT…].
 # The sandbox's processes are those whose environment carries its id. This script's own do not.
-verb=$1 id=$2
+verb=$1 id=$2 places=/tmp/.hermes-sandbox-${SLURM_JOB_ID:?}
 shift 2
 
 fail() { echo "$*" >&2; exit 1; }
@@ -14,7 +14,7 @@ carrying() {
 
 # The steps for input and output, which slurm-submit.sh explains, meet in a folder of named pipes. Either may come first.
 meet() {
-    place=/tmp/.hermes-sandbox-$1
+    place=$places-$1
     mkdir -m 700 "$place" 2>/dev/null
     { [ ! -h "$place" ] && [ -O "$place" ]; } || fail "Could not make $place on the node"
     mkfifo "$place/in" "$place/out" "$place/err" 2>/dev/null
@@ -56,6 +56,8 @@ case $verb in
         # SECONDS. The batch script: it gives the allocation back once the sandbox has been empty for so long.
         # Started again with a mark, so that a step can find its variables.
         [ "${HERMES_SANDBOX_HOLD-}" = "$id" ] || HERMES_SANDBOX_HOLD=$id exec /bin/sh "$0"
+        # A step whose partner never came leaves its pipes.
+        trap 'rm -rf "$places"-*' EXIT
         # Not every cluster tracks a process that has lost its parent.
         trap 'kill -s KILL $(carrying "HERMES_SANDBOX_ID=$id") 2>/dev/null; exit 143' TERM
         connecting=120 pause=1

@@ -95,25 +95,29 @@ case $verb in
         job=$1 node=$2 script=$3
         shift 3
         loop=$(mktemp -d) && mkfifo "$loop/echo" || exit
-        exec 3<&0 </dev/null
+        # Our own stderr is closed off, or the shell would report a step that we killed.
+        exec 3<&0 4>&2 </dev/null 2>/dev/null
         trap 'rm -rf "$loop"' EXIT
         trap exit HUP TERM
         (
             # shellcheck disable=SC2016
             output=$(exec sh -c 'echo $PPID')
+            # Before anything can kill this shell, or tee would wait for a reader for ever.
+            exec <"$loop/echo"
             (
-                exec <&3 3<&- >/dev/null 2>"$loop/said"
-                # Without it, the other step would wait for ever.
-                (stream --job-name=input /bin/sh -c "$script" sh serve "$id" "$@") || [ ! -d "$loop" ] || kill "$output"
+                exec <&3 3<&- 4>&- >/dev/null 2>"$loop/said"
+                # Without it, the other step would wait for ever. An srun that is starting may lose a milder signal.
+                (stream --job-name=input /bin/sh -c "$script" sh serve "$id" "$@") ||
+                    [ ! -d "$loop" ] || kill -s KILL "$output"
             ) &
-            exec 3<&- <"$loop/echo"
+            exec 3<&- 2>&4 4>&-
             stream --job-name=output /bin/sh -c "$script" sh relay "$id" "$1"
         ) | (
             # The last of the output may come after srun has stopped reading.
             trap '' PIPE
-            exec tee "$loop/echo" 3<&- 2>/dev/null
+            exec tee "$loop/echo" 3<&- 4>&-
         )
-        cat "$loop/said" >&2
+        cat "$loop/said" >&4
         exit
         ;;
     list)

@@ -1,6 +1,7 @@
 //! The `slurm` backend, against a real cluster of one node.
 
 mod queue;
+mod steps;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -300,16 +301,15 @@ fn wrap(scratch: &Scratch, program: &str, script: &str) {
     let path = scratch.variable("PATH");
     let text =
         format!("#!/bin/sh\nreal=$(PATH='{path}' command -v {program})\n{script}\nexec \"$real\" \"$@\"\n");
-    let wrapper = scratch.write_executable(scratch.root().join("wrappers").join(program), text);
+    // In a folder of its own, or a later wrapper would find itself on the path.
+    let wrapper = scratch.write_executable(scratch.root().join(format!("before-{program}/{program}")), text);
     scratch.env("PATH", format!("{}:{path}", wrapper.parent().unwrap().display()));
 }
 
 #[test]
 #[ignore = "needs the slurm rig: run tests/run"]
-fn a_step_that_cannot_start_or_an_old_slurm_is_named() {
+fn an_old_slurm_is_named() {
     let scratch = user();
-    wrap(&scratch, "srun", "case $* in *--job-name=input*) echo 'Step limit reached' >&2; exit 1 ;; esac");
-    scratch.exec(&[], "true").fails(125, &["Step limit reached"]);
     wrap(&scratch, "sbatch", r#"[ "$1" != --version ] || exec echo slurm-wlm 21.08.5"#);
     scratch.exec(&[], "true").fails(125, &["21.08.5", "22.05 or later"]);
 }
