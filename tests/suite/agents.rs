@@ -83,6 +83,17 @@ fn an_agent_is_known_by_the_processes_above_its_command() {
     is_refused_unasked(&named, 126, "is codex");
 }
 
+/// Its sshd or its Slurm node may be this very machine, where it is no descendant of the daemon.
+#[test]
+#[ignore = "needs the ssh rig and the slurm rig: run tests/run"]
+fn a_run_on_another_host_carries_a_marker_that_keeps_it_from_deciding() {
+    for scratch in [crate::support::backends::ssh(), crate::slurm::directly(&Scratch::new())] {
+        let marker = scratch.exec(&[], "printenv HERMES_SANDBOX_ID").success().stdout;
+        let mut watch = scratch.command(["approvals", "watch"]);
+        is_refused_unasked(watch.env("HERMES_SANDBOX_ID", marker.trim()), 125, "HERMES_SANDBOX_ID is set");
+    }
+}
+
 #[test]
 fn a_setting_of_an_agents_does_not_make_a_person_one() {
     let scratch = with_build().env("CODEX_HOME", "/nowhere").env("CLAUDECODE", "");

@@ -239,6 +239,23 @@ fn a_session_and_the_mirror_outlast_a_job_until_the_sandbox_is_removed() {
     assert_eq!(names.matches(&id).count(), 2, "{names}");
 }
 
+#[test]
+#[ignore = "needs the slurm rig: run tests/run"]
+fn a_mirrored_project_goes_on_in_the_next_allocation() {
+    let (scratch, here) = (through_login_node(&Scratch::new()), ["--project", "."]);
+    scratch.by_hand("echo '*.pt' > .gitignore; echo 1 > edited");
+    let job = scratch.exec(&here, "echo weights > model.pt; printf %s $SLURM_JOB_ID").success().stdout;
+    let running = scratch.start(&here, "trap '' TERM; echo late > result; echo up; sleep 600");
+    running.wait_for_output("up\n");
+    slurm(&["scancel", &job]);
+    running.finish().fails(125, &["was cancelled"]);
+    wait_for_state(&job, "CANCELLED");
+
+    scratch.write("edited", "2\n");
+    assert_eq!(scratch.exec(&here, "cat edited model.pt").success().stdout, "2\nweights\n");
+    assert_eq!(scratch.texts(), ".gitignore=*.pt edited=2 result=late");
+}
+
 fn is_named_by_a_process(text: &str) -> bool {
     let mut arguments =
         fs::read_dir("/proc").unwrap().flatten().filter_map(|it| fs::read(it.path().join("cmdline")).ok());
