@@ -95,29 +95,29 @@ case $verb in
         job=$1 node=$2 script=$3
         shift 3
         loop=$(mktemp -d) && mkfifo "$loop/echo" || exit
-        # Our own stderr is closed off, or the shell would report a step that we killed.
-        exec 3<&0 4>&2 </dev/null 2>/dev/null
+        exec 3<&0 </dev/null
         trap 'rm -rf "$loop"' EXIT
         trap exit HUP TERM
         (
-            # shellcheck disable=SC2016
-            output=$(exec sh -c 'echo $PPID')
-            # Before anything can kill this shell, or tee would wait for a reader for ever.
-            exec <"$loop/echo"
+            # Before anything can fail, or tee would wait for a reader for ever.
+            exec 4<"$loop/echo"
+            stream --job-name=output /bin/sh -c "$script" sh relay "$id" "$1" <&4 3<&- 4<&- &
+            output=$!
+            exec 4<&-
             (
-                exec <&3 3<&- 4>&- >/dev/null 2>"$loop/said"
+                exec <&3 3<&- >/dev/null 2>"$loop/said"
                 # Without it, the other step would wait for ever. An srun that is starting may lose a milder signal.
-                (stream --job-name=input /bin/sh -c "$script" sh serve "$id" "$@") ||
-                    [ ! -d "$loop" ] || kill -s KILL "$output"
+                trap '[ $? = 0 ] || [ ! -d "$loop" ] || kill -s KILL "$output" 2>/dev/null' EXIT
+                (stream --job-name=input /bin/sh -c "$script" sh serve "$id" "$@")
             ) &
-            exec 3<&- 2>&4 4>&-
-            stream --job-name=output /bin/sh -c "$script" sh relay "$id" "$1"
+            # The shell would report the kill, which is not the cause.
+            wait "$output" 2>/dev/null
         ) | (
             # The last of the output may come after srun has stopped reading.
             trap '' PIPE
-            exec tee "$loop/echo" 3<&- 4>&-
+            exec tee "$loop/echo" 3<&- 2>/dev/null
         )
-        cat "$loop/said" >&4
+        cat "$loop/said" >&2
         exit
         ;;
     list)
