@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use crate::config::Env;
-use crate::helper::processes::{Process, ancestors};
+use crate::helper::processes::{Process, SANDBOX_TAG, ancestors};
 
 /// What agents set for the commands that they run, and we for runs through sshd or Slurm, which may be this very
 /// machine's. None is a setting that a person would export.
@@ -22,7 +22,7 @@ const MARKERS: [&str; 16] = [
     "CURSOR_AGENT",
     "GEMINI_CLI",
     "GOOSE_TERMINAL",
-    "HERMES_SANDBOX_ID",
+    SANDBOX_TAG,
     "HERMES_SESSION_ID",
     "OPENCODE",
     "QWEN_CODE",

@@ -17,6 +17,13 @@ pub struct Context {
     pub person: Arc<dyn Person>,
 }
 
+impl Context {
+    /// The same settings, for work that no caller follows.
+    pub fn unattended(&self) -> Self {
+        Self { person: Arc::new(Nobody(None)), ..self.clone() }
+    }
+}
+
 #[async_trait]
 pub trait Person: Send + Sync {
     /// Never blocks, and may be dropped.

@@ -10,7 +10,7 @@ use futures_util::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Env;
-use crate::failure::Result;
+use crate::failure::{Result, bail};
 use crate::helper::message::TerminalSize;
 
 /// What a launch's streams can carry, which decides how the sandbox is driven.
@@ -46,6 +46,14 @@ impl Launch {
     pub fn new(argv: &[impl AsRef<str>], input: Input, timeout: Option<Duration>) -> Self {
         let (id, argv) = (crate::ids::random_uuid(), argv.iter().map(|word| word.as_ref().into()).collect());
         Self { id, argv, env: Env::new(), input, timeout, may_linger: false, terminal: None }
+    }
+
+    /// For a sandbox in which only the helper can open one.
+    pub fn refuse_terminal(&self) -> Result<()> {
+        if self.terminal.is_some() {
+            bail!("A terminal here needs the helper. `hermes-sandbox backends` says why it does not run.");
+        }
+        Ok(())
     }
 
     /// When the vendor should kill it.

@@ -16,7 +16,7 @@ use tokio::process::{ChildStdin, Command};
 use tokio_util::io::ReaderStream;
 
 use crate::config::Env;
-use crate::failure::{OrFail, Result, bail, failed_to};
+use crate::failure::{OrFail, Result, failed_to};
 use crate::helper::channel::send_with;
 use crate::provider_api::{Chunk, Event, Input, Launch, Process, Stdin, Stream};
 
@@ -79,9 +79,7 @@ pub fn start_on_pipes(mut command: Command, launch: &Launch) -> Result<Process> 
 
 /// Our ends of a program's three streams, and its own. Its stdin and stdout are a socket, which can carry descriptors.
 pub fn streams_for(launch: &Launch) -> Result<(Process, [OwnedFd; 3])> {
-    if launch.terminal.is_some() {
-        bail!("A terminal here needs the helper. `hermes-sandbox backends` says why it does not run.");
-    }
+    launch.refuse_terminal()?;
     let open = || {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;

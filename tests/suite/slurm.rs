@@ -149,15 +149,10 @@ fn runs_on_the_node_and_never_on_the_login_node() {
 #[ignore = "needs the slurm rig: run tests/run"]
 fn secrets_stay_out_of_the_job_and_a_warm_run_starts_no_slurm_program() {
     let scratch = user().env("PLAIN", "canary-1").env("SLURM_JWT", "canary-2").dotenv("API_TOKEN=canary-3\n");
-    let (real, log) = (rig("slurm")["PATH_PREFIX"].clone(), scratch.root().join("calls"));
+    let log = scratch.root().join("calls");
     for name in ["sbatch", "srun", "squeue", "scancel", "sacct"] {
-        let spy = format!(
-            "#!/bin/sh\n{{ echo {name} \"$*\"; env; }} >>{}\nexec {real}/{name} \"$@\"\n",
-            log.display()
-        );
-        scratch.write_executable(format!("../spies/{name}"), spy);
+        wrap(&scratch, name, &format!("{{ echo {name} \"$*\"; env; }} >>{}", log.display()));
     }
-    scratch.env("PATH", format!("{}/spies:{}", scratch.root().display(), scratch.variable("PATH")));
     let variables = scratch.exec(&[], "env").success().stdout;
     let calls = fs::read_to_string(&log).unwrap();
     assert!(calls.contains("sbatch --parsable") && variables.contains("SLURM_JOB_ID"), "{calls}");

@@ -116,7 +116,7 @@ impl Arrival<'_> {
             let (path, named) = (path.to_lowercase(), named.to_lowercase());
             is_within(&path, &named) || (matches!(after, Version::Link(_)) && is_within(&named, &path))
         };
-        may_come_home(path, *after)
+        may_come_home(path, after.kind())
             && !self.original.side.filter.is_key(path, *after == Version::Folder)
             && !run_by_git.iter().any(is_run)
     }

@@ -21,7 +21,7 @@ use crate::executor::{self, Executor, Io};
 use crate::failure::{FailureKind, OrFail, Result};
 use crate::helper::archive;
 use crate::helper::message::FileRequest;
-use crate::provider_api::{Context, Found, Handle, Isolation, Nobody, SandboxSpec};
+use crate::provider_api::{Context, Found, Handle, Isolation, SandboxSpec};
 use crate::providers::Backend;
 use crate::state::resolve_links;
 
@@ -223,7 +223,7 @@ impl Leaving<'_> {
             if !outlives_it {
                 return Ok(());
             }
-            let unattended = Context { person: Arc::new(Nobody(None)), ..context.clone() };
+            let unattended = context.unattended();
             let Some(sandbox) = backend.provider.reach_files(&unattended, spec, handle).await? else {
                 return Ok(());
             };

@@ -23,7 +23,7 @@ use super::shell::ShellExecutor;
 use super::{Executor, report};
 use crate::failure::{FailureKind, Result, failure};
 use crate::helper::message::{Answer, Exec, FileRequest, FromHelper, Greeting, Request, ToHelper};
-use crate::provider_api::{Chunk, Context, Nobody, Sandbox, Stream, Transport};
+use crate::provider_api::{Chunk, Context, Sandbox, Stream, Transport};
 use crate::text::visible;
 
 /// How long a stopped transfer has to remove its draft.
@@ -157,7 +157,7 @@ impl HelperExecutor {
 
     /// A job outlives its helper, so a new helper takes it over, and it can still be killed.
     fn job(&self, context: &Context, request: &ExecRequest, mut channel: Channel) -> Job {
-        let context = Context { person: Arc::new(Nobody(None)), ..context.clone() };
+        let context = context.unattended();
         let id = request.id.to_string();
         let sandbox = self.lasting.as_ref().map(|_| self.sandbox.clone());
         Box::new(move |mut io| {

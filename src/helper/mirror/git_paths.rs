@@ -1,7 +1,7 @@
 //! Which of git's own files may come home. It is a list of what is known to be history and work in progress, since
 //! much else in a git folder can make git run a program.
 
-use super::wire::Version;
+use crate::helper::tracking::state::Kind;
 
 const FOLDERS: [&str; 9] =
     ["objects", "refs", "logs", "reftable", "lfs", "rr-cache", "rebase-merge", "rebase-apply", "sequencer"];
@@ -21,12 +21,12 @@ pub fn split_at_git_folder(path: &str) -> Option<(&str, &str)> {
     })
 }
 
-/// Whether the sandbox may give the host this version of the path.
-pub fn may_come_home(path: &str, version: Version) -> bool {
+/// Whether the sandbox may give the host this kind of entry at the path.
+pub fn may_come_home(path: &str, kind: Kind) -> bool {
     let Some((_, inside)) = split_at_git_folder(path) else { return true };
     if inside.is_empty() {
         // As a file or a link, it would name another folder, with other hooks.
-        return matches!(version, Version::Folder | Version::Absent);
+        return matches!(kind, Kind::Folder | Kind::Absent);
     }
     let inside = inside.to_ascii_lowercase();
     let names: Vec<&str> = inside.split('/').collect();
@@ -41,10 +41,10 @@ pub fn may_come_home(path: &str, version: Version) -> bool {
         _ => false,
     };
     match names[..] {
-        _ if matches!(version, Version::Link(_)) => false,
+        _ if kind == Kind::Link => false,
         ["modules", ..] if names.iter().any(|name| NEVER_IN_MODULES.contains(name)) => false,
         ["modules", .., "info", last] if last.ends_with("alternates") => false,
-        ["modules", ..] => version == Version::Folder || (2..names.len()).any(|at| is_history(&names[at..])),
+        ["modules", ..] => kind == Kind::Folder || (2..names.len()).any(|at| is_history(&names[at..])),
         _ => is_history(&names),
     }
 }
@@ -52,11 +52,10 @@ pub fn may_come_home(path: &str, version: Version) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::helper::tracking::state::Hash;
 
     #[test]
     fn history_comes_home_and_nothing_that_git_would_run() {
-        let (file, link) = (Version::File { mode: 0o644, hash: Hash([0; 16]) }, Version::Link(Hash([0; 16])));
+        let (file, link) = (Kind::File, Kind::Link);
         let history = "src/config hooks/pre-commit .github/x .git/HEAD .git/index .git/objects/ab/cd .git/ORIG_HEAD \
             .git/refs/heads/config .git/logs/HEAD .git/MERGE_MSG lib/.git/packed-refs .git/modules/a/b/refs/heads/main";
         let settings = ".git lib/.git .git/config .git/hooks/pre-commit .GIT/Hooks/pre-push .git/config.worktree \

@@ -18,7 +18,7 @@ use super::wire::{Change, Heading, Item, MOST_INLINE, Reader, Version, Writer, r
 use crate::helper::channel::locked;
 use crate::helper::files::{about, path_of};
 use crate::helper::message::{MirrorCheck, Opening, Patterns};
-use crate::helper::tracking::state::{Hash, Kind, Node, split};
+use crate::helper::tracking::state::{Kind, Node, split};
 use crate::helper::tracking::tree::Tree;
 use crate::helper::tracking::watch::Depth;
 
@@ -248,7 +248,7 @@ impl Replica {
         let is_new = *before == Version::Absent && !is_left_out && !self.side.index.contains_key(path);
         let (mut old, now) =
             if is_new { (Node::default(), Some(*before)) } else { self.side.look(tree, path) };
-        let is_never_reported = is_left_out || !now.is_some_and(|now| may_come_home(path, now));
+        let is_never_reported = is_left_out || !now.is_some_and(|now| may_come_home(path, now.kind()));
         let placed =
             if now == Some(*after) || (is_left_out && *after == Version::Absent && now != Some(*before)) {
                 Placed::Done
@@ -288,17 +288,9 @@ impl Replica {
     }
 
     fn changes(&mut self) -> Vec<Box<str>> {
-        let may_leave = |path: &str, node: &Node| {
-            let unhashed = Hash([0; 16]);
-            let version = match node.state.kind {
-                // The host sends it again.
-                Kind::Absent => return true,
-                Kind::Folder => Version::Folder,
-                Kind::Link => Version::Link(unhashed),
-                _ => Version::File { mode: 0, hash: unhashed },
-            };
-            may_come_home(path, version)
-        };
+        // The host sends again whatever is absent.
+        let may_leave =
+            |path: &str, node: &Node| node.state.is_absent() || may_come_home(path, node.state.kind);
         let Differences { changed, kept, same } = self.side.changes(may_leave);
         let is_a_setting = |path: &&str| {
             path.ends_with("config")

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::helper::frame::{self, Kind};
-use crate::helper::tracking::state::Hash;
+use crate::helper::tracking::state::{self, Hash};
 
 /// Changes that hold no more than this travel with a run, and cost it no round trip.
 pub const MOST_INLINE: u64 = 1 << 20;
@@ -29,6 +29,15 @@ pub enum Version {
 }
 
 impl Version {
+    pub fn kind(self) -> state::Kind {
+        match self {
+            Self::Absent => state::Kind::Absent,
+            Self::Folder => state::Kind::Folder,
+            Self::Link(_) => state::Kind::Link,
+            Self::File { .. } => state::Kind::File,
+        }
+    }
+
     pub fn hash(self) -> Option<Hash> {
         if let Self::Link(hash) | Self::File { hash, .. } = self { Some(hash) } else { None }
     }

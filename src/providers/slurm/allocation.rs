@@ -11,11 +11,10 @@ use jiff::Timestamp;
 use super::cluster::{Cluster, Step};
 use super::job::Job;
 use crate::config::Settings;
-use crate::failure::{Failure, Result, bail, failure};
+use crate::failure::{Failure, Result, failure};
 use crate::ids::{SandboxId, random_hex};
 use crate::provider_api::{
-    Context, Event, Handle, Launch, Nobody, Process, Restart, Sandbox, SandboxSpec, SandboxState, Shortage,
-    Transport,
+    Context, Event, Handle, Launch, Process, Restart, Sandbox, SandboxSpec, SandboxState, Shortage, Transport,
 };
 use crate::providers::common::announce;
 use crate::providers::entry::Entry;
@@ -57,8 +56,14 @@ impl Allocation {
         let words =
             [&job.id, &job.node, "/bin/sh", "-c", &NODE_SCRIPT, "sh", "try", id, &random_hex(16), &image];
         cluster.start(context, step, &words).await?.finish().await?;
-        let context = Context { person: std::sync::Arc::new(Nobody(None)), ..context.clone() };
-        Ok(Self { cluster, id: id.clone(), job, image, context, has_warned: false.into() })
+        Ok(Self {
+            cluster,
+            id: id.clone(),
+            job,
+            image,
+            context: context.unattended(),
+            has_warned: false.into(),
+        })
     }
 
     async fn ending(&self) -> Option<String> {
@@ -88,9 +93,7 @@ impl Sandbox for Allocation {
     }
 
     async fn launch(&self, context: &Context, launch: Launch) -> Result<Process> {
-        if launch.terminal.is_some() {
-            bail!("A terminal here needs the helper. `hermes-sandbox backends` says why it does not run.");
-        }
+        launch.refuse_terminal()?;
         let command =
             if self.image.is_empty() { launch.argv } else { Entry::default().wrap(launch.argv, "") };
         let words = [&self.job.id, &self.job.node, &*NODE_SCRIPT, &random_hex(16), &self.image];
